@@ -1,0 +1,50 @@
+"""Schrödinger bridges by Iterative Proportional Markovian Fitting.
+
+The public interface is the names in `__all__` and the modules of `ipmf.exact`. Everything else is
+private. Names are imported on first use, so that `ipmf --help` does not wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ipmf.errors import InputError, TrainingError
+from ipmf.version import __version__
+
+if TYPE_CHECKING:
+    from ipmf import exact
+    from ipmf.bridge import Bridge, load
+    from ipmf.evaluation.comparison import evaluate
+    from ipmf.solvers import DiffusionSolver
+    from ipmf.training.fit import fit
+
+__all__ = [
+    "Bridge",
+    "DiffusionSolver",
+    "InputError",
+    "TrainingError",
+    "__version__",
+    "evaluate",
+    "exact",
+    "fit",
+    "load",
+]
+
+_HOMES = {
+    "Bridge": "ipmf.bridge",
+    "DiffusionSolver": "ipmf.solvers",
+    "evaluate": "ipmf.evaluation.comparison",
+    "fit": "ipmf.training.fit",
+    "load": "ipmf.bridge",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "exact":
+        return importlib.import_module("ipmf.exact")
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'ipmf' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

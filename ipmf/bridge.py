@@ -1,0 +1,122 @@
+"""A trained bridge, as users hold it."""
+
+import copy
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from ipmf import model_file
+from ipmf.data import inputs
+from ipmf.data.vector_space import VectorSpace
+from ipmf.model import Model, origin_of
+from ipmf.samplers.sde import SDE
+from ipmf.solvers import Solver
+from ipmf.translation.journey import Journey, checked_times
+from ipmf.translation.samples import trace, translate
+
+
+class Bridge:
+    """A Schrödinger bridge between a source at time 0 and a target at time 1.
+
+    Get one from `ipmf.fit` or `ipmf.load`.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __repr__(self) -> str:
+        return f"<Bridge of {self._model.space.describe()}; epsilon {self.epsilon:.4g}>"
+
+    @property
+    def epsilon(self) -> float:
+        """The variance that the reference process gains from time 0 to time 1."""
+        return self._model.epsilon
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """Held-out measurements after the first fit (iteration 0) and after each IPMF iteration."""
+        return copy.deepcopy(self._model.history)
+
+    def sample(
+        self,
+        x: Any,
+        direction: str = "forward",
+        steps: int | None = None,
+        seed: int | None = None,
+        *,
+        sampler: str | None = None,
+        batch_size: int | None = None,
+    ) -> Any:
+        """Translate `x`, and return the result in the same kind and shape.
+
+        Args:
+            x: An array, a tensor, a DataFrame, a PIL image, a list, a Dataset or a path; one sample or
+                many. Image files come back as PIL images, and table files as arrays.
+            direction: "forward" from the source, or "backward" from the target.
+            steps: Network calls for each sample. By default, the model's own number.
+            seed: Fixes the noise. A sample's result then depends only on its row or file name.
+            sampler: "bridge", "half-noise", "euler", or one of torchsde's, such as "torchsde:heun".
+            batch_size: Samples moved at once. It bounds memory and does not change the result.
+        """
+        journey = Journey.checked(self._model, direction, steps, sampler, seed, batch_size)
+        return translate(journey, inputs.read(x, "x"))
+
+    def trajectory(
+        self,
+        x: Any,
+        times: Sequence[float] = (0, 0.25, 0.5, 0.75, 1),
+        direction: str = "forward",
+        steps: int | None = None,
+        seed: int | None = None,
+        *,
+        sampler: str | None = None,
+        batch_size: int | None = None,
+    ) -> Any:
+        """One path for each sample of `x`, seen at `times`: shape (len(times), *x.shape).
+
+        Time 0 is always the source, so going backward `x` sits at time 1. The far end is what `sample`
+        gives for the same seed. Arrays of images come back as floats on the scale of `x`, unclipped so
+        that their variance is right; PIL images come back as a list with an entry for each time.
+        """
+        journey = Journey.checked(self._model, direction, steps, sampler, seed, batch_size)
+        return trace(journey, inputs.read(x, "x"), checked_times(times))
+
+    def sde(self, direction: str = "forward") -> SDE:
+        """One direction as an SDE for `torchsde.sdeint`, to be integrated from 0 to 1.
+
+        States are flat, (n, size): vectors in your own units, and images channels first on [-1, 1].
+        torchsde's time only increases, so the backward SDE's time 0 is the target.
+        """
+        space, device, process = (
+            self._model.space,
+            self._model.device,
+            self._model.process(origin_of(direction)),
+        )
+
+        def drift(y: Tensor, t: float) -> Tensor:
+            centred = y - y.new_tensor(space.offset) if isinstance(space, VectorSpace) else y
+            states = (centred / space.scale).float().to(device).reshape(-1, *space.shape)
+            return space.scale * process.drift(states, t).flatten(1).to(y.device).to(y.dtype)
+
+        return SDE(drift, self.epsilon)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write both directions, the settings and the data's description to one safetensors file."""
+        model_file.save(self._model, Path(path).expanduser())
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    network: nn.Module | None = None,
+    solver: Solver | None = None,
+) -> Bridge:
+    """Open a model file or a run folder.
+
+    A file holds no code. So if you trained with a `network` or `solver` of your own, pass one like it.
+    """
+    return Bridge(model_file.load(Path(path).expanduser(), device, network, solver))

@@ -1,0 +1,23 @@
+"""Starting couplings that need no solver: unrelated batches in, pairs out.
+
+Each keeps `x_1` real, since that is the end which the network being fitted must learn to produce.
+"""
+
+import torch
+from torch import Tensor
+
+Pairs = tuple[Tensor, Tensor]
+
+
+def independent(x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
+    """The start of classical IMF."""
+    return x_0, x_1
+
+
+def reference(x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
+    """The ends of the reference process: the start of classical IPF."""
+    return x_1 + epsilon**0.5 * torch.randn_like(x_1), x_1
+
+
+def identity(x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
+    return x_1, x_1

@@ -1,0 +1,108 @@
+"""One pass over every training image: find the faulty ones, and choose the space for the rest."""
+
+import hashlib
+import statistics
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ipmf.data.image_space import FULL_SCALE, ImageSpace, check_finite
+from ipmf.data.samples import Album
+from ipmf.errors import InputError
+
+_USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
+_MOST_NAMED = 10
+
+
+@dataclass
+class Census:
+    """What one side's images are like."""
+
+    album: Album
+    """The readable ones."""
+    fingerprint: str = ""
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    channels: Counter[int] = field(default_factory=Counter)
+    extremes: list[float] = field(default_factory=list)
+    """Least and greatest values of pixels that have no full scale of their own."""
+    notices: list[str] = field(default_factory=list)
+
+
+def take_census(album: Album, skip_bad: bool) -> Census:
+    census, digest = Census(album), hashlib.blake2b(digest_size=8)
+    good, faults, conversions = [], [], Counter[str]()
+    for index in range(len(album)):
+        try:
+            picture = album.load(index)
+            if picture.pixels.dtype not in FULL_SCALE:
+                check_finite(picture, album.describe(index))
+                census.extremes += [float(picture.pixels.min()), float(picture.pixels.max())]
+        except InputError as error:
+            faults.append(str(error))
+            continue
+        good.append(index)
+        digest.update(picture.joined().tobytes())
+        census.sizes[picture.size] += 1
+        census.channels[picture.channels] += 1
+        if picture.notice:
+            conversions[picture.notice] += 1
+        if picture.alpha is not None:
+            conversions["alpha composited over white"] += 1
+    if faults and not (skip_bad and good):
+        more = [f"... and {len(faults) - _MOST_NAMED} more."] if len(faults) > _MOST_NAMED else []
+        cure = ["To train without such images, pass --skip-bad (skip_bad=True)."] if good else []
+        raise InputError("\n".join(faults[:_MOST_NAMED] + more + cure))
+    if len(census.channels) > 1:
+        if set(census.channels) != {1, 3}:
+            raise InputError(
+                f"{album.name} mixes images of {sorted(census.channels)} channels. Only grey and RGB can "
+                "share a side; convert the others."
+            )
+        conversions["grey read as RGB"] = census.channels[1]
+    census.notices = [f"Skipped: {fault}" for fault in faults]
+    census.notices += [f"{album.name}: {what} in {count} image(s)" for what, count in conversions.items()]
+    census.album, census.fingerprint = album.select(good), digest.hexdigest()
+    return census
+
+
+def choose_space(
+    source: Census, target: Census, size: int | None, crop: bool, largest: int
+) -> tuple[ImageSpace, list[str]]:
+    """The space and what it does to the images. Without a `size`, none longer than `largest` is kept."""
+    sizes, notices = source.sizes + target.sizes, []
+    if size is None and not crop and len(sizes) == 2 and len(source.sizes) == len(target.sizes) == 1:
+        (h_0, w_0), (h_1, w_1) = sizes
+        raise InputError(
+            f"The shapes differ: images of {source.album.name} are {w_0} x {h_0}, and those of "
+            f"{target.album.name} are {w_1} x {h_1}. If that is meant, pass --size PX (size=) to resize both."
+        )
+    if size is None and len(sizes) == 1 and max(map(max, sizes)) <= largest:
+        ((height, width),) = sizes
+    else:
+        height = width = size or min(largest, statistics.median_low(map(min, sizes.elements())))
+    if changed := sizes.total() - sizes[height, width]:
+        how = "cropped at random" if crop else "resized"
+        notices.append(f"{changed} image(s) {how} to {width} x {height}; see --size and --crop")
+
+    channels = max(source.channels), max(target.channels)
+    if channels[0] != channels[1]:
+        notices.append(
+            f"The source has {channels[0]} channel(s) and the target {channels[1]}: the fewer are repeated "
+            "for training, and an output has its destination's"
+        )
+    ranges = [_range_of(census.extremes) for census in (source, target) if census.extremes]
+    value_range = _range_of(source.extremes + target.extremes)
+    if len(set(ranges)) > 1 and set(ranges) <= set(_USUAL_RANGES):
+        notices.append(
+            f"The source's values fit {ranges[0]} and the target's {ranges[1]}: both read on {value_range}"
+        )
+    return ImageSpace((max(channels), height, width), channels, value_range, crop), notices
+
+
+def _range_of(extremes: list[float]) -> tuple[float, float]:
+    """A usual range that the values fit and make real use of, or else their own."""
+    low, high = min(extremes, default=0), max(extremes, default=1)
+    for black, white in _USUAL_RANGES:
+        slack = (white - black) / 100
+        if black - slack <= low and high <= white + slack and (white == 1 or high > white / 8):
+            return black, white
+    return low, high if high > low else low + 1

@@ -1,0 +1,97 @@
+"""Checks the source and the target against each other, before any training."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ipmf.data import inputs
+from ipmf.data.image_survey import choose_space, take_census
+from ipmf.data.marginal import Marginal, Space, encoder, split
+from ipmf.data.samples import Album, Samples, Table, as_album, holds_images
+from ipmf.data.vector_space import fingerprint, survey_vectors
+from ipmf.errors import InputError
+
+SIDES = ("source", "target")
+_HELD_OUT_IMAGES, _HELD_OUT_VECTORS = 128, 1024
+_SURVEYED_VECTORS = 8192  # Drawn from a callable, to learn its scale.
+
+
+@dataclass(frozen=True)
+class Problem:
+    space: Space
+    marginals: tuple[Marginal, ...]
+    """The source's, then the target's."""
+    fingerprints: dict[str, str]
+    """Tell a resumed run whether each side's data is the same."""
+    notices: list[str]
+
+
+def pose(source: Any, target: Any, *, size: int | None, crop: bool, largest: int, skip_bad: bool) -> Problem:
+    sides = dict(zip(SIDES, (source, target), strict=True))
+    first, second = (_look_at(data, name) for name, data in sides.items())
+    space: Space
+    if isinstance(first, Album) and isinstance(second, Album):
+        counts = [take_census(album, skip_bad) for album in (first, second)]
+        space, notices = choose_space(counts[0], counts[1], size, crop, largest)
+        notices = counts[0].notices + counts[1].notices + notices
+        found: list[Samples] = [census.album for census in counts]
+        digests, most_held_out = [census.fingerprint for census in counts], _HELD_OUT_IMAGES
+    elif isinstance(first, Table) and isinstance(second, Table):
+        if size is not None or crop:
+            raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
+        space, notices, found = (
+            survey_vectors(first, second),
+            [*first.notices, *second.notices],
+            [first, second],
+        )
+        digests, most_held_out = [fingerprint(first), fingerprint(second)], _HELD_OUT_VECTORS
+    else:
+        images, vectors = (first, second) if isinstance(first, Album) else (second, first)
+        raise InputError(
+            f"{images.name} holds images, but {vectors.name} holds vectors. A bridge needs one shape."
+        )
+
+    marginals, fingerprints = [], {}
+    for side, (name, data) in enumerate(sides.items()):
+        if _is_supplier(data):
+            draw = _fresh_draws(data, space, side)
+            marginals.append(Marginal(draw, draw(most_held_out), None))
+            fingerprints[name] = "a callable"
+        else:
+            _check_count(found[side])
+            marginals.append(split(encoder(space, found[side], side), len(found[side]), most_held_out))
+            fingerprints[name] = f"{len(found[side])} samples with checksum {digests[side]}"
+    return Problem(space, tuple(marginals), fingerprints, notices)
+
+
+def _is_supplier(data: Any) -> bool:
+    return callable(data) and not hasattr(data, "__len__")
+
+
+def _look_at(data: Any, name: str) -> Samples:
+    samples = _call(data, _HELD_OUT_IMAGES, name) if _is_supplier(data) else inputs.read(data, name)
+    _check_count(samples)
+    if isinstance(samples, Album):
+        return samples
+    if holds_images(samples.values):
+        return as_album(samples)
+    return _call(data, _SURVEYED_VECTORS, name) if _is_supplier(data) else samples
+
+
+def _check_count(samples: Samples) -> None:
+    if len(samples) < 2:
+        raise InputError(f"{samples.name} has {len(samples)} sample(s). Training needs at least two a side.")
+
+
+def _call(supplier: Callable[[int], Any], count: int, name: str) -> Samples:
+    samples = inputs.read(supplier(count), name)
+    if len(samples) != count:
+        raise InputError(f"The {name} callable was asked for {count} samples and gave {len(samples)}.")
+    return samples
+
+
+def _fresh_draws(supplier: Callable[[int], Any], space: Space, side: int) -> Callable[[int], Tensor]:
+    return lambda count: encoder(space, _call(supplier, count, SIDES[side]), side)(np.arange(count))

@@ -1,0 +1,116 @@
+"""The two forms that all input is read into, each remembering how to give results back in kind."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ipmf.data.picture import Picture
+from ipmf.errors import InputError
+
+_ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0|.*[_ .-]id)|.*[a-z]I[dD]")
+
+
+def names_an_id(column: str) -> bool:
+    return _ID_NAME.fullmatch(column) is not None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a table file holds besides its numbers, so that results can be written the same way."""
+
+    header: tuple[str, ...] = ()
+    labels: dict[str, Sequence[str]] = field(default_factory=dict)
+    """Id and text columns, by name. They are carried along, not modelled."""
+    delimiter: str = ","
+    decimal: str = "."
+
+
+@dataclass(frozen=True)
+class Table:
+    """An array of numbers whose first axis counts samples."""
+
+    name: str
+    values: np.ndarray
+    columns: tuple[str, ...] | None = None
+    restore: Callable[[np.ndarray], Any] = np.asarray
+    layout: Layout = field(default_factory=Layout)
+    notices: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.values.dtype.kind not in "biuf":
+            raise InputError(f"{self.name} holds {self.values.dtype} values. It must hold real numbers.")
+        if self.values.ndim == 0 or 0 in self.values.shape[1:]:
+            raise InputError(f"{self.name} has shape {self.values.shape}. It must be (samples, ...).")
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def reshaped(self, values: np.ndarray, undo: Callable[[np.ndarray], np.ndarray]) -> "Table":
+        """The same table seen as `values`, whose results pass through `undo` on the way back."""
+        return replace(self, values=values, restore=lambda result: self.restore(undo(result)))
+
+
+@dataclass(frozen=True)
+class Album:
+    """Images that are decoded only when asked for."""
+
+    name: str
+    keys: Sequence[str | int]
+    """Relative file names, or else indices. An image's noise is drawn from its key."""
+    load: Callable[[int], Picture]
+    restore: Callable[[list[Picture]], Any]
+    from_array: bool = False
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def describe(self, index: int) -> str:
+        key = self.keys[index]
+        return f"{key} in {self.name}" if isinstance(key, str) else f"image {key} of {self.name}"
+
+    def select(self, indices: Sequence[int]) -> "Album":
+        keys = [self.keys[index] for index in indices]
+        return replace(self, keys=keys, load=lambda index: self.load(indices[index]))
+
+
+Samples = Table | Album
+
+
+def holds_images(values: np.ndarray) -> bool:
+    """Whether an array is a batch of images: four axes, or three with both sides of some size."""
+    return values.ndim == 4 or (values.ndim == 3 and min(values.shape[1:]) >= 8)
+
+
+def as_album(table: Table, channels: int | None = None) -> Album:
+    """See an array as images: (n, c, h, w), (n, h, w, c) or (n, h, w).
+
+    Given the number of `channels` to expect, one image without the first axis is understood too.
+    """
+    values, shape = table.values, table.values.shape
+    if channels and (values.ndim == 2 or (values.ndim == 3 and (channels > 1 or shape[2] == 1))):
+        return as_album(
+            table.reshaped(values[None], lambda result: result[0]), channels if values.ndim == 3 else None
+        )
+    if values.ndim == 3:
+        flat = table.reshaped(
+            values[..., None], lambda result: result[..., 0] if result.shape[3] == 1 else result
+        )
+        return _stacked(flat)
+    if values.ndim != 4:
+        raise InputError(
+            f"{table.name} has shape {shape}, but images are (n, c, h, w), (n, h, w, c) or (n, h, w)."
+        )
+    known = channels is not None and (shape[1] == channels) != (shape[3] == channels)
+    if shape[1] == channels if known else shape[1] <= shape[3]:
+        table = table.reshaped(np.moveaxis(values, 1, 3), lambda result: np.moveaxis(result, 3, 1))
+    return _stacked(table)
+
+
+def _stacked(table: Table) -> Album:
+    def restore(pictures: list[Picture]) -> Any:
+        return table.restore(np.stack([p.pixels for p in pictures]) if pictures else table.values.copy())
+
+    return Album(table.name, range(len(table)), lambda index: Picture.of(table.values[index]), restore, True)

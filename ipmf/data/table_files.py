@@ -1,0 +1,71 @@
+"""The table formats, by suffix. None of them is ever unpickled."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ipmf import atomic
+from ipmf.data.annotated import read_h5ad, write_h5ad
+from ipmf.data.delimited import read_delimited, write_delimited
+from ipmf.data.samples import Table
+from ipmf.errors import InputError, check_choice
+
+
+class Format(NamedTuple):
+    read: Callable[[Path, str | None], Table]
+    write: Callable[[Path, np.ndarray, Table], None]
+
+
+def split_selector(path: Path) -> tuple[Path, str | None]:
+    """Part "data.npz:key" or "cells.h5ad:day=2" into the file and what to take from it."""
+    match = re.fullmatch(r"(.*\.(?:npz|h5ad)):(.+)", str(path), re.IGNORECASE)
+    return (Path(match[1]), match[2]) if match and not path.exists() else (path, None)
+
+
+def _read_numpy(path: Path, key: str | None) -> Table:
+    try:
+        content = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(content, np.ndarray):
+            return Table(str(path), content)
+        with content:
+            if key is None and len(content.files) != 1:
+                names = ", ".join(content.files) or "nothing"
+                raise InputError(f"{path} holds {names}. Choose one array, as in {path}:NAME.")
+            check_choice(f"array in {path}", key or content.files[0], content.files)
+            return Table(str(path), np.asarray(content[key or content.files[0]]))
+    except InputError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} is damaged or holds pickled objects, which ipmf never loads. Save a plain array "
+            "of numbers with numpy.save."
+        ) from error
+
+
+def _write_numpy(path: Path, values: np.ndarray, like: Table) -> None:
+    buffer = io.BytesIO()
+    (np.savez if path.suffix.lower() == ".npz" else np.save)(buffer, values)  # type: ignore[operator]
+    atomic.write(path, buffer.getvalue())
+
+
+_DELIMITED = Format(lambda path, _: read_delimited(path), write_delimited)
+
+FORMATS = {
+    ".npy": Format(_read_numpy, _write_numpy),
+    ".npz": Format(_read_numpy, _write_numpy),
+    ".csv": _DELIMITED,
+    ".tsv": _DELIMITED,
+    ".h5ad": Format(read_h5ad, write_h5ad),
+}
+
+
+def format_of(path: Path) -> Format:
+    if path.suffix.lower() not in FORMATS:
+        raise InputError(f"{path} names no table format. Tables end in {', '.join(FORMATS)}.")
+    return FORMATS[path.suffix.lower()]

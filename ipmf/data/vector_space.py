@@ -1,0 +1,122 @@
+"""How rows of numbers become states: a shift, and one scale for all columns.
+
+A single scale changes only the unit of epsilon, never the problem.
+"""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ipmf.data.samples import Album, Samples, Table
+from ipmf.errors import InputError
+
+_CHUNK = 2**20  # Values looked at in one go, so that a memory-mapped file is never read whole.
+
+
+@dataclass(frozen=True)
+class VectorSpace:
+    shape: tuple[int, ...]
+    offset: Sequence[float] = field(repr=False)
+    scale: float
+    """The length, in the user's units, of one unit of state."""
+    range: tuple[float, float]
+    columns: tuple[str, ...] | None = None
+
+    def accept(self, samples: Samples, side: int) -> Table:
+        """`samples` as finite rows of the model's shape, with columns in the model's order."""
+        if isinstance(samples, Album):
+            raise InputError(
+                f"{samples.name} holds images, but the model is for vectors of shape {self.shape}."
+            )
+        table = with_rows(samples) if self.shape == (1,) else samples
+        if table.values.shape == self.shape:
+            table = table.reshaped(table.values[None], lambda result: result[0])
+        table = align(table, self.shape, self.columns, "the model")
+        check_finite(table)
+        return table
+
+    def encode(self, rows: np.ndarray) -> Tensor:
+        centred = np.asarray(rows, np.float64) - np.reshape(self.offset, self.shape)
+        return torch.from_numpy(centred / self.scale).float()
+
+    def decode(self, states: Tensor) -> np.ndarray:
+        return states.cpu().double().numpy() * self.scale + np.reshape(self.offset, self.shape)
+
+    def describe(self) -> str:
+        return f"vectors of shape {self.shape}, values from {self.range[0]:.4g} to {self.range[1]:.4g}"
+
+
+def with_rows(table: Table) -> Table:
+    """A flat array is n samples of one number."""
+    return table.reshaped(table.values[:, None], np.ravel) if table.values.ndim == 1 else table
+
+
+def align(table: Table, shape: tuple[int, ...], columns: tuple[str, ...] | None, other: str) -> Table:
+    if columns and table.columns and table.columns != columns:
+        if set(table.columns) != set(columns):
+            raise InputError(
+                f"{table.name} and {other} differ in columns: the first lacks "
+                f"{sorted(set(columns) - set(table.columns))} and adds {sorted(set(table.columns) - set(columns))}. "
+                "Give both the same column names, in any order."
+            )
+        position = {name: index for index, name in enumerate(table.columns)}
+        order = [position[name] for name in columns]
+        table = table.reshaped(table.values[:, order], lambda result: result[:, np.argsort(order)])
+        table = replace(table, columns=columns)
+    if table.values.shape[1:] != shape:
+        raise InputError(
+            f"Samples of {table.name} have shape {table.values.shape[1:]}, but those of {other} have "
+            f"shape {shape}. A bridge joins samples of one shape."
+        )
+    return table
+
+
+def _chunks(table: Table) -> Iterator[tuple[int, np.ndarray]]:
+    size = math.prod(table.values.shape[1:])
+    rows = max(1, _CHUNK // size)
+    for start in range(0, len(table), rows):
+        yield start, table.values[start : start + rows].reshape(-1, size).astype(np.float64)
+
+
+def check_finite(table: Table) -> None:
+    for start, chunk in _chunks(table):
+        for row, column in np.argwhere(~np.isfinite(chunk))[:1]:
+            label = repr(table.columns[column]) if table.columns else column
+            value = "NaN" if np.isnan(chunk[row, column]) else "an infinite value"
+            raise InputError(
+                f"{table.name} holds {value} at row {start + row}, column {label} (counting from 0). "
+                "Remove that row or fill it in."
+            )
+
+
+def fingerprint(table: Table) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for _, chunk in _chunks(table):
+        digest.update(chunk.tobytes())
+    return digest.hexdigest()
+
+
+def survey_vectors(source: Table, target: Table) -> VectorSpace:
+    """The space in which both tables, taken with equal weight, are centred and of unit spread."""
+    source, target = with_rows(source), with_rows(target)
+    shape = source.values.shape[1:]
+    tables = source, align(target, shape, source.columns, source.name)
+    for table in tables:
+        check_finite(table)
+    means = [sum(chunk.sum(0) for _, chunk in _chunks(table)) / len(table) for table in tables]
+    variances = [
+        sum(np.square(chunk - mean).sum() for _, chunk in _chunks(table)) / table.values.size
+        for table, mean in zip(tables, means, strict=True)
+    ]
+    return VectorSpace(
+        shape,
+        offset=np.mean(means, axis=0).tolist(),
+        scale=math.sqrt(np.mean(variances)) or 1.0,
+        range=(min(float(t.values.min()) for t in tables), max(float(t.values.max()) for t in tables)),
+        columns=source.columns or target.columns,
+    )

@@ -1,0 +1,32 @@
+"""The two errors that a user is meant to see, and the checks that every layer shares."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Collection
+
+
+class InputError(ValueError):
+    """Data, a setting or a file is wrong. The message names it and says what to do."""
+
+
+class TrainingError(RuntimeError):
+    """Training had to stop. Whatever the run folder holds is still whole."""
+
+
+def check_choice(what: str, name: object, choices: Collection[str]) -> None:
+    if isinstance(name, str) and name in choices:
+        return
+    close = difflib.get_close_matches(str(name), choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    raise InputError(f"Unknown {what} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def check_integer(what: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_positive(what: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{what} must be a finite number above zero, not {value!r}.")

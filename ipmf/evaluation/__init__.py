@@ -1,0 +1,1 @@
+"""Measuring and picturing what a bridge does."""

@@ -1,0 +1,54 @@
+"""Before-and-after pictures of both directions, as PNG bytes."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ipmf.data.marginal import Space
+from ipmf.data.vector_space import VectorSpace
+from ipmf.evaluation import figures
+from ipmf.model import DIRECTIONS
+
+_COLUMNS, _LEAST_SIDE = 12, 96
+
+
+def preview(space: Space, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
+    """`inputs` holds states of the source and of the target, and `outputs` what each became."""
+    if isinstance(space, VectorSpace):
+        return _scatter(space, inputs, outputs)
+    return image_rows([inputs[0], outputs[0], inputs[1], outputs[1]])
+
+
+def image_rows(rows: Sequence[Tensor]) -> bytes:
+    """Each batch (n, c, h, w) on [-1, 1] as a row. Beyond three channels, the first three are shown."""
+    from torchvision.utils import make_grid
+
+    columns = min(_COLUMNS, *map(len, rows))
+    tiles = torch.cat([row[:columns] for row in rows])
+    tiles = tiles[:, torch.arange(3) % tiles.shape[1]].clamp(-1, 1) * 127.5 + 127.5
+    grid = make_grid(tiles, columns, padding=1, pad_value=255).round().byte().permute(1, 2, 0).numpy()
+    zoom, buffer = max(1, _LEAST_SIDE // max(tiles.shape[2:])), io.BytesIO()
+    Image.fromarray(grid.repeat(zoom, 0).repeat(zoom, 1)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def _scatter(space: VectorSpace, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
+    """The first two coordinates; with only one, the output against the input."""
+    figure, axes = figures.panels(1, 2, layout="none")
+    for origin, (direction, panel) in enumerate(zip(DIRECTIONS, axes[0], strict=True)):
+        x, y, real = (
+            space.decode(z).reshape(len(z), -1) for z in (inputs[origin], outputs[origin], inputs[1 - origin])
+        )
+        if x.shape[1] == 1:
+            figures.cloud(panel, np.hstack([x, y]), figures.OUTPUT, "output against input")
+        else:
+            figures.cloud(panel, x, figures.SOURCE, "input")
+            figures.cloud(panel, real, figures.TARGET, "real destination")
+            figures.cloud(panel, y, figures.OUTPUT, "output")
+        panel.set_title(direction)
+    axes[0, 0].legend(loc="upper right", markerscale=3, fontsize="small")
+    return figures.render(figure, dpi=100)

@@ -1,0 +1,27 @@
+"""Which device and number format to compute in."""
+
+import torch
+
+from ipmf.errors import InputError
+
+
+def choose_device(name: str | torch.device = "auto") -> torch.device:
+    """The named device, once it is shown to work. "auto" prefers CUDA, then MPS, then the CPU."""
+    if name == "auto":
+        from accelerate import PartialState
+
+        return PartialState().device
+    try:
+        return torch.ones(1, device=name).add(1).device
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"Device {name!r} cannot be used ({reason}). Try 'auto' or 'cpu'.") from error
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Whether bfloat16 runs natively. Where it is emulated, it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    # No public probe exists in every supported torch; without this one, float32 is the safe answer.
+    probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
+    return device.type == "cpu" and probe is not None and bool(probe())

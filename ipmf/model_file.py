@@ -1,0 +1,139 @@
+"""The model file: one safetensors file that needs no flags, no data and no pickle to load."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ipmf import tensor_file
+from ipmf.data.image_space import ImageSpace
+from ipmf.data.marginal import Space
+from ipmf.data.vector_space import VectorSpace
+from ipmf.errors import InputError, check_choice, check_integer, check_positive
+from ipmf.hardware import choose_device
+from ipmf.model import DIRECTIONS, Model
+from ipmf.networks.endpoint import Moments
+from ipmf.samplers import SAMPLERS
+from ipmf.solvers import SOLVERS, Solver, name_of
+from ipmf.version import __version__
+
+KIND = "ipmf model"
+NAME_IN_RUN = "model.safetensors"
+MAX_WEIGHTS = 4_000_000_000
+MAX_DEPTH, MAX_LEVELS = 64, 10
+_SPACES: dict[str, type[Space]] = {"images": ImageSpace, "vectors": VectorSpace}
+
+
+def describe(model: Model) -> dict[str, Any]:
+    kind = next(name for name, space in _SPACES.items() if isinstance(model.space, space))
+    return {
+        "written_by": __version__,
+        "data": {"kind": kind, **dataclasses.asdict(model.space)},
+        "epsilon": model.epsilon,
+        "solver": name_of(model.solver),
+        "network": model.blueprint,
+        "weights": model.weight_count,
+        "steps": model.steps,
+        "sampler": model.sampler,
+        "iterations": max(0, len(model.history) - 1),
+        "settings": model.settings,
+        "history": model.history,
+    }
+
+
+def save(model: Model, path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / NAME_IN_RUN}.")
+    tensor_file.write(path, KIND, describe(model), model.weights())
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The description and the weights in a model file or a run folder."""
+    if path.is_dir():
+        if not (path / NAME_IN_RUN).is_file():
+            raise InputError(
+                f"{path} holds no {NAME_IN_RUN}. Give a model file, or a run past its first fit."
+            )
+        path /= NAME_IN_RUN
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a model file or a run folder.")
+    description, tensors = tensor_file.read(path, KIND)
+    with _blaming(path):
+        space_of(description)
+    return description, tensors
+
+
+def space_of(description: dict[str, Any]) -> Space:
+    fields = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in description["data"].items()
+    }
+    return _SPACES[fields.pop("kind")](**fields)
+
+
+def load(path: Path, device: str, network: nn.Module | None = None, solver: Solver | None = None) -> Model:
+    description, tensors = read(path)
+    with _blaming(path):
+        if (description["network"] is None) != (network is not None):
+            raise InputError(
+                "it was trained with a network of your own, which a model file cannot hold. In Python, "
+                "pass one like it: ipmf.load(path, network=...)."
+                if network is None
+                else "it describes its own network. Leave out network=."
+            )
+        if solver is None:
+            if description["solver"] not in SOLVERS:
+                raise InputError(
+                    f"it needs the solver {description['solver']!r}: ipmf.load(path, solver=...)."
+                )
+            solver = SOLVERS[description["solver"]]()
+        check_positive("epsilon", description["epsilon"])
+        check_integer("steps", description["steps"], 1)
+        check_choice("sampler", description["sampler"], SAMPLERS)
+        kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
+        model = Model(space_of(description), solver=solver, blueprint=description["network"], **kept)
+        _check_request(model, network, tensors)
+        with torch.random.fork_rng(devices=[]):  # Initial weights are drawn only to be replaced.
+            model.build([Moments.blank(model.space.shape)] * 2, network)
+        put_weights(model, tensors)
+    model.directions.to(choose_device(device)).requires_grad_(False)
+    return model
+
+
+def put_weights(model: Model, tensors: dict[str, Tensor]) -> None:
+    for direction, module in zip(DIRECTIONS, model.directions, strict=True):
+        module.load_state_dict(tensor_file.below(direction, tensors))
+
+
+def _check_request(model: Model, network: nn.Module | None, tensors: dict[str, Tensor]) -> None:
+    """Refuse a description that asks for more than the file holds, before anything is allocated."""
+    blueprint = model.blueprint or {}
+    if blueprint.get("depth", 0) > MAX_DEPTH or len(blueprint.get("widths", ())) > MAX_LEVELS:
+        raise InputError(f"its network is past the limit of depth {MAX_DEPTH} and {MAX_LEVELS} levels.")
+    sketch = dataclasses.replace(model, directions=nn.ModuleList())
+    with torch.device("meta"):
+        sketch.build([Moments.blank(model.space.shape)] * 2, network)
+    if sketch.weight_count > MAX_WEIGHTS:
+        raise InputError(f"it asks for {sketch.weight_count:,} weights, past the limit of {MAX_WEIGHTS:,}.")
+    wanted, found = (
+        {key: value.shape for key, value in each.items()} for each in (sketch.weights(), tensors)
+    )
+    for name, _ in sorted(wanted.items() ^ found.items())[:1]:
+        raise InputError(f"its weights do not fit the network, beginning with {name}.")
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise InputError("its weights are not all finite.")
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot load {path}: {error}") from error
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot load {path}: its description is damaged ({error!r}). Copy it again."
+        ) from error

@@ -1,0 +1,47 @@
+"""Runs a network of fixed size over a larger image, without seams.
+
+Overlapping predictions are blended at every call of the sampler, on one shared state, so tiles
+never get the chance to disagree (after MultiDiffusion, Bar-Tal et al. 2023).
+"""
+
+import math
+from collections.abc import Callable
+from itertools import product
+
+import torch
+from torch import Tensor
+
+_Network = Callable[[Tensor, Tensor], Tensor]
+_PIXELS_PER_CALL = 2**17
+
+
+def tiled(network: _Network, size: tuple[int, ...]) -> _Network:
+    """`network` takes (n, c, *size); the result takes anything at least as large."""
+
+    def predict(x: Tensor, t: Tensor) -> Tensor:
+        if x.shape[2:] == size:
+            return network(x, t)
+        windows = [(..., *spans) for spans in product(*map(_spans, x.shape[2:], size))]
+        taper = torch.outer(*map(_taper, size)).to(x)
+        total, weight = torch.zeros_like(x), x.new_zeros(x.shape[2:])
+        per_call = max(1, _PIXELS_PER_CALL // (len(x) * math.prod(size)))
+        for first in range(0, len(windows), per_call):
+            group = windows[first : first + per_call]
+            tiles = network(torch.cat([x[window] for window in group]), t.repeat(len(group)))
+            for window, tile in zip(group, tiles.split(len(x)), strict=True):
+                total[window] += taper * tile
+                weight[window] += taper
+        return total / weight
+
+    return predict
+
+
+def _spans(length: int, tile: int) -> list[slice]:
+    """Evenly spread tiles that cover `length` and overlap by at least a half."""
+    gaps = math.ceil((length - tile) / max(1, tile // 2))
+    starts = [round(index * (length - tile) / max(1, gaps)) for index in range(gaps + 1)]
+    return [slice(start, start + tile) for start in starts]
+
+
+def _taper(length: int) -> Tensor:
+    return torch.sin(math.pi * (torch.arange(length) + 0.5) / length).square()

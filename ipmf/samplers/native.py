@@ -1,0 +1,44 @@
+"""Samplers that make one network call a step. Each carries `x` (n, ...) from time 0 to time 1."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from ipmf import brownian
+from ipmf.noise import Noise
+from ipmf.samplers.process import Process
+
+
+def uniform_grid(steps: int) -> list[float]:
+    return [index / steps for index in range(steps + 1)]
+
+
+def follow_bridges(process: Process, x: Tensor, grid: Sequence[float], noise: Noise) -> Tensor:
+    for t, u in pairwise(grid):
+        x = brownian.step(x, process.endpoint(x, t), t, u, process.epsilon, noise(x))
+    return x
+
+
+def bridge(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
+    """Brownian-bridge steps to the predicted endpoint (as DDPM, Ho et al. 2020). Ends noise-free."""
+    return follow_bridges(process, x, uniform_grid(steps), noise)
+
+
+def euler(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
+    """Euler-Maruyama (Maruyama 1955)."""
+    for t, u in pairwise(uniform_grid(steps)):
+        x = x + (u - t) * process.drift(x, t) + (process.epsilon * (u - t)) ** 0.5 * noise(x)
+    return x
+
+
+def half_noise(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
+    """Takes the drift after half of the step's noise (after Leimkuhler and Matthews 2013)."""
+    v = torch.zeros_like(x)
+    for t, u in pairwise(uniform_grid(steps)):
+        h = u - t
+        w = (process.epsilon * h) ** 0.5 * noise(x)
+        v = process.drift(x + h * v / 4 + w / 2, t + h / 4)
+        x = x + h * v + w
+    return x

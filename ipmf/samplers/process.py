@@ -1,0 +1,31 @@
+"""The SDE that a trained endpoint predictor defines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ipmf import brownian
+
+Predictor = Callable[[Tensor, Tensor], Tensor]
+"""Maps `x_t` (n, ...) and `t` (n,) to the expected endpoint (n, ...)."""
+
+LAST_TIME = 0.99
+"""The drift is a ratio 0 / 0 at t = 1, so networks are neither trained nor asked beyond this."""
+
+
+@dataclass(frozen=True)
+class Process:
+    """dX = (predict(X, t) - X) / (1 - t) dt + sqrt(epsilon) dW, always from time 0 to time 1."""
+
+    predict: Predictor
+    epsilon: float
+    bounded: bool = False
+    """Whether the endpoint is known to lie in [-1, 1], as pixels do."""
+
+    def endpoint(self, x_t: Tensor, t: float) -> Tensor:
+        x_1 = self.predict(x_t, x_t.new_full((len(x_t),), min(t, LAST_TIME)))
+        return x_1.clamp(-1, 1) if self.bounded else x_1
+
+    def drift(self, x_t: Tensor, t: float) -> Tensor:
+        return brownian.drift(x_t, self.endpoint(x_t, t), min(t, LAST_TIME))

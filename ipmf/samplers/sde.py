@@ -1,0 +1,96 @@
+"""torchsde's side of things: an SDE object for users, and its solvers as samplers."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from ipmf.errors import InputError
+from ipmf.noise import Noise
+from ipmf.samplers.native import follow_bridges, uniform_grid
+from ipmf.samplers.process import Process
+
+METHODS = {
+    "euler": ("ito", 1),
+    "milstein": ("ito", 1),
+    "heun": ("stratonovich", 2),
+    "midpoint": ("stratonovich", 2),
+    "srk": ("ito", 3),
+}
+"""The calculus that each method asks for, and the drift calls that it makes a step."""
+
+
+class SDE(nn.Module):
+    """dY = drift(Y, t) dt + sqrt(epsilon) dW for `torchsde.sdeint`, on flat states (n, size).
+
+    The noise is constant, so Ito and Stratonovich agree and `sde_type` may be set to either.
+    """
+
+    noise_type = "diagonal"
+
+    def __init__(self, drift: Callable[[Tensor, float], Tensor], epsilon: float) -> None:
+        super().__init__()
+        self.drift = drift
+        self.epsilon = epsilon
+        self.sde_type = "ito"
+
+    def f(self, t: Tensor, y: Tensor) -> Tensor:
+        return self.drift(y, float(t))
+
+    def g(self, t: Tensor, y: Tensor) -> Tensor:
+        return torch.full_like(y, self.epsilon**0.5)
+
+
+def solve(process: Process, x: Tensor, steps: int, noise: Noise, *, method: str) -> Tensor:
+    """Run one of torchsde's fixed-step solvers with exactly `steps` network calls."""
+    import torchsde
+
+    sde_type, calls = METHODS[method]
+    if steps % calls:
+        raise InputError(
+            f"torchsde's {method} makes {calls} network calls a step, so steps must be a multiple "
+            f"of {calls}, not {steps}."
+        )
+    count = steps // calls
+    # An SDE solver leaves its last increment of noise in the result, which ruins a picture.
+    # There the last step's calls go to Brownian-bridge steps instead.
+    solved = count - 1 if process.bounded else count
+    if solved:
+        # Time runs in whole steps: with a fractional dt, rounding makes torchsde add one more.
+        sde = SDE(
+            lambda y, s: process.drift(y.view_as(x), s / count).flatten(1) / count, process.epsilon / count
+        )
+        sde.sde_type = sde_type
+        flat, span = x.flatten(1), x.new_tensor([0, solved])
+        path = torchsde.sdeint(_Additive(sde), flat, span, bm=_Increments(flat, noise), method=method, dt=1)
+        x = path[-1].view_as(x)
+    if process.bounded:
+        x = follow_bridges(process, x, uniform_grid(steps)[-calls - 1 :], noise)
+    return x
+
+
+class _Additive:
+    """Declares the noise additive, which spares solvers the terms that vanish, without a matrix."""
+
+    noise_type = "additive"
+
+    def __init__(self, sde: SDE) -> None:
+        self.sde_type, self.f, self.epsilon = sde.sde_type, sde.f, sde.epsilon
+
+    def g_prod(self, t: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return self.epsilon**0.5 * v
+
+
+class _Increments:
+    """Brownian motion for a solver that asks for each unit interval once, fed by our keyed noise."""
+
+    levy_area_approximation = "space-time"
+
+    def __init__(self, like: Tensor, noise: Noise) -> None:
+        self.like, self.noise, self.shape = like, noise, like.shape
+
+    def __call__(self, t: Tensor, u: Tensor, return_U: bool = False) -> Tensor | tuple[Tensor, Tensor]:
+        increment = self.noise(self.like)
+        if return_U:  # The integral of the motion over the interval, given its increment.
+            return increment, increment / 2 + self.noise(self.like) / 12**0.5
+        return increment

@@ -1,0 +1,12 @@
+"""Ways to take the Markovian projection."""
+
+from ipmf.solvers.base import Solver
+from ipmf.solvers.diffusion import DiffusionSolver
+
+SOLVERS: dict[str, type[Solver]] = {"diffusion": DiffusionSolver}
+
+
+def name_of(solver: Solver) -> str:
+    """Its name in SOLVERS, or else its class's, marked as the user's own."""
+    names = {kind: name for name, kind in SOLVERS.items()}
+    return names.get(type(solver), f"custom:{type(solver).__qualname__}")

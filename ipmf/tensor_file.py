@@ -1,0 +1,56 @@
+"""Safetensors files that carry a kind, a format version and a JSON description."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ipmf import atomic
+from ipmf.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def write(path: Path, kind: str, description: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
+    # safetensors refuses channels-last tensors, and tensors that share memory.
+    plain = {
+        key: value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for key, value in tensors.items()
+    }
+    metadata = {"format": kind, "format_version": str(FORMAT_VERSION), "description": json.dumps(description)}
+    atomic.write(path, safetensors.torch.save(plain, metadata))
+
+
+def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != kind:
+                raise InputError(f"{path} is a safetensors file, but not an {kind} file. Check the path.")
+            if (version := int(metadata["format_version"])) > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {version}, and this ipmf reads up to {FORMAT_VERSION}. Upgrade ipmf."
+                )
+            names = file.keys()
+            description = json.loads(metadata["description"]) | {"format_version": version}
+            return description, {name: file.get_tensor(name).clone() for name in names}
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{path} is truncated, damaged or not an {kind} file ({error}). Copy it again."
+        ) from error
+
+
+def below(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors named `prefix.*`, without the prefix."""
+    return {
+        key.removeprefix(f"{prefix}."): value
+        for key, value in tensors.items()
+        if key.startswith(f"{prefix}.")
+    }

@@ -1,0 +1,100 @@
+"""From what the user gave to an untrained model, refusing whatever would fail later."""
+
+import copy
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from ipmf import networks
+from ipmf.couplings import STARTS, Start
+from ipmf.couplings.custom import CustomStart
+from ipmf.data.image_space import ImageSpace
+from ipmf.data.problem import Problem, pose
+from ipmf.errors import InputError
+from ipmf.hardware import choose_device, has_fast_bfloat16
+from ipmf.model import Model
+from ipmf.networks.endpoint import Moments
+from ipmf.solvers import SOLVERS, Solver, name_of
+from ipmf.training.seeding import reseed
+from ipmf.training.settings import CUSTOM, Settings, checked, resolve
+
+_MOMENT_VALUES, _MOMENT_ROWS = 2**23, 16384
+
+
+@dataclass(frozen=True)
+class Prepared:
+    problem: Problem
+    settings: Settings
+    model: Model
+    starts: list[Start]
+
+
+def prepare(source: Any, target: Any, given: Mapping[str, Any], network: nn.Module | None) -> Prepared:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError("ipmf trains in one process. Start it without torchrun or accelerate launch.")
+    solver, start = given.get("solver"), given.get("start")
+    objects = {}
+    if isinstance(solver, Solver):
+        objects["solver"] = name_of(solver)
+    if callable(start):
+        objects["start"] = CUSTOM + getattr(start, "__qualname__", type(start).__qualname__)
+    values = checked({name: value for name, value in given.items() if name not in objects}) | objects
+    if network is not None and not (
+        isinstance(network, nn.Module) and any(p.requires_grad for p in network.parameters())
+    ):
+        raise InputError("network must be a torch.nn.Module with trainable weights, called as network(x, t).")
+
+    device = choose_device(values.get("device", "auto"))
+    values["device"] = str(device)
+    if values.get("precision", "auto") == "auto":
+        values["precision"] = "bfloat16" if has_fast_bfloat16(device) else "float32"
+    reseed(values.get("seed", 0), "preparation")
+    problem = pose(
+        source,
+        target,
+        size=values.get("size"),
+        crop=values.get("crop", False),
+        largest=128 if device.type == "cuda" else 64,
+        skip_bad=values.get("skip_bad", False),
+    )
+    space, images = problem.space, isinstance(problem.space, ImageSpace)
+    count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // problem.marginals[0].held_out[0].numel()))
+    moments = [
+        Moments.of(marginal.draw(min(count, marginal.count or count))) for marginal in problem.marginals
+    ]
+    variance = space.scale**2 * (float(moments[0].variance + moments[1].variance) / 2 if images else 1)
+    settings = resolve(values, images, space.shape, variance)
+
+    model = Model(
+        space,
+        settings.epsilon,
+        solver if isinstance(solver, Solver) else SOLVERS[settings.solver](),
+        networks.choose(space.shape, images, device, settings.width) if network is None else None,
+        settings.steps,
+        settings.sampler,
+        settings.as_dict(),
+    )
+    model.build(moments, network)
+    model.directions.to(device)
+    starts: list[Start] = [
+        CustomStart(start, space, origin) if callable(start) else STARTS[settings.start] for origin in (0, 1)
+    ]
+    if network is not None:
+        _try_network(network, problem)
+    return Prepared(problem, settings, model, starts)
+
+
+def _try_network(network: nn.Module, problem: Problem) -> None:
+    x = problem.marginals[0].draw(2)
+    form = f"A network is called as network(x, t), with x of shape {tuple(x.shape)} and t of shape (2,), and returns a tensor like x."
+    try:
+        with torch.no_grad():
+            result = copy.deepcopy(network).cpu().eval()(x, torch.full((2,), 0.5))
+    except Exception as error:  # The user's code may raise anything.
+        raise InputError(f"The network failed on a trial batch ({error}). {form}") from error
+    if getattr(result, "shape", None) != x.shape:
+        raise InputError(f"The network returned {getattr(result, 'shape', type(result).__name__)}. {form}")

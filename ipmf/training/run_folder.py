@@ -1,0 +1,101 @@
+"""The run folder. `state.safetensors` is the record that resuming trusts; the rest is for reading."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import tomli_w
+from torch import Tensor
+
+from ipmf import atomic, model_file, tensor_file
+from ipmf.errors import InputError
+from ipmf.model import Model
+from ipmf.training.schedule import Progress
+
+_STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
+_FREE_TO_CHANGE = ("minutes", "iterations", "tolerance", "device", "precision")
+
+
+class RunFolder:
+    def __init__(self, path: Path, fingerprints: dict[str, str]) -> None:
+        self.path, self.fingerprints = path, fingerprints
+
+    def resume(self, model: Model) -> tuple[Progress, dict[str, Tensor]] | None:
+        """If a run is here, put its weights and history into `model`, and give the loop's state."""
+        if not (self.path / _STATE).exists():
+            return None
+        description, tensors = tensor_file.read(self.path / _STATE, _STATE_KIND)
+        before = description["model"]["settings"] | description["fingerprints"]
+        after = model.settings | self.fingerprints
+        changes = [
+            f"  {name}: {before.get(name, 'not set')} -> {after.get(name, 'not set')}"
+            for name in dict.fromkeys([*before, *after])
+            if (before.get(name) != after.get(name) and name not in _FREE_TO_CHANGE)
+            or (name in ("minutes", "iterations") and (name in before) != (name in after))
+        ]
+        if changes:
+            cure = "Repeat them to resume it, or choose a new folder."
+            raise InputError(
+                "\n".join([f"{self.path} holds a run with other settings or data:", *changes, cure])
+            )
+        try:
+            model_file.put_weights(model, tensors)
+        except RuntimeError as error:
+            raise InputError(f"{self.path} holds a run of another network. Choose a new folder.") from error
+        model.history = description["model"]["history"]
+        return Progress(**description["progress"]), tensor_file.below("loop", tensors)
+
+    def write_state(self, model: Model, progress: Progress, state: dict[str, Tensor]) -> None:
+        description = {
+            "model": model_file.describe(model),
+            "progress": dataclasses.asdict(progress),
+            "fingerprints": self.fingerprints,
+        }
+        tensors = model.weights() | {f"loop.{name}": value for name, value in state.items()}
+        tensor_file.write(self.path / _STATE, _STATE_KIND, description, tensors)
+
+    def write_settings(self, model: Model) -> None:
+        atomic.write(self.path / "settings.toml", tomli_w.dumps(model.settings))
+
+    def write_model(self, model: Model) -> None:
+        model_file.save(model, self.path / model_file.NAME_IN_RUN)
+
+    def write_iteration(self, model: Model, preview: bytes) -> None:
+        name = f"{len(model.history) - 1:03d}"
+        model_file.save(model, self.path / "iterations" / f"{name}.safetensors")
+        atomic.write(self.path / "previews" / f"{name}.png", preview)
+        atomic.write(
+            self.path / "metrics.jsonl", "".join(f"{json.dumps(record)}\n" for record in model.history)
+        )
+        self.write_model(model)
+
+
+def check_usable(path: Path) -> None:
+    """A run may only go where it overwrites nothing."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file. A run needs a folder.")
+    if (
+        path.exists()
+        and not (path / _STATE).exists()
+        and any(not each.name.startswith(".") for each in path.iterdir())
+    ):
+        raise InputError(f"{path} holds other files, and no run to resume. Choose a new or empty folder.")
+
+
+@contextmanager
+def claim(path: Path, fingerprints: dict[str, str]) -> Iterator[RunFolder]:
+    """Hold the folder against other runs. The system frees the lock when its holder dies."""
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path / _LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout as error:
+        raise InputError(f"Another run is using {path}. Wait for it, or choose a new folder.") from error
+    try:
+        atomic.sweep(path)
+        yield RunFolder(path, fingerprints)
+    finally:
+        lock.release()

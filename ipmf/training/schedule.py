@@ -1,0 +1,155 @@
+"""Which direction trains next, on which pairs, for how long and how fast.
+
+A run is a row of phases, two to an iteration. Iteration 0 is the first fit, in which both directions
+learn from the start's pairs. In each later one, the forward and then the backward network learn from
+pairs that the other has just simulated.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+from ipmf.training.settings import Settings
+
+FEWEST_ITERATIONS, MOST_ITERATIONS = 2, 40
+_WARM_UP_STEPS = 10
+_LATER_RATE = 0.25  # Of the first fit's learning rate: later phases only adjust a trained network.
+_MOST_OVERHEAD = 0.15  # The share of an iteration that may go to measuring and saving it.
+
+
+@dataclass
+class Progress:
+    """How far a run has come. With the weights and optimisers, it is all that resuming needs."""
+
+    phase: int = 0
+    pool: int = 0
+    """Pools of pairs used up in this phase."""
+    step: int = 0
+    """Gradient steps taken in this phase."""
+    seconds: float = 0.0
+    window: list[float] = field(default_factory=list)
+    """In a timed run, the seconds at which this phase began and is to end."""
+    seconds_per_step: float = 0.0
+    overhead_seconds: float = 0.0
+    """What measuring and saving the last iteration took."""
+    iteration_seconds: float = 0.0
+    """In a timed run, the planned length of an iteration."""
+    measured: int = 0
+    """The most held-out samples that an iteration is measured on."""
+    losses: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    finished_length: float | None = None
+    """The minutes or iterations that the run was given, once it has ended."""
+
+    @property
+    def iteration(self) -> int:
+        return self.phase // 2
+
+    @property
+    def origin(self) -> int:
+        return self.phase % 2
+
+
+class Schedule:
+    """Counts steps, so that a run is reproducible from its seed."""
+
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self.settings, self.progress = settings, progress
+
+    @property
+    def length(self) -> float:
+        assert self.settings.iterations is not None
+        return self.settings.iterations
+
+    def is_over(self) -> bool:
+        """Asked between iterations."""
+        return self.progress.iteration > self.length
+
+    def open_phase(self) -> None:
+        """Called before a phase's first pool."""
+
+    def phase_share(self) -> float:
+        """How much of the phase is done; it ends at 1."""
+        return self.progress.step / self._phase_steps()
+
+    def steps_left(self) -> int:
+        return self._phase_steps() - self.progress.step
+
+    def run_share(self) -> float:
+        first, later = self.settings.first_steps, 2 * self.settings.iteration_steps  # Simulating doubles it.
+        phase = self.progress.phase
+        done = (
+            min(phase, 2) * first
+            + max(phase - 2, 0) * later
+            + self.phase_share() * (later if phase > 1 else first)
+        )
+        return done / (2 * first + 2 * self.length * later)
+
+    def learning_rate(self) -> float:
+        """In each phase it warms up, holds, and falls to zero."""
+        peak = self.settings.learning_rate * (_LATER_RATE if self.progress.iteration else 1)
+        return peak * max(
+            0.0, min((self.progress.step + 1) / _WARM_UP_STEPS, 1, (1 - self.phase_share()) / 0.7)
+        )
+
+    def _phase_steps(self) -> int:
+        return self.settings.iteration_steps if self.progress.iteration else self.settings.first_steps
+
+
+class TimedSchedule(Schedule):
+    """Shares out the time that is left, so that a run ends when it should on any machine."""
+
+    @property
+    def length(self) -> float:
+        assert self.settings.minutes is not None
+        return self.settings.minutes
+
+    def is_over(self) -> bool:
+        if self.progress.iteration <= FEWEST_ITERATIONS:
+            return False
+        return self._seconds_left() < max(
+            self.progress.iteration_seconds / 4, 1.5 * self.progress.overhead_seconds
+        )
+
+    def open_phase(self) -> None:
+        progress, left = self.progress, self._seconds_left()
+        if progress.origin == 1:
+            seconds = 2 * (progress.window[1] - progress.window[0]) - (progress.seconds - progress.window[0])
+        elif progress.iteration == 0:
+            seconds = self.settings.first_share * left / 2
+        else:
+            progress.iteration_seconds = progress.iteration_seconds or self._plan_iteration()
+            count = max(
+                1, round(left / progress.iteration_seconds), FEWEST_ITERATIONS + 1 - progress.iteration
+            )
+            seconds = (left / count - progress.overhead_seconds) / 2
+        progress.window = [progress.seconds, progress.seconds + max(seconds, 1e-3)]
+
+    def phase_share(self) -> float:
+        begin, end = self.progress.window
+        # However short the time, a phase takes a step.
+        return min(1.0, (self.progress.seconds - begin) / (end - begin)) if self.progress.step else 0.0
+
+    def steps_left(self) -> int:
+        if not self.progress.seconds_per_step:
+            return 1
+        return max(
+            1, math.ceil((self.progress.window[1] - self.progress.seconds) / self.progress.seconds_per_step)
+        )
+
+    def run_share(self) -> float:
+        return min(1.0, self.progress.seconds / (60 * self.length))
+
+    def _seconds_left(self) -> float:
+        return 60 * self.length - self.progress.seconds
+
+    def _plan_iteration(self) -> float:
+        """Long enough for `iteration_steps` each way, within the bounds on the number of iterations."""
+        settings, left = self.settings, self._seconds_left()
+        # A network call costs about a third of a gradient step, and each pair is used `reuse` times.
+        simulating = (1 - settings.anchor) * settings.simulation_steps / (3 * settings.reuse)
+        wanted = 2 * settings.iteration_steps * self.progress.seconds_per_step * (1 + simulating)
+        wanted = max(wanted, self.progress.overhead_seconds / _MOST_OVERHEAD, left / MOST_ITERATIONS)
+        return max(1e-3, min(wanted, left / FEWEST_ITERATIONS))
+
+
+def schedule_for(settings: Settings, progress: Progress) -> Schedule:
+    return (Schedule if settings.minutes is None else TimedSchedule)(settings, progress)

@@ -1,0 +1,29 @@
+"""Seeds the global generators, which users' callables draw from too, and puts them back afterwards."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+from ipmf.noise import derive_seed
+
+
+def reseed(*parts: object) -> None:
+    """Make what follows depend only on `parts`, so that a resumed run needs no saved random state."""
+    seed = derive_seed(*parts)
+    torch.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+@contextmanager
+def borrowed_generators() -> Iterator[None]:
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

@@ -1,0 +1,157 @@
+"""Every setting of a run, its check, and its default for each kind of data."""
+
+import dataclasses
+import math
+import numbers
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ipmf.couplings import STARTS
+from ipmf.errors import InputError, check_choice, check_integer, check_positive
+from ipmf.samplers import SAMPLERS
+from ipmf.solvers import SOLVERS
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A run's resolved settings. docs/settings.md explains each."""
+
+    epsilon: float
+    solver: str
+    start: str
+    seed: int
+    minutes: float | None
+    iterations: int | None
+    tolerance: float | None
+    size: int | None
+    crop: bool
+    skip_bad: bool
+    device: str
+    precision: str
+    width: int | None
+    batch_size: int
+    learning_rate: float
+    first_share: float
+    first_steps: int
+    iteration_steps: int
+    anchor: float
+    match_size: int
+    reuse: int
+    sampler: str
+    steps: int
+    simulation_steps: int
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
+
+
+NAMES = [field.name for field in dataclasses.fields(Settings)]
+CUSTOM = "custom:"
+"""Begins the recorded name of a solver or start that was given as an object."""
+
+_COMMON = {
+    **dict.fromkeys(NAMES),
+    "solver": "diffusion",
+    "start": "ot",
+    "seed": 0,
+    "crop": False,
+    "skip_bad": False,
+    "reuse": 4,
+    "steps": 16,
+}
+_IMAGES = {
+    "minutes": 10.0,
+    "batch_size": 64,
+    "learning_rate": 0.02,
+    "first_share": 0.7,
+    "first_steps": 3000,
+    "iteration_steps": 250,
+    "anchor": 0.4,
+    "match_size": 2048,
+    "sampler": "bridge",
+    "simulation_steps": 8,
+}
+_VECTORS = {
+    "minutes": 2.0,
+    "batch_size": 512,
+    "learning_rate": 0.01,
+    "first_share": 0.15,
+    "first_steps": 600,
+    "iteration_steps": 200,
+    "anchor": 0.0,
+    "match_size": 256,
+    "sampler": "half-noise",
+    "simulation_steps": 16,
+}
+
+_LEAST = {
+    "seed": 0,
+    "iterations": 0,
+    "size": 1,
+    "width": 1,
+    "batch_size": 1,
+    "first_steps": 1,
+} | dict.fromkeys(("iteration_steps", "match_size", "reuse", "steps", "simulation_steps"), 1)
+_CHOICES = {
+    "solver": SOLVERS,
+    "start": STARTS,
+    "sampler": SAMPLERS,
+    "precision": ("auto", "float32", "bfloat16"),
+}
+
+
+def checked(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that were given (None counts as not given), as plain Python values."""
+    for name in given:
+        check_choice("setting", name, NAMES)
+    values = {name: _checked(name, value) for name, value in given.items() if value is not None}
+    if "minutes" in values and "iterations" in values:
+        raise InputError("Both minutes and iterations are given. A run's length is one or the other.")
+    return values
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _LEAST:
+        check_integer(name, value, _LEAST[name])
+        return int(value)
+    if name in _CHOICES:
+        check_choice(name, value, _CHOICES[name])  # type: ignore[arg-type]
+        return value
+    if name == "device":
+        return str(value)
+    if name in ("crop", "skip_bad"):
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be true or false, not {value!r}.")
+        return value
+    if name != "anchor" or value != 0:
+        check_positive(name, value)
+    assert isinstance(value, numbers.Real)
+    if name in ("anchor", "first_share") and not value < 1:
+        raise InputError(f"{name} is a share, so it must be below 1, not {value!r}.")
+    return float(value)
+
+
+def resolve(given: Mapping[str, Any], images: bool, shape: tuple[int, ...], variance: float) -> Settings:
+    """Fill in what was not given. `variance` is that of a coordinate, in the units of epsilon."""
+    values: dict[str, Any] = _COMMON | (_IMAGES if images else _VECTORS)
+    # Between unrelated pairs, the cost varies by about variance * sqrt(size). A tenth of that as
+    # epsilon makes the plan equally choosy for any unit and any number of coordinates.
+    values["epsilon"] = float(f"{variance * math.sqrt(math.prod(shape)) / 10:.3g}")
+    if "iterations" in given:
+        values["minutes"] = None
+    if given.get("start", values["start"]) not in ("ot", "independent"):
+        values["anchor"] = 0.0  # Only pairs that are real at both ends can hold the marginals.
+    return Settings(**(values | dict(given)))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return checked(values)
+    except OSError as error:
+        raise InputError(f"Cannot read the settings in {path}: {error.strerror}. Check the path.") from error
+    except ValueError as error:
+        raise InputError(f"In {path}: {error}") from error
