@@ -6,14 +6,14 @@ Pillow cuts 16-bit colour to 8 bits, so PNG pixels go through libpng and TIFF th
 import io
 import os
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image
 
 from ipmf import atomic
-from ipmf.data.picture import Picture, check_size, from_pil, to_pil
+from ipmf.data.picture import Picture, check_size, from_pil, to_pil, upright
+from ipmf.data.tiff import encode_tiff, read_tiff
 from ipmf.errors import InputError
 
 FORMATS = {
@@ -27,16 +27,6 @@ FORMATS = {
 }
 _FOREIGN_SUFFIXES = (".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".exr", ".ppm", ".pgm", ".dng")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-
-_UPRIGHT: dict[int, Callable[[np.ndarray], np.ndarray]] = {
-    2: np.fliplr,
-    3: lambda array: np.rot90(array, 2),
-    4: np.flipud,
-    5: lambda array: array.swapaxes(0, 1),
-    6: lambda array: np.rot90(array, -1),
-    7: lambda array: np.rot90(array, 2).swapaxes(0, 1),
-    8: np.rot90,
-}
 
 
 def is_image(path: Path) -> bool:
@@ -70,7 +60,7 @@ def read_picture(path: Path) -> Picture:
     try:
         with path.open("rb") as file:
             is_tiff = file.read(4) in _TIFF_MAGIC
-        return _read_tiff(path) if is_tiff else _read_common(path)
+        return read_tiff(path) if is_tiff else _read_common(path)
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
@@ -94,38 +84,7 @@ def _read_common(path: Path) -> Picture:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         array = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
         notice = "palette read as RGB" if image.mode == "P" else None
-        return Picture.of(_UPRIGHT.get(orientation, np.asarray)(array), array.shape[2] in (2, 4), notice)
-
-
-def _read_tiff(path: Path) -> Picture:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        series = file.series[0]
-        page, shape = series.keyframe, series.shape
-        if len(file.series) > 1 or len(shape) > 3 or set(series.axes) & set("ZT"):
-            raise InputError(f"{path} is a stack of images (axes {series.axes}). Save each on its own.")
-        if len(shape) == 3 and series.axes[0] in "QI":  # Unlabelled axes: channels are the shorter end.
-            channels_first = shape[0] <= shape[2]
-        else:
-            channels_first = len(shape) == 3 and series.axes[0] != "Y"
-        check_size(str(path), *((*shape[1:], shape[0]) if channels_first else shape))
-        if page.photometric.name not in ("MINISBLACK", "RGB") and page.bitspersample <= 8:
-            return _read_common(path)
-        if page.photometric.name not in ("MINISBLACK", "RGB") or page.bitspersample not in (1, 8, 16, 32, 64):
-            raise InputError(
-                f"{path} is {page.bitspersample}-bit {page.photometric.name}. Save it as grey or RGB, "
-                "with 8 or 16 bits or as floats."
-            )
-        array = np.moveaxis(series.asarray(), 0, -1) if channels_first else series.asarray()
-        array = _UPRIGHT.get(page.tags.valueof("Orientation", 1), np.asarray)(array)
-        extra = [int(sample) for sample in page.extrasamples]
-    if extra == [1]:  # Premultiplied alpha.
-        opaque = np.iinfo(array.dtype).max if array.dtype.kind == "u" else 1
-        straight = (array[..., :-1] / array[..., -1:].clip(1e-12 * opaque, None)).clip(0, 1) * opaque
-        straight = straight.round() if array.dtype.kind == "u" else straight
-        return Picture(straight.astype(array.dtype), array[..., -1:])
-    return Picture.of(array, has_alpha=extra == [2])
+        return Picture.of(upright(array, orientation), array.shape[2] in (2, 4), notice)
 
 
 def write_picture(path: Path, picture: Picture) -> None:
@@ -144,22 +103,12 @@ def write_picture(path: Path, picture: Picture) -> None:
 
 
 def _encode(picture: Picture, kind: str) -> bytes:
-    array, buffer = picture.joined(), io.BytesIO()
     if kind == "PNG":
         import imagecodecs
 
-        return bytes(imagecodecs.png_encode(array))
+        return bytes(imagecodecs.png_encode(picture.joined()))
     if kind == "TIFF":
-        import tifffile
-
-        tifffile.imwrite(
-            buffer,
-            array,
-            photometric="rgb" if picture.channels == 3 else "minisblack",
-            planarconfig="contig" if array.ndim == 3 else None,
-            extrasamples=None if picture.alpha is None else ["unassalpha"],
-        )
-    else:
-        options = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}.get(kind, {})
-        to_pil(picture).save(buffer, kind, **options)
+        return encode_tiff(picture)
+    options = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}.get(kind, {})
+    to_pil(picture).save(buffer := io.BytesIO(), kind, **options)
     return buffer.getvalue()

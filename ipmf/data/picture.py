@@ -51,15 +51,21 @@ def check_size(name: str, height: int, width: int, channels: int = 1) -> None:
         )
 
 
+def upright(array: np.ndarray, orientation: int) -> np.ndarray:
+    """Undo an EXIF orientation. Values outside 1 to 8 mean none."""
+    turns = {3: 2, 4: 2, 5: 1, 6: -1, 7: -1, 8: 1}.get(orientation, 0)
+    return np.rot90(np.fliplr(array) if orientation in (2, 4, 5, 7) else array, turns)
+
+
 def from_pil(image: Image.Image) -> Picture:
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I") or upright.mode == "F":
-        return Picture.of(np.asarray(upright))
-    grey = upright.mode in ("1", "L", "LA", "La")
-    mode = ("L" if grey else "RGB") + ("A" if upright.has_transparency_data else "")
-    kind = {"P": "palette", "PA": "palette"}.get(upright.mode, upright.mode)
-    notice = None if grey or upright.mode.startswith("RGB") else f"{kind} read as RGB"
-    return Picture.of(np.asarray(upright.convert(mode)), mode.endswith("A"), notice)
+    turned = ImageOps.exif_transpose(image)
+    if turned.mode.startswith("I") or turned.mode == "F":
+        return Picture.of(np.asarray(turned))
+    grey = turned.mode in ("1", "L", "LA", "La")
+    mode = ("L" if grey else "RGB") + ("A" if turned.has_transparency_data else "")
+    kind = {"P": "palette", "PA": "palette"}.get(turned.mode, turned.mode)
+    notice = None if grey or turned.mode.startswith("RGB") else f"{kind} read as RGB"
+    return Picture.of(np.asarray(turned.convert(mode)), mode.endswith("A"), notice)
 
 
 def to_pil(picture: Picture) -> Image.Image:

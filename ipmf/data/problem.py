@@ -29,7 +29,8 @@ class Problem:
     notices: list[str]
 
 
-def pose(source: Any, target: Any, *, size: int | None, crop: bool, largest: int, skip_bad: bool) -> Problem:
+def pose(source: Any, target: Any, *, size: int | None, crop: bool, largest: int, skip_bad: bool, known: tuple[dict[str, str], Space] | None) -> Problem:
+    """If the data has the fingerprints in `known`, it gets the space there too."""
     sides = dict(zip(SIDES, (source, target), strict=True))
     first, second = (_look_at(data, name) for name, data in sides.items())
     space: Space
@@ -54,16 +55,20 @@ def pose(source: Any, target: Any, *, size: int | None, crop: bool, largest: int
             f"{images.name} holds images, but {vectors.name} holds vectors. A bridge needs one shape."
         )
 
-    marginals, fingerprints = [], {}
-    for side, (name, data) in enumerate(sides.items()):
+    fingerprints = {
+        name: "a callable" if _is_supplier(data) else f"{len(samples)} samples with checksum {digest}"
+        for (name, data), samples, digest in zip(sides.items(), found, digests, strict=True)
+    }
+    if known and known[0] == fingerprints:
+        space = known[1]
+    marginals = []
+    for side, data in enumerate(sides.values()):
         if _is_supplier(data):
             draw = _fresh_draws(data, space, side)
             marginals.append(Marginal(draw, draw(most_held_out), None))
-            fingerprints[name] = "a callable"
         else:
             _check_count(found[side])
             marginals.append(split(encoder(space, found[side], side), len(found[side]), most_held_out))
-            fingerprints[name] = f"{len(found[side])} samples with checksum {digests[side]}"
     return Problem(space, tuple(marginals), fingerprints, notices)
 
 

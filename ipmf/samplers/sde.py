@@ -15,7 +15,7 @@ METHODS = {
     "milstein": ("ito", 1),
     "heun": ("stratonovich", 2),
     "midpoint": ("stratonovich", 2),
-    "srk": ("ito", 3),
+    "srk": ("ito", 2),
 }
 """The calculus that each method asks for, and the drift calls that it makes a step."""
 
@@ -56,29 +56,33 @@ def solve(process: Process, x: Tensor, steps: int, noise: Noise, *, method: str)
     # There the last step's calls go to Brownian-bridge steps instead.
     solved = count - 1 if process.bounded else count
     if solved:
-        # Time runs in whole steps: with a fractional dt, rounding makes torchsde add one more.
-        sde = SDE(
-            lambda y, s: process.drift(y.view_as(x), s / count).flatten(1) / count, process.epsilon / count
-        )
-        sde.sde_type = sde_type
+        sde = _Stepwise(process, x.shape, count, sde_type)
         flat, span = x.flatten(1), x.new_tensor([0, solved])
-        path = torchsde.sdeint(_Additive(sde), flat, span, bm=_Increments(flat, noise), method=method, dt=1)
+        path = torchsde.sdeint(sde, flat, span, bm=_Increments(flat, noise), method=method, dt=1)
         x = path[-1].view_as(x)
     if process.bounded:
         x = follow_bridges(process, x, uniform_grid(steps)[-calls - 1 :], noise)
     return x
 
 
-class _Additive:
-    """Declares the noise additive, which spares solvers the terms that vanish, without a matrix."""
+class _Stepwise:
+    """The process with time counted in whole steps: with a fractional dt, rounding adds a sliver of one."""
 
     noise_type = "additive"
 
-    def __init__(self, sde: SDE) -> None:
-        self.sde_type, self.f, self.epsilon = sde.sde_type, sde.f, sde.epsilon
+    def __init__(self, process: Process, shape: torch.Size, count: int, sde_type: str) -> None:
+        self.process, self.shape, self.count, self.sde_type = process, shape, count, sde_type
+        self.last: tuple[float, Tensor, Tensor] | None = None
+
+    def f(self, t: Tensor, y: Tensor) -> Tensor:
+        # torchsde asks twice for the same drift: in its opening checks, and within each step of srk.
+        if self.last is None or self.last[0] != float(t) or self.last[1] is not y:
+            drift = self.process.drift(y.reshape(self.shape), float(t) / self.count)
+            self.last = float(t), y, drift.flatten(1) / self.count
+        return self.last[2]
 
     def g_prod(self, t: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        return self.epsilon**0.5 * v
+        return (self.process.epsilon / self.count) ** 0.5 * v
 
 
 class _Increments:

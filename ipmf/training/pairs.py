@@ -15,6 +15,7 @@ from ipmf.training.learner import autocast
 from ipmf.training.settings import Settings
 
 _POOL_BATCHES = 32
+_SPARE = 4
 _POOL_VALUES = 2**26  # In one end of a pool: 256 MiB.
 _CALL_VALUES, _CALL_ROWS = 2**19, 2048  # In one network call on a CPU, to stay within its cache.
 
@@ -43,10 +44,13 @@ class PairSource:
                 yield x_0[rows], x_1[rows]
 
     def _started(self, origin: int, count: int) -> Iterator[Pairs]:
-        if count:
-            ends = [self._draw(side, count).split(self.settings.match_size) for side in (origin, 1 - origin)]
-            for x_0, x_1 in zip(*ends, strict=True):
-                yield self.starts[origin](x_0, x_1, self.model.state_epsilon)
+        # A small match has chance imbalances, which a network would learn. So match more, and keep some.
+        match_size = self.settings.match_size
+        drawn = max(count, min(match_size, _SPARE * count, _POOL_VALUES // math.prod(self.model.space.shape)))
+        ends = [self._draw(side, drawn).split(match_size) for side in (origin, 1 - origin)] if count else []
+        for x_0, x_1 in zip(*ends, strict=True):
+            x_0, x_1 = self.starts[origin](x_0, x_1, self.model.state_epsilon)
+            yield x_0[:count], x_1[:count]
 
     def _simulated(self, origin: int, count: int) -> Iterator[Pairs]:
         """The IPF projection: real samples of the destination, run back by the opposite network."""

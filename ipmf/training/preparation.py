@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ipmf import networks
+from ipmf import model_file, networks
 from ipmf.couplings import STARTS, Start
 from ipmf.couplings.custom import CustomStart
 from ipmf.data.image_space import ImageSpace
@@ -31,9 +31,12 @@ class Prepared:
     settings: Settings
     model: Model
     starts: list[Start]
+    defaults: dict[str, Any]
+    """The settings that the user left to us."""
 
 
-def prepare(source: Any, target: Any, given: Mapping[str, Any], network: nn.Module | None) -> Prepared:
+def prepare(source: Any, target: Any, given: Mapping[str, Any], network: nn.Module | None, earlier: dict[str, Any] | None) -> Prepared:
+    """`earlier` describes a run to be resumed. What we chose for it then stands, whatever we would choose now."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError("ipmf trains in one process. Start it without torchrun or accelerate launch.")
     solver, start = given.get("solver"), given.get("start")
@@ -60,6 +63,7 @@ def prepare(source: Any, target: Any, given: Mapping[str, Any], network: nn.Modu
         crop=values.get("crop", False),
         largest=128 if device.type == "cuda" else 64,
         skip_bad=values.get("skip_bad", False),
+        known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
     )
     space, images = problem.space, isinstance(problem.space, ImageSpace)
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // problem.marginals[0].held_out[0].numel()))
@@ -67,13 +71,18 @@ def prepare(source: Any, target: Any, given: Mapping[str, Any], network: nn.Modu
         Moments.of(marginal.draw(min(count, marginal.count or count))) for marginal in problem.marginals
     ]
     variance = space.scale**2 * (float(moments[0].variance + moments[1].variance) / 2 if images else 1)
-    settings = resolve(values, images, space.shape, variance)
+    kept = earlier["defaults"] if earlier else {}
+    settings = resolve(kept | values, images, space.shape, variance)
+    defaults = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
+    blueprint = networks.choose(space.shape, images, device, settings.width)
+    if earlier and problem.fingerprints == earlier["fingerprints"]:
+        blueprint = earlier["model"]["network"] or blueprint
 
     model = Model(
         space,
         settings.epsilon,
         solver if isinstance(solver, Solver) else SOLVERS[settings.solver](),
-        networks.choose(space.shape, images, device, settings.width) if network is None else None,
+        blueprint if network is None else None,
         settings.steps,
         settings.sampler,
         settings.as_dict(),
@@ -85,7 +94,7 @@ def prepare(source: Any, target: Any, given: Mapping[str, Any], network: nn.Modu
     ]
     if network is not None:
         _try_network(network, problem)
-    return Prepared(problem, settings, model, starts)
+    return Prepared(problem, settings, model, starts, kept | defaults)
 
 
 def _try_network(network: nn.Module, problem: Problem) -> None:

@@ -38,14 +38,13 @@ def train(
 ) -> Model:
     """`began` is the `time.monotonic` from which `minutes` counts; by default, now."""
     began = began or time.monotonic()
-    if out is not None:
-        run_folder.check_usable(out)
+    earlier = None if out is None else run_folder.inspect(out)
     with borrowed_generators():
-        prepared = prepare(source, target, given, network)
+        prepared = prepare(source, target, given, network, earlier)
         _rehearse(prepared, previews=out is not None)
-        claim = run_folder.claim(out, prepared.problem.fingerprints) if out is not None else nullcontext()
+        claim = run_folder.claim(out, prepared.problem.fingerprints, prepared.defaults) if out is not None else nullcontext()
         with claim as folder, Display(shown) as display, torch.enable_grad():
-            _announce(prepared, display, given.get("epsilon") is not None)
+            _announce(prepared, display)
             _carry_out(prepared, folder, display, began)
     prepared.model.directions.requires_grad_(False)
     return prepared.model
@@ -107,7 +106,7 @@ def _measured_count(prepared: Prepared) -> int:
     return max(8, int(room))
 
 
-def _announce(prepared: Prepared, display: Display, epsilon_given: bool) -> None:
+def _announce(prepared: Prepared, display: Display) -> None:
     model, settings = prepared.model, prepared.settings
     for name, marginal in zip(SIDES, prepared.problem.marginals, strict=True):
         held = len(marginal.held_out)
@@ -124,7 +123,7 @@ def _announce(prepared: Prepared, display: Display, epsilon_given: bool) -> None
         f"{settings.iterations} iterations" if settings.minutes is None else f"{settings.minutes:g} minutes"
     )
     display.say(
-        f"Training: epsilon {settings.epsilon:g}{'' if epsilon_given else ' (scaled to the data)'}, "
+        f"Training: epsilon {settings.epsilon:g}{' (scaled to the data)' * ('epsilon' in prepared.defaults)}, "
         f"{settings.solver} solver, {settings.start} start, anchor {settings.anchor:g}, {length}"
     )
     display.say("Figures are on held-out samples, forward / backward.")

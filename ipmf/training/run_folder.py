@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import filelock
 import tomli_w
@@ -20,8 +21,8 @@ _FREE_TO_CHANGE = ("minutes", "iterations", "tolerance", "device", "precision")
 
 
 class RunFolder:
-    def __init__(self, path: Path, fingerprints: dict[str, str]) -> None:
-        self.path, self.fingerprints = path, fingerprints
+    def __init__(self, path: Path, fingerprints: dict[str, str], defaults: dict[str, Any]) -> None:
+        self.path, self.fingerprints, self.defaults = path, fingerprints, defaults
 
     def resume(self, model: Model) -> tuple[Progress, dict[str, Tensor]] | None:
         """If a run is here, put its weights and history into `model`, and give the loop's state."""
@@ -53,6 +54,7 @@ class RunFolder:
             "model": model_file.describe(model),
             "progress": dataclasses.asdict(progress),
             "fingerprints": self.fingerprints,
+            "defaults": self.defaults,
         }
         tensors = model.weights() | {f"loop.{name}": value for name, value in state.items()}
         tensor_file.write(self.path / _STATE, _STATE_KIND, description, tensors)
@@ -73,20 +75,19 @@ class RunFolder:
         self.write_model(model)
 
 
-def check_usable(path: Path) -> None:
-    """A run may only go where it overwrites nothing."""
+def inspect(path: Path) -> dict[str, Any] | None:
+    """The description of the run at `path`, if there is one. A new run may not overwrite anything."""
+    if (path / _STATE).exists():
+        return tensor_file.read(path / _STATE, _STATE_KIND)[0]
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. A run needs a folder.")
-    if (
-        path.exists()
-        and not (path / _STATE).exists()
-        and any(not each.name.startswith(".") for each in path.iterdir())
-    ):
+    if path.exists() and any(not each.name.startswith(".") for each in path.iterdir()):
         raise InputError(f"{path} holds other files, and no run to resume. Choose a new or empty folder.")
+    return None
 
 
 @contextmanager
-def claim(path: Path, fingerprints: dict[str, str]) -> Iterator[RunFolder]:
+def claim(path: Path, fingerprints: dict[str, str], defaults: dict[str, Any]) -> Iterator[RunFolder]:
     """Hold the folder against other runs. The system frees the lock when its holder dies."""
     path.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path / _LOCK)
@@ -96,6 +97,6 @@ def claim(path: Path, fingerprints: dict[str, str]) -> Iterator[RunFolder]:
         raise InputError(f"Another run is using {path}. Wait for it, or choose a new folder.") from error
     try:
         atomic.sweep(path)
-        yield RunFolder(path, fingerprints)
+        yield RunFolder(path, fingerprints, defaults)
     finally:
         lock.release()

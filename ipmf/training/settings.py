@@ -60,7 +60,6 @@ _COMMON = {
     "crop": False,
     "skip_bad": False,
     "reuse": 4,
-    "steps": 16,
 }
 _IMAGES = {
     "minutes": 10.0,
@@ -72,6 +71,7 @@ _IMAGES = {
     "anchor": 0.4,
     "match_size": 2048,
     "sampler": "bridge",
+    "steps": 8,
     "simulation_steps": 8,
 }
 _VECTORS = {
@@ -84,6 +84,7 @@ _VECTORS = {
     "anchor": 0.0,
     "match_size": 256,
     "sampler": "half-noise",
+    "steps": 16,
     "simulation_steps": 16,
 }
 

@@ -1,0 +1,129 @@
+"""How far a bridge on vectors is from POT's entropic plan, beside what sampling noise alone gives."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from ipmf.bridge import Bridge
+from ipmf.data import inputs
+from ipmf.data.vector_space import VectorSpace
+from ipmf.errors import InputError, check_integer
+from ipmf.evaluation.metrics import energy_distance
+from ipmf.evaluation.tables import text_table
+from ipmf.exact.discrete import Plan, entropic_plan
+from ipmf.model import DIRECTIONS
+from ipmf.translation.journey import Journey
+from ipmf.translation.vectors import carry_rows
+
+_DRAWS = 64  # For each input, to estimate its conditional mean.
+_SHUFFLES = 8
+_FEWEST_SAMPLES, _FEWEST_PARTNERS = 8, 5
+
+
+def evaluate(
+    bridge: Bridge,
+    source: Any,
+    target: Any,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    max_points: int = 1000,
+) -> dict[str, Any]:
+    """Compare a bridge on vectors with the discrete plan between held-out samples, in both directions.
+
+    Each side is cut into two halves of at most `max_points` rows. The first halves give the plan, and
+    the second show how much a figure moves by sampling alone: its floor. docs/convergence.md defines
+    the figures.
+    """
+    check_integer("max_points", max_points, 2)
+    model = bridge._model
+    space = model.space
+    if not isinstance(space, VectorSpace):
+        raise InputError(
+            "evaluate is for models of vectors. For images, see the run's previews and metrics.jsonl."
+        )
+    journeys = [Journey.checked(model, direction, steps, None, seed, None) for direction in DIRECTIONS]
+    random, halves = np.random.default_rng(seed), []
+    for side, (name, data) in enumerate((("source", source), ("target", target))):
+        table = space.accept(inputs.read(data, name), side)
+        if len(table) < _FEWEST_SAMPLES:
+            raise InputError(
+                f"{table.name} has {len(table)} samples. Evaluation needs at least {_FEWEST_SAMPLES}."
+            )
+        rows = random.permutation(len(table))[: 2 * min(max_points, len(table) // 2)]
+        halves.append(np.split(table.values[rows].reshape(len(rows), -1).astype(float), 2))
+
+    def translate(journey: Journey, x: np.ndarray) -> np.ndarray:
+        return carry_rows(journey, space, x.reshape(-1, *space.shape), [1 - journey.origin]).reshape(x.shape)
+
+    solve = partial(entropic_plan, epsilon=model.epsilon, max_points=max_points)
+    (x, other_x), (y, other_y) = halves
+    plan, new_target, new_source = solve(x, y), solve(x, other_y), solve(other_x, y)
+    # Each of the two replacements adds one side's share of the cost's variance.
+    cost_floor = float(
+        np.hypot(*(other.transport_cost - plan.transport_cost for other in (new_target, new_source)))
+    )
+    result = {"epsilon": model.epsilon, "points": [len(x), len(y)], "partners": plan.partners}
+    views = ((plan, new_target), (plan.reversed(), new_source.reversed()))
+    for direction, journey, (first, second) in zip(DIRECTIONS, journeys, views, strict=True):
+        result[direction] = _compare(partial(translate, journey), first, second, cost_floor, random)
+    return result
+
+
+def _compare(
+    translate: Callable[[np.ndarray], np.ndarray],
+    plan: Plan,
+    other: Plan,
+    cost_floor: float,
+    random: np.random.Generator,
+) -> dict[str, dict[str, float]]:
+    """`other` is the plan from the same inputs to another sample of the destination."""
+    x, real = plan.source, np.concatenate([plan.target, other.target])
+    draws = translate(np.tile(x, (_DRAWS, 1))).reshape(_DRAWS, *x.shape)
+    spread = real.var(0).sum() or 1.0
+
+    def mean_error(means: np.ndarray, own_noise: float = 0.0) -> float:
+        return float(
+            np.sqrt(max(0, np.square(means - plan.conditional_means).sum(1).mean() - own_noise) / spread)
+        )
+
+    def energy(a: np.ndarray, b: np.ndarray) -> float:
+        return energy_distance(torch.from_numpy(a), torch.from_numpy(b))
+
+    by_chance = [energy(*np.split(random.permutation(real), 2)) for _ in range(_SHUFFLES)]
+    return {
+        "transport_cost": {
+            "bridge": float(np.square(draws - x).sum(2).mean() / 2),
+            "plan": plan.transport_cost,
+            "floor": cost_floor,
+        },
+        "conditional_mean_error": {
+            "bridge": mean_error(draws.mean(0), draws.var(0, ddof=1).sum(1).mean() / _DRAWS),
+            "floor": mean_error(other.conditional_means),
+        },
+        "marginal_error": {
+            "bridge": energy(draws[0], plan.target),
+            "floor": float(np.sqrt(np.mean(np.square(by_chance)))),
+        },
+    }
+
+
+def as_text(result: dict[str, Any]) -> str:
+    rows = [
+        [direction, name.replace("_", " "), figure["bridge"], figure.get("plan", ""), figure["floor"]]
+        for direction in DIRECTIONS
+        for name, figure in result[direction].items()
+    ]
+    lines = [
+        "Epsilon {:g}; POT's plan on {} x {} points.".format(result["epsilon"], *result["points"]),
+        text_table(["direction", "figure", "bridge", "POT's plan", "sampling floor"], rows),
+    ]
+    if result["partners"] < _FEWEST_PARTNERS:
+        lines.append(
+            f"Warning: in the plan a point has only {result['partners']:.1f} partners. At this epsilon and "
+            "dimension it is a poor stand-in for the true bridge, and overstates the cost."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,119 @@
+"""The discrete baseline: POT's entropic and exact plans between two samples."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import cdist
+from scipy.special import entr
+
+from ipmf.errors import InputError, check_integer, check_positive
+from ipmf.exact._sinkhorn import sinkhorn
+
+__all__ = ["Plan", "entropic_plan", "exact_plan"]
+
+MAX_POINTS = 2000
+_MOST_PIVOTS = 10**8
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A joint law on the rows of `source` (n, d) and `target` (m, d), with uniform marginals."""
+
+    source: np.ndarray
+    target: np.ndarray
+    matrix: np.ndarray
+
+    @property
+    def transport_cost(self) -> float:
+        """The mean of |x - y|^2 / 2."""
+        return float((self.matrix * _cost(self.source, self.target)).sum())
+
+    @property
+    def conditional_means(self) -> np.ndarray:
+        """Where each source point goes on average, (n, d)."""
+        return self._conditionals() @ self.target
+
+    @property
+    def partners(self) -> float:
+        """Over how many targets a source point spreads (the perplexity).
+
+        Near 1, the sample is too thin for this epsilon and dimension to stand in for the continuous plan.
+        """
+        return float(np.exp(entr(self._conditionals()).sum(1).mean()))
+
+    def reversed(self) -> "Plan":
+        return Plan(self.target, self.source, self.matrix.T)
+
+    def sample(self, count: int, seed: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Draw pairs (x_0, x_1), each (count, d)."""
+        cells = np.random.default_rng(seed).choice(
+            self.matrix.size, count, p=self.matrix.ravel() / self.matrix.sum()
+        )
+        rows, columns = np.divmod(cells, len(self.target))
+        return self.source[rows], self.target[columns]
+
+    def _conditionals(self) -> np.ndarray:
+        return self.matrix / self.matrix.sum(1, keepdims=True)
+
+
+def entropic_plan(
+    source: ArrayLike,
+    target: ArrayLike,
+    epsilon: float,
+    *,
+    tolerance: float = 1e-4,
+    max_points: int = MAX_POINTS,
+    seed: int = 0,
+) -> Plan:
+    """The plan for the cost |x - y|^2 / 2 at regularisation `epsilon`: the samples' Schrödinger bridge.
+
+    Its marginals are checked to `tolerance` in L1. A side with more than `max_points` rows is
+    subsampled, with a warning.
+    """
+    check_positive("epsilon", epsilon)
+    check_positive("tolerance", tolerance)
+    x, y = _points(source, target, max_points, seed)
+    return Plan(x, y, sinkhorn(_uniform(x), _uniform(y), _cost(x, y), epsilon, tolerance))
+
+
+def exact_plan(source: ArrayLike, target: ArrayLike, *, max_points: int = MAX_POINTS, seed: int = 0) -> Plan:
+    """The unregularised plan, which is the limit as epsilon falls to zero."""
+    import ot
+
+    x, y = _points(source, target, max_points, seed)
+    cost = _cost(x, y)
+    matrix, log = ot.emd(
+        _uniform(x), _uniform(y), cost / (cost.max() or 1), numItermax=_MOST_PIVOTS, log=True
+    )
+    if log["warning"]:
+        raise InputError(f"POT found no exact plan ({log['warning']}). Lower max_points.")
+    return Plan(x, y, matrix)
+
+
+def _cost(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return cdist(x, y, "sqeuclidean") / 2
+
+
+def _uniform(points: np.ndarray) -> np.ndarray:
+    return np.full(len(points), 1 / len(points))
+
+
+def _points(
+    source: ArrayLike, target: ArrayLike, max_points: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    check_integer("max_points", max_points, 1)
+    random, sides = np.random.default_rng(seed), []
+    for name, samples in (("source", np.asarray(source)), ("target", np.asarray(target))):
+        if samples.ndim == 0 or samples.size == 0 or not np.isfinite(samples).all():
+            raise InputError(f"The {name} must be an array (samples, ...) of finite numbers, and not empty.")
+        if len(samples) > max_points:
+            warnings.warn(
+                f"Using {max_points} of the {name}'s {len(samples)} points; see max_points.", stacklevel=3
+            )
+            samples = samples[random.choice(len(samples), max_points, replace=False)]
+        sides.append(samples.reshape(len(samples), -1).astype(float))
+    if sides[0].shape[1] != sides[1].shape[1]:
+        raise InputError(f"The source has {sides[0].shape[1]} dimensions and the target {sides[1].shape[1]}.")
+    return sides[0], sides[1]

@@ -1,0 +1,228 @@
+"""IPMF between Gaussians, where every projection and the limit have closed forms.
+
+Q and S are the covariances of X_0 and X_1, and P is their cross-covariance (Kholkin et al. 2026).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.linalg import norm, solve
+from scipy.integrate import solve_ivp
+
+from ipmf.errors import InputError, check_choice, check_integer, check_positive
+from ipmf.exact._linalg import root
+
+__all__ = [
+    "Coupling",
+    "Gaussian",
+    "Iterate",
+    "bridge",
+    "ipf_projection",
+    "ipmf",
+    "markovian_projection",
+    "starting_coupling",
+]
+
+Times = int | Sequence[float] | None
+"""A number of evenly spaced inner times, the inner times themselves, or None for continuous time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    mean: np.ndarray
+    covariance: np.ndarray
+
+    def __post_init__(self) -> None:
+        mean, covariance = (
+            np.atleast_1d(np.asarray(self.mean, float)),
+            np.atleast_2d(np.asarray(self.covariance, float)),
+        )
+        if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
+            raise InputError(
+                f"A Gaussian needs a mean (d,) and a covariance (d, d), not {mean.shape} and {covariance.shape}."
+            )
+        if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
+            raise InputError("A Gaussian's mean and covariance must be finite.")
+        if (
+            norm(covariance - covariance.T) > 1e-6 * norm(covariance)
+            or np.linalg.eigvalsh(covariance)[0] <= 0
+        ):
+            raise InputError("A Gaussian's covariance must be symmetric and positive definite.")
+        object.__setattr__(self, "mean", mean)
+        object.__setattr__(self, "covariance", (covariance + covariance.T) / 2)
+
+    @classmethod
+    def random(cls, dimension: int, seed: int, spread: float = 2.0, shift: float = 1.0) -> "Gaussian":
+        """Random axes, variances log-uniform from 1 / spread to spread, and a mean of N(0, shift^2 I)."""
+        random = np.random.default_rng(seed)
+        axes = np.linalg.qr(random.standard_normal((dimension, dimension))).Q
+        variances = spread ** random.uniform(-1, 1, dimension)
+        return cls(shift * random.standard_normal(dimension), (axes * variances) @ axes.T)
+
+    def sample(self, count: int, seed: int | None = None) -> np.ndarray:
+        noise = np.random.default_rng(seed).standard_normal((count, len(self.mean)))
+        return self.mean + noise @ root(self.covariance)
+
+    def kl(self, other: "Gaussian") -> float:
+        """KL(self || other), from the difference of the two, so that it stays exact when tiny."""
+        lower = np.linalg.cholesky(other.covariance)
+        excess = np.linalg.eigvalsh(solve(lower, solve(lower, self.covariance - other.covariance).T))
+        terms = np.where(abs(excess) < 1e-5, excess**2 / 2 - excess**3 / 3, excess - np.log1p(excess))
+        return float(terms.sum() + np.square(solve(lower, self.mean - other.mean)).sum()) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Coupling:
+    """A joint Gaussian law of (X_0, X_1)."""
+
+    source: Gaussian
+    target: Gaussian
+    cross: np.ndarray
+    """P, the covariance of X_0 (rows) with X_1 (columns)."""
+
+    @classmethod
+    def estimate(cls, x_0: np.ndarray, x_1: np.ndarray) -> "Coupling":
+        """From the moments of paired samples, each (n, d)."""
+        joint, d = np.cov(np.hstack([x_0, x_1]).T), x_0.shape[1]
+        return cls(Gaussian(x_0.mean(0), joint[:d, :d]), Gaussian(x_1.mean(0), joint[d:, d:]), joint[:d, d:])
+
+    def reversed(self) -> "Coupling":
+        return Coupling(self.target, self.source, self.cross.T)
+
+    @property
+    def gain(self) -> np.ndarray:
+        """G in E[X_1 | X_0] = m_1 + G (X_0 - m_0)."""
+        return solve(self.source.covariance, self.cross).T
+
+    @property
+    def conditional_covariance(self) -> np.ndarray:
+        """Of X_1 given X_0."""
+        return self.target.covariance - self.gain @ self.cross
+
+    @property
+    def optimality(self) -> np.ndarray:
+        """A in the density's factor exp(x_1' A x_0). It is I / epsilon for a Schrödinger bridge."""
+        return solve(self.conditional_covariance, self.gain)
+
+    @property
+    def joint(self) -> Gaussian:
+        covariance = np.block([[self.source.covariance, self.cross], [self.cross.T, self.target.covariance]])
+        return Gaussian(np.concatenate([self.source.mean, self.target.mean]), covariance)
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    """Where one IPMF iteration ends. Errors are Euclidean and Frobenius norms, added."""
+
+    coupling: Coupling
+    forward_kl: float
+    """KL(coupling || bridge)."""
+    reverse_kl: float
+    source_error: float
+    """Of the source's mean and covariance, as the backward half of the iteration produced them."""
+    target_error: float
+    optimality_error: float
+    """The spectral norm of the optimality matrix less I / epsilon."""
+
+
+def bridge(source: Gaussian, target: Gaussian, epsilon: float) -> Coupling:
+    """The Schrödinger bridge's coupling (Janati et al. 2020)."""
+    _check(source, target, epsilon)
+    half, eye = root(source.covariance), np.eye(len(source.mean))
+    middle = root(4 * half @ target.covariance @ half + epsilon**2 * eye)
+    return Coupling(source, target, (solve(half, (half @ middle).T).T - epsilon * eye) / 2)
+
+
+def starting_coupling(name: str, source: Gaussian, target: Gaussian, epsilon: float) -> Coupling:
+    """The "independent", "reference" or "identity" start."""
+    _check(source, target, epsilon)
+    check_choice("start", name, ("independent", "reference", "identity"))
+    if name == "independent":
+        return Coupling(source, target, np.zeros_like(source.covariance))
+    added = (epsilon if name == "reference" else 0) * np.eye(len(source.mean))
+    return Coupling(source, Gaussian(source.mean, source.covariance + added), source.covariance)
+
+
+def markovian_projection(coupling: Coupling, epsilon: float, times: Times = 3) -> Coupling:
+    """Join the pairs by Brownian bridges, and take the ends of the nearest Markov process."""
+    check_positive("epsilon", epsilon)
+    q, s, p = coupling.source.covariance, coupling.target.covariance, coupling.cross
+    eye = np.eye(len(q))
+
+    def covariance(t: float, u: float) -> np.ndarray:
+        """Of X_t with X_u, for t <= u. It is linear in u."""
+        return (1 - u) * ((1 - t) * q + t * p.T + epsilon * t * eye) + u * ((1 - t) * p + t * s)
+
+    def slope(t: float, flat: np.ndarray) -> np.ndarray:
+        return (flat.reshape(q.shape) @ solve(covariance(t, t), covariance(t, 1) - covariance(t, 0))).ravel()
+
+    if times is None:
+        solution = solve_ivp(slope, (0, 1), eye.ravel(), "DOP853", t_eval=[1], rtol=1e-12, atol=1e-13)
+        if not solution.success:
+            raise InputError(f"The continuous projection failed ({solution.message}) Use inner times.")
+        cross = q @ solution.y.reshape(q.shape)
+    else:
+        cross = q
+        for t, u in pairwise(_grid(times)):
+            cross = cross @ solve(covariance(t, t), covariance(t, u))
+    return Coupling(coupling.source, coupling.target, cross)
+
+
+def ipf_projection(
+    coupling: Coupling, *, source: Gaussian | None = None, target: Gaussian | None = None
+) -> Coupling:
+    """Replace one marginal, and keep the other end's law given it."""
+    if (source is None) == (target is None):
+        raise InputError("An IPF projection replaces one marginal. Give either source= or target=.")
+    if source is None:
+        return ipf_projection(coupling.reversed(), source=target).reversed()
+    gain, old = coupling.gain, coupling.source
+    mean = coupling.target.mean + gain @ (source.mean - old.mean)
+    covariance = coupling.target.covariance + gain @ (source.covariance - old.covariance) @ gain.T
+    return Coupling(source, Gaussian(mean, covariance), source.covariance @ gain.T)
+
+
+def ipmf(
+    source: Gaussian,
+    target: Gaussian,
+    epsilon: float,
+    start: str | Coupling = "independent",
+    iterations: int = 100,
+    times: Times = 3,
+) -> list[Iterate]:
+    """Exact IPMF, with one entry for each iteration."""
+    check_integer("iterations", iterations, 1)
+    answer = bridge(source, target, epsilon).joint
+    coupling = start if isinstance(start, Coupling) else starting_coupling(start, source, target, epsilon)
+    if np.shape(coupling.cross) != source.covariance.shape:
+        raise InputError(f"The start's cross-covariance must have shape {source.covariance.shape}.")
+    iterates = []
+    for _ in range(iterations):
+        backward = ipf_projection(markovian_projection(coupling, epsilon, times), target=target)
+        coupling = ipf_projection(markovian_projection(backward, epsilon, times), source=source)
+        joint, gap = coupling.joint, coupling.optimality - np.eye(len(source.mean)) / epsilon
+        errors = _distance(backward.source, source), _distance(coupling.target, target), float(norm(gap, 2))
+        iterates.append(Iterate(coupling, joint.kl(answer), answer.kl(joint), *errors))
+    return iterates
+
+
+def _distance(a: Gaussian, b: Gaussian) -> float:
+    return float(norm(a.mean - b.mean) + norm(a.covariance - b.covariance))
+
+
+def _grid(times: int | Sequence[float]) -> list[float]:
+    if np.ndim(times) == 0:
+        check_integer("times", times, 1)
+        return np.linspace(0, 1, times + 2).tolist()  # type: ignore[operator]
+    grid = [0.0, *np.asarray(times, float), 1.0]
+    if len(grid) < 3 or not all(t < u for t, u in pairwise(grid)):
+        raise InputError(f"Inner times must increase and lie strictly between 0 and 1, not {times!r}.")
+    return grid
+
+
+def _check(source: Gaussian, target: Gaussian, epsilon: float) -> None:
+    check_positive("epsilon", epsilon)
+    if len(source.mean) != len(target.mean):
+        raise InputError(f"The source has {len(source.mean)} dimensions and the target {len(target.mean)}.")

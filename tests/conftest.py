@@ -1,0 +1,74 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import hypothesis
+import numpy as np
+import pytest
+from PIL import Image
+from support import TINY, blobs, squares
+
+import ipmf
+from ipmf.cli import main
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def vector_bridge():
+    return ipmf.fit(*blobs(), epsilon=0.7, **TINY)
+
+
+@pytest.fixture(scope="session")
+def image_bridge():
+    return ipmf.fit(squares(0), squares(1), **TINY)
+
+
+@pytest.fixture(scope="session")
+def image_model(image_bridge, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "images.safetensors"
+    image_bridge.save(path)
+    return path
+
+
+@pytest.fixture
+def folders(tmp_path):
+    for side, name in enumerate(("trainA", "trainB")):
+        (tmp_path / name).mkdir()
+        for index, image in enumerate(squares(side, 6)):
+            Image.fromarray(image).save(tmp_path / name / f"{index}.png")
+    return tmp_path / "trainA", tmp_path / "trainB"
+
+
+@pytest.fixture
+def cli(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture
+def tiny_config(tmp_path):
+    path = tmp_path / "tiny.toml"
+    path.write_text("".join(f"{name} = {value!r}\n" for name, value in TINY.items() if name != "progress"))
+    return path
+
+
+@pytest.fixture
+def shared_data():
+    path = Path(__file__).parents[2] / "shared" / "data"
+    if not path.exists():
+        pytest.skip("the public format samples are not beside this checkout")
+    return path
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)

@@ -1,0 +1,86 @@
+"""Trained bridges against the closed form: covariances that do not commute, and epsilon other than 1."""
+
+import numpy as np
+import pytest
+from support import relative_error
+
+import ipmf
+from ipmf.exact.gaussian import Coupling, Gaussian, bridge
+
+SOURCE = Gaussian([0.5, -0.5], [[1.0, 0.6], [0.6, 0.8]])
+TARGET = Gaussian([0.0, 0.5], [[2.0, -0.9], [-0.9, 0.9]])
+EPSILON, TOLERANCE = 0.5, 0.06
+QUICK = {
+    "first_steps": 120,
+    "iteration_steps": 50,
+    "width": 32,
+    "batch_size": 512,
+    "device": "cpu",
+    "progress": False,
+}
+
+
+def fitted(start, iterations, unit=1.0, **settings):
+    data = unit * SOURCE.sample(20_000, 0), unit * TARGET.sample(20_000, 1)
+    return ipmf.fit(*data, epsilon=EPSILON * unit**2, start=start, iterations=iterations, **QUICK | settings)
+
+
+def cross_covariance_errors(trained):
+    answer, errors = bridge(SOURCE, TARGET, EPSILON), []
+    for direction, exact in (("forward", answer), ("backward", answer.reversed())):
+        x = exact.source.sample(30_000, 2)
+        errors.append(
+            relative_error(Coupling.estimate(x, trained.sample(x, direction, seed=0)).cross, exact.cross)
+        )
+    return errors
+
+
+@pytest.mark.parametrize("start", ["independent", "reference", "identity", "ot"])
+def test_every_start_reaches_the_closed_form_both_ways(start):
+    assert max(cross_covariance_errors(fitted(start, 6))) < TOLERANCE
+
+
+@pytest.mark.parametrize("start", ["independent", "reference", "identity"])
+def test_without_the_iterations_it_does_not(start):
+    assert min(cross_covariance_errors(fitted(start, 0))) > 2 * TOLERANCE
+
+
+def test_units_do_not_change_the_problem():
+    x, settings = SOURCE.sample(100, 2), {"precision": "float32", "first_steps": 20, "iteration_steps": 10}
+    plain, scaled = (
+        fitted("independent", 1, unit, **settings).sample(unit * x, seed=0) / unit for unit in (1, 1e-4)
+    )
+    np.testing.assert_allclose(scaled, plain, atol=0.01)
+
+
+def test_a_tolerance_stops_the_run_once_the_coupling_settles():
+    history = fitted("independent", 30, tolerance=0.003).history
+    changes = [
+        max(record[way]["coupling_change"] for way in ("forward", "backward")) for record in history[1:]
+    ]
+    assert 1 < len(changes) < 30
+    assert changes[-1] < 0.003 <= min(changes[:-1])
+
+
+def test_images_are_translated_and_keep_what_both_sides_share():
+    def bars(count, seed, upright):
+        random = np.random.default_rng(seed)
+        images, channel = np.zeros((count, 8, 8, 3), np.uint8), random.integers(3, size=count)
+        images[np.arange(count), random.integers(8, size=count), :, channel] = 255
+        return images.swapaxes(1, 2) if upright else images
+
+    trained = ipmf.fit(
+        bars(600, 0, False),
+        bars(600, 1, True),
+        iterations=1,
+        first_steps=150,
+        iteration_steps=20,
+        batch_size=32,
+        match_size=256,
+        progress=False,
+    )
+    x = bars(100, 2, False)
+    y = trained.sample(x, seed=0).astype(float)
+    upright = y.sum(3).mean(1).max(1) > 2 * y.sum(3).mean(2).max(1)
+    assert upright.mean() > 0.85
+    assert (y.sum((1, 2)).argmax(1) == x.sum((1, 2)).argmax(1)).mean() > 0.7, "chance is a third"

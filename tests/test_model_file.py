@@ -1,0 +1,72 @@
+"""Model files: damaged and foreign ones, and those that earlier releases wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import ipmf
+from ipmf import InputError
+from ipmf.tensor_file import FORMAT_VERSION
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+def rewritten(model, path, metadata=None, **description):
+    with safe_open(model, "pt") as file:
+        old = file.metadata()
+    new = {"description": json.dumps(json.loads(old["description"]) | description)}
+    save_file(load_file(model), path, old | new | (metadata or {}))
+    return path
+
+
+def test_truncated_foreign_and_pickled_files(image_model, tmp_path):
+    path = tmp_path / "bad.safetensors"
+    for write, message in (
+        (lambda: path.write_bytes(image_model.read_bytes()[:-9]), "truncated"),
+        (lambda: path.write_bytes(b""), "truncated"),
+        (lambda: torch.save({"a": torch.ones(1)}, path), "not an ipmf model"),
+        (lambda: save_file({"a": torch.ones(1)}, path), "not an ipmf model"),
+        (lambda: rewritten(image_model, path, {"format_version": "99"}), "version 99.*Upgrade"),
+        (lambda: rewritten(image_model, path, data={}), "damaged"),
+        (lambda: rewritten(image_model, path, epsilon=-1), "epsilon"),
+    ):
+        write()
+        with pytest.raises(InputError, match=message):
+            ipmf.load(path)
+
+
+@pytest.mark.parametrize(
+    ("widths", "depth", "message"),
+    [([10**5] * 2, 1, "past the limit"), ([8, 8], 10**9, "past the limit"), ([999, 8], 1, "do not fit")],
+)
+def test_a_network_larger_than_its_file_is_refused(image_model, tmp_path, widths, depth, message):
+    network = {"name": "unet", "widths": widths, "patch": 1, "depth": depth}
+    with pytest.raises(InputError, match=message):
+        ipmf.load(rewritten(image_model, tmp_path / "big.safetensors", network=network))
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+class TestEveryFormatVersion:
+    def test_models_give_what_they_gave(self, version):
+        folder = FIXTURES / f"format-{version}"
+        with np.load(folder / "expected.npz") as expected:
+            for kind, path in (("images", folder / "images.safetensors"), ("vectors", folder / "run")):
+                for direction in ("forward", "backward"):
+                    found = ipmf.load(path).sample(expected[kind], direction, seed=0)
+                    np.testing.assert_allclose(found, expected[f"{kind}_{direction}"], atol=1e-3)
+
+    def test_a_run_can_be_extended(self, version, tmp_path, cli):
+        folder = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "copy")
+        run, before = folder / "run", ipmf.load(folder / "run").history
+        data = folder / "source.npy", folder / "target.npy"
+        assert (
+            cli("train", *data, "--out", run, "--config", run / "settings.toml", "--iterations", 2).status
+            == 0
+        )
+        assert ipmf.load(run).history[:-1] == before

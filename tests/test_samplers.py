@@ -1,0 +1,87 @@
+"""Samplers, driven by true drifts and held against the laws that those must give."""
+
+import numpy as np
+import pytest
+import torch
+
+from ipmf import InputError
+from ipmf.exact.mixtures import Mixtures
+from ipmf.networks.tiling import tiled
+from ipmf.noise import keyed_noise
+from ipmf.samplers import SAMPLERS
+from ipmf.samplers.process import Process
+
+EPSILON, VARIANCE, CENTRE = 0.6, 0.9, 2.0
+PULL = EPSILON / (VARIANCE + EPSILON)
+
+
+def true_endpoint(x, t):
+    """For the potential N(CENTRE, VARIANCE), under which X_1 | X_0 is N(x + PULL (CENTRE - x), PULL VARIANCE)."""
+    left = EPSILON * (1 - t[:, None])
+    return x + left / (VARIANCE + left) * (CENTRE - x)
+
+
+def run(name, steps, process, x):
+    return SAMPLERS[name](process, x, steps, keyed_noise(0, [0], len(x)))
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_reaches_the_true_conditional(name):
+    y = run(name, 96, Process(true_endpoint, EPSILON), torch.full((20_000, 2), -1.0))
+    assert y.mean() == pytest.approx(-1 + PULL * (CENTRE + 1), abs=0.015)
+    assert y.var() == pytest.approx(PULL * VARIANCE, rel=0.06 if name == "bridge" else 0.025)
+
+
+@pytest.mark.parametrize("bounded", [False, True])
+@pytest.mark.parametrize("steps", [6, 30])
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_steps_is_the_number_of_network_calls(name, steps, bounded):
+    times = []
+    y = run(
+        name,
+        steps,
+        Process(lambda x, t: times.append(float(t[0])) or x * 0 + 0.5, 1.0, bounded),
+        torch.zeros(3, 2, 2),
+    )
+    assert len(times) == steps
+    assert max(times) < 1
+    if bounded and name not in ("euler", "half-noise"):
+        assert y.eq(0.5).all(), "a picture must end without noise"
+
+
+def test_torchsde_refuses_a_count_that_it_cannot_take():
+    with pytest.raises(InputError, match="multiple of 2"):
+        run("torchsde:heun", 7, Process(true_endpoint, EPSILON), torch.zeros(1, 1))
+
+
+def test_torchsde_euler_is_our_euler():
+    x, process = torch.linspace(-1, 1, 10).view(5, 2), Process(true_endpoint, EPSILON)
+    torch.testing.assert_close(run("torchsde:euler", 10, process, x), run("euler", 10, process, x))
+
+
+def test_half_noise_at_8_calls_is_as_good_as_euler_at_64():
+    truth = Mixtures(64, 1.0)
+
+    def endpoint(x, t):
+        return x + (1 - t[0]) * torch.from_numpy(truth.drift(x.numpy(), float(t[0]))).float()
+
+    def score(name, steps):
+        return truth.cbw_uvp(
+            lambda x: run(name, steps, Process(endpoint, 1.0), torch.from_numpy(x).float()).numpy(), 20
+        )
+
+    assert score("half-noise", 8) <= score("euler", 64) < score("euler", 8) / 5
+
+
+def test_tiles_cover_an_image_exactly():
+    x = torch.randn(2, 3, 37, 50)
+    torch.testing.assert_close(tiled(lambda tile, t: 2 * tile, (16, 16))(x, torch.zeros(2)), 2 * x)
+
+
+def test_tiles_that_disagree_leave_no_seam():
+    ramp = torch.linspace(0, 1, 160).expand(1, 1, 32, 160)
+    flat = tiled(lambda tile, t: tile.mean((2, 3), keepdim=True).expand_as(tile), (32, 32))(
+        ramp, torch.zeros(1)
+    )
+    jump_between_tiles = 16 / 160
+    assert np.abs(np.diff(flat.numpy())).max() < jump_between_tiles / 8

@@ -1,0 +1,70 @@
+"""The plan of a timed run, on a made-up clock; and the warning on growing errors."""
+
+import time
+
+import pytest
+from support import TINY, blobs
+
+import ipmf
+from ipmf.training import monitor
+from ipmf.training.learner import Learner
+
+
+@pytest.fixture
+def slow_machine(monkeypatch):
+    """Time passes only in gradient steps and in measuring."""
+
+    def install(step_seconds, measure_seconds):
+        now, rates = [1.0], []
+        step, measure = Learner.step, monitor.Monitor.measure
+
+        def slow_step(learner, x_0, x_1, rate, count):
+            now[0] += step_seconds
+            rates.append(rate)
+            return step(learner, x_0, x_1, rate, count)
+
+        def slow_measure(self):
+            now[0] += measure_seconds
+            return measure(self)
+
+        monkeypatch.setattr(time, "monotonic", lambda: now[0])
+        monkeypatch.setattr(Learner, "step", slow_step)
+        monkeypatch.setattr(monitor.Monitor, "measure", slow_measure)
+        return now, rates
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("minutes", "step", "measure"), [(0.5, 0.1, 0.2), (10, 2, 1), (1, 0.5, 4), (600, 100, 0)]
+)
+def test_a_timed_run_ends_on_time_with_its_rate_run_down(slow_machine, minutes, step, measure):
+    now, rates = slow_machine(step, measure)
+    bridge = ipmf.fit(*blobs(), **TINY | {"iterations": None, "minutes": minutes, "iteration_steps": 20})
+    assert now[0] - 1 == pytest.approx(60 * minutes, rel=0.05)
+    assert len(bridge.history) - 1 >= 2
+    assert rates[-1] < max(rates) / 10
+
+
+def test_a_timed_run_can_be_extended(slow_machine, tmp_path):
+    now, _ = slow_machine(0.5, 0.1)
+    settings = TINY | {"iterations": None, "iteration_steps": 10, "out": tmp_path}
+    short, long = (ipmf.fit(*blobs(), minutes=minutes, **settings).history for minutes in (1, 2))
+    assert long[: len(short)] == short
+    assert now[0] - 1 == pytest.approx(120, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("errors", "warned"),
+    [
+        ([1, 2, 3, 4, 5], True),
+        ([4, 3, 2, 1, 1], False),
+        ([1, 3, 2, 4, 3], False),
+        ([1e-6, 2e-6, 3e-6, 4e-6, 5e-6], False),
+    ],
+)
+def test_a_growing_marginal_error_is_warned_of_once(monkeypatch, recwarn, errors, warned):
+    both_ways = iter([value for error in errors for value in (error, 0.0)])
+    monkeypatch.setattr(monitor, "energy_distance", lambda *_: next(both_ways))
+    ipmf.fit(*blobs(), **TINY | {"iterations": 4})
+    assert sum("forward marginal error keeps growing" in str(each.message) for each in recwarn) == warned

@@ -1,0 +1,168 @@
+"""Tables as people save them give the clean file's result, or an error that names the place."""
+
+import csv
+import io
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from support import TINY, blobs
+
+import ipmf
+from ipmf import InputError
+from ipmf.data.inputs import read
+
+VALUES = [[1.5, -2.25], [1234.5, 0.004]]
+
+
+def table(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    return read(tmp_path / "t.csv", "x")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\n1.5,-2.25\n1234.5,0.004",
+        "\ufeffa,b\r\n1.5,-2.25\r\n1234.5,4e-3\r\n",
+        "a;b\n1,5;-2,25\n1.234,5;0,004\n",
+        'a,b\n"1,5","-2,25"\n"1234,5","0,004"\n',
+        'a,b\n1.5,\u22122.25\n"1,234.5",.004\n',
+        "sep=;\na;b\n1.5;-2.25\n1 234.5;0.004\n",
+        "a\tb\n1.5\t-2.25\n1234.5\t0.004\n",
+        "My cells\n\na,b\n1.5,-2.25\n1234.5,0.004\n",
+        "My cells,\nExported,2026\n,\na,b\n1.5,-2.25\n,\n\n1234.5,0.004\n,\n",
+        "a,b,,\n 1.5 , -2.25,,\n1234.5,0.004,,\n",
+        "id,a,b\n17,1.5,-2.25\n4,1234.5,0.004\n",
+        ",a,b\n0,1.5,-2.25\n1,1234.5,0.004\n",
+        "a,cell,b\n1.5,c1,-2.25\n1234.5,c2,0.004\n",
+    ],
+)
+def test_ways_to_save_one_table(tmp_path, text):
+    found = table(tmp_path, text)
+    assert (found.columns, found.values.tolist()) == (("a", "b"), VALUES)
+
+
+@pytest.mark.parametrize("header", ["", "0,1\n", "A title\n"])
+def test_tables_without_names(tmp_path, header):
+    assert table(tmp_path, f"{header}1.5,-2.25\n1234.5,0.004\n").values.tolist() == VALUES
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_windows_encodings(tmp_path, encoding):
+    assert table(tmp_path, "größe,b\n1.5,2\n", encoding).columns == ("größe", "b")
+
+
+@given(
+    values=arrays(float, st.tuples(st.integers(2, 6), st.integers(2, 4)), elements=st.floats(-1e9, 1e9)),
+    dialect=st.sampled_from([(",", "."), (";", ","), ("\t", "."), ("\t", ","), (",", ",")]),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    flags=st.fixed_dictionaries(dict.fromkeys(["bom", "title", "ids", "gaps", "quoted"], st.booleans())),
+)
+def test_any_mix_of_habits_reads_exactly(tmp_path_factory, values, dialect, newline, flags):
+    names = [f"x {index}" for index in range(values.shape[1])]
+    rows = [names, *([f"{value:.17e}".replace(".", dialect[1]) for value in row] for row in values)]
+    if flags["ids"]:
+        rows = [[f"r{index}" if index else "cell", *row] for index, row in enumerate(rows)]
+    if flags["gaps"]:
+        rows[2:2] = [[], [""] * len(rows[0])]
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, delimiter=dialect[0], lineterminator=newline, quoting=int(flags["quoted"]))
+    writer.writerows([["Results, day 2; raw"]] * flags["title"] + rows)
+    found = table(tmp_path_factory.getbasetemp(), "\ufeff" * flags["bom"] + buffer.getvalue())
+    assert found.columns == tuple(names)
+    np.testing.assert_array_equal(found.values, values)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,b\n1,2\n\n3,\n", "row 4, column 'b': the cell is empty"),
+        ("a,b\n1,NA\n3,4\n", "row 2, column 'b': 'NA' is not a number"),
+        ("a,b\n1,5 kg\n3,4 kg\n", "row 2, column 'b'"),
+        ("a,b\n1,1e999\n", "row 2, column 'b'"),
+        ("1.5,oops\n3,4\n", "row 1, column '2'"),
+        (",2.5\n3,4\n", "row 1, column '1': the cell is empty"),
+        ("a;b\n1,234;5\n2,500;6\n", "row 2, column 'a': '1,234' may hold"),
+        ("a;b\n1,5;2.5\n2,5;3\n", "row 2, column 'b'"),
+        ("a,b\n1,2\n1,5,2\n3,4\n", "row 3: 3 cells, not 2"),
+        ("x\n1,5\n2,25\n", "one number or two"),
+        ("n,a\n1,.5\n2,.5\n3,.5\n4,.5\n5,.5\n", "only counts the rows"),
+        ("a,a\n1,2\n", "two columns named 'a'"),
+        ("a,b\n", "no samples"),
+        ("\n\n", "empty"),
+    ],
+)
+def test_doubt_is_refused(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        table(tmp_path, text)
+
+
+@pytest.fixture(scope="module")
+def named(tmp_path_factory):
+    path = tmp_path_factory.mktemp("named") / "model.safetensors"
+    x, y = (pd.DataFrame(side, columns=[*"abc"]) for side in blobs())
+    ipmf.fit(x, y[[*"cab"]], **TINY).save(path)
+    return path
+
+
+def test_columns_are_matched_by_name(named):
+    x, y = blobs()
+    frame = pd.DataFrame(x, columns=[*"abc"], index=range(5, 205)).assign(kind="T cell")[
+        ["b", "kind", "c", "a"]
+    ]
+    found = ipmf.load(named).sample(frame, seed=0)
+    assert found.columns.equals(frame.columns)
+    assert found["kind"].equals(frame["kind"])
+    np.testing.assert_allclose(found[[*"abc"]], ipmf.fit(x, y, **TINY).sample(x, seed=0), atol=1e-4)
+    with pytest.raises(InputError, match=r"lacks \['a'\] and adds \['z'\]"):
+        ipmf.load(named).sample(frame.rename(columns={"a": "z"}))
+
+
+def test_output_keeps_names_ids_and_dialect_and_disarms_formulas(named, tmp_path, cli):
+    (tmp_path / "in.csv").write_text("c;id;a;b\n0,5;007;1;2\n1,5;=1+1;3;4\n")
+    assert cli("translate", named, tmp_path / "in.csv", "--out", tmp_path / "out.csv").status == 0
+    found = pd.read_csv(tmp_path / "out.csv", sep=";", decimal=",", dtype={"id": str})
+    assert (list(found), list(found["id"])) == (["c", "id", "a", "b"], ["007", "'=1+1"])
+    np.testing.assert_allclose(
+        found[[*"abc"]], ipmf.load(named).sample(np.array([[1, 2, 0.5], [3, 4, 1.5]]), seed=0)
+    )
+
+
+def test_numpy_files(tmp_path):
+    np.savez(tmp_path / "two.npz", x=VALUES, y=[1])
+    np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
+    assert read(tmp_path / "two.npz:x", "x").values.tolist() == VALUES
+    for name, message in (
+        ("two.npz", "holds x, y"),
+        ("two.npz:z", "Unknown array"),
+        ("objects.npy", "pickled"),
+    ):
+        with pytest.raises(InputError, match=message):
+            read(tmp_path / name, "x")
+
+
+def test_anndata(named, tmp_path, cli):
+    x, path = blobs(6)[0], tmp_path / "cells.h5ad"
+    cells = anndata.AnnData(
+        scipy.sparse.csr_matrix(x), pd.DataFrame({"day": [2, 4, 3] * 2}, index=[*"uvwxyz"])
+    )
+    cells.var_names, cells.layers["twice"], cells.obsm["X_pca"] = [*"abc"], 2 * x, x[:, :2]
+    cells.write_h5ad(path)
+    for selector, expected in (
+        ("", x),
+        (":layer=twice,day=4", 2 * x[1::3]),
+        (":obsm=X_pca,day=2,day=3", x[[0, 2, 3, 5], :2]),
+    ):
+        np.testing.assert_array_equal(read(f"{path}{selector}", "x").values, expected)
+    with pytest.raises(InputError, match="Choose from: 2, 3, 4"):
+        read(f"{path}:day=9", "x")
+    assert cli("translate", named, f"{path}:day=2", "--out", tmp_path / "out.h5ad").status == 0
+    found = anndata.read_h5ad(tmp_path / "out.h5ad")
+    assert (list(found.obs_names), list(found.var_names)) == ([*"ux"], [*"abc"])
+    np.testing.assert_array_equal(found.X, ipmf.load(named).sample(x[::3], seed=0))
