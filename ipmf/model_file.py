@@ -68,7 +68,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 def space_of(description: dict[str, Any]) -> Space:
-    fields = {
+    fields: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in description["data"].items()
     }
     return _SPACES[fields.pop("kind")](**fields)

@@ -34,7 +34,8 @@ def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
                 raise InputError(f"{path} is a safetensors file, but not an {kind} file. Check the path.")
             if (version := int(metadata["format_version"])) > FORMAT_VERSION:
                 raise InputError(
-                    f"{path} has format version {version}, and this ipmf reads up to {FORMAT_VERSION}. Upgrade ipmf."
+                    f"{path} has format version {version}, "
+                    f"and this ipmf reads up to {FORMAT_VERSION}. Upgrade ipmf."
                 )
             names = file.keys()
             description = json.loads(metadata["description"]) | {"format_version": version}

@@ -92,7 +92,7 @@ def test_an_image_trajectory_is_not_clipped(image_bridge):
 
 @pytest.mark.parametrize(("direction", "own"), [("forward", 0), ("backward", 1)])
 def test_torchsde_integrates_the_sde_to_the_samplers_law(vector_bridge, direction, own):
-    x = torch.from_numpy(blobs(5000)[own]).float()
+    x = torch.from_numpy(blobs(40_000)[own]).float()
     motion = torchsde.BrownianInterval(0.0, 1.0, size=x.shape, entropy=0, dt=1 / 32)
     y = torchsde.sdeint(
         vector_bridge.sde(direction), x, torch.tensor([0.0, 1.0]), bm=motion, method="euler", dt=1 / 32

@@ -12,7 +12,7 @@ TARGET = Gaussian([0.0, 0.5], [[2.0, -0.9], [-0.9, 0.9]])
 EPSILON, TOLERANCE = 0.5, 0.06
 QUICK = {
     "first_steps": 120,
-    "iteration_steps": 50,
+    "iteration_steps": 40,
     "width": 32,
     "batch_size": 512,
     "device": "cpu",
@@ -37,7 +37,7 @@ def cross_covariance_errors(trained):
 
 @pytest.mark.parametrize("start", ["independent", "reference", "identity", "ot"])
 def test_every_start_reaches_the_closed_form_both_ways(start):
-    assert max(cross_covariance_errors(fitted(start, 6))) < TOLERANCE
+    assert max(cross_covariance_errors(fitted(start, 8))) < TOLERANCE
 
 
 @pytest.mark.parametrize("start", ["independent", "reference", "identity"])
@@ -73,7 +73,7 @@ def test_images_are_translated_and_keep_what_both_sides_share():
         bars(600, 0, False),
         bars(600, 1, True),
         iterations=1,
-        first_steps=150,
+        first_steps=250,
         iteration_steps=20,
         batch_size=32,
         match_size=256,

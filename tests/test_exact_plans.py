@@ -48,7 +48,7 @@ def test_histograms_with_empty_cells(start):
 
 def test_the_entropic_plan_nears_the_gaussian_bridge():
     source, target = gaussian.Gaussian.random(2, 0, 3), gaussian.Gaussian.random(2, 1, 3)
-    x, y = source.sample(1000, 0), target.sample(900, 1)
+    x, y = source.sample(2000, 0), target.sample(1800, 1)
     plan = entropic_plan(x, y, 0.7)
     answer = gaussian.bridge(*(gaussian.Gaussian(z.mean(0), np.cov(z.T)) for z in (x, y)), 0.7)
     found = gaussian.Coupling.estimate(*plan.sample(100_000, 0))

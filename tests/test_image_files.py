@@ -86,7 +86,8 @@ def test_channels_first_tiffs(tmp_path, random, options):
 
 
 @pytest.mark.parametrize(
-    ("mode", "compression"), [("1", None), ("1", "group4"), ("P", None), ("CMYK", "tiff_lzw"), ("YCbCr", "jpeg"), ("RGBA", None)]
+    ("mode", "compression"),
+    [("1", None), ("1", "group4"), ("P", None), ("CMYK", "tiff_lzw"), ("YCbCr", "jpeg"), ("RGBA", None)],
 )
 def test_tiff_colour_models_against_pillow(tmp_path, mode, compression):
     Image.fromarray(squares(1, size=16)[0]).convert(mode).save(tmp_path / "a.tif", compression=compression)

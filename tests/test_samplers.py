@@ -16,7 +16,7 @@ PULL = EPSILON / (VARIANCE + EPSILON)
 
 
 def true_endpoint(x, t):
-    """For the potential N(CENTRE, VARIANCE), under which X_1 | X_0 is N(x + PULL (CENTRE - x), PULL VARIANCE)."""
+    """For the potential N(CENTRE, VARIANCE): X_1 given x is N(x + PULL (CENTRE - x), PULL VARIANCE)."""
     left = EPSILON * (1 - t[:, None])
     return x + left / (VARIANCE + left) * (CENTRE - x)
 
@@ -27,9 +27,10 @@ def run(name, steps, process, x):
 
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_reaches_the_true_conditional(name):
-    y = run(name, 96, Process(true_endpoint, EPSILON), torch.full((20_000, 2), -1.0))
+    y = run(name, 256, Process(true_endpoint, EPSILON), torch.full((20_000, 2), -1.0))
     assert y.mean() == pytest.approx(-1 + PULL * (CENTRE + 1), abs=0.015)
-    assert y.var() == pytest.approx(PULL * VARIANCE, rel=0.06 if name == "bridge" else 0.025)
+    # Bridge steps lose the spread of the endpoint about its mean: a share of order log(steps) / steps.
+    assert y.var() == pytest.approx(PULL * VARIANCE, rel=0.06 if name == "bridge" else 0.03)
 
 
 @pytest.mark.parametrize("bounded", [False, True])

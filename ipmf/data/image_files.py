@@ -109,6 +109,5 @@ def _encode(picture: Picture, kind: str) -> bytes:
         return bytes(imagecodecs.png_encode(picture.joined()))
     if kind == "TIFF":
         return encode_tiff(picture)
-    options = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}.get(kind, {})
-    to_pil(picture).save(buffer := io.BytesIO(), kind, **options)
+    to_pil(picture).save(buffer := io.BytesIO(), kind, quality=95, lossless=True)  # For JPEG and for WebP.
     return buffer.getvalue()

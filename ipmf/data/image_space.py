@@ -93,8 +93,8 @@ class ImageSpace:
     def describe(self) -> str:
         channels = " to ".join(map(str, dict.fromkeys(self.channels)))
         return (
-            f"{'crops' if self.crop else 'images'} of {self.shape[2]} x {self.shape[1]} px, {channels} channel(s), "
-            f"on [-1, 1] from the full 8- or 16-bit range (other types from {self.range[0]:g} to {self.range[1]:g})"
+            f"{'crops' if self.crop else 'images'} of {self.shape[2]} x {self.shape[1]} px, "
+            f"{channels} channel(s), full range (as floats, {self.range[0]:g} to {self.range[1]:g})"
         )
 
     def _limits(self, picture: Picture) -> tuple[float, float]:

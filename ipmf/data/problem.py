@@ -29,7 +29,16 @@ class Problem:
     notices: list[str]
 
 
-def pose(source: Any, target: Any, *, size: int | None, crop: bool, largest: int, skip_bad: bool, known: tuple[dict[str, str], Space] | None) -> Problem:
+def pose(
+    source: Any,
+    target: Any,
+    *,
+    size: int | None,
+    crop: bool,
+    largest: int,
+    skip_bad: bool,
+    known: tuple[dict[str, str], Space] | None,
+) -> Problem:
     """If the data has the fingerprints in `known`, it gets the space there too."""
     sides = dict(zip(SIDES, (source, target), strict=True))
     first, second = (_look_at(data, name) for name, data in sides.items())

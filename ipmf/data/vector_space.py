@@ -59,9 +59,9 @@ def with_rows(table: Table) -> Table:
 def align(table: Table, shape: tuple[int, ...], columns: tuple[str, ...] | None, other: str) -> Table:
     if columns and table.columns and table.columns != columns:
         if set(table.columns) != set(columns):
+            lacks, adds = sorted({*columns} - {*table.columns}), sorted({*table.columns} - {*columns})
             raise InputError(
-                f"{table.name} and {other} differ in columns: the first lacks "
-                f"{sorted(set(columns) - set(table.columns))} and adds {sorted(set(table.columns) - set(columns))}. "
+                f"Against the columns of {other}, {table.name} lacks {lacks} and adds {adds}. "
                 "Give both the same column names, in any order."
             )
         position = {name: index for index, name in enumerate(table.columns)}

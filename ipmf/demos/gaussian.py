@@ -32,6 +32,9 @@ def run(out: Path) -> str:
         gap = float(np.abs(iterates[-1].coupling.cross - answer.cross).max())
         rows.append([start, *(getattr(iterates[-1], name) for name in CURVES), gap])
     axes[0, 0].legend(title="start", frameon=False)
-    title = f"Exact Gaussian IPMF: D = {DIMENSION}, epsilon = {EPSILON}, {INNER_TIMES} inner times, {ITERATIONS} iterations."
+    title = (
+        f"Exact Gaussian IPMF: D = {DIMENSION}, epsilon = {EPSILON}, {INNER_TIMES} inner times, "
+        f"{ITERATIONS} iterations."
+    )
     header = ["start", *(name.replace("_", " ") for name in CURVES), "largest error in P"]
     return publish(out, title, header, rows, figure)

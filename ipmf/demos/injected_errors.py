@@ -62,5 +62,8 @@ def run(out: Path) -> str:
                 panel.semilogy(range(2, FITS + 1, 2), curve, style, color=colour, label=procedure)
                 panel.set(title=f"{name} error, {fault} fault", xlabel="fitted projections")
     axes[0, 0].legend(frameon=False)
-    title = f"Relative errors after {FITS} projections, each with its gain off by {ERROR:.0%} (D = {DIMENSION}, epsilon = {EPSILON:g})."
+    title = (
+        f"Relative errors after {FITS} projections, each with its gain off by {ERROR:.0%} "
+        f"(D = {DIMENSION}, epsilon = {EPSILON:g})."
+    )
     return publish(out, title, ["fault", "procedure", "marginal error", "optimality error"], rows, figure)

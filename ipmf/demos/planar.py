@@ -82,7 +82,7 @@ def _backdrop(panel: Axes, title: str, real: np.ndarray) -> None:
 
 
 def _animation(paths: dict[str, np.ndarray], real: np.ndarray) -> bytes:
-    figure, (panels,) = figures.panels(1, len(paths), inches=3, layout="none")
+    figure, (panels,) = figures.panels(1, len(paths), inches=3, fitted=False)
     figure.subplots_adjust(left=0.03, right=0.99)
     for panel, (title, path) in zip(panels, paths.items(), strict=True):
         _backdrop(panel, title, real)

@@ -1,5 +1,6 @@
 """How far a bridge on vectors is from POT's entropic plan, beside what sampling noise alone gives."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -64,7 +65,7 @@ def evaluate(
     plan, new_target, new_source = solve(x, y), solve(x, other_y), solve(other_x, y)
     # Each of the two replacements adds one side's share of the cost's variance.
     cost_floor = float(
-        np.hypot(*(other.transport_cost - plan.transport_cost for other in (new_target, new_source)))
+        math.hypot(*(other.transport_cost - plan.transport_cost for other in (new_target, new_source)))
     )
     result = {"epsilon": model.epsilon, "points": [len(x), len(y)], "partners": plan.partners}
     views = ((plan, new_target), (plan.reversed(), new_source.reversed()))

@@ -1,7 +1,7 @@
 """The look that all plots share. They are drawn without pyplot, so they need no screen."""
 
 import io
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,12 +14,13 @@ DASHES = ("-", "--", "-.", ":")
 SOURCE, OUTPUT, TARGET = PALETTE[0], PALETTE[1], "#AAAAAA"
 
 
-def panels(
-    rows: int, columns: int, inches: float = 3.4, layout: Literal["constrained", "none"] = "constrained"
-) -> tuple["Figure", np.ndarray]:
+def panels(rows: int, columns: int, inches: float = 3.4, fitted: bool = True) -> tuple["Figure", np.ndarray]:
+    """`fitted` margins make room for every label, but double the time of each drawing."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(inches * columns, 0.92 * inches * rows), layout=layout)
+    figure = Figure(
+        figsize=(inches * columns, 0.92 * inches * rows), layout="constrained" if fitted else None
+    )
     axes = figure.subplots(rows, columns, squeeze=False)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)

@@ -38,7 +38,7 @@ def image_rows(rows: Sequence[Tensor]) -> bytes:
 
 def _scatter(space: VectorSpace, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
     """The first two coordinates; with only one, the output against the input."""
-    figure, axes = figures.panels(1, 2, layout="none")
+    figure, axes = figures.panels(1, 2, fitted=False)
     for origin, (direction, panel) in enumerate(zip(DIRECTIONS, axes[0], strict=True)):
         x, y, real = (
             space.decode(z).reshape(len(z), -1) for z in (inputs[origin], outputs[origin], inputs[1 - origin])

@@ -39,7 +39,8 @@ class Problem:
         a, b = np.asarray(source, float), np.asarray(target, float)
         if a.shape != b.shape or a.ndim not in (1, 2) or a.size > MAX_CELLS:
             raise InputError(
-                f"Give histograms of one 1-D or 2-D shape, of at most {MAX_CELLS} cells, not {a.shape} and {b.shape}."
+                f"Give histograms of one 1-D or 2-D shape, of at most {MAX_CELLS} cells, "
+                f"not {a.shape} and {b.shape}."
             )
         if not all(np.isfinite(mass).all() and (mass >= 0).all() and mass.sum() > 0 for mass in (a, b)):
             raise InputError("A histogram must be finite, nowhere negative, and somewhere positive.")

@@ -41,7 +41,8 @@ class Gaussian:
         )
         if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
             raise InputError(
-                f"A Gaussian needs a mean (d,) and a covariance (d, d), not {mean.shape} and {covariance.shape}."
+                f"A Gaussian needs a mean (d,) and a covariance (d, d), "
+                f"not {mean.shape} and {covariance.shape}."
             )
         if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
             raise InputError("A Gaussian's mean and covariance must be finite.")

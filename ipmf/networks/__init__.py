@@ -28,7 +28,9 @@ def choose(shape: tuple[int, ...], images: bool, device: torch.device, width: in
     """Size a network so that the device gets through enough steps in minutes."""
     roomy = device.type == "cuda"
     if not images:
-        fitting = 128 if math.prod(shape) <= 8 else 256 if math.prod(shape) <= 256 else 512
+        fitting = next(
+            w for most, w in ((8, 64), (64, 128), (256, 256), (math.inf, 512)) if math.prod(shape) <= most
+        )
         return {"name": "mlp", "width": width or fitting * (2 if roomy else 1), "depth": 3}
     side = max(shape[1:])
     patch = 1 if side <= 12 else 2 if side <= (128 if roomy else 48) else 4

@@ -21,7 +21,7 @@ def tiled(network: _Network, size: tuple[int, ...]) -> _Network:
     def predict(x: Tensor, t: Tensor) -> Tensor:
         if x.shape[2:] == size:
             return network(x, t)
-        windows = [(..., *spans) for spans in product(*map(_spans, x.shape[2:], size))]
+        windows = [(..., rows, columns) for rows, columns in product(*map(_spans, x.shape[2:], size))]
         taper = torch.outer(*map(_taper, size)).to(x)
         total, weight = torch.zeros_like(x), x.new_zeros(x.shape[2:])
         per_call = max(1, _PIXELS_PER_CALL // (len(x) * math.prod(size)))

@@ -1,5 +1,6 @@
 """Samplers that make one network call a step. Each carries `x` (n, ...) from time 0 to time 1."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,6 +14,12 @@ from ipmf.samplers.process import Process
 
 def uniform_grid(steps: int) -> list[float]:
     return [index / steps for index in range(steps + 1)]
+
+
+def crowded_grid(steps: int, epsilon: float) -> list[float]:
+    """The larger epsilon is beside the states' unit variance, the more happens just before t = 1."""
+    weight = epsilon**2 / (epsilon**2 + 100)
+    return [(1 - weight) * t + weight * math.sin(math.pi * t / 2) for t in uniform_grid(steps)]
 
 
 def follow_bridges(process: Process, x: Tensor, grid: Sequence[float], noise: Noise) -> Tensor:
@@ -36,7 +43,7 @@ def euler(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
 def half_noise(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
     """Takes the drift after half of the step's noise (after Leimkuhler and Matthews 2013)."""
     v = torch.zeros_like(x)
-    for t, u in pairwise(uniform_grid(steps)):
+    for t, u in pairwise(crowded_grid(steps, process.epsilon)):
         h = u - t
         w = (process.epsilon * h) ** 0.5 * noise(x)
         v = process.drift(x + h * v / 4 + w / 2, t + h / 4)

@@ -10,7 +10,7 @@ from ipmf import brownian
 Predictor = Callable[[Tensor, Tensor], Tensor]
 """Maps `x_t` (n, ...) and `t` (n,) to the expected endpoint (n, ...)."""
 
-LAST_TIME = 0.99
+LAST_TIME = 0.998
 """The drift is a ratio 0 / 0 at t = 1, so networks are neither trained nor asked beyond this."""
 
 

@@ -68,9 +68,8 @@ class Loop:
     def _train_on_pool(self, learner: Learner) -> None:
         schedule, progress = self.schedule, self.schedule.progress
         reseed(schedule.settings.seed, progress.phase, progress.pool)
-        losses, began = [], 0.0
+        losses = []
         for x_0, x_1 in self.pairs.batches(progress.origin, progress.iteration > 0, schedule.steps_left()):
-            began = began or time.monotonic()
             losses.append(learner.step(x_0, x_1, schedule.learning_rate(), progress.step + 1))
             progress.step += 1
             self._tick()
@@ -89,8 +88,7 @@ class Loop:
                 f"{progress.iteration}.{kept} Try a lower learning_rate, or precision='float32'."
             )
         progress.losses[progress.origin] = float(loss)
-        progress.seconds_per_step = (time.monotonic() - began) / len(losses)
-        progress.pool += 1
+        schedule.close_pool()
 
     def _close_phase(self) -> None:
         progress, began = self.schedule.progress, time.monotonic()

@@ -1,6 +1,7 @@
 """From what the user gave to an untrained model, refusing whatever would fail later."""
 
 import copy
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -35,26 +36,16 @@ class Prepared:
     """The settings that the user left to us."""
 
 
-def prepare(source: Any, target: Any, given: Mapping[str, Any], network: nn.Module | None, earlier: dict[str, Any] | None) -> Prepared:
-    """`earlier` describes a run to be resumed. What we chose for it then stands, whatever we would choose now."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise InputError("ipmf trains in one process. Start it without torchrun or accelerate launch.")
-    solver, start = given.get("solver"), given.get("start")
-    objects = {}
-    if isinstance(solver, Solver):
-        objects["solver"] = name_of(solver)
-    if callable(start):
-        objects["start"] = CUSTOM + getattr(start, "__qualname__", type(start).__qualname__)
-    values = checked({name: value for name, value in given.items() if name not in objects}) | objects
-    if network is not None and not (
-        isinstance(network, nn.Module) and any(p.requires_grad for p in network.parameters())
-    ):
-        raise InputError("network must be a torch.nn.Module with trainable weights, called as network(x, t).")
-
-    device = choose_device(values.get("device", "auto"))
-    values["device"] = str(device)
-    if values.get("precision", "auto") == "auto":
-        values["precision"] = "bfloat16" if has_fast_bfloat16(device) else "float32"
+def prepare(
+    source: Any,
+    target: Any,
+    given: Mapping[str, Any],
+    network: nn.Module | None,
+    earlier: dict[str, Any] | None,
+) -> Prepared:
+    """`earlier` describes a run to be resumed: what was chosen for it then stands."""
+    values = _given_values(given)
+    device = torch.device(values["device"])
     reseed(values.get("seed", 0), "preparation")
     problem = pose(
         source,
@@ -65,41 +56,62 @@ def prepare(source: Any, target: Any, given: Mapping[str, Any], network: nn.Modu
         skip_bad=values.get("skip_bad", False),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
     )
-    space, images = problem.space, isinstance(problem.space, ImageSpace)
-    count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // problem.marginals[0].held_out[0].numel()))
-    moments = [
-        Moments.of(marginal.draw(min(count, marginal.count or count))) for marginal in problem.marginals
-    ]
-    variance = space.scale**2 * (float(moments[0].variance + moments[1].variance) / 2 if images else 1)
+    space, images, size = problem.space, isinstance(problem.space, ImageSpace), math.prod(problem.space.shape)
+    count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // size))
+    real = [marginal.draw(min(count, marginal.count or count)) for marginal in problem.marginals]
+    moments = [Moments.of(samples) for samples in real]
+    variance = float(moments[0].variance + moments[1].variance) / 2 if images else space.scale**2
+    widest = space.scale**2 * sum(map(_widest_variance, real)) / 2
     kept = earlier["defaults"] if earlier else {}
-    settings = resolve(kept | values, images, space.shape, variance)
-    defaults = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
-    blueprint = networks.choose(space.shape, images, device, settings.width)
-    if earlier and problem.fingerprints == earlier["fingerprints"]:
-        blueprint = earlier["model"]["network"] or blueprint
+    settings = resolve(kept | values, images, size, variance, widest)
+    chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
+    if network is not None:
+        _try_network(network, problem)
+        blueprint = None
+    elif earlier and earlier["model"]["network"] and earlier["fingerprints"] == problem.fingerprints:
+        blueprint = earlier["model"]["network"]
+    else:
+        blueprint = networks.choose(space.shape, images, device, settings.width)
+    solver = given["solver"] if settings.solver.startswith(CUSTOM) else SOLVERS[settings.solver]()
     model = Model(
-        space,
-        settings.epsilon,
-        solver if isinstance(solver, Solver) else SOLVERS[settings.solver](),
-        blueprint if network is None else None,
-        settings.steps,
-        settings.sampler,
-        settings.as_dict(),
+        space, settings.epsilon, solver, blueprint, settings.steps, settings.sampler, settings.as_dict()
     )
     model.build(moments, network)
     model.directions.to(device)
-    starts: list[Start] = [
-        CustomStart(start, space, origin) if callable(start) else STARTS[settings.start] for origin in (0, 1)
-    ]
-    if network is not None:
-        _try_network(network, problem)
-    return Prepared(problem, settings, model, starts, kept | defaults)
+    starts = [STARTS.get(settings.start) or CustomStart(given["start"], space, origin) for origin in (0, 1)]
+    return Prepared(problem, settings, model, starts, kept | chosen)
+
+
+def _given_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given settings, checked, with objects named and the device and precision decided."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError("ipmf trains in one process. Start it without torchrun or accelerate launch.")
+    solver, start, objects = given.get("solver"), given.get("start"), {}
+    if isinstance(solver, Solver):
+        objects["solver"] = name_of(solver)
+    if callable(start):
+        objects["start"] = CUSTOM + getattr(start, "__qualname__", type(start).__qualname__)
+    values = checked({name: value for name, value in given.items() if name not in objects}) | objects
+    device = choose_device(values.get("device", "auto"))
+    if values.get("precision", "auto") == "auto":
+        values["precision"] = "bfloat16" if has_fast_bfloat16(device) else "float32"
+    return values | {"device": str(device)}
+
+
+def _widest_variance(samples: torch.Tensor) -> float:
+    centred = (samples - samples.mean(0)).flatten(1)
+    return float(torch.svd_lowrank(centred, q=1, niter=8)[1][0]) ** 2 / len(samples)
 
 
 def _try_network(network: nn.Module, problem: Problem) -> None:
     x = problem.marginals[0].draw(2)
-    form = f"A network is called as network(x, t), with x of shape {tuple(x.shape)} and t of shape (2,), and returns a tensor like x."
+    form = (
+        "A network is a torch.nn.Module with trainable weights. It is called as network(x, t), with x of "
+        f"shape {tuple(x.shape)} and t of shape (2,), and returns a tensor like x."
+    )
+    if not (isinstance(network, nn.Module) and any(each.requires_grad for each in network.parameters())):
+        raise InputError(form)
     try:
         with torch.no_grad():
             result = copy.deepcopy(network).cpu().eval()(x, torch.full((2,), 0.5))

@@ -42,7 +42,11 @@ def train(
     with borrowed_generators():
         prepared = prepare(source, target, given, network, earlier)
         _rehearse(prepared, previews=out is not None)
-        claim = run_folder.claim(out, prepared.problem.fingerprints, prepared.defaults) if out is not None else nullcontext()
+        claim = (
+            run_folder.claim(out, prepared.problem.fingerprints, prepared.defaults)
+            if out is not None
+            else nullcontext()
+        )
         with claim as folder, Display(shown) as display, torch.enable_grad():
             _announce(prepared, display)
             _carry_out(prepared, folder, display, began)
@@ -75,7 +79,8 @@ def _carry_out(
             f"This run is finished. To extend it, give more than {progress.finished_length:g} {unit}."
         )
         return
-    progress.finished_length = None
+    progress.finished_chosen = " (scaled to the data)" if "epsilon" in prepared.defaults else ""
+    length = None
     if resumed:
         display.say(
             f"Resuming in iteration {progress.iteration}, after {clock(progress.seconds)} of training."
@@ -117,13 +122,14 @@ def _announce(prepared: Prepared, display: Display) -> None:
         display.warn(notice, "Note")
     network = model.blueprint["name"] if model.blueprint else "your own"
     display.say(
-        f"Network: {network}, {model.weight_count // 2:,} weights each way, on {settings.device} in {settings.precision}"
+        f"Network: {network}, {model.weight_count // 2:,} weights each way, "
+        f"on {settings.device} in {settings.precision}"
     )
     length = (
         f"{settings.iterations} iterations" if settings.minutes is None else f"{settings.minutes:g} minutes"
     )
     display.say(
-        f"Training: epsilon {settings.epsilon:g}{' (scaled to the data)' * ('epsilon' in prepared.defaults)}, "
+        f"Training: epsilon {settings.epsilon:g}{chosen}, "
         f"{settings.solver} solver, {settings.start} start, anchor {settings.anchor:g}, {length}"
     )
     display.say("Figures are on held-out samples, forward / backward.")

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from ipmf.training.settings import Settings
 
-FEWEST_ITERATIONS, MOST_ITERATIONS = 2, 40
+FEWEST_ITERATIONS, MOST_ITERATIONS = 2, 60
 _WARM_UP_STEPS = 10
-_LATER_RATE = 0.25  # Of the first fit's learning rate: later phases only adjust a trained network.
+_FINAL_RATE = 0.1  # Of iteration_rate, at the end of the run.
 _MOST_OVERHEAD = 0.15  # The share of an iteration that may go to measuring and saving it.
 
 
@@ -29,6 +29,7 @@ class Progress:
     window: list[float] = field(default_factory=list)
     """In a timed run, the seconds at which this phase began and is to end."""
     seconds_per_step: float = 0.0
+    """In a timed run, with the making of pairs included."""
     overhead_seconds: float = 0.0
     """What measuring and saving the last iteration took."""
     iteration_seconds: float = 0.0
@@ -66,6 +67,9 @@ class Schedule:
     def open_phase(self) -> None:
         """Called before a phase's first pool."""
 
+    def close_pool(self) -> None:
+        self.progress.pool += 1
+
     def phase_share(self) -> float:
         """How much of the phase is done; it ends at 1."""
         return self.progress.step / self._phase_steps()
@@ -84,11 +88,14 @@ class Schedule:
         return done / (2 * first + 2 * self.length * later)
 
     def learning_rate(self) -> float:
-        """In each phase it warms up, holds, and falls to zero."""
-        peak = self.settings.learning_rate * (_LATER_RATE if self.progress.iteration else 1)
-        return peak * max(
-            0.0, min((self.progress.step + 1) / _WARM_UP_STEPS, 1, (1 - self.phase_share()) / 0.7)
+        """In each phase it warms up, holds, and falls to zero. Its peak falls late in the run too."""
+        settling = min(1, _FINAL_RATE + (1 - self.run_share()) / 0.5)
+        peak = (
+            self.settings.iteration_rate * settling
+            if self.progress.iteration
+            else self.settings.learning_rate
         )
+        return peak * min((self.progress.step + 1) / _WARM_UP_STEPS, 1, (1 - self.phase_share()) / 0.7)
 
     def _phase_steps(self) -> int:
         return self.settings.iteration_steps if self.progress.iteration else self.settings.first_steps
@@ -122,6 +129,12 @@ class TimedSchedule(Schedule):
             )
             seconds = (left / count - progress.overhead_seconds) / 2
         progress.window = [progress.seconds, progress.seconds + max(seconds, 1e-3)]
+
+    def close_pool(self) -> None:
+        super().close_pool()
+        self.progress.seconds_per_step = (
+            self.progress.seconds - self.progress.window[0]
+        ) / self.progress.step
 
     def phase_share(self) -> float:
         begin, end = self.progress.window

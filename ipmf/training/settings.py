@@ -34,6 +34,7 @@ class Settings:
     width: int | None
     batch_size: int
     learning_rate: float
+    iteration_rate: float
     first_share: float
     first_steps: int
     iteration_steps: int
@@ -59,12 +60,13 @@ _COMMON = {
     "seed": 0,
     "crop": False,
     "skip_bad": False,
-    "reuse": 4,
 }
 _IMAGES = {
     "minutes": 10.0,
     "batch_size": 64,
     "learning_rate": 0.02,
+    "iteration_rate": 0.005,
+    "reuse": 4,
     "first_share": 0.7,
     "first_steps": 3000,
     "iteration_steps": 250,
@@ -77,16 +79,21 @@ _IMAGES = {
 _VECTORS = {
     "minutes": 2.0,
     "batch_size": 512,
-    "learning_rate": 0.01,
+    "learning_rate": 0.02,
+    "iteration_rate": 0.02,
+    "reuse": 8,
     "first_share": 0.15,
     "first_steps": 600,
-    "iteration_steps": 200,
+    "iteration_steps": 100,
     "anchor": 0.0,
     "match_size": 256,
     "sampler": "half-noise",
     "steps": 16,
     "simulation_steps": 16,
 }
+
+# A step on so little costs about the same at any smaller batch, and few steps fit it well.
+_FEW_DIMENSIONS = {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
 
 _LEAST = {
     "seed": 0,
@@ -135,16 +142,24 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
-def resolve(given: Mapping[str, Any], images: bool, shape: tuple[int, ...], variance: float) -> Settings:
-    """Fill in what was not given. `variance` is that of a coordinate, in the units of epsilon."""
+def resolve(given: Mapping[str, Any], images: bool, size: int, variance: float, widest: float) -> Settings:
+    """Fill in what was not given, for samples of `size` numbers.
+
+    `variance` is the data's along an average axis and `widest` along its widest, in the units of epsilon.
+    """
     values: dict[str, Any] = _COMMON | (_IMAGES if images else _VECTORS)
     # Between unrelated pairs, the cost varies by about variance * sqrt(size). A tenth of that as
     # epsilon makes the plan equally choosy for any unit and any number of coordinates.
-    values["epsilon"] = float(f"{variance * math.sqrt(math.prod(shape)) / 10:.3g}")
+    values["epsilon"] = float(f"{variance * math.sqrt(size) / 10:.3g}")
+    if not images and size <= 8:
+        values |= _FEW_DIMENSIONS
+    # An IPF step removes about epsilon / widest of a marginal's error. Below this, fitting adds more.
+    if not images and given.get("epsilon", values["epsilon"]) < widest / 50:
+        values["anchor"] = 0.25
+    if given.get("start", values["start"]) != "ot":
+        values["anchor"] = 0.0  # Only pairs that are both real and close are fit to keep.
     if "iterations" in given:
         values["minutes"] = None
-    if given.get("start", values["start"]) not in ("ot", "independent"):
-        values["anchor"] = 0.0  # Only pairs that are real at both ends can hold the marginals.
     return Settings(**(values | dict(given)))
 
 

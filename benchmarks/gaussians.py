@@ -1,0 +1,48 @@
+"""Trained bridges between 6-D Gaussians against the closed form, from each start and in other units."""
+
+import argparse
+
+import numpy as np
+
+import ipmf
+from ipmf.evaluation.tables import text_table
+from ipmf.exact.gaussian import Coupling, Gaussian, bridge
+
+EPSILON, SAMPLES, HELD_OUT = 0.5, 30_000, 100_000
+RUNS = [
+    ("independent", 1),
+    ("reference", 1),
+    ("identity", 1),
+    ("ot", 1),
+    ("identity", 1e-3),
+    ("independent", 1e3),
+]
+
+
+def errors(trained: ipmf.Bridge, exact: Coupling, direction: str, unit: float) -> list[str]:
+    x = exact.source.sample(HELD_OUT, seed=2)
+    found = Coupling.estimate(x, trained.sample(unit * x, direction, seed=0) / unit)
+    pairs = (found.gain, exact.gain), (found.conditional_covariance, exact.conditional_covariance)
+    return [f"{np.linalg.norm(ours - true) / np.linalg.norm(true):.1%}" for ours, true in pairs]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    source, target = (Gaussian.random(6, 2 * args.seed + side, spread=4) for side in (0, 1))
+    exact, rows = bridge(source, target, EPSILON), []
+    for start, unit in RUNS:
+        data = unit * source.sample(SAMPLES, seed=0), unit * target.sample(SAMPLES, seed=1)
+        trained = ipmf.fit(
+            *data, epsilon=EPSILON * unit**2, start=start, minutes=args.minutes, seed=args.seed
+        )
+        both = errors(trained, exact, "forward", unit) + errors(trained, exact.reversed(), "backward", unit)
+        rows.append([start, f"{unit:g}", len(trained.history) - 1, *both])
+    figures = [f"{way} {name}" for way in ("forward", "backward") for name in ("gain", "covariance")]
+    print(text_table(["start", "unit", "iterations", *figures], rows))
+
+
+if __name__ == "__main__":
+    main()
