@@ -79,8 +79,7 @@ def _carry_out(
             f"This run is finished. To extend it, give more than {progress.finished_length:g} {unit}."
         )
         return
-    progress.finished_chosen = " (scaled to the data)" if "epsilon" in prepared.defaults else ""
-    length = None
+    progress.finished_length = None
     if resumed:
         display.say(
             f"Resuming in iteration {progress.iteration}, after {clock(progress.seconds)} of training."
