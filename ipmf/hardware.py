@@ -8,9 +8,7 @@ from ipmf.errors import InputError
 def choose_device(name: str | torch.device = "auto") -> torch.device:
     """The named device, once it is shown to work. "auto" prefers CUDA, then MPS, then the CPU."""
     if name == "auto":
-        from accelerate import PartialState
-
-        return PartialState().device
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         return torch.ones(1, device=name).add(1).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:

@@ -50,6 +50,18 @@ def test_a_file_alone_gives_what_it_gives_in_its_folder(image_bridge, folders):
     np.testing.assert_allclose(np.asarray(alone, float), np.asarray(together[3]), atol=1)
 
 
+def test_arrays_of_mixed_sizes_come_back_as_a_list(image_bridge):
+    outputs = image_bridge.sample([squares(0, 1, size)[0] for size in (9, 20)])
+    assert [image.shape for image in outputs] == [(9, 9, 3), (20, 20, 3)]
+
+
+def test_the_two_directions_draw_unrelated_noise(vector_bridge):
+    there, back = (
+        vector_bridge.sample(np.ones((2000, 3)), way, seed=0)[:, 0] for way in ("forward", "backward")
+    )
+    assert abs(np.corrcoef(there, back)[0, 1]) < 0.1
+
+
 def test_floats_on_another_scale_are_refused(image_bridge):
     with pytest.raises(InputError, match="from 0 to 1"):
         image_bridge.sample(squares(0, 2).astype(np.float32))
@@ -117,6 +129,7 @@ def test_an_output_has_the_channels_of_its_destination():
         bridge = ipmf.fit(grey, colour, **TINY)
     assert bridge.sample(grey[:2]).shape == (2, 12, 12, 3)
     assert bridge.sample(Image.fromarray(colour[0]), "backward").mode == "L"
+    assert bridge.sample(colour[0]).shape == (12, 12, 3), "one colour image, not twelve grey ones"
     assert bridge.trajectory(grey[:2], [0, 1]).shape == (2, 2, 12, 12, 3)
 
 

@@ -81,6 +81,12 @@ def test_one_bad_file_does_not_stop_the_rest(cli, image_model, folders, tmp_path
     ]
 
 
+def test_a_result_too_rich_for_its_name_is_still_written(cli, image_model, folders, tmp_path):
+    Image.new("RGBA", (9, 9), (1, 2, 3, 77)).save(folders[0] / "misnamed.jpg", "PNG")
+    assert ".tif added" in cli("translate", image_model, folders[0], "--out", tmp_path / "out").err
+    assert Image.open(tmp_path / "out" / "misnamed.jpg.tif").getchannel("A").getextrema() == (77, 77)
+
+
 def test_evaluate(cli, vector_bridge, tmp_path):
     vector_bridge.save(tmp_path / "m.safetensors")
     np.savez(tmp_path / "d.npz", *blobs(60))
@@ -95,6 +101,7 @@ def test_evaluate(cli, vector_bridge, tmp_path):
     [
         ("train nowhere trainB --out run", "nowhere does not exist"),
         ("train empty trainB --out run", "empty holds no images"),
+        ("train trainA trainB --out trainA/run", "count as data"),
         ("train trainA --out run", "Give both sides"),
         ("train trainA trainB --out run --config typo.toml", "typo.toml: Unknown setting 'step'"),
         ("train trainA trainB --out run --config trainA/0.png", "0.png"),

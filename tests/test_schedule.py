@@ -54,6 +54,27 @@ def test_a_timed_run_can_be_extended(slow_machine, tmp_path):
     assert now[0] - 1 == pytest.approx(120, rel=0.05)
 
 
+def test_a_timed_run_can_be_shortened(slow_machine, monkeypatch, tmp_path):
+    now, _ = slow_machine(1, 0.1)
+    settings, step = TINY | {"iterations": None, "out": tmp_path}, Learner.step
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Learner, "step", lambda *arguments: step(*arguments) if now[0] < 300 else 1 / 0)
+        ipmf.fit(*blobs(), minutes=600, **settings)
+    assert ipmf.fit(*blobs(), minutes=7, **settings).history[-1]["seconds"] == pytest.approx(420, rel=0.05)
+
+
+def test_slow_data_does_not_eat_the_training_time(slow_machine):
+    now, rates = slow_machine(0.5, 0.1)
+
+    class Slow(list):
+        def __getitem__(self, index):
+            now[0] += 1
+            return super().__getitem__(index)
+
+    ipmf.fit(Slow(blobs()[0]), blobs()[1], **TINY | {"iterations": None, "minutes": 1})
+    assert len(rates) > 100
+
+
 @pytest.mark.parametrize(
     ("errors", "warned"),
     [

@@ -39,7 +39,7 @@ def table(tmp_path, text, encoding="utf-8"):
         "My cells,\nExported,2026\n,\na,b\n1.5,-2.25\n,\n\n1234.5,0.004\n,\n",
         "a,b,,\n 1.5 , -2.25,,\n1234.5,0.004,,\n",
         "id,a,b\n17,1.5,-2.25\n4,1234.5,0.004\n",
-        ",a,b\n0,1.5,-2.25\n1,1234.5,0.004\n",
+        ",a,b\n0,1.5,-2.25\n0,1234.5,0.004\n",
         "a,cell,b\n1.5,c1,-2.25\n1234.5,c2,0.004\n",
     ],
 )
@@ -93,6 +93,12 @@ def test_any_mix_of_habits_reads_exactly(tmp_path_factory, values, dialect, newl
         ("a,b\n1,2\n1,5,2\n3,4\n", "row 3: 3 cells, not 2"),
         ("x\n1,5\n2,25\n", "one number or two"),
         ("n,a\n1,.5\n2,.5\n3,.5\n4,.5\n5,.5\n", "only counts the rows"),
+        ("id,a\nx,1\nTotal,1\n", "row 3 sums up"),
+        ("a\n1.5\n2\n2\n4\n9.5\n", "row 6 sums up"),
+        ("0,1,2\n5,3,8\n", "sample or the columns' names"),
+        ("400,410,420\n0.5,0.3,0.8\n", "sample or the columns' names"),
+        ("x\n1,5\n2,3E-05\n", "one number or two"),
+        ("a,,c\n1,2,3\n", "column 2 has no name"),
         ("a,a\n1,2\n", "two columns named 'a'"),
         ("a,b\n", "no samples"),
         ("\n\n", "empty"),
@@ -132,6 +138,12 @@ def test_output_keeps_names_ids_and_dialect_and_disarms_formulas(named, tmp_path
     np.testing.assert_allclose(
         found[[*"abc"]], ipmf.load(named).sample(np.array([[1, 2, 0.5], [3, 4, 1.5]]), seed=0)
     )
+
+
+def test_a_series_keeps_its_order_and_a_sparse_matrix_is_read():
+    series = read(pd.Series([3.0, 1.0], index=[7, 0]), "x")
+    assert series.restore(series.values + 1).to_dict() == {7: 4, 0: 2}
+    assert read(scipy.sparse.csr_matrix(VALUES), "x").values.tolist() == VALUES
 
 
 def test_numpy_files(tmp_path):

@@ -37,7 +37,9 @@ def translate(
     echo(f"Wrote {outcome.written} file(s) to {out}", err=True)
     if outcome.faults:
         echo(
-            "\n".join([f"Error: {len(outcome.faults)} file(s) were not translated:", *outcome.faults]),
+            "\n".join(
+                [f"Error: {len(outcome.faults)} file(s) were not translated:", *map(str, outcome.faults)]
+            ),
             err=True,
         )
         raise Exit(2)

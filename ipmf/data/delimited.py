@@ -35,6 +35,8 @@ def read_delimited(path: Path) -> Table:
         if len(row.cells) != len(names):
             cure = "Quote cells that contain the delimiter, and fill in or remove short rows."
             raise InputError(f"{path}, row {row.number}: {len(row.cells)} cells, not {len(names)}. {cure}")
+    if "" in names[1:]:
+        raise InputError(f"{path}, column {names.index('', 1) + 1} has no name in the header. Give it one.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
 
@@ -51,6 +53,8 @@ def read_delimited(path: Path) -> Table:
             "its values with a decimal mark if they are data."
         )
     mark, values = _read_numbers(path, numeric, [row.number for row in body], delimiter)
+    if _ends_in_summary(values, [column[-1] for column in labels.values()]):
+        raise InputError(f"{path}, row {body[-1].number} sums up the rows above it. Remove it.")
     layout = Layout(tuple(header), dict(labels), delimiter, mark)
     return Table(str(path), values, tuple(numeric) if header else None, layout=layout, notices=tuple(notices))
 
@@ -107,12 +111,32 @@ def _find_header(path: Path, rows: list[_Row], delimiter: str) -> tuple[list[str
         if not below:
             raise InputError(f"{path} has a header but no samples. Add one row of numbers for each.")
         return top, titles, below
-    if delimiter == "," and all(re.fullmatch(r"-?\d+,\d+", ",".join(row.cells)) for row in rows[first:]):
+    if (
+        delimiter == ","
+        and width == 2
+        and all(parse(",".join(row.cells), ",") is not None for row in rows[first:])
+    ):
         raise InputError(
             f"{path}, row {rows[first].number}, column 1: {','.join(top)!r} may be one number or two. Use "
             "decimal points, or add a header that names two columns."
         )
+    if _may_be_names(top, below):
+        raise InputError(
+            f"{path}, row {rows[first].number}, column 1: this row may be a sample or the columns' names. "
+            "Add or change a header so that its names are words."
+        )
     return [], titles, rows[first:]
+
+
+def _may_be_names(top: list[str], below: list[_Row]) -> bool:
+    """Such as 0,1,2 above counts, or years or wavelengths above fractions."""
+    if not below or not all(cell.isdecimal() for cell in top):
+        return False
+    numbers = [int(cell) for cell in top]
+    unlike = not any(cell.isdecimal() for cell in below[0].cells)
+    if numbers == list(range(len(top))):
+        return len(top) > 1 or unlike
+    return len(top) > 2 and unlike and numbers == sorted(set(numbers))
 
 
 def _is_title(row: _Row, following: _Row, width: int) -> bool:
@@ -129,7 +153,7 @@ def _is_title(row: _Row, following: _Row, width: int) -> bool:
 
 def _is_label(name: str, column: list[str]) -> bool:
     """Ids, and columns of words. Cells such as "5 kg" or "USD 5" are faulty numbers, not words."""
-    if names_an_id(name) and (name or len(set(column)) == len(column)):
+    if names_an_id(name):
         return True
     words = [cell for cell in column if cell.lower() not in _MISSING]
     return bool(words) and all(
@@ -140,6 +164,15 @@ def _is_label(name: str, column: list[str]) -> bool:
 def _counts_rows(column: list[str]) -> bool:
     counts = ([str(start + index) for index in range(len(column))] for start in (0, 1))
     return len(column) >= 5 and column in counts
+
+
+def _ends_in_summary(values: np.ndarray, last_labels: list[str]) -> bool:
+    if any(re.fullmatch(r"(?i)(grand )?(totals?|sum|mean|average):?", label) for label in last_labels):
+        return True
+    # Without such a word it takes several rows to rule out chance.
+    return bool((np.count_nonzero(values[:-1], axis=0) > 3).all()) and np.allclose(
+        values[:-1].sum(0), values[-1], rtol=1e-6, atol=0
+    )
 
 
 def _read_numbers(

@@ -20,6 +20,8 @@ FORMATS = {
     ".png": "PNG",
     ".jpg": "JPEG",
     ".jpeg": "JPEG",
+    ".jpe": "JPEG",
+    ".jfif": "JPEG",
     ".tif": "TIFF",
     ".tiff": "TIFF",
     ".webp": "WEBP",
@@ -87,14 +89,20 @@ def _read_common(path: Path) -> Picture:
         return Picture.of(upright(array, orientation), array.shape[2] in (2, 4), notice)
 
 
+def can_hold(path: Path, picture: Picture) -> bool:
+    """Whether the format that the suffix names has room for the picture's depth, channels and alpha."""
+    kind = FORMATS[path.suffix.lower()]
+    depths = (np.uint8, np.uint16) if kind == "PNG" else (np.uint8,)
+    fits = picture.pixels.dtype in depths and picture.channels in (1, 3)
+    return kind == "TIFF" or (fits and (picture.alpha is None or kind in ("PNG", "WEBP")))
+
+
 def write_picture(path: Path, picture: Picture) -> None:
     """Write in the format that the suffix names, refusing one that would lose depth or channels."""
     kind = FORMATS.get(path.suffix.lower())
     if kind is None:
         raise InputError(f"{path} names no image format. End it in one of {', '.join(FORMATS)}.")
-    depths = (np.uint8, np.uint16) if kind == "PNG" else (np.uint8,)
-    fits = picture.pixels.dtype in depths and picture.channels in (1, 3)
-    if kind != "TIFF" and not (fits and (picture.alpha is None or kind in ("PNG", "WEBP"))):
+    if not can_hold(path, picture):
         alpha = "" if picture.alpha is None else " and alpha"
         raise InputError(
             f"{path} cannot hold {picture.channels} channel(s) of {picture.pixels.dtype}{alpha}. Use .tif."

@@ -29,6 +29,12 @@ def read(data: Any, name: str) -> Samples:
         return Album(name, [0], lambda _: from_pil(data), lambda pictures: to_pil(pictures[0]))
     if pandas and isinstance(data, pandas.DataFrame):
         return _read_frame(data, name)
+    if pandas and isinstance(data, pandas.Series):
+        return Table(
+            name, data.to_numpy(), restore=lambda result: pandas.Series(result, data.index, name=data.name)
+        )
+    if hasattr(data, "toarray"):  # SciPy's sparse matrices.
+        return _read_array(data.toarray(), name)
     if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, dict):
         return _read_items(data, name)
     raise InputError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -57,7 +58,12 @@ class _ImageEncoder:
         self.room = _CACHE_BYTES
 
     def __call__(self, indices: np.ndarray) -> Tensor:
-        return torch.stack([self._cropped(self._state(index)) for index in indices.tolist()])
+        states = torch.empty(len(indices), *self.space.shape)
+        for index, rows in groupby(indices.argsort(kind="stable").tolist(), key=indices.item):
+            whole = self._state(index)  # Decoded once however often it is drawn, and then let go.
+            for row in rows:
+                states[row] = self._cropped(whole)
+        return states
 
     def _state(self, index: int) -> Tensor:
         if index in self.cache:

@@ -90,10 +90,10 @@ def as_album(table: Table, channels: int | None = None) -> Album:
     Given the number of `channels` to expect, one image without the first axis is understood too.
     """
     values, shape = table.values, table.values.shape
-    if channels and (values.ndim == 2 or (values.ndim == 3 and (channels > 1 or shape[2] == 1))):
-        return as_album(
-            table.reshaped(values[None], lambda result: result[0]), channels if values.ndim == 3 else None
-        )
+    one = values.ndim == 2 or (values.ndim == 3 and (channels != 1 or shape[2] in (1, 3)))
+    if channels and one:
+        batch = table.reshaped(values[None], lambda result: result[0])
+        return as_album(batch, channels if values.ndim == 3 else None)
     if values.ndim == 3:
         flat = table.reshaped(
             values[..., None], lambda result: result[..., 0] if result.shape[3] == 1 else result
@@ -111,6 +111,8 @@ def as_album(table: Table, channels: int | None = None) -> Album:
 
 def _stacked(table: Table) -> Album:
     def restore(pictures: list[Picture]) -> Any:
+        if len({picture.pixels.shape for picture in pictures}) > 1:
+            return [restore([picture])[0] for picture in pictures]
         return table.restore(np.stack([p.pixels for p in pictures]) if pictures else table.values.copy())
 
     return Album(table.name, range(len(table)), lambda index: Picture.of(table.values[index]), restore, True)

@@ -13,7 +13,7 @@ STARTS = ("independent", "reference", "identity")
 CURVES = {
     "forward_kl": "KL(iterate || bridge)",
     "reverse_kl": "KL(bridge || iterate)",
-    "target_error": "marginal error",
+    "target_error": "marginal error (0 from independent)",
     "optimality_error": "optimality error",
 }
 

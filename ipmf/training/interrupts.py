@@ -1,4 +1,4 @@
-"""Defers Ctrl-C and SIGTERM until training is at a point where it can be saved."""
+"""Defers Ctrl-C and SIGTERM to the end of a gradient step, where the model can be saved."""
 
 import signal
 import threading

@@ -18,7 +18,7 @@ from ipmf.training.run_folder import RunFolder
 from ipmf.training.schedule import Schedule
 from ipmf.training.seeding import reseed
 
-SAVE_SECONDS = 45
+SAVE_SECONDS = 20
 
 
 @dataclass
@@ -46,13 +46,14 @@ class Loop:
                 self._tick()
                 self.schedule.open_phase()
             while self.schedule.phase_share() < 1:
-                self._train_on_pool(learner)
-                if interrupts or time.monotonic() - self.saved_at > SAVE_SECONDS:
-                    self._save_state(learner)
+                self._train_on_pool(learner, interrupts)
                 if interrupts:
                     return self._stop()
+                if time.monotonic() - self.saved_at > SAVE_SECONDS:
+                    self._save_state(learner)
             self._close_phase()
-        progress.finished_length = self.schedule.length
+        if self.schedule.is_over():  # A run that converged early may go on under a lower tolerance.
+            progress.finished_length = self.schedule.length
         return self._save_state()
 
     def _is_over(self) -> bool:
@@ -65,7 +66,7 @@ class Loop:
             return True
         return self.schedule.is_over()
 
-    def _train_on_pool(self, learner: Learner) -> None:
+    def _train_on_pool(self, learner: Learner, interrupts: list[int]) -> None:
         schedule, progress = self.schedule, self.schedule.progress
         reseed(schedule.settings.seed, progress.phase, progress.pool)
         losses = []
@@ -74,7 +75,7 @@ class Loop:
             progress.step += 1
             self._tick()
             self.display.advance(progress.iteration, progress.origin, schedule.run_share(), progress.seconds)
-            if schedule.phase_share() >= 1:
+            if interrupts or schedule.phase_share() >= 1:
                 break
         loss = torch.stack(losses).mean()
         if (
@@ -82,10 +83,11 @@ class Loop:
             .isfinite()
             .all()
         ):
+            rate = "iteration_rate" if progress.iteration else "learning_rate"
             kept = f" What {self.folder.path} holds is from before that." if self.folder else ""
             raise TrainingError(
                 f"The {DIRECTIONS[progress.origin]} loss or weights stopped being finite in iteration "
-                f"{progress.iteration}.{kept} Try a lower learning_rate, or precision='float32'."
+                f"{progress.iteration}.{kept} Try a lower {rate}, or precision='float32'."
             )
         progress.losses[progress.origin] = float(loss)
         schedule.close_pool()
@@ -129,6 +131,7 @@ class Loop:
         self.saved_at = time.monotonic()
 
     def _stop(self) -> None:
+        """The state stays as last saved, between two pools, from where resuming is exact."""
         if self.folder:
             self.folder.write_model(self.model)
             self.display.say(

@@ -21,8 +21,9 @@ from ipmf.model import Model
 from ipmf.networks.endpoint import Moments
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.training.seeding import reseed
-from ipmf.training.settings import CUSTOM, Settings, checked, resolve
+from ipmf.training.settings import CUSTOM, LENGTHS, Settings, checked, resolve
 
+_LEAST_CONTRAST = 1e-4
 _MOMENT_VALUES, _MOMENT_ROWS = 2**23, 16384
 
 
@@ -45,6 +46,8 @@ def prepare(
 ) -> Prepared:
     """`earlier` describes a run to be resumed: what was chosen for it then stands."""
     values = _given_values(given)
+    if earlier and not values.keys() & LENGTHS:
+        values |= {name: value for name, value in earlier["model"]["settings"].items() if name in LENGTHS}
     device = torch.device(values["device"])
     reseed(values.get("seed", 0), "preparation")
     problem = pose(
@@ -60,10 +63,10 @@ def prepare(
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // size))
     real = [marginal.draw(min(count, marginal.count or count)) for marginal in problem.marginals]
     moments = [Moments.of(samples) for samples in real]
-    variance = float(moments[0].variance + moments[1].variance) / 2 if images else space.scale**2
+    grain = sum(map(_local_contrast, real)) / 2 if images else space.scale**2
     widest = space.scale**2 * sum(map(_widest_variance, real)) / 2
     kept = earlier["defaults"] if earlier else {}
-    settings = resolve(kept | values, images, size, variance, widest)
+    settings = resolve(kept | values, images, size, grain, widest)
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
     if network is not None:
@@ -97,6 +100,12 @@ def _given_values(given: Mapping[str, Any]) -> dict[str, Any]:
     if values.get("precision", "auto") == "auto":
         values["precision"] = "bfloat16" if has_fast_bfloat16(device) else "float32"
     return values | {"device": str(device)}
+
+
+def _local_contrast(images: torch.Tensor) -> float:
+    """The variance between neighbouring pixels. Noise scaled to their whole variance wipes out detail."""
+    steps = [images.diff(dim=axis).square().mean() / 2 for axis in (2, 3) if images.shape[axis] > 1]
+    return max(_LEAST_CONTRAST, float(sum(steps)) / max(1, len(steps)))
 
 
 def _widest_variance(samples: torch.Tensor) -> float:

@@ -1,6 +1,7 @@
 """A run from end to end: prepare it, say what was found, resume or begin, and train."""
 
 import math
+import os
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ import torch
 from torch import nn
 
 from ipmf.data.problem import SIDES
+from ipmf.errors import InputError
 from ipmf.evaluation.previews import preview
 from ipmf.model import Model
 from ipmf.training import run_folder
@@ -24,6 +26,7 @@ from ipmf.training.preparation import Prepared, prepare
 from ipmf.training.schedule import Progress, schedule_for
 from ipmf.training.seeding import borrowed_generators
 
+_MOST_PREPARING = 0.6  # Of a timed run. Past this, ending on time would mean ending untrained.
 _MEASURED_VALUES_PER_MINUTE = 2**17  # Keeps the measuring of a short run from eating its time.
 
 
@@ -38,6 +41,15 @@ def train(
 ) -> Model:
     """`began` is the `time.monotonic` from which `minutes` counts; by default, now."""
     began = began or time.monotonic()
+    for side in (source, target):
+        if (
+            out
+            and isinstance(side, str | os.PathLike)
+            and out.resolve().is_relative_to(Path(side).expanduser().resolve())
+        ):
+            raise InputError(
+                f"{out} lies inside {side}, so its previews would count as data. Put it elsewhere."
+            )
     earlier = None if out is None else run_folder.inspect(out)
     with borrowed_generators():
         prepared = prepare(source, target, given, network, earlier)
@@ -95,6 +107,15 @@ def _carry_out(
     )
     pairs = PairSource(model, marginals, prepared.starts, settings)
     epoch = time.monotonic() - progress.seconds if progress.seconds else began
+    if (
+        not progress.seconds
+        and settings.minutes
+        and time.monotonic() - began > _MOST_PREPARING * 60 * settings.minutes
+    ):
+        epoch = time.monotonic()
+        display.say(
+            f"Getting ready took {clock(epoch - began)}, so the {settings.minutes:g} minutes count from now."
+        )
     with deferred_interrupts() as interrupts:
         Loop(model, schedule, pairs, monitor, display, folder, epoch).run(state, interrupts)
     saved = f" The model is in {folder.path}." if folder else ""
@@ -127,6 +148,7 @@ def _announce(prepared: Prepared, display: Display) -> None:
     length = (
         f"{settings.iterations} iterations" if settings.minutes is None else f"{settings.minutes:g} minutes"
     )
+    chosen = " (scaled to the data)" if "epsilon" in prepared.defaults else ""
     display.say(
         f"Training: epsilon {settings.epsilon:g}{chosen}, "
         f"{settings.solver} solver, {settings.start} start, anchor {settings.anchor:g}, {length}"

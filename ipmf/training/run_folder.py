@@ -15,9 +15,10 @@ from ipmf import atomic, model_file, tensor_file
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.training.schedule import Progress
+from ipmf.training.settings import LENGTHS
 
 _STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
-_FREE_TO_CHANGE = ("minutes", "iterations", "tolerance", "device", "precision")
+_FREE_TO_CHANGE = (*LENGTHS, "tolerance", "device", "precision", "learning_rate", "iteration_rate")
 
 
 class RunFolder:
@@ -35,7 +36,7 @@ class RunFolder:
             f"  {name}: {before.get(name, 'not set')} -> {after.get(name, 'not set')}"
             for name in dict.fromkeys([*before, *after])
             if (before.get(name) != after.get(name) and name not in _FREE_TO_CHANGE)
-            or (name in ("minutes", "iterations") and (name in before) != (name in after))
+            or (name in LENGTHS and (name in before) != (name in after))
         ]
         if changes:
             cure = "Repeat them to resume it, or choose a new folder."

@@ -32,6 +32,7 @@ class Progress:
     """In a timed run, with the making of pairs included."""
     overhead_seconds: float = 0.0
     """What measuring and saving the last iteration took."""
+    planned_minutes: float = 0.0
     iteration_seconds: float = 0.0
     """In a timed run, the planned length of an iteration."""
     measured: int = 0
@@ -104,6 +105,15 @@ class Schedule:
 class TimedSchedule(Schedule):
     """Shares out the time that is left, so that a run ends when it should on any machine."""
 
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        super().__init__(settings, progress)
+        if progress.planned_minutes != self.length:  # Resumed with another length.
+            progress.planned_minutes, progress.iteration_seconds = self.length, 0.0
+            if progress.pool:
+                progress.window[1] = min(
+                    progress.window[1], progress.seconds + max(0, self._seconds_left()) / 4
+                )
+
     @property
     def length(self) -> float:
         assert self.settings.minutes is not None
@@ -120,6 +130,7 @@ class TimedSchedule(Schedule):
         progress, left = self.progress, self._seconds_left()
         if progress.origin == 1:
             seconds = 2 * (progress.window[1] - progress.window[0]) - (progress.seconds - progress.window[0])
+            seconds = min(seconds, left if progress.iteration else 0.9 * left)
         elif progress.iteration == 0:
             seconds = self.settings.first_share * left / 2
         else:

@@ -6,16 +6,14 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from accelerate.utils import set_seed
 
 from ipmf.noise import derive_seed
 
 
 def reseed(*parts: object) -> None:
     """Make what follows depend only on `parts`, so that a resumed run needs no saved random state."""
-    seed = derive_seed(*parts)
-    torch.manual_seed(seed)
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
+    set_seed(derive_seed(*parts) % 2**32)
 
 
 @contextmanager

@@ -50,6 +50,7 @@ class Settings:
 
 
 NAMES = [field.name for field in dataclasses.fields(Settings)]
+LENGTHS = ("minutes", "iterations")
 CUSTOM = "custom:"
 """Begins the recorded name of a solver or start that was given as an object."""
 
@@ -142,15 +143,15 @@ def _checked(name: str, value: Any) -> Any:
     return float(value)
 
 
-def resolve(given: Mapping[str, Any], images: bool, size: int, variance: float, widest: float) -> Settings:
+def resolve(given: Mapping[str, Any], images: bool, size: int, grain: float, widest: float) -> Settings:
     """Fill in what was not given, for samples of `size` numbers.
 
-    `variance` is the data's along an average axis and `widest` along its widest, in the units of epsilon.
+    `grain` is a variance that the bridge's noise should not drown, and `widest` is the variance along
+    the data's widest axis, both in the units of epsilon.
     """
     values: dict[str, Any] = _COMMON | (_IMAGES if images else _VECTORS)
-    # Between unrelated pairs, the cost varies by about variance * sqrt(size). A tenth of that as
-    # epsilon makes the plan equally choosy for any unit and any number of coordinates.
-    values["epsilon"] = float(f"{variance * math.sqrt(size) / 10:.3g}")
+    # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
+    values["epsilon"] = float(f"{grain * math.sqrt(size) * (0.44 if images else 0.1):.3g}")
     if not images and size <= 8:
         values |= _FEW_DIMENSIONS
     # An IPF step removes about epsilon / widest of a marginal's error. Below this, fitting adds more.

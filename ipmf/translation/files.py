@@ -19,7 +19,7 @@ from ipmf.translation.samples import translate
 @dataclass
 class Outcome:
     written: int = 0
-    faults: list[str] = field(default_factory=list)
+    faults: list[InputError] = field(default_factory=list)
     notices: Counter[str] = field(default_factory=Counter)
 
 
@@ -40,39 +40,44 @@ def translate_files(
         return Outcome(1, notices=Counter(samples.notices))
     album = space.accept(samples, journey.origin)
     assert isinstance(space, ImageSpace) and isinstance(album, Album)
-    if not source.is_dir():
-        return _translate_images(journey, space, album, [out], advance)
-    outputs = [out / str(key) for key in album.keys]
+    if source.is_dir():
+        return _translate_folder(journey, space, album, source, out, advance)
+    side = 1 - journey.origin
+    ((_, original, (state,)),) = carry_album(journey, space, album, [side])
+    image_files.write_picture(out, space.decode(state, original, side))
+    return Outcome(1, notices=Counter(space.conversions(original, journey.origin)))
+
+
+def _translate_folder(
+    journey: Journey,
+    space: ImageSpace,
+    album: Album,
+    source: Path,
+    out: Path,
+    advance: Callable[[int, int], None],
+) -> Outcome:
     taken = {(source / str(key)).resolve() for key in album.keys}
-    for path in outputs:
+
+    def reserve(path: Path) -> Path:
         if path.resolve() in taken:
             raise InputError(
                 f"Writing {path} would overwrite an input or another output. Choose a new folder."
             )
         taken.add(path.resolve())
-    return _translate_images(journey, space, album, outputs, advance)
+        return path
 
-
-def _translate_images(
-    journey: Journey,
-    space: ImageSpace,
-    album: Album,
-    outputs: list[Path],
-    advance: Callable[[int, int], None],
-) -> Outcome:
+    outputs = [reserve(out / str(key)) for key in album.keys]
     outcome, side = Outcome(), 1 - journey.origin
-
-    def note(error: InputError) -> None:
-        if len(album) == 1:
-            raise error
-        outcome.faults.append(str(error))
-
-    for index, original, (state,) in carry_album(journey, space, album, [side], note):
+    for index, original, (state,) in carry_album(journey, space, album, [side], outcome.faults.append):
+        path, picture = outputs[index], space.decode(state, original, side)
+        outcome.notices.update(space.conversions(original, journey.origin))
         try:
-            image_files.write_picture(outputs[index], space.decode(state, original, side))
+            if not image_files.can_hold(path, picture):
+                path = reserve(path.with_name(f"{path.name}.tif"))
+                outcome.notices[".tif added to a name whose format cannot hold the result"] += 1
+            image_files.write_picture(path, picture)
             outcome.written += 1
         except InputError as error:
-            note(error)
-        outcome.notices.update(space.conversions(original, journey.origin))
+            outcome.faults.append(error)
         advance(index + 1, len(album))
     return outcome

@@ -10,7 +10,7 @@ from torch import Tensor
 from ipmf import brownian
 from ipmf.errors import InputError, check_choice, check_integer
 from ipmf.model import Model, origin_of
-from ipmf.noise import keyed_noise
+from ipmf.noise import derive_seed, keyed_noise
 from ipmf.samplers import SAMPLERS
 
 
@@ -49,7 +49,7 @@ class Journey:
         Given its two ends, a Schrödinger bridge is a Brownian bridge. So only the far end is simulated,
         and the times between are drawn exactly, whatever the sampler's grid.
         """
-        noise = keyed_noise(self.seed, keys, rows_per_key)
+        noise = keyed_noise(derive_seed(self.seed, self.origin), keys, rows_per_key)
         end = self.model.simulate(x, self.origin, noise, self.steps, self.sampler).cpu()
         elapsed = [abs(t - self.origin) for t in times]
         path, t = {0.0: x, 1.0: end}, 0.0
