@@ -1,9 +1,10 @@
 """Both directions' networks and all that is needed to run them, on states. See `Bridge` for data."""
 
 import copy
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from ipmf.data.marginal import Space
 from ipmf.errors import check_choice
 from ipmf.networks.endpoint import Moments
 from ipmf.networks.tiling import tiled
+from ipmf.networks.tilt import Tilt
 from ipmf.noise import Noise
 from ipmf.samplers import SAMPLERS
 from ipmf.samplers.process import Process
@@ -53,6 +55,9 @@ class Model:
             self.directions.append(
                 self.solver.build(inner, moments[origin], moments[1 - origin], self.state_epsilon)
             )
+        if self.settings["calibrate"]:  # Kept inside a direction, it is saved and moved with it.
+            for module in self.directions:
+                module.add_module("tilt", Tilt(math.prod(self.space.shape)))
         self.directions.eval()
 
     @property
@@ -79,7 +84,14 @@ class Model:
             return Process(
                 tiled(self.directions[origin], self.space.shape[1:]), self.state_epsilon, bounded=True
             )
+        if self.settings["calibrate"]:
+            return Process(
+                lambda x, t: self.directions[origin](x, t) + self.tilt(origin)(x, t), self.state_epsilon
+            )
         return Process(self.directions[origin], self.state_epsilon)
+
+    def tilt(self, origin: int) -> Tilt:
+        return cast(Tilt, self.directions[origin].tilt)
 
     @torch.no_grad()
     def simulate(

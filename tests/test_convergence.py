@@ -45,6 +45,15 @@ def test_without_the_iterations_it_does_not(start):
     assert min(cross_covariance_errors(fitted(start, 0))) > 2 * TOLERANCE
 
 
+def test_calibration_mends_the_moments_of_a_poor_fit_and_is_saved(tmp_path):
+    settings = {"first_steps": 3, "iteration_steps": 1, "iteration_rate": 1e-6}
+    fitted("ot", 8, calibrate=True, out=tmp_path, **settings)
+    x, errors = SOURCE.sample(30_000, 2), []
+    for trained in (ipmf.load(tmp_path), fitted("ot", 8, calibrate=False, **settings)):
+        errors.append(relative_error(np.cov(trained.sample(x, seed=0).T), TARGET.covariance))
+    assert errors[0] < 0.05 < 0.3 < errors[1]
+
+
 def test_units_do_not_change_the_problem():
     x, settings = SOURCE.sample(100, 2), {"precision": "float32", "first_steps": 20, "iteration_steps": 10}
     plain, scaled = (

@@ -103,6 +103,14 @@ def test_the_default_epsilon_scales_with_the_data():
     assert scaled == pytest.approx(100**2 * plain)
 
 
+@pytest.mark.parametrize(
+    ("epsilon", "start", "helped"), [(0.01, "ot", True), (1, "ot", False), (0.01, "reference", False)]
+)
+def test_plain_ipmf_is_the_default_unless_epsilon_is_small(epsilon, start, helped):
+    settings = ipmf.fit(X, Y, epsilon=epsilon, start=start, **TINY)._model.settings
+    assert (settings["anchor"] > 0, settings["calibrate"]) == (helped, helped)
+
+
 def test_a_start_of_ones_own_sees_source_then_target_in_its_units():
     def shift(x_0, x_1):
         assert x_0.mean() < 2 < x_1.mean()

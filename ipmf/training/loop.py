@@ -10,6 +10,7 @@ from ipmf import model_file, tensor_file
 from ipmf.errors import TrainingError
 from ipmf.evaluation.previews import preview
 from ipmf.model import DIRECTIONS, Model
+from ipmf.training.calibration import calibrate
 from ipmf.training.display import Display
 from ipmf.training.learner import Learner
 from ipmf.training.monitor import Monitor, has_converged
@@ -94,6 +95,9 @@ class Loop:
 
     def _close_phase(self) -> None:
         progress, began = self.schedule.progress, time.monotonic()
+        if self.schedule.settings.calibrate:
+            reseed(self.schedule.settings.seed, progress.phase, "calibration")
+            calibrate(self.model, progress.origin, self.pairs.marginals)
         closes_iteration = progress.origin == 1
         if closes_iteration:
             self._record_iteration()

@@ -151,6 +151,7 @@ def _announce(prepared: Prepared, display: Display) -> None:
     chosen = " (scaled to the data)" if "epsilon" in prepared.defaults else ""
     display.say(
         f"Training: epsilon {settings.epsilon:g}{chosen}, "
-        f"{settings.solver} solver, {settings.start} start, anchor {settings.anchor:g}, {length}"
+        f"{settings.solver} solver, {settings.start} start, anchor {settings.anchor:g}, "
+        f"{'calibrated, ' if settings.calibrate else ''}{length}"
     )
     display.say("Figures are on held-out samples, forward / backward.")

@@ -39,6 +39,7 @@ class Settings:
     first_steps: int
     iteration_steps: int
     anchor: float
+    calibrate: bool
     match_size: int
     reuse: int
     sampler: str
@@ -60,6 +61,7 @@ _COMMON = {
     "start": "ot",
     "seed": 0,
     "crop": False,
+    "calibrate": False,
     "skip_bad": False,
 }
 _IMAGES = {
@@ -96,6 +98,7 @@ _VECTORS = {
 # A step on so little costs about the same at any smaller batch, and few steps fit it well.
 _FEW_DIMENSIONS = {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
 
+_MOST_CALIBRATED = 512
 _LEAST = {
     "seed": 0,
     "iterations": 0,
@@ -131,7 +134,7 @@ def _checked(name: str, value: Any) -> Any:
         return value
     if name == "device":
         return str(value)
-    if name in ("crop", "skip_bad"):
+    if name in ("crop", "skip_bad", "calibrate"):
         if not isinstance(value, bool):
             raise InputError(f"{name} must be true or false, not {value!r}.")
         return value
@@ -156,9 +159,11 @@ def resolve(given: Mapping[str, Any], images: bool, size: int, grain: float, wid
         values |= _FEW_DIMENSIONS
     # An IPF step removes about epsilon / widest of a marginal's error. Below this, fitting adds more.
     if not images and given.get("epsilon", values["epsilon"]) < widest / 50:
-        values["anchor"] = 0.25
+        values |= {"anchor": 0.1, "calibrate": True} if size <= _MOST_CALIBRATED else {"anchor": 0.25}
     if given.get("start", values["start"]) != "ot":
-        values["anchor"] = 0.0  # Only pairs that are both real and close are fit to keep.
+        values |= {"anchor": 0.0, "calibrate": False}  # The other starts are run as in the paper.
+    if given.get("calibrate") and (images or size > _MOST_CALIBRATED):
+        raise InputError(f"calibrate is for vectors of at most {_MOST_CALIBRATED} numbers. Leave it out.")
     if "iterations" in given:
         values["minutes"] = None
     return Settings(**(values | dict(given)))
