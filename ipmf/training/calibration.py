@@ -36,7 +36,7 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
     real_mean, real_covariance = moments(real)
 
     def correction() -> tuple[Tensor, Tensor, float]:
-        """The optimal transport map between the two Gaussians, less the identity, and its mean square."""
+        """A bounded step of the optimal map between the two Gaussians, and their squared distance."""
         noise = keyed_noise(seed, [0], _ROWS_PER_CALL)
         mean, covariance = moments(
             torch.cat([model.simulate(part, origin, noise) for part in x.split(_ROWS_PER_CALL)])
@@ -49,7 +49,11 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
         gap = real_mean - mean
         # About the middle of the way, where the states are on average while the tilt acts.
         middle = (mean + x.flatten(1).mean(0)) / 2
-        return matrix, gap - middle @ matrix, float(gap @ gap + (half @ matrix).square().sum())
+        return (
+            matrix,
+            gap - middle @ matrix,
+            float(gap @ gap + (half @ vectors * (values - 1)).square().sum()),
+        )
 
     tilt = model.tilt(origin)
     before = {name: value.clone() for name, value in tilt.state_dict().items()}
