@@ -55,7 +55,7 @@ class Model:
             self.directions.append(
                 self.solver.build(inner, moments[origin], moments[1 - origin], self.state_epsilon)
             )
-        if self.settings["calibrate"]:  # Kept inside a direction, it is saved and moved with it.
+        if self.settings.get("calibrate"):  # Kept inside a direction, it is saved and moved with it.
             for module in self.directions:
                 module.add_module("tilt", Tilt(math.prod(self.space.shape)))
         self.directions.eval()
@@ -84,7 +84,7 @@ class Model:
             return Process(
                 tiled(self.directions[origin], self.space.shape[1:]), self.state_epsilon, bounded=True
             )
-        if self.settings["calibrate"]:
+        if self.settings.get("calibrate"):
             return Process(
                 lambda x, t: self.directions[origin](x, t) + self.tilt(origin)(x, t), self.state_epsilon
             )
