@@ -79,11 +79,8 @@ class Loop:
             if interrupts or schedule.phase_share() >= 1:
                 break
         loss = torch.stack(losses).mean()
-        if (
-            not torch.stack([loss, *(weight.sum() for weight in learner.average.parameters())])
-            .isfinite()
-            .all()
-        ):
+        sums = torch.stack([loss, *(weight.sum() for weight in learner.average.parameters())])
+        if not sums.isfinite().all():
             rate = "iteration_rate" if progress.iteration else "learning_rate"
             kept = f" What {self.folder.path} holds is from before that." if self.folder else ""
             raise TrainingError(

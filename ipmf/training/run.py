@@ -1,7 +1,6 @@
 """A run from end to end: prepare it, say what was found, resume or begin, and train."""
 
 import math
-import os
 import time
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -12,7 +11,6 @@ import torch
 from torch import nn
 
 from ipmf.data.problem import SIDES
-from ipmf.errors import InputError
 from ipmf.evaluation.previews import preview
 from ipmf.model import Model
 from ipmf.training import run_folder
@@ -41,24 +39,12 @@ def train(
 ) -> Model:
     """`began` is the `time.monotonic` from which `minutes` counts; by default, now."""
     began = began or time.monotonic()
-    for side in (source, target):
-        if (
-            out
-            and isinstance(side, str | os.PathLike)
-            and out.resolve().is_relative_to(Path(side).expanduser().resolve())
-        ):
-            raise InputError(
-                f"{out} lies inside {side}, so its previews would count as data. Put it elsewhere."
-            )
-    earlier = None if out is None else run_folder.inspect(out)
+    earlier = None if out is None else run_folder.inspect(out, (source, target))
     with borrowed_generators():
         prepared = prepare(source, target, given, network, earlier)
         _rehearse(prepared, previews=out is not None)
-        claim = (
-            run_folder.claim(out, prepared.problem.fingerprints, prepared.defaults)
-            if out is not None
-            else nullcontext()
-        )
+        fingerprints = prepared.problem.fingerprints
+        claim = run_folder.claim(out, fingerprints, prepared.defaults) if out else nullcontext()
         with claim as folder, Display(shown) as display, torch.enable_grad():
             _announce(prepared, display)
             _carry_out(prepared, folder, display, began)
@@ -106,29 +92,27 @@ def _carry_out(
         model, [marginal.held_out[: progress.measured] for marginal in marginals], 2 * settings.batch_size
     )
     pairs = PairSource(model, marginals, prepared.starts, settings)
-    epoch = time.monotonic() - progress.seconds if progress.seconds else began
-    if (
-        not progress.seconds
-        and settings.minutes
-        and time.monotonic() - began > _MOST_PREPARING * 60 * settings.minutes
-    ):
-        epoch = time.monotonic()
-        display.say(
-            f"Getting ready took {clock(epoch - began)}, so the {settings.minutes:g} minutes count from now."
-        )
+    epoch = time.monotonic() - progress.seconds if progress.seconds else _epoch(began, prepared, display)
     with deferred_interrupts() as interrupts:
         Loop(model, schedule, pairs, monitor, display, folder, epoch).run(state, interrupts)
     saved = f" The model is in {folder.path}." if folder else ""
     display.say(f"Finished {len(model.history) - 1} IPMF iterations in {clock(progress.seconds)}.{saved}")
 
 
+def _epoch(began: float, prepared: Prepared, display: Display) -> float:
+    """When a new run's clock starts."""
+    now, minutes = time.monotonic(), prepared.settings.minutes
+    if minutes is None or now - began <= _MOST_PREPARING * 60 * minutes:
+        return began
+    display.say(f"Getting ready took {clock(now - began)}, so the {minutes:g} minutes count from now.")
+    return now
+
+
 def _measured_count(prepared: Prepared) -> int:
-    room = (
-        _MEASURED_VALUES_PER_MINUTE
-        * (prepared.settings.minutes or 1e6)
-        / math.prod(prepared.model.space.shape)
-    )
-    return max(8, int(room))
+    minutes, size = prepared.settings.minutes, math.prod(prepared.model.space.shape)
+    if minutes is None:
+        return max(len(marginal.held_out) for marginal in prepared.problem.marginals)
+    return max(8, int(_MEASURED_VALUES_PER_MINUTE * minutes / size))
 
 
 def _announce(prepared: Prepared, display: Display) -> None:

@@ -2,7 +2,8 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -76,8 +77,14 @@ class RunFolder:
         self.write_model(model)
 
 
-def inspect(path: Path) -> dict[str, Any] | None:
+def inspect(path: Path, sides: Iterable[object]) -> dict[str, Any] | None:
     """The description of the run at `path`, if there is one. A new run may not overwrite anything."""
+    for side in sides:
+        if (
+            isinstance(side, str | os.PathLike)
+            and Path(side).expanduser().resolve() in path.resolve().parents
+        ):
+            raise InputError(f"{path} lies inside {side}, so its previews would count as data. Move it out.")
     if (path / _STATE).exists():
         return tensor_file.read(path / _STATE, _STATE_KIND)[0]
     if path.exists() and not path.is_dir():

@@ -99,14 +99,8 @@ _VECTORS = {
 _FEW_DIMENSIONS = {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
 
 _MOST_CALIBRATED = 512
-_LEAST = {
-    "seed": 0,
-    "iterations": 0,
-    "size": 1,
-    "width": 1,
-    "batch_size": 1,
-    "first_steps": 1,
-} | dict.fromkeys(("iteration_steps", "match_size", "reuse", "steps", "simulation_steps"), 1)
+_COUNTS = ("size", "width", "batch_size", "first_steps", "iteration_steps", "match_size", "reuse")
+_LEAST = {"seed": 0, "iterations": 0, "steps": 1, "simulation_steps": 1} | dict.fromkeys(_COUNTS, 1)
 _CHOICES = {
     "solver": SOLVERS,
     "start": STARTS,
