@@ -121,6 +121,17 @@ def test_a_start_of_ones_own_sees_source_then_target_in_its_units():
     assert (bridge.sample(X, seed=0) - X).mean() == pytest.approx(-3, abs=0.5)
 
 
+def test_a_start_that_sorts_its_pairs_does_not_skew_a_small_pool(monkeypatch):
+    def by_first_column(x_0, x_1):
+        return x_0[x_0[:, 0].argsort()], x_1[x_1[:, 0].argsort()]
+
+    seen, step = [], Learner.step
+    monkeypatch.setattr(Learner, "step", lambda *arguments: seen.append(arguments[2]) or step(*arguments))
+    settings = TINY | {"iterations": 0, "first_steps": 1, "batch_size": 32}
+    space = ipmf.fit(X, Y, start=by_first_column, **settings)._model.space
+    assert space.decode(seen[0])[:, 0].mean() == pytest.approx(4, abs=1), "the lowest quarter averages 1.5"
+
+
 def test_a_network_of_ones_own(tmp_path):
     mine = Small()
     weights = mine.layer.weight.clone()

@@ -31,7 +31,8 @@ class CustomStart:
         if not (isinstance(pairs, tuple | list) and len(pairs) == 2):
             raise InputError(f"The start returned a {type(pairs).__name__}. {_FORM}")
         first, second = (self._taken(end, x_0) for end in pairs[self.order])
-        return first, second
+        rows = torch.randperm(len(first))  # Only the first few pairs may be kept, and a start may sort them.
+        return first[rows], second[rows]
 
     def _shown(self, states: Tensor) -> Tensor:
         return (
