@@ -28,6 +28,10 @@ class Marginal:
     count: int | None
     """Of the samples that `draw` draws from; None for an endless supply."""
 
+    def draw_up_to(self, most: int) -> Tensor:
+        """No sample twice: all of them if there are at most `most`."""
+        return self.draw(min(most, self.count or most))
+
 
 def encoder(space: Space, samples: Samples, side: int) -> Encoder:
     if isinstance(space, ImageSpace):

@@ -22,8 +22,7 @@ _MOST_STRETCH = 1.2
 
 def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
     """Take one step from the tilt as it stands, and keep it only if it helps."""
-    sides = marginals[origin], marginals[1 - origin]
-    x, real = (side.draw(min(side.count or _MOST_ROWS, _MOST_ROWS)) for side in sides)
+    x, real = (marginals[side].draw_up_to(_MOST_ROWS) for side in (origin, 1 - origin))
     if min(len(x), len(real)) < 16 * math.prod(model.space.shape):
         return  # Their covariances would be mostly noise.
     cut, seed = int(_TAIL * len(real)), int(torch.randint(2**62, ()))

@@ -61,7 +61,7 @@ def prepare(
     )
     space, images, size = problem.space, isinstance(problem.space, ImageSpace), math.prod(problem.space.shape)
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // size))
-    real = [marginal.draw(min(count, marginal.count or count)) for marginal in problem.marginals]
+    real = [marginal.draw_up_to(count) for marginal in problem.marginals]
     moments = [Moments.of(samples) for samples in real]
     grain = sum(map(_local_contrast, real)) / 2 if images else space.scale**2
     widest = space.scale**2 * sum(map(_widest_variance, real)) / 2
