@@ -29,14 +29,21 @@ def errors(trained: ipmf.Bridge, exact: Coupling, direction: str, unit: float) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--solver", default="diffusion")
+    parser.add_argument("--start", nargs="+", help="only these starts, and no other units")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     source, target = (Gaussian.random(6, 2 * args.seed + side, spread=4) for side in (0, 1))
     exact, rows = bridge(source, target, EPSILON), []
-    for start, unit in RUNS:
+    for start, unit in [(start, 1) for start in args.start] if args.start else RUNS:
         data = unit * source.sample(SAMPLES, seed=0), unit * target.sample(SAMPLES, seed=1)
         trained = ipmf.fit(
-            *data, epsilon=EPSILON * unit**2, start=start, minutes=args.minutes, seed=args.seed
+            *data,
+            epsilon=EPSILON * unit**2,
+            solver=args.solver,
+            start=start,
+            minutes=args.minutes,
+            seed=args.seed,
         )
         both = errors(trained, exact, "forward", unit) + errors(trained, exact.reversed(), "backward", unit)
         rows.append([start, f"{unit:g}", len(trained.history) - 1, *both])

@@ -15,6 +15,9 @@ SAMPLES, HELD_OUT, PLANS, PLAN_POINTS = 30_000, 100_000, 8, 4000
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--solver", default="diffusion")
+    parser.add_argument("--start", nargs="+", default=["independent", "reference", "identity", "ot"])
+    parser.add_argument("--epsilon", nargs="+", type=float, default=[0.1, 1.0])
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     random, rows = np.random.default_rng(args.seed), []
@@ -23,7 +26,7 @@ def main() -> None:
         return gaussian(count, random), swiss_roll(count, random)
 
     training, held_out = draw(SAMPLES), draw(HELD_OUT)
-    for epsilon in (0.1, 1.0):
+    for epsilon in args.epsilon:
         # One plan's cost moves by a few percent with its sample, so several are averaged.
         costs = [
             entropic_plan(*draw(PLAN_POINTS), epsilon, max_points=PLAN_POINTS).transport_cost
@@ -31,8 +34,15 @@ def main() -> None:
         ]
         plan = np.mean(costs)
         reference = f"{plan:.4f} ± {np.std(costs, ddof=1) / PLANS**0.5:.4f}"
-        for start in ("independent", "reference", "identity", "ot"):
-            trained = ipmf.fit(*training, epsilon=epsilon, start=start, minutes=args.minutes, seed=args.seed)
+        for start in args.start:
+            trained = ipmf.fit(
+                *training,
+                epsilon=epsilon,
+                solver=args.solver,
+                start=start,
+                minutes=args.minutes,
+                seed=args.seed,
+            )
             gaps = [
                 f"{np.square(trained.sample(x, direction, seed=0) - x).sum(1).mean() / 2 / plan - 1:+.1%}"
                 for x, direction in zip(held_out, ("forward", "backward"), strict=True)

@@ -13,14 +13,16 @@ from ipmf.version import __version__
 if TYPE_CHECKING:
     from ipmf import exact
     from ipmf.bridge import Bridge, load
-    from ipmf.evaluation.comparison import evaluate
-    from ipmf.solvers import DiffusionSolver
+    from ipmf.evaluation.evaluate import evaluate
+    from ipmf.solvers import AdversarialSolver, DiffusionSolver, OnlineSolver
     from ipmf.training.fit import fit
 
 __all__ = [
+    "AdversarialSolver",
     "Bridge",
     "DiffusionSolver",
     "InputError",
+    "OnlineSolver",
     "TrainingError",
     "__version__",
     "evaluate",
@@ -31,8 +33,8 @@ __all__ = [
 
 _HOMES = {
     "Bridge": "ipmf.bridge",
-    "DiffusionSolver": "ipmf.solvers",
-    "evaluate": "ipmf.evaluation.comparison",
+    **dict.fromkeys(("AdversarialSolver", "DiffusionSolver", "OnlineSolver"), "ipmf.solvers"),
+    "evaluate": "ipmf.evaluation.evaluate",
     "fit": "ipmf.training.fit",
     "load": "ipmf.bridge",
 }

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ipmf import model_file
 from ipmf.data import inputs
 from ipmf.data.vector_space import VectorSpace
+from ipmf.errors import InputError
 from ipmf.model import Model, origin_of
 from ipmf.samplers.sde import SDE
 from ipmf.solvers import Solver
@@ -47,6 +48,7 @@ class Bridge:
         steps: int | None = None,
         seed: int | None = None,
         *,
+        similarity: float | None = None,
         sampler: str | None = None,
         batch_size: int | None = None,
     ) -> Any:
@@ -58,10 +60,12 @@ class Bridge:
             direction: "forward" from the source, or "backward" from the target.
             steps: Network calls for each sample. By default, the model's own number.
             seed: Fixes the noise. A sample's result then depends only on its row or file name.
+            similarity: From 0 (freest) to 1 (nearest the input), for a model from `ipmf tradeoff`. The
+                default, 0.5, is the bridge as it was trained.
             sampler: "bridge", "half-noise", "euler", or one of torchsde's, such as "torchsde:heun".
             batch_size: Samples moved at once. It bounds memory and does not change the result.
         """
-        journey = Journey.checked(self._model, direction, steps, sampler, seed, batch_size)
+        journey = Journey.checked(self._model, direction, steps, sampler, seed, batch_size, similarity)
         return translate(journey, inputs.read(x, "x"))
 
     def trajectory(
@@ -72,6 +76,7 @@ class Bridge:
         steps: int | None = None,
         seed: int | None = None,
         *,
+        similarity: float | None = None,
         sampler: str | None = None,
         batch_size: int | None = None,
     ) -> Any:
@@ -81,7 +86,7 @@ class Bridge:
         gives for the same seed. Arrays of images come back as floats on the scale of `x`, unclipped so
         that their variance is right; PIL images come back as a list with an entry for each time.
         """
-        journey = Journey.checked(self._model, direction, steps, sampler, seed, batch_size)
+        journey = Journey.checked(self._model, direction, steps, sampler, seed, batch_size, similarity)
         return trace(journey, inputs.read(x, "x"), checked_times(times))
 
     def sde(self, direction: str = "forward") -> SDE:
@@ -90,6 +95,8 @@ class Bridge:
         States are flat, (n, size): vectors in your own units, and images channels first on [-1, 1].
         torchsde's time only increases, so the backward SDE's time 0 is the target.
         """
+        if self._model.solver.chain:
+            raise InputError("An adversarial model is a chain of a few steps, and has no SDE. Use sample.")
         space, device, process = (
             self._model.space,
             self._model.device,

@@ -14,17 +14,17 @@ def per_sample(t: Tensor, like: Tensor) -> Tensor:
     return t.view(-1, *[1] * (like.ndim - 1))
 
 
-def variance(t: Time, epsilon: float) -> Time:
+def variance(t: Time, epsilon: Time) -> Time:
     """Of each coordinate of X_t, given both ends."""
     return epsilon * t * (1 - t)
 
 
-def sample(x_0: Tensor, x_1: Tensor, t: Time, epsilon: float, z: Tensor) -> Tensor:
+def sample(x_0: Tensor, x_1: Tensor, t: Time, epsilon: Time, z: Tensor) -> Tensor:
     """X_t given X_0 and X_1."""
     return x_0.lerp(x_1, t) + variance(t, epsilon) ** 0.5 * z
 
 
-def step(x_t: Tensor, x_1: Tensor, t: float, u: float, epsilon: float, z: Tensor) -> Tensor:
+def step(x_t: Tensor, x_1: Tensor, t: Time, u: Time, epsilon: float, z: Tensor) -> Tensor:
     """X_u given X_t and X_1, for t <= u <= 1 and t < 1."""
     return sample(x_t, x_1, (u - t) / (1 - t), epsilon * (1 - t), z)
 

@@ -1,5 +1,9 @@
 """Which device and number format to compute in."""
 
+import math
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import torch
 
 from ipmf.errors import InputError
@@ -23,3 +27,12 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     # No public probe exists in every supported torch; without this one, float32 is the safe answer.
     probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return device.type == "cpu" and probe is not None and bool(probe())
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+
+
+def rows_per_call(shape: tuple[int, ...], device: torch.device) -> int:
+    """How many states to give a network at once, without gradients. On a CPU they stay within its cache."""
+    return max(1, min(2048, 2**19 // math.prod(shape))) * (1 if device.type == "cpu" else 8)

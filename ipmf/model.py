@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import torch
@@ -12,17 +12,22 @@ from torch import Tensor, nn
 from ipmf import networks
 from ipmf.data.image_space import ImageSpace
 from ipmf.data.marginal import Space
-from ipmf.errors import check_choice
-from ipmf.networks.endpoint import Moments
+from ipmf.dial import Dial, check_similarity
+from ipmf.errors import InputError, check_choice
+from ipmf.hardware import rows_per_call
+from ipmf.networks.endpoint import Endpoint, Moments, Wiring
 from ipmf.networks.tiling import tiled
 from ipmf.networks.tilt import Tilt
-from ipmf.noise import Noise
+from ipmf.noise import Noise, keyed_noise
 from ipmf.samplers import SAMPLERS
-from ipmf.samplers.process import Process
+from ipmf.samplers.process import Predictor, Process
 from ipmf.solvers import Solver
 
 DIRECTIONS = ("forward", "backward")
 """A direction's index is also that of the side it leaves from, its `origin`: 0 source, 1 target."""
+
+
+_BACKWARD_SHIFT = 2.0  # Half the period of the time embedding, so half of its features change sign.
 
 
 def origin_of(direction: str) -> int:
@@ -44,21 +49,31 @@ class Model:
     history: list[dict[str, Any]] = field(default_factory=list)
     """Held-out measurements after the first fit and after each iteration."""
     directions: nn.ModuleList = field(default_factory=nn.ModuleList)
+    dial: Dial | None = None
 
     def build(self, moments: Sequence[Moments], network: nn.Module | None) -> None:
         """Make untrained directions, from the blueprint or else from copies of `network`."""
+        shape, chain, online = self.space.shape, self.solver.chain, self.solver.online
         for origin in (0, 1):
-            inner = (
-                networks.build(self.blueprint, self.space.shape) if self.blueprint else copy.deepcopy(network)
-            )
+            if not (online and origin):
+                inner = (
+                    networks.build(self.blueprint, shape, chain) if self.blueprint else copy.deepcopy(network)
+                )
             assert inner is not None
+            wiring = Wiring(
+                networks.latent_size(shape, self.images) if chain else 0, _BACKWARD_SHIFT * origin * online
+            )
             self.directions.append(
-                self.solver.build(inner, moments[origin], moments[1 - origin], self.state_epsilon)
+                Endpoint(inner, moments[origin], moments[1 - origin], self.state_epsilon, wiring)
             )
         if self.settings.get("calibrate"):  # Kept inside a direction, it is saved and moved with it.
             for module in self.directions:
-                module.add_module("tilt", Tilt(math.prod(self.space.shape)))
+                module.add_module("tilt", Tilt(math.prod(shape)))
         self.directions.eval()
+
+    @property
+    def images(self) -> bool:
+        return isinstance(self.space, ImageSpace)
 
     @property
     def state_epsilon(self) -> float:
@@ -73,25 +88,65 @@ class Model:
         return sum(parameter.numel() for parameter in self.directions.parameters())
 
     def weights(self) -> dict[str, Tensor]:
-        return {
-            f"{direction}.{name}": tensor
-            for direction, module in zip(DIRECTIONS, self.directions, strict=True)
-            for name, tensor in module.state_dict().items()
-        }
+        """The tensors themselves, by name. A network that both directions share is listed under forward."""
+        named: dict[int, tuple[str, Tensor]] = {}
+        for direction, module in zip(DIRECTIONS, self.directions, strict=True):
+            for name, tensor in module.state_dict(prefix=f"{direction}.", keep_vars=True).items():
+                named.setdefault(id(tensor), (name, tensor.detach()))
+        return dict(named.values())
+
+    def put_weights(self, tensors: Mapping[str, Tensor]) -> None:
+        """Raises a KeyError if `tensors` lacks one of the right name and shape."""
+        for name, weight in self.weights().items():
+            if tensors[name].shape != weight.shape:
+                raise KeyError(name)
+            weight.copy_(tensors[name])
+
+    def at(self, similarity: float | None, origin: int) -> "Model":
+        """This model, with the direction that leaves from `origin` set to a position of the dial."""
+        if similarity is None:
+            return self
+        check_similarity(similarity)
+        if self.dial is None:
+            raise InputError(
+                "This model has no similarity dial. To get one, run `ipmf tradeoff SOURCE TARGET --out RUN` "
+                "(with --init MODEL to build on this model), and translate with RUN."
+            )
+        return self.changed(self.dial, self.dial.amounts(float(similarity), origin))
+
+    def changed(self, dial: Dial, amounts: list[float]) -> "Model":
+        model = replace(self, directions=copy.deepcopy(self.directions), dial=None)
+        dial.apply(model.weights(), amounts)
+        return model
+
+    def endpoint(self, origin: int) -> Endpoint:
+        return cast(Endpoint, self.directions[origin])
 
     def process(self, origin: int) -> Process:
-        if isinstance(self.space, ImageSpace):
-            return Process(
-                tiled(self.directions[origin], self.space.shape[1:]), self.state_epsilon, bounded=True
-            )
-        if self.settings.get("calibrate"):
-            return Process(
-                lambda x, t: self.directions[origin](x, t) + self.tilt(origin)(x, t), self.state_epsilon
-            )
-        return Process(self.directions[origin], self.state_epsilon)
+        endpoint = self.endpoint(origin)
+
+        def tilted(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
+            return endpoint(x, t, *latent) + self.tilt(origin)(x, t)
+
+        predict: Predictor = tilted if self.settings.get("calibrate") else endpoint
+        if self.images:
+            predict = tiled(predict, self.space.shape[1:])
+        return Process(predict, self.state_epsilon, self.images, endpoint.latent_size)
 
     def tilt(self, origin: int) -> Tilt:
         return cast(Tilt, self.directions[origin].tilt)
+
+    def check(self, steps: int | None, sampler: str | None) -> None:
+        """Refuse a way of sampling that this model does not have."""
+        if self.solver.chain and steps not in (None, self.steps):
+            raise InputError(
+                f"This model is a chain of {self.steps} steps, and cannot take {steps}. Leave out steps, or "
+                f"train a chain with the setting steps = {steps}."
+            )
+        if self.solver.chain and sampler not in (None, "bridge"):
+            raise InputError(
+                f"This model is a chain, and the {sampler} sampler needs an SDE. Leave out sampler."
+            )
 
     @torch.no_grad()
     def simulate(
@@ -101,4 +156,15 @@ class Model:
         method = SAMPLERS[sampler or self.sampler]
         return self.solver.simulate(
             self.process(origin), x.to(self.device), steps or self.steps, method, noise
+        )
+
+    def carry(self, x: Tensor, origin: int, seed: int, steps: int | None = None) -> Tensor:
+        """`simulate` any number of states with seeded noise, and bring them back to the CPU."""
+        parts = x.split(rows_per_call(self.space.shape, self.device))
+        noises = (keyed_noise(seed, [(origin, index)], len(part)) for index, part in enumerate(parts))
+        return torch.cat(
+            [
+                self.simulate(part, origin, noise, steps).cpu()
+                for part, noise in zip(parts, noises, strict=True)
+            ]
         )

@@ -13,9 +13,10 @@ from ipmf import tensor_file
 from ipmf.data.image_space import ImageSpace
 from ipmf.data.marginal import Space
 from ipmf.data.vector_space import VectorSpace
+from ipmf.dial import Dial
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
 from ipmf.hardware import choose_device
-from ipmf.model import DIRECTIONS, Model
+from ipmf.model import Model
 from ipmf.networks.endpoint import Moments
 from ipmf.samplers import SAMPLERS
 from ipmf.solvers import SOLVERS, Solver, name_of
@@ -39,6 +40,7 @@ def describe(model: Model) -> dict[str, Any]:
         "weights": model.weight_count,
         "steps": model.steps,
         "sampler": model.sampler,
+        "dial": model.dial.stops if model.dial else None,
         "iterations": max(0, len(model.history) - 1),
         "settings": model.settings,
         "history": model.history,
@@ -48,7 +50,8 @@ def describe(model: Model) -> dict[str, Any]:
 def save(model: Model, path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / NAME_IN_RUN}.")
-    tensor_file.write(path, KIND, describe(model), model.weights())
+    dial = {f"dial.{name}": tensor for name, tensor in (model.dial.tensors if model.dial else {}).items()}
+    tensor_file.write(path, KIND, describe(model), model.weights() | dial)
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -95,17 +98,14 @@ def load(path: Path, device: str, network: nn.Module | None = None, solver: Solv
         check_choice("sampler", description["sampler"], SAMPLERS)
         kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
         model = Model(space_of(description), solver=solver, blueprint=description["network"], **kept)
+        if description.get("dial"):
+            model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
         _check_request(model, network, tensors)
         with torch.random.fork_rng(devices=[]):  # Initial weights are drawn only to be replaced.
             model.build([Moments.blank(model.space.shape)] * 2, network)
-        put_weights(model, tensors)
+        model.put_weights(tensors)
     model.directions.to(choose_device(device)).requires_grad_(False)
     return model
-
-
-def put_weights(model: Model, tensors: dict[str, Tensor]) -> None:
-    for direction, module in zip(DIRECTIONS, model.directions, strict=True):
-        module.load_state_dict(tensor_file.below(direction, tensors))
 
 
 def _check_request(model: Model, network: nn.Module | None, tensors: dict[str, Tensor]) -> None:
@@ -118,9 +118,12 @@ def _check_request(model: Model, network: nn.Module | None, tensors: dict[str, T
         sketch.build([Moments.blank(model.space.shape)] * 2, network)
     if sketch.weight_count > MAX_WEIGHTS:
         raise InputError(f"it asks for {sketch.weight_count:,} weights, past the limit of {MAX_WEIGHTS:,}.")
-    wanted, found = (
-        {key: value.shape for key, value in each.items()} for each in (sketch.weights(), tensors)
-    )
+    wanted = {name: weight.shape for name, weight in sketch.weights().items()}
+    found = {
+        name: each.shape for name, each in tensors.items() if not (model.dial and name.startswith("dial."))
+    }
+    if model.dial:
+        model.dial.check(sketch.weights())
     for name, _ in sorted(wanted.items() ^ found.items())[:1]:
         raise InputError(f"its weights do not fit the network, beginning with {name}.")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):

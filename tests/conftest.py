@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from support import TINY, blobs, squares
 import ipmf
 from ipmf.cli import main
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # Every pretrained model in these tests is a tiny one, made on the spot.
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )

@@ -57,7 +57,8 @@ def in_child(name, *death):
 
 assert in_child("undisturbed") == 0
 # In gradient steps, and in writes: after the bytes are out, but before the file takes its name.
-for owner, name, numbers in ((Learner, "step", (36, 75, 85)), (os, "fsync", (1, 4, 8, 11, 12, 19))):
+steps = (20, 36, 42) if solver == "online" else (36, 75, 85)  # Its one phase takes the place of two.
+for owner, name, numbers in ((Learner, "step", steps), (os, "fsync", (1, 4, 8, 11, 12, 19))):
     for number in numbers:
         assert in_child(f"killed-{name}-{number}", owner, name, number) == -signal.SIGKILL
         assert in_child(f"killed-{name}-{number}") == 0

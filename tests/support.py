@@ -10,7 +10,6 @@ TINY = {
     "batch_size": 8,
     "width": 8,
     "steps": 4,
-    "simulation_steps": 2,
     "device": "cpu",
     "precision": "float32",
     "progress": False,
@@ -36,3 +35,16 @@ def relative_error(found, expected):
 def same_weights(first, second):
     a, b = load_file(first), load_file(second)
     return a.keys() == b.keys() and all(a[name].equal(b[name]) for name in a)
+
+
+def bars(count, seed, upright):
+    """One red, green or blue line on black."""
+    random = np.random.default_rng(seed)
+    images, channel = np.zeros((count, 8, 8, 3), np.uint8), random.integers(3, size=count)
+    images[np.arange(count), random.integers(8, size=count), :, channel] = 255
+    return images.swapaxes(1, 2) if upright else images
+
+
+def upright_share(images):
+    brightness = images.astype(float).sum(3)
+    return (brightness.mean(1).max(1) > 2 * brightness.mean(2).max(1)).mean()

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from support import relative_error
+from support import bars, relative_error, upright_share
 
 import ipmf
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
+from ipmf.networks.mlp import MLP
 
 SOURCE = Gaussian([0.5, -0.5], [[1.0, 0.6], [0.6, 0.8]])
 TARGET = Gaussian([0.0, 0.5], [[2.0, -0.9], [-0.9, 0.9]])
@@ -45,6 +46,44 @@ def test_without_the_iterations_it_does_not(start):
     assert min(cross_covariance_errors(fitted(start, 0))) > 2 * TOLERANCE
 
 
+def conditional_errors(trained):
+    """Of the gain and of the covariance, the worse of the two directions."""
+    answer, errors = bridge(SOURCE, TARGET, EPSILON), []
+    for direction, exact in (("forward", answer), ("backward", answer.reversed())):
+        x = exact.source.sample(30_000, 2)
+        found = Coupling.estimate(x, trained.sample(x, direction, seed=0))
+        covariances = found.conditional_covariance, exact.conditional_covariance
+        errors.append([relative_error(found.gain, exact.gain), relative_error(*covariances)])
+    return np.max(errors, axis=0)
+
+
+def test_the_adversarial_chain_is_right_in_four_calls_and_only_by_its_latent(monkeypatch):
+    trained = fitted("ot", 5, solver="adversarial", iteration_steps=60)
+    assert conditional_errors(trained).max() < 0.15
+    forward = MLP.forward
+    monkeypatch.setattr(MLP, "forward", lambda self, x, t, latent: forward(self, x, t, 0 * latent))
+    assert conditional_errors(trained)[1] > 0.2
+
+
+def test_the_online_solver_reaches_the_closed_form():
+    assert conditional_errors(fitted("identity", 8, solver="online", batch_size=256)).max() < 0.1
+
+
+def test_one_directional_imf_keeps_a_wrong_marginal_that_ipmf_mends():
+    def shifted(x_0, x_1):
+        return x_0, x_1 + 1
+
+    x = SOURCE.sample(10_000, 2)
+    imf, both_ways = (fitted(shifted, 8, schedule=name).sample(x, seed=0).mean(0) for name in ("imf", "ipmf"))
+    np.testing.assert_allclose(imf, TARGET.mean + 1, atol=0.2)
+    np.testing.assert_allclose(both_ways, TARGET.mean, atol=0.2)
+
+
+def test_one_directional_imf_reaches_the_closed_form_from_true_marginals():
+    forward, _ = cross_covariance_errors(fitted("independent", 4, schedule="imf", iteration_steps=80))
+    assert forward < 1.5 * TOLERANCE, "the first fit alone is past twice the tolerance"
+
+
 def test_calibration_mends_the_moments_of_a_poor_fit_and_is_saved(tmp_path):
     settings = {"first_steps": 3, "iteration_steps": 1, "iteration_rate": 1e-6}
     fitted("ot", 8, calibrate=True, out=tmp_path, **settings)
@@ -72,12 +111,6 @@ def test_a_tolerance_stops_the_run_once_the_coupling_settles():
 
 
 def test_images_are_translated_and_keep_what_both_sides_share():
-    def bars(count, seed, upright):
-        random = np.random.default_rng(seed)
-        images, channel = np.zeros((count, 8, 8, 3), np.uint8), random.integers(3, size=count)
-        images[np.arange(count), random.integers(8, size=count), :, channel] = 255
-        return images.swapaxes(1, 2) if upright else images
-
     trained = ipmf.fit(
         bars(600, 0, False),
         bars(600, 1, True),
@@ -90,6 +123,5 @@ def test_images_are_translated_and_keep_what_both_sides_share():
     )
     x = bars(100, 2, False)
     y = trained.sample(x, seed=0).astype(float)
-    upright = y.sum(3).mean(1).max(1) > 2 * y.sum(3).mean(2).max(1)
-    assert upright.mean() > 0.85
+    assert upright_share(y) > 0.85
     assert (y.sum((1, 2)).argmax(1) == x.sum((1, 2)).argmax(1)).mean() > 0.7, "chance is a third"

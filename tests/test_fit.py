@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 import ipmf
 from ipmf import InputError
-from ipmf.couplings import STARTS
+from ipmf.couplings import START_NAMES
 from ipmf.model import Model
 from ipmf.solvers import SOLVERS
 from ipmf.training.learner import Learner
@@ -28,10 +28,11 @@ class Small(nn.Module):
 
 
 @pytest.mark.parametrize("data", [(X, Y), (squares(0), squares(1))], ids=["vectors", "images"])
-@pytest.mark.parametrize("start", STARTS)
+@pytest.mark.parametrize("start", START_NAMES)
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_every_solver_and_start_survives_saving(solver, start, data, tmp_path):
-    bridge = ipmf.fit(*data, solver=solver, start=start, **TINY)
+    own = {"sdedit": {"edits": 32}, "pairs": {"pairs": data}}.get(start, {})
+    bridge = ipmf.fit(*data, solver=solver, start=start, **TINY | own)
     bridge.save(tmp_path / "a.safetensors")
     loaded = ipmf.load(tmp_path / "a.safetensors", device="cpu")
     assert (loaded.epsilon, loaded.history) == (bridge.epsilon, bridge.history)
@@ -49,9 +50,10 @@ def test_each_network_learns_real_ends_from_the_others_simulation(monkeypatch):
         simulated.append((origin, {tuple(row) for row in torch.cat([y, x], 1).tolist()}))
         return y
 
-    def noting_step(learner, x_0, x_1, *rest):
+    def noting_step(learner, batches, *rest):
+        ((x_0, x_1),) = batches
         fitted.append((simulated[-1], {tuple(row) for row in torch.cat([x_0, x_1], 1).tolist()}, x_1))
-        return step(learner, x_0, x_1, *rest)
+        return step(learner, batches, *rest)
 
     monkeypatch.setattr(Model, "simulate", noting_simulate)
     monkeypatch.setattr(Learner, "step", noting_step)
@@ -126,7 +128,9 @@ def test_a_start_that_sorts_its_pairs_does_not_skew_a_small_pool(monkeypatch):
         return x_0[x_0[:, 0].argsort()], x_1[x_1[:, 0].argsort()]
 
     seen, step = [], Learner.step
-    monkeypatch.setattr(Learner, "step", lambda *arguments: seen.append(arguments[2]) or step(*arguments))
+    monkeypatch.setattr(
+        Learner, "step", lambda *arguments: seen.append(arguments[1][0][1]) or step(*arguments)
+    )
     settings = TINY | {"iterations": 0, "first_steps": 1, "batch_size": 32}
     space = ipmf.fit(X, Y, start=by_first_column, **settings)._model.space
     assert space.decode(seen[0])[:, 0].mean() == pytest.approx(4, abs=1), "the lowest quarter averages 1.5"
@@ -196,6 +200,21 @@ def with_nan(array):
         ({"start": lambda a, b: (a, b[:, :1])}, "returned shape"),
         ({"network": Small(5)}, "returned torch.Size"),
         ({"network": nn.Linear(3, 3)}, r"network\(x, t\)"),
+        ({"strength": 0.5}, "belongs to the sdedit start"),
+        ({"start": "sdedit", "strength": 2}, "at most 1"),
+        ({"start": "sdedit", "prior": "a/b"}, "prior is for images"),
+        ({"start": "pairs"}, "needs your pairs"),
+        ({"pairs": (X, Y[:5])}, "one of each"),
+        ({"pairs": (X, Y), "start": "ot"}, "start of their own"),
+        ({"pairs": X}, r"\(inputs, outputs\)"),
+        ({"warm_up": 0.5}, "belongs to the adversarial"),
+        ({"solver": "adversarial", "simulation_steps": 9}, "always takes its 4 steps"),
+        ({"solver": "adversarial", "network": Small()}, r"network\(x, t, latent\)"),
+        ({"schedule": "ipf"}, "Unknown schedule"),
+        ({"init": 3}, "Give a Bridge"),
+        ({"init": "no/such/model"}, "does not exist"),
+        ({"held_out": 200}, "cannot be held out"),
+        ({"accumulate": 8}, "parts of at least 2"),
         ({"device": "abacus"}, "cannot be used"),
         ({"sampler": "torchsde:srk", "steps": 3}, "multiple of 2"),
     ],

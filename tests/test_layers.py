@@ -5,8 +5,8 @@ from pathlib import Path
 
 import ipmf
 
-ORDER = """version errors atomic hardware noise brownian tensor_file exact networks samplers solvers data
-couplings model model_file translation bridge evaluation training demos cli""".split()  # noqa: SIM905
+ORDER = """version errors extras atomic hardware noise brownian tensor_file exact networks samplers solvers
+data couplings dial model model_file translation bridge evaluation training tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):

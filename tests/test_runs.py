@@ -111,6 +111,13 @@ def test_changed_settings_or_data_are_refused(tmp_path, change, shown):
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
 
 
+@pytest.mark.parametrize("choice", [{"solver": "adversarial"}, {"start": "sdedit"}])
+def test_a_choice_left_out_on_resuming_is_named(tmp_path, choice):
+    ipmf.fit(X, Y, out=tmp_path, **TINY | choice)
+    with pytest.raises(InputError, match="{}: {} -> ".format(*choice.popitem())):
+        ipmf.fit(X, Y, out=tmp_path, **TINY)
+
+
 def test_a_run_of_callables_with_their_own_generator_resumes(tmp_path, random):
     def draw(count):
         return random.normal(size=(count, 3))
@@ -130,7 +137,7 @@ def test_a_folder_in_use_or_with_other_files_is_refused(tmp_path):
 
 def test_a_loss_that_is_not_finite_stops_the_run(monkeypatch, tmp_path):
     at_step(monkeypatch, 14, lambda learner: next(learner.live.parameters()).data.fill_(torch.nan))
-    with pytest.raises(TrainingError, match="forward loss or weights stopped being finite in iteration 1"):
+    with pytest.raises(TrainingError, match="forward loss stopped being finite in iteration 1"):
         ipmf.fit(X, Y, out=tmp_path, **TINY)
     assert same_weights(tmp_path / MODEL, tmp_path / "iterations" / "000.safetensors")
 

@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import pytest
 from support import TINY, blobs
 
@@ -18,10 +19,10 @@ def slow_machine(monkeypatch):
         now, rates = [1.0], []
         step, measure = Learner.step, monitor.Monitor.measure
 
-        def slow_step(learner, x_0, x_1, rate, count):
+        def slow_step(learner, batches, rate, *rest):
             now[0] += step_seconds
             rates.append(rate)
-            return step(learner, x_0, x_1, rate, count)
+            return step(learner, batches, rate, *rest)
 
         def slow_measure(self):
             now[0] += measure_seconds
@@ -36,14 +37,32 @@ def slow_machine(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("minutes", "step", "measure"), [(0.5, 0.1, 0.2), (10, 2, 1), (1, 0.5, 4), (600, 100, 0)]
+    ("minutes", "step", "measure", "solver"),
+    [
+        (0.5, 0.1, 0.2, "diffusion"),
+        (10, 2, 1, "diffusion"),
+        (1, 0.5, 4, "online"),
+        (600, 100, 0, "adversarial"),
+    ],
 )
-def test_a_timed_run_ends_on_time_with_its_rate_run_down(slow_machine, minutes, step, measure):
+def test_a_timed_run_ends_on_time_with_its_rate_run_down(slow_machine, minutes, step, measure, solver):
     now, rates = slow_machine(step, measure)
-    bridge = ipmf.fit(*blobs(), **TINY | {"iterations": None, "minutes": minutes, "iteration_steps": 20})
+    bridge = ipmf.fit(
+        *blobs(), **TINY | {"iterations": None, "minutes": minutes, "iteration_steps": 20}, solver=solver
+    )
     assert now[0] - 1 == pytest.approx(60 * minutes, rel=0.05)
     assert len(bridge.history) - 1 >= 2
     assert rates[-1] < max(rates) / 10
+
+
+def test_a_study_keeps_to_one_budget(slow_machine, cli, tmp_path):
+    now, _ = slow_machine(1, 0.2)
+    np.savez(tmp_path / "d.npz", *blobs())
+    (tmp_path / "s.toml").write_text("batch_size = 8\nwidth = 8\nedits = 8\niteration_steps = 8")
+    data = tmp_path / "d.npz:arr_0", tmp_path / "d.npz:arr_1"
+    flags = "--start", "identity,sdedit", "--minutes", 4, "--config", tmp_path / "s.toml"
+    assert cli("tradeoff", *data, *flags, "--out", tmp_path / "run").status == 0
+    assert 0.85 * 240 < now[0] - 1 < 1.05 * 240, "scoring takes no time here, so its last share is left"
 
 
 def test_a_timed_run_can_be_extended(slow_machine, tmp_path):

@@ -6,18 +6,34 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
+from ipmf.cli import options
+
 
 def evaluate(
-    model: Annotated[Path, Argument(help="A model file or a run folder, trained on vectors.")],
+    model: Annotated[Path, Argument(help="A model file or a run folder.")],
     source: Annotated[Path, Argument(help="Held-out source samples.")],
     target: Annotated[Path, Argument(help="Held-out target samples.")],
     steps: Annotated[int | None, Option(help="Network calls for each sample. Default: the model's.")] = None,
     seed: Annotated[int, Option()] = 0,
+    similarity: options.Similarity = None,
+    features: options.Features = None,
+    max_points: Annotated[int | None, Option(help="The most samples of a side to use.")] = None,
+    device: options.Device = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
-    """Compare a bridge with POT's entropic plan between two samples."""
+    """Score a bridge: images for similarity, quality and diversity, and vectors against POT's plan."""
     from ipmf.bridge import load
-    from ipmf.evaluation import comparison
+    from ipmf.evaluation.evaluate import as_text, evaluate
 
-    result = comparison.evaluate(load(model), source, target, steps=steps, seed=seed)
-    echo(json.dumps(result, indent=2) if as_json else comparison.as_text(result))
+    bridge = load(model, device=device or "auto")
+    result = evaluate(
+        bridge,
+        source,
+        target,
+        steps=steps,
+        seed=seed,
+        similarity=similarity,
+        features=features,
+        max_points=max_points,
+    )
+    echo(json.dumps(result, indent=2) if as_json else as_text(result))

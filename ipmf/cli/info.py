@@ -27,6 +27,7 @@ def info(
         "iterations": description["iterations"],
         "network": f"{network['name']}, {description['weights']:,} weights in both directions together",
         "sampling": f"{description['sampler']}, {description['steps']} network calls",
+        "dial": "yes: see --similarity" if description.get("dial") else "none",
         "format": f"version {description['format_version']}, written by ipmf {description['written_by']}",
     }
     for name, value in lines.items():

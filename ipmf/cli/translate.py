@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, echo
 
+from ipmf.cli import options
+
 
 def translate(
     model: Annotated[Path, Argument(help="A model file or a run folder.")],
@@ -13,6 +15,7 @@ def translate(
     direction: Annotated[str, Option(help="forward or backward.")] = "forward",
     steps: Annotated[int | None, Option(help="Network calls for each sample. Default: the model's.")] = None,
     seed: Annotated[int, Option(help="Another seed gives other translations.")] = 0,
+    similarity: options.Similarity = None,
     sampler: Annotated[str | None, Option(help="bridge, half-noise, euler or torchsde:METHOD.")] = None,
     batch_size: Annotated[int | None, Option(help="Lower it to save memory.")] = None,
     device: Annotated[str, Option(help="auto takes CUDA or MPS if present.")] = "auto",
@@ -25,7 +28,9 @@ def translate(
     from ipmf.translation.files import translate_files
     from ipmf.translation.journey import Journey
 
-    journey = Journey.checked(model_file.load(model, device), direction, steps, sampler, seed, batch_size)
+    journey = Journey.checked(
+        model_file.load(model, device), direction, steps, sampler, seed, batch_size, similarity
+    )
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Translating", total=None)

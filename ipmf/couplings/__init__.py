@@ -16,3 +16,5 @@ STARTS: dict[str, Start] = {
     "identity": identity,
     "ot": minibatch_ot,
 }
+START_NAMES = (*STARTS, "sdedit", "pairs")
+"""The last two draw from pairs that are made or read before training: see `stored`."""

@@ -14,6 +14,11 @@ _MOST_PIVOTS = 10**8
 
 def minibatch_ot(x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
     """Reorder `x_0` so that the pairs have the least total squared distance."""
+    return x_0[best_order(x_0, x_1)], x_1
+
+
+def best_order(x_0: Tensor, x_1: Tensor) -> Tensor:
+    """For each row of `x_1`, its partner's row in `x_0`."""
     import ot
 
     centre = x_1.mean(0)
@@ -29,4 +34,4 @@ def minibatch_ot(x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
         raise TrainingError(
             f"The OT start failed ({log['warning']}). Lower match_size, or use another start."
         )
-    return x_0[torch.from_numpy(plan.argmax(1))], x_1
+    return torch.from_numpy(plan.argmax(1))

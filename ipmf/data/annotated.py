@@ -2,26 +2,18 @@
 
 import tempfile
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
 from ipmf import atomic
 from ipmf.data.samples import Layout, Table
 from ipmf.errors import InputError, check_choice
-
-
-def _anndata() -> ModuleType:
-    try:
-        import anndata
-    except ImportError as error:
-        raise InputError(".h5ad files need the anndata package: pip install anndata") from error
-    return anndata
+from ipmf.extras import import_extra
 
 
 def read_h5ad(path: Path, selector: str | None) -> Table:
     """`selector` is like "obsm=X_pca,day=2": a matrix (obsm= or layer=, else X), and obs values."""
-    anndata = _anndata()
+    anndata = import_extra("anndata", "anndata", "An .h5ad file")
     try:
         cells = anndata.read_h5ad(path)
     except Exception as error:  # h5py and anndata have many errors for a damaged file.
@@ -52,7 +44,7 @@ def read_h5ad(path: Path, selector: str | None) -> Table:
 
 
 def write_h5ad(path: Path, values: np.ndarray, like: Table) -> None:
-    cells = _anndata().AnnData(values.reshape(len(values), -1))
+    cells = import_extra("anndata", "anndata", "An .h5ad file").AnnData(values.reshape(len(values), -1))
     if like.columns:
         cells.var_names = list(like.columns)
     for index, (name, column) in enumerate(like.layout.labels.items()):

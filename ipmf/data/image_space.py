@@ -48,9 +48,9 @@ class ImageSpace:
         if picture.alpha is not None:  # Over white. What lies under a clear pixel is often rubbish.
             opacity = (picture.alpha / FULL_SCALE.get(picture.alpha.dtype, 1)).clip(0, 1).astype(np.float32)
             pixels = pixels * opacity + (1 - opacity)
-        state = _with_channels(_with_channels(torch.from_numpy(pixels).permute(2, 0, 1), own), self.shape[0])
+        state = with_channels(with_channels(torch.from_numpy(pixels).permute(2, 0, 1), own), self.shape[0])
         if not self.crop:
-            return _resized(state, self.shape[1:])
+            return resized(state, self.shape[1:])
         short = [max(0, needed - found) for needed, found in zip(self.shape[1:], picture.size, strict=True)]
         return pad(state, (0, short[1], 0, short[0]), mode="replicate")
 
@@ -61,7 +61,7 @@ class ImageSpace:
         `side=None` the state's. Without `clip`, pixels are floats that may leave their range.
         """
         height, width = like.size
-        state = state.cpu()[:, :height, :width] if self.crop else _resized(state.cpu(), like.size)
+        state = state.cpu()[:, :height, :width] if self.crop else resized(state.cpu(), like.size)
         wanted = (
             like.channels
             if self.channels[0] == self.channels[1]
@@ -70,7 +70,7 @@ class ImageSpace:
             else self.channels[side]
         )
         black, white = self._limits(like)
-        unit = rearrange(_with_channels(state, wanted), "c h w -> h w c").numpy() / 2 + 0.5
+        unit = rearrange(with_channels(state, wanted), "c h w -> h w c").numpy() / 2 + 0.5
         pixels = (unit.clip(0, 1) if clip else unit) * (white - black) + black
         dtype = like.pixels.dtype
         if dtype.kind != "f":
@@ -107,7 +107,7 @@ def check_finite(picture: Picture, name: str) -> None:
         raise InputError(f"{name} holds NaN or infinite pixels. Fill them in, or remove the image.")
 
 
-def _with_channels(state: Tensor, count: int) -> Tensor:
+def with_channels(state: Tensor, count: int) -> Tensor:
     """More channels by repeating them in turn, or fewer by averaging those repeats."""
     if len(state) == count:
         return state
@@ -116,7 +116,7 @@ def _with_channels(state: Tensor, count: int) -> Tensor:
     return torch.stack([state[index::count].mean(0) for index in range(count)])
 
 
-def _resized(state: Tensor, size: tuple[int, ...]) -> Tensor:
+def resized(state: Tensor, size: tuple[int, ...]) -> Tensor:
     if state.shape[1:] == size:
         return state
     return interpolate(state[None], size, mode="bilinear", antialias=True)[0]

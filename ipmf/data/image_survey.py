@@ -27,7 +27,8 @@ class Census:
     notices: list[str] = field(default_factory=list)
 
 
-def take_census(album: Album, skip_bad: bool) -> Census:
+def take_census(album: Album, skip_bad: bool | None) -> Census:
+    """`skip_bad` is None where skipping is not on offer."""
     census, digest = Census(album), hashlib.blake2b(digest_size=8)
     good, faults, conversions = [], [], Counter[str]()
     for index in range(len(album)):
@@ -49,7 +50,11 @@ def take_census(album: Album, skip_bad: bool) -> Census:
             conversions["alpha composited over white"] += 1
     if faults and not (skip_bad and good):
         more = [f"... and {len(faults) - _MOST_NAMED} more."] if len(faults) > _MOST_NAMED else []
-        cure = ["To train without such images, pass --skip-bad (skip_bad=True)."] if good else []
+        cure = (
+            ["To train without such images, pass --skip-bad (skip_bad=True)."]
+            if good and skip_bad is False
+            else []
+        )
         raise InputError("\n".join(faults[:_MOST_NAMED] + more + cure))
     if len(census.channels) > 1:
         if set(census.channels) != {1, 3}:
@@ -96,6 +101,24 @@ def choose_space(
             f"The source's values fit {ranges[0]} and the target's {ranges[1]}: both read on {value_range}"
         )
     return ImageSpace((max(channels), height, width), channels, value_range, crop), notices
+
+
+def fit_into(space: ImageSpace, source: Census, target: Census, size: int | None, crop: bool) -> list[str]:
+    """What a trained model's space does to the images."""
+    if (size and (size, size) != space.shape[1:]) or crop > space.crop:
+        raise InputError(
+            f"The init model is for {space.describe()}, and keeps to that. Leave out size and crop."
+        )
+    notices, sizes = [], source.sizes + target.sizes
+    for census, channels in zip((source, target), space.channels, strict=True):
+        if (found := max(census.channels)) != channels:
+            raise InputError(
+                f"{census.album.name} has {found} channel(s), but the init model takes {channels}."
+            )
+    if changed := sizes.total() - sizes[space.shape[1], space.shape[2]]:
+        how = "cropped at random" if space.crop else "resized"
+        notices.append(f"{changed} image(s) {how} to the init model's {space.shape[2]} x {space.shape[1]}")
+    return notices
 
 
 def _range_of(extremes: list[float]) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """One side of the problem as training sees it: random batches of states, and some held out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -10,14 +10,12 @@ from torch import Tensor
 
 from ipmf.data.image_space import ImageSpace
 from ipmf.data.samples import Album, Samples, Table
+from ipmf.data.state_cache import StateCache
 from ipmf.data.vector_space import VectorSpace
 
 Space = VectorSpace | ImageSpace
 Encoder = Callable[[np.ndarray], Tensor]
 """The states of the samples at the given indices."""
-
-HELD_OUT_SHARE = 0.05
-_CACHE_BYTES = 2**29  # Of decoded images, for each side. Those past it are decoded again when drawn.
 
 
 @dataclass(frozen=True)
@@ -27,22 +25,23 @@ class Marginal:
     held_out: Tensor
     count: int | None
     """Of the samples that `draw` draws from; None for an endless supply."""
+    held_out_rows: Sequence[int] = ()
+    """Where the held-out samples stand in the data."""
 
     def draw_up_to(self, most: int) -> Tensor:
         """No sample twice: all of them if there are at most `most`."""
         return self.draw(min(most, self.count or most))
 
 
-def encoder(space: Space, samples: Samples, side: int) -> Encoder:
+def encoder(space: Space, samples: Samples, side: int, cached: bool = True) -> Encoder:
     if isinstance(space, ImageSpace):
-        return _ImageEncoder(space, space.accept(samples, side), side)
+        return _ImageEncoder(space, space.accept(samples, side), side, cached)
     table: Table = space.accept(samples, side)
     return lambda indices: space.encode(table.values[indices])
 
 
-def split(encode: Encoder, count: int, most_held_out: int) -> Marginal:
+def split(encode: Encoder, count: int, held: int) -> Marginal:
     order = torch.randperm(count).numpy()
-    held = min(most_held_out, max(1, round(HELD_OUT_SHARE * count)))
     kept = order[held:]
 
     def draw(size: int) -> Tensor:
@@ -52,14 +51,13 @@ def split(encode: Encoder, count: int, most_held_out: int) -> Marginal:
         rounds = [random.permutation(kept) for _ in range(whole)]
         return encode(np.concatenate([*rounds, random.choice(kept, rest, replace=False)]))
 
-    return Marginal(draw, encode(order[:held]), len(kept))
+    return Marginal(draw, encode(order[:held]), len(kept), order[:held].tolist())
 
 
 class _ImageEncoder:
-    def __init__(self, space: ImageSpace, album: Album, side: int) -> None:
+    def __init__(self, space: ImageSpace, album: Album, side: int, cached: bool) -> None:
         self.space, self.album, self.side = space, album, side
-        self.cache: dict[int, Tensor] = {}
-        self.room = _CACHE_BYTES
+        self.cache = StateCache() if cached else None
 
     def __call__(self, indices: np.ndarray) -> Tensor:
         states = torch.empty(len(indices), *self.space.shape)
@@ -70,12 +68,11 @@ class _ImageEncoder:
         return states
 
     def _state(self, index: int) -> Tensor:
-        if index in self.cache:
-            return self.cache[index]
-        state = self.space.encode(self.album.load(index), self.side, self.album.describe(index)).contiguous()
-        if state.nbytes <= self.room:
-            self.cache[index] = state
-            self.room -= state.nbytes
+        state = self.cache.get(index) if self.cache else None
+        if state is None:
+            state = self.space.encode(self.album.load(index), self.side, self.album.describe(index))
+            if self.cache:
+                self.cache.put(index, state)
         return state
 
     def _cropped(self, state: Tensor) -> Tensor:

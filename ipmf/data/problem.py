@@ -8,15 +8,32 @@ import numpy as np
 from torch import Tensor
 
 from ipmf.data import inputs
-from ipmf.data.image_survey import choose_space, take_census
+from ipmf.data.image_space import ImageSpace
+from ipmf.data.image_survey import choose_space, fit_into, take_census
 from ipmf.data.marginal import Marginal, Space, encoder, split
 from ipmf.data.samples import Album, Samples, Table, as_album, holds_images
 from ipmf.data.vector_space import fingerprint, survey_vectors
 from ipmf.errors import InputError
 
 SIDES = ("source", "target")
-_HELD_OUT_IMAGES, _HELD_OUT_VECTORS = 128, 1024
-_SURVEYED_VECTORS = 8192  # Drawn from a callable, to learn its scale.
+_SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Drawn from a callable, to learn its scale.
+
+
+@dataclass(frozen=True)
+class Holding:
+    """How much of each side is held out of training."""
+
+    share: float = 0.05
+    most_images: int = 128
+    most_vectors: int = 1024
+    fewest: int = 1
+    exactly: int | None = None
+
+    def of(self, count: int | None, space: Space) -> int:
+        most = self.most_images if isinstance(space, ImageSpace) else self.most_vectors
+        return self.exactly or (
+            most if count is None else min(most, max(self.fewest, round(self.share * count)))
+        )
 
 
 @dataclass(frozen=True)
@@ -27,6 +44,8 @@ class Problem:
     fingerprints: dict[str, str]
     """Tell a resumed run whether each side's data is the same."""
     notices: list[str]
+    held_out_names: list[str]
+    """Of the source's held-out samples: file names, or else positions."""
 
 
 def pose(
@@ -37,18 +56,26 @@ def pose(
     crop: bool,
     largest: int,
     skip_bad: bool,
+    holding: Holding,
     known: tuple[dict[str, str], Space] | None,
+    imposed: Space | None,
 ) -> Problem:
-    """If the data has the fingerprints in `known`, it gets the space there too."""
+    """If the data has the fingerprints in `known`, it gets the space there too.
+
+    An `imposed` space, such as a trained model's, is kept whatever the data.
+    """
     sides = dict(zip(SIDES, (source, target), strict=True))
     first, second = (_look_at(data, name) for name, data in sides.items())
     space: Space
     if isinstance(first, Album) and isinstance(second, Album):
         counts = [take_census(album, skip_bad) for album in (first, second)]
-        space, notices = choose_space(counts[0], counts[1], size, crop, largest)
+        if isinstance(imposed, ImageSpace):
+            space, notices = imposed, fit_into(imposed, counts[0], counts[1], size, crop)
+        else:
+            space, notices = choose_space(counts[0], counts[1], size, crop, largest)
         notices = counts[0].notices + counts[1].notices + notices
         found: list[Samples] = [census.album for census in counts]
-        digests, most_held_out = [census.fingerprint for census in counts], _HELD_OUT_IMAGES
+        digests = [census.fingerprint for census in counts]
     elif isinstance(first, Table) and isinstance(second, Table):
         if size is not None or crop:
             raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
@@ -57,7 +84,7 @@ def pose(
             [*first.notices, *second.notices],
             [first, second],
         )
-        digests, most_held_out = [fingerprint(first), fingerprint(second)], _HELD_OUT_VECTORS
+        digests = [fingerprint(first), fingerprint(second)]
     else:
         images, vectors = (first, second) if isinstance(first, Album) else (second, first)
         raise InputError(
@@ -68,17 +95,27 @@ def pose(
         name: "a callable" if _is_supplier(data) else f"{len(samples)} samples with checksum {digest}"
         for (name, data), samples, digest in zip(sides.items(), found, digests, strict=True)
     }
-    if known and known[0] == fingerprints:
+    if imposed:
+        if type(imposed) is not type(space):
+            raise InputError(
+                f"The init model is for {imposed.describe()}, but the data is {space.describe()}."
+            )
+        space = imposed
+    elif known and fingerprints.items() <= known[0].items():
         space = known[1]
     marginals = []
     for side, data in enumerate(sides.values()):
         if _is_supplier(data):
             draw = _fresh_draws(data, space, side)
-            marginals.append(Marginal(draw, draw(most_held_out), None))
+            marginals.append(Marginal(draw, draw(holding.of(None, space)), None))
         else:
-            _check_count(found[side])
-            marginals.append(split(encoder(space, found[side], side), len(found[side]), most_held_out))
-    return Problem(space, tuple(marginals), fingerprints, notices)
+            count = len(found[side])
+            held = holding.of(count, space)
+            _check_count(found[side], held)
+            marginals.append(split(encoder(space, found[side], side), count, held))
+    keys = found[0].keys if isinstance(found[0], Album) else range(len(found[0]))
+    names = [str(keys[row]) for row in marginals[0].held_out_rows]
+    return Problem(space, tuple(marginals), fingerprints, notices, names)
 
 
 def _is_supplier(data: Any) -> bool:
@@ -86,7 +123,7 @@ def _is_supplier(data: Any) -> bool:
 
 
 def _look_at(data: Any, name: str) -> Samples:
-    samples = _call(data, _HELD_OUT_IMAGES, name) if _is_supplier(data) else inputs.read(data, name)
+    samples = _call(data, _SURVEYED_IMAGES, name) if _is_supplier(data) else inputs.read(data, name)
     _check_count(samples)
     if isinstance(samples, Album):
         return samples
@@ -95,9 +132,13 @@ def _look_at(data: Any, name: str) -> Samples:
     return _call(data, _SURVEYED_VECTORS, name) if _is_supplier(data) else samples
 
 
-def _check_count(samples: Samples) -> None:
+def _check_count(samples: Samples, held_out: int = 0) -> None:
     if len(samples) < 2:
         raise InputError(f"{samples.name} has {len(samples)} sample(s). Training needs at least two a side.")
+    if held_out >= len(samples):
+        raise InputError(
+            f"{samples.name} has {len(samples)} samples, so {held_out} cannot be held out. Lower held_out."
+        )
 
 
 def _call(supplier: Callable[[int], Any], count: int, name: str) -> Samples:
@@ -108,4 +149,6 @@ def _call(supplier: Callable[[int], Any], count: int, name: str) -> Samples:
 
 
 def _fresh_draws(supplier: Callable[[int], Any], space: Space, side: int) -> Callable[[int], Tensor]:
-    return lambda count: encoder(space, _call(supplier, count, SIDES[side]), side)(np.arange(count))
+    return lambda count: encoder(space, _call(supplier, count, SIDES[side]), side, cached=False)(
+        np.arange(count)
+    )

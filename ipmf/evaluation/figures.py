@@ -9,7 +9,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")  # Okabe and Ito's, for colour-blind readers too.
+PALETTE = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+)  # Okabe and Ito's, for colour-blind readers too.
 DASHES = ("-", "--", "-.", ":")
 SOURCE, OUTPUT, TARGET = PALETTE[0], PALETTE[1], "#AAAAAA"
 

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 _BLOCK = 2048  # Rows of a distance matrix held at once.
 
@@ -21,3 +22,54 @@ def energy_distance(x: Tensor, y: Tensor) -> float:
 
 def _total_distance(x: Tensor, y: Tensor) -> float:
     return sum(float(torch.cdist(block, y).sum()) for block in x.split(_BLOCK))
+
+
+def mse(x: Tensor, y: Tensor) -> float:
+    return 2 * transport_cost(x, y) / x[0].numel()
+
+
+def ssim(x: Tensor, y: Tensor) -> float:
+    """Of images (n, c, h, w) on [-1, 1], with the Gaussian window of Wang et al. 2004, cut to fit."""
+    x, y = ((z.double().flatten(0, 1) + 1) / 2 for z in (x, y))
+    rows, columns = map(_window, x.shape[1:])
+    mean_x, mean_y, xx, yy, xy = (rows @ z @ columns.T for z in (x, y, x * x, y * y, x * y))
+    squares, product = mean_x**2 + mean_y**2, mean_x * mean_y
+    luminance = (2 * product + 0.01**2) / (squares + 0.01**2)
+    return float((luminance * (2 * (xy - product) + 0.03**2) / (xx + yy - squares + 0.03**2)).mean())
+
+
+def _window(length: int) -> Tensor:
+    """Each row averages one position at which the whole window fits."""
+    radius = min(5, (length - 1) // 2)
+    offsets = torch.arange(length).double() - torch.arange(radius, length - radius)[:, None]
+    weights = (-0.5 * (offsets / 1.5) ** 2).exp() * (offsets.abs() <= radius)
+    return weights / weights.sum(1, keepdim=True)
+
+
+def cosine_distance(a: Tensor, b: Tensor) -> float:
+    """The mean over pairs of features (n, d). Two that are both zero are at no distance."""
+    return float((normalize(a.double()) - normalize(b.double())).square().sum(1).mean() / 2)
+
+
+def frechet_distance(a: Tensor, b: Tensor) -> float:
+    """The squared Wasserstein distance between Gaussians fitted to features (n, d) and (m, d)."""
+    a, b = a.double(), b.double()
+    root_a, root_b = (torch.linalg.qr((z - z.mean(0)) / (len(z) - 1) ** 0.5, mode="r").R for z in (a, b))
+    cross = torch.linalg.svdvals(
+        root_a @ root_b.T
+    ).sum()  # The trace of the root of the covariances' product.
+    total = (a.mean(0) - b.mean(0)).square().sum() + root_a.square().sum() + root_b.square().sum()
+    return max(0.0, float(total - 2 * cross))
+
+
+def kernel_distance(a: Tensor, b: Tensor) -> float:
+    """The squared MMD under KID's cubic kernel (Binkowski et al. 2018), without bias."""
+    a, b = a.double(), b.double()
+
+    def total(x: Tensor, y: Tensor) -> float:
+        return sum(float((block @ y.T / x.shape[1] + 1).pow(3).sum()) for block in x.split(_BLOCK))
+
+    def within(z: Tensor) -> float:
+        return (total(z, z) - float((z.square().mean(1) + 1).pow(3).sum())) / (len(z) * (len(z) - 1))
+
+    return within(a) + within(b) - 2 * total(a, b) / (len(a) * len(b))

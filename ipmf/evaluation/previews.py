@@ -23,7 +23,18 @@ def preview(space: Space, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -
     return image_rows([inputs[0], outputs[0], inputs[1], outputs[1]])
 
 
-def image_rows(rows: Sequence[Tensor]) -> bytes:
+def strip(space: Space, states: Tensor, most: int) -> bytes:
+    """The first `most` images in a row, at their own size; or the first two coordinates of all vectors."""
+    if not isinstance(space, VectorSpace):
+        return image_rows([states[:most]], least_side=1)
+    figure, ((panel,),) = figures.panels(1, 1, inches=2.6, fitted=False)
+    points = space.decode(states).reshape(len(states), -1)
+    figures.cloud(panel, points[:, np.arange(2) % points.shape[1]], figures.OUTPUT)
+    panel.set(xlim=space.range, ylim=space.range)
+    return figures.render(figure, dpi=90)
+
+
+def image_rows(rows: Sequence[Tensor], least_side: int = _LEAST_SIDE) -> bytes:
     """Each batch (n, c, h, w) on [-1, 1] as a row. Beyond three channels, the first three are shown."""
     from torchvision.utils import make_grid
 
@@ -31,7 +42,7 @@ def image_rows(rows: Sequence[Tensor]) -> bytes:
     tiles = torch.cat([row[:columns] for row in rows])
     tiles = tiles[:, torch.arange(3) % tiles.shape[1]].clamp(-1, 1) * 127.5 + 127.5
     grid = make_grid(tiles, columns, padding=1, pad_value=255).round().byte().permute(1, 2, 0).numpy()
-    zoom, buffer = max(1, _LEAST_SIDE // max(tiles.shape[2:])), io.BytesIO()
+    zoom, buffer = max(1, least_side // max(tiles.shape[2:])), io.BytesIO()
     Image.fromarray(grid.repeat(zoom, 0).repeat(zoom, 1)).save(buffer, "PNG")
     return buffer.getvalue()
 

@@ -1,4 +1,4 @@
-"""Networks `(x, t) -> like x`, and how one is chosen for the data and the device."""
+"""Networks `(x, t[, latent]) -> like x`, and how one is chosen for the data and the device."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from torch import nn
 
 from ipmf.errors import check_choice
 from ipmf.networks.mlp import MLP
-from ipmf.networks.unet import UNet
+from ipmf.networks.unet import LATENT_SIZE, UNet
 
 NETWORKS: dict[str, Callable[..., nn.Module]] = {"mlp": MLP, "unet": UNet}
 
@@ -17,11 +17,16 @@ Blueprint = dict[str, Any]
 """A name from NETWORKS and that network's arguments, as a model file stores them."""
 
 
-def build(blueprint: Blueprint, shape: tuple[int, ...]) -> nn.Module:
+def build(blueprint: Blueprint, shape: tuple[int, ...], latent: bool) -> nn.Module:
     arguments = dict(blueprint)
     name = arguments.pop("name")
     check_choice("network", name, NETWORKS)
-    return NETWORKS[name](shape, **arguments)
+    return NETWORKS[name](shape, **arguments, latent=latent)
+
+
+def latent_size(shape: tuple[int, ...], images: bool) -> int:
+    """Vectors vary in every coordinate. Pictures get their local variety from the noise in the state."""
+    return LATENT_SIZE if images else math.prod(shape)
 
 
 def choose(shape: tuple[int, ...], images: bool, device: torch.device, width: int | None) -> Blueprint:
@@ -34,10 +39,11 @@ def choose(shape: tuple[int, ...], images: bool, device: torch.device, width: in
         return {"name": "mlp", "width": width or fitting * (2 if roomy else 1), "depth": 3}
     side = max(shape[1:])
     patch = 1 if side <= 12 else 2 if side <= (128 if roomy else 48) else 4
-    levels = max(2, min(5, round(math.log2(side / patch / 4)) + 1))  # Down to about 4 x 4.
+    coarsest = 8 if roomy else 4
+    levels = max(2, min(5, round(math.log2(side / patch / coarsest)) + 1))
     # Narrower than its folded input, the first level could not even pass the picture on.
     first = width or max(64 if roomy else 32, 16 * math.ceil(shape[0] * patch**2 / 12))
     widths = [
         max(first, min(first * 2**level, 4 * (width or (64 if roomy else 32)))) for level in range(levels)
     ]
-    return {"name": "unet", "widths": widths, "patch": patch, "depth": 2 if roomy else 1}
+    return {"name": "unet", "widths": widths, "patch": patch, "depth": 2 if roomy else 1, "attention": roomy}

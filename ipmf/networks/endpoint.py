@@ -26,6 +26,16 @@ class Moments:
         return cls(torch.zeros(shape), torch.ones(()))
 
 
+@dataclass(frozen=True)
+class Wiring:
+    """How a network is called, beyond `network(x, t)`."""
+
+    latent_size: int = 0
+    """Of its third argument, if it has one."""
+    time_shift: float = 0.0
+    """Added to `t`: it tells a network that serves both directions which one is meant."""
+
+
 class Endpoint(nn.Module):
     """Predicts X_1 from X_t: the best guess for independent Gaussian ends, corrected by `network`."""
 
@@ -34,20 +44,23 @@ class Endpoint(nn.Module):
     variance_0: Tensor
     variance_1: Tensor
 
-    def __init__(self, network: nn.Module, origin: Moments, destination: Moments, epsilon: float) -> None:
+    def __init__(
+        self, network: nn.Module, origin: Moments, destination: Moments, epsilon: float, wiring: Wiring
+    ) -> None:
         super().__init__()
-        self.network = network
-        self.epsilon = epsilon
+        self.network, self.epsilon = network, epsilon
+        self.latent_size, self.time_shift = wiring.latent_size, wiring.time_shift
         for end, moments in enumerate((origin, destination)):
             self.register_buffer(f"mean_{end}", moments.mean.clone())
             self.register_buffer(f"variance_{end}", moments.variance.clone())
 
-    def forward(self, x_t: Tensor, t: Tensor) -> Tensor:
+    def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
         time = brownian.per_sample(t, x_t)
         total = self._unexplained(time) + time**2 * self.variance_1
         centred = x_t - self.mean_0.lerp(self.mean_1, time)
         guess = self.mean_1.addcmul(time * self.variance_1 / total, centred)
-        return guess.addcmul(self.spread(time), self.network(centred * total.rsqrt(), t).to(x_t.dtype))
+        correction = self.network(centred * total.rsqrt(), t + self.time_shift, *latent)
+        return guess.addcmul(self.spread(time), correction.to(x_t.dtype))
 
     def spread(self, t: Tensor) -> Tensor:
         """The standard deviation of X_1 about the Gaussian guess: the natural unit of an error."""

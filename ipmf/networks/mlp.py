@@ -9,9 +9,9 @@ from ipmf.networks.layers import TIME_FEATURES, TimeEmbedding, zeroed
 
 
 class MLP(nn.Module):
-    """A residual MLP, plus its input under a gate that depends on time."""
+    """A residual MLP, plus its input under a gate that depends on time. A `latent` is as large as `x`."""
 
-    def __init__(self, shape: tuple[int, ...], width: int, depth: int) -> None:
+    def __init__(self, shape: tuple[int, ...], width: int, depth: int, latent: bool = False) -> None:
         super().__init__()
         size = math.prod(shape)
         self.time = TimeEmbedding()
@@ -20,11 +20,17 @@ class MLP(nn.Module):
         self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.leave = zeroed(nn.Linear(width, size))
         self.gate = zeroed(nn.Linear(TIME_FEATURES, 1))
+        if latent:  # At zero, so that a trained network without one is the same function.
+            self.latent_enter = zeroed(nn.Linear(size, width, bias=False))
+            self.latent_gate = zeroed(nn.Linear(TIME_FEATURES, 1))
 
-    def forward(self, x: Tensor, t: Tensor) -> Tensor:
+    def forward(self, x: Tensor, t: Tensor, latent: Tensor | None = None) -> Tensor:
         flat, time = x.flatten(1), self.time(t)
+        hidden, passed = self.enter(flat), self.gate(time) * flat
+        if latent is not None:
+            hidden, passed = hidden + self.latent_enter(latent), passed + self.latent_gate(time) * latent
         gain, shift = self.modulate(time).chunk(2, dim=1)
-        hidden = shift.addcmul(self.enter(flat), 1 + gain)
+        hidden = shift.addcmul(hidden, 1 + gain)
         for block in self.blocks:
             hidden = hidden + block(silu(hidden))
-        return (self.leave(silu(hidden)) + self.gate(time) * flat).view_as(x)
+        return (self.leave(silu(hidden)) + passed).view_as(x)

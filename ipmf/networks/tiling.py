@@ -11,23 +11,24 @@ from itertools import product
 import torch
 from torch import Tensor
 
-_Network = Callable[[Tensor, Tensor], Tensor]
+_Network = Callable[..., Tensor]
 _PIXELS_PER_CALL = 2**17
 
 
 def tiled(network: _Network, size: tuple[int, ...]) -> _Network:
-    """`network` takes (n, c, *size); the result takes anything at least as large."""
+    """`network` takes (n, c, *size) and conditions (n, ...); the result takes anything at least as large."""
 
-    def predict(x: Tensor, t: Tensor) -> Tensor:
+    def predict(x: Tensor, *conditions: Tensor) -> Tensor:
         if x.shape[2:] == size:
-            return network(x, t)
+            return network(x, *conditions)
         windows = [(..., rows, columns) for rows, columns in product(*map(_spans, x.shape[2:], size))]
         taper = torch.outer(*map(_taper, size)).to(x)
         total, weight = torch.zeros_like(x), x.new_zeros(x.shape[2:])
         per_call = max(1, _PIXELS_PER_CALL // (len(x) * math.prod(size)))
         for first in range(0, len(windows), per_call):
             group = windows[first : first + per_call]
-            tiles = network(torch.cat([x[window] for window in group]), t.repeat(len(group)))
+            repeated = (torch.cat([each] * len(group)) for each in conditions)
+            tiles = network(torch.cat([x[window] for window in group]), *repeated)
             for window, tile in zip(group, tiles.split(len(x)), strict=True):
                 total[window] += taper * tile
                 weight[window] += taper

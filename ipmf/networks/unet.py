@@ -1,14 +1,25 @@
 """The network for images."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 from einops import rearrange, reduce
 from torch import Tensor, nn
-from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle, silu
+from torch.nn.functional import (
+    layer_norm,
+    pad,
+    pixel_shuffle,
+    pixel_unshuffle,
+    scaled_dot_product_attention,
+    silu,
+)
 
 from ipmf.networks.layers import TIME_FEATURES, TimeEmbedding, zeroed
+
+LATENT_SIZE = 16
+_HEAD_WIDTH = 64
 
 
 class Block(nn.Module):
@@ -25,16 +36,43 @@ class Block(nn.Module):
         return x + self.second(silu(shift.addcmul(self.first(silu(x)), 1 + gain)))
 
 
+class Attention(nn.Module):
+    """Self-attention between all positions, added to the input."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.heads = math.gcd(width, max(1, width // _HEAD_WIDTH))
+        self.enter, self.leave = nn.Linear(width, 3 * width), zeroed(nn.Linear(width, width))
+
+    def forward(self, x: Tensor, context: Tensor) -> Tensor:
+        tokens = self.enter(layer_norm(rearrange(x, "n c h w -> n (h w) c"), x.shape[1:2]))
+        query, key, value = rearrange(tokens, "n i (three k c) -> three n k i c", three=3, k=self.heads)
+        query, key = (layer_norm(each, each.shape[-1:]) for each in (query, key))  # Bounds the logits.
+        mixed = scaled_dot_product_attention(query.to(value.dtype), key.to(value.dtype), value)
+        return x + rearrange(
+            self.leave(rearrange(mixed, "n k i c -> n i (k c)")), "n (h w) c -> n c h w", h=x.shape[2]
+        )
+
+
 class UNet(nn.Module):
     """A U-Net that spends its work at low resolution.
 
     It begins by folding `patch` x `patch` pixels into channels, and each further entry of `widths`
     halves the resolution. The mean of the coarsest features joins the time as context on the way
-    up, so that every pixel knows of the whole picture. There are no normalisation layers: they are
-    slow on a CPU, and residual branches that start at zero train well without them.
+    up, so that every pixel knows of the whole picture. The convolutions have no normalisation: it is
+    slow on a CPU, and residual branches that start at zero train well without it. With `attention`,
+    each block at the coarsest level is followed by self-attention.
     """
 
-    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], patch: int, depth: int) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        widths: Sequence[int],
+        patch: int,
+        depth: int,
+        attention: bool = False,
+        latent: bool = False,
+    ) -> None:
         super().__init__()
         folded = shape[0] * patch**2
         self.patch = patch
@@ -45,19 +83,23 @@ class UNet(nn.Module):
             _Stage(width, depth if level else depth - 1) for level, width in enumerate(widths[:-1])
         )
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
-        self.middle = _Stage(widths[-1], 2 * depth)
+        self.middle = _Stage(widths[-1], 2 * depth, attention)
         self.summary = nn.Linear(widths[-1], TIME_FEATURES)
         self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in pairwise(widths))
         self.decoder = nn.ModuleList(_Stage(width, depth) for width in widths[:-1])
         self.leave = zeroed(nn.Conv2d(widths[0], folded, 3, padding=1))
         self.gate = zeroed(nn.Linear(TIME_FEATURES, 1))
+        if latent:  # At zero, so that a trained network without one is the same function.
+            self.latent_enter = zeroed(nn.Linear(LATENT_SIZE, TIME_FEATURES, bias=False))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, x: Tensor, t: Tensor) -> Tensor:
+    def forward(self, x: Tensor, t: Tensor, latent: Tensor | None = None) -> Tensor:
         height, width = x.shape[-2:]
         padded = pad(x, (0, -width % self.multiple, 0, -height % self.multiple))
         hidden = self.enter(pixel_unshuffle(padded, self.patch).contiguous(memory_format=torch.channels_last))
         context, skips = self.time(t), []
+        if latent is not None:
+            context = context + self.latent_enter(latent)
         for stage, down in zip(self.encoder, self.down, strict=True):
             skips.append(stage(hidden, context))
             hidden = down(skips[-1])
@@ -70,8 +112,9 @@ class UNet(nn.Module):
 
 
 class _Stage(nn.ModuleList):
-    def __init__(self, width: int, depth: int) -> None:
-        super().__init__(Block(width) for _ in range(depth))
+    def __init__(self, width: int, depth: int, attention: bool = False) -> None:
+        kinds = (Block, Attention) if attention else (Block,)
+        super().__init__(kind(width) for _ in range(depth) for kind in kinds)
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
         for block in self:

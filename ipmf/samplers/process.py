@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ipmf import brownian
 
-Predictor = Callable[[Tensor, Tensor], Tensor]
-"""Maps `x_t` (n, ...) and `t` (n,) to the expected endpoint (n, ...)."""
+Predictor = Callable[..., Tensor]
+"""Maps `x_t` (n, ...) and `t` (n,) to the expected endpoint; or, given a latent too, to a draw of it."""
 
 LAST_TIME = 0.998
 """The drift is a ratio 0 / 0 at t = 1, so networks are neither trained nor asked beyond this."""
@@ -22,9 +22,10 @@ class Process:
     epsilon: float
     bounded: bool = False
     """Whether the endpoint is known to lie in [-1, 1], as pixels do."""
+    latent_size: int = 0
 
-    def endpoint(self, x_t: Tensor, t: float) -> Tensor:
-        x_1 = self.predict(x_t, x_t.new_full((len(x_t),), min(t, LAST_TIME)))
+    def endpoint(self, x_t: Tensor, t: float, *latent: Tensor) -> Tensor:
+        x_1 = self.predict(x_t, x_t.new_full((len(x_t),), min(t, LAST_TIME)), *latent)
         return x_1.clamp(-1, 1) if self.bounded else x_1
 
     def drift(self, x_t: Tensor, t: float) -> Tensor:

@@ -1,9 +1,15 @@
 """Ways to take the Markovian projection."""
 
+from ipmf.solvers.adversarial import AdversarialSolver
 from ipmf.solvers.base import Solver
 from ipmf.solvers.diffusion import DiffusionSolver
+from ipmf.solvers.online import OnlineSolver
 
-SOLVERS: dict[str, type[Solver]] = {"diffusion": DiffusionSolver}
+SOLVERS: dict[str, type[Solver]] = {
+    "diffusion": DiffusionSolver,
+    "adversarial": AdversarialSolver,
+    "online": OnlineSolver,
+}
 
 
 def name_of(solver: Solver) -> str:

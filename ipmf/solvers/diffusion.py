@@ -6,31 +6,27 @@ import torch
 from torch import Tensor, nn
 
 from ipmf import brownian
-from ipmf.networks.endpoint import Endpoint, Moments
+from ipmf.networks.endpoint import Endpoint
 from ipmf.noise import Noise
 from ipmf.samplers import Sampler
 from ipmf.samplers.process import LAST_TIME, Process
-from ipmf.solvers.base import Objective, Solver
+from ipmf.solvers.base import Figures, Objective, Solver
 
 
 class DiffusionSolver(Solver):
     """Regresses the endpoint on (x_t, t), which gives the drift of an SDE."""
 
-    def build(self, network: nn.Module, origin: Moments, destination: Moments, epsilon: float) -> nn.Module:
-        return Endpoint(network, origin, destination, epsilon)
-
-    def objectives(self, model: nn.Module) -> list[Objective]:
-        assert isinstance(model, Endpoint)
+    def objectives(self, model: Endpoint, critic: nn.Module, steps: int) -> list[Objective]:
         return [Objective(model, partial(_endpoint_loss, model))]
 
     def simulate(self, process: Process, x: Tensor, steps: int, sampler: Sampler, noise: Noise) -> Tensor:
         return sampler(process, x, steps, noise)
 
 
-def _endpoint_loss(model: Endpoint, x_0: Tensor, x_1: Tensor) -> Tensor:
+def _endpoint_loss(model: Endpoint, x_0: Tensor, x_1: Tensor) -> Figures:
     count = len(x_0)
     strata = torch.arange(count, device=x_0.device)  # One time from each, for a steadier gradient.
     t = (strata + torch.rand(count, device=x_0.device)) * (LAST_TIME / count)
     time = brownian.per_sample(t, x_0)
     x_t = brownian.sample(x_0, x_1, time, model.epsilon, torch.randn_like(x_0))
-    return ((model(x_t, t) - x_1) / model.spread(time)).square().mean()
+    return {"loss": ((model(x_t, t) - x_1) / model.spread(time)).square().mean()}

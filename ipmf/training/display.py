@@ -13,10 +13,17 @@ from ipmf.model import DIRECTIONS
 _LINE_SECONDS = 30  # Between lines of progress, where there is no terminal to redraw a bar in.
 
 
-class Display:
-    """With `shown=False` it is silent, except that warnings become Python warnings."""
+_REPORTED = {
+    "images": ("mse", "ssim", "untranslated", "coupling_change"),
+    "vectors": ("marginal_error", "transport_cost", "coupling_change"),
+}
 
-    def __init__(self, shown: bool) -> None:
+
+class Display:
+    """With `shown=False` it is silent, except that warnings become Python warnings. Only a leader speaks."""
+
+    def __init__(self, shown: bool, leads: bool = True) -> None:
+        self.leads, shown = leads, shown and leads
         self.console = Console(
             stderr=True, quiet=not shown, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
@@ -44,12 +51,12 @@ class Display:
         self.last_line = time.monotonic()
 
     def warn(self, text: str, label: str = "Warning") -> None:
-        if self.console.quiet:
+        if self.console.quiet and self.leads:
             warnings.warn(text, stacklevel=2)
         self.say(f"{label}: {text}")
 
-    def advance(self, iteration: int, origin: int, share: float, seconds: float) -> None:
-        stage = f"{_name(iteration)}, {DIRECTIONS[origin]}"
+    def advance(self, iteration: int, origins: tuple[int, ...], share: float, seconds: float) -> None:
+        stage = f"{stage_name(iteration)}, {' and '.join(DIRECTIONS[origin] for origin in origins)}"
         left = f"{share:.0%} done, {clock(seconds * (1 - share) / max(share, 1e-9))} left"
         self.bar.update(self.task, description=stage, completed=share, left=left)
         if self.bar.disable and time.monotonic() - self.last_line > _LINE_SECONDS:
@@ -59,13 +66,13 @@ class Display:
         figures = [
             f"{name.replace('_', ' ')} "
             + " / ".join(f"{record[direction][name]:.3g}" for direction in DIRECTIONS)
-            for name in ("marginal_error", "transport_cost", "coupling_change")
-            if record["forward"][name] is not None
+            for name in _REPORTED["images" if "ssim" in record["forward"] else "vectors"]
+            if all(record[direction][name] is not None for direction in DIRECTIONS)
         ]
-        self.say(f"{_name(record['iteration'])} at {clock(record['seconds'])}: {', '.join(figures)}")
+        self.say(f"{stage_name(record['iteration'])} at {clock(record['seconds'])}: {', '.join(figures)}")
 
 
-def _name(iteration: int) -> str:
+def stage_name(iteration: int) -> str:
     return f"Iteration {iteration}" if iteration else "First fit"
 
 

@@ -1,62 +1,112 @@
-"""One direction in training: live weights, their optimisers, and their moving average."""
+"""Directions in training: live weights, their optimisers, and their moving average."""
 
 import copy
 from collections import defaultdict
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ipmf import tensor_file
-from ipmf.solvers import Solver
+from ipmf.couplings.starts import Pairs
+from ipmf.hardware import autocast
+from ipmf.model import Model
+from ipmf.solvers.base import Figures, Objective
 from ipmf.training import muon
+from ipmf.training.settings import Settings
+from ipmf.training.team import Team
 
 _ADAM_RATE = 0.1  # Of Muon's.
 _AVERAGE_POWER = 12  # The average leans on about the last 1 / power of the steps (Karras et al. 2024).
 
 
+class _Job:
+    """One objective of the solver, for each direction in training, and its optimisers."""
+
+    def __init__(self, objectives: Sequence[Objective], settings: Settings) -> None:
+        self.losses, first = [each.loss for each in objectives], objectives[0]
+        self.rate, self.warm_up = first.rate, first.warm_up
+        modules = nn.ModuleList(each.module for each in objectives)
+        self.weights = [weight for weight in modules.parameters() if weight.requires_grad]
+        wide = {id(layer.weight) for layer in modules.modules() if muon.suits(layer)}
+        self.muon = muon.Muon((w for w in self.weights if id(w) in wide), first.momentum, settings.dtype)
+        self.adam = torch.optim.Adam(
+            [{"params": [weight for weight in self.weights if id(weight) not in wide]}],
+            betas=(first.momentum, 0.99),
+            fused=self.weights[0].device.type in ("cpu", "cuda"),
+        )
+
+    def move(self, rate: float) -> None:
+        for optimiser, share in ((self.muon, 1), (self.adam, _ADAM_RATE)):
+            optimiser.param_groups[0]["lr"] = share * self.rate * rate
+            optimiser.step()
+        for weight in self.weights:
+            weight.grad = None
+
+
 class Learner:
-    """Trains a copy of `average`, and keeps `average` as that copy's exponential moving average."""
+    """Trains copies of the model's directions `origins`, and keeps their exponential moving average.
 
-    def __init__(self, average: nn.Module, solver: Solver, dtype: torch.dtype) -> None:
-        self.average, self.dtype = average, dtype
-        self.live = copy.deepcopy(average).train()
-        self.objectives = [
-            (each.loss, self._optimisers(each.module)) for each in solver.objectives(self.live)
+    The model stays as it is until `commit`, so that it can simulate pairs meanwhile. An online solver's
+    model is the average itself.
+    """
+
+    def __init__(
+        self, model: Model, critics: nn.ModuleList, origins: Sequence[int], settings: Settings, team: Team
+    ) -> None:
+        self.settings, self.team = settings, team
+        self.trained = nn.ModuleList(model.directions[origin] for origin in origins)
+        self.average = self.trained if model.solver.online else copy.deepcopy(self.trained)
+        self.live = copy.deepcopy(self.trained).train()
+        for live in self.live if settings.compile else ():
+            live.compile()
+        objectives = [
+            model.solver.objectives(live, critics[origin], model.steps)  # type: ignore[arg-type]
+            for origin, live in zip(origins, self.live, strict=True)
         ]
+        self.jobs = [_Job(alike, settings) for alike in zip(*objectives, strict=True)]
+        self.averaged: list[list[Any]] = [[*each.parameters()] for each in (self.average, self.live)]
 
-    def step(self, x_0: Tensor, x_1: Tensor, rate: float, count: int) -> Tensor:
-        """Take the phase's `count`th step, from 1, on each objective. Returns the sum of their losses."""
-        total = x_0.new_zeros(())
-        for loss_of, optimisers in self.objectives:
-            self.live.zero_grad()
-            with autocast(x_0.device, self.dtype):
-                loss = loss_of(x_0, x_1)
-            loss.backward()
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = (
-                    rate if isinstance(optimiser, muon.Muon) else _ADAM_RATE * rate
-                )
-                optimiser.step()
-            total += loss.detach()
+    def step(self, batches: Sequence[Pairs], rate: float, count: int, warming: bool) -> list[Figures]:
+        """Take the phase's `count`th step, from 1, on a batch for each direction. Returns their figures."""
+        jobs = [job for job in self.jobs if job.warm_up == warming]
+        figures: list[Figures] = [{} for _ in batches]
+        for index, (x_0, x_1) in enumerate(batches):
+            parts = list(zip(*(end.chunk(self.settings.accumulate) for end in (x_0, x_1)), strict=True))
+            for part, job in ((part, job) for part in parts for job in jobs):
+                share = len(part[0]) / len(x_0)
+                with autocast(x_0.device, self.settings.dtype):
+                    found = job.losses[index](*part)
+                (share * next(iter(found.values()))).backward(inputs=job.weights)
+                for name, value in found.items():
+                    figures[index][name] = figures[index].get(name, 0) + share * value.detach()
+        self.team.average([w.grad for job in jobs for w in job.weights if w.grad is not None])
+        for job in jobs:
+            job.move(rate)
         with torch.no_grad():
-            weight = 1 - (1 - 1 / count) ** _AVERAGE_POWER
-            torch._foreach_lerp_([*self.average.parameters()], [*self.live.parameters()], weight)
-            for averaged, live in zip(self.average.buffers(), self.live.buffers(), strict=True):
-                averaged.copy_(live)
-        return total
+            torch._foreach_lerp_(*self.averaged, 1 - (1 - 1 / count) ** _AVERAGE_POWER)  # type: ignore[call-overload]
+        return figures
+
+    def close_pool(self) -> None:
+        """A user's network may gather statistics as it trains, which no gradient moves."""
+        for averaged, live in zip(self.average.buffers(), self.live.buffers(), strict=True):
+            averaged.copy_(live)
+
+    def commit(self) -> None:
+        self.trained.load_state_dict(self.average.state_dict())
 
     def state(self) -> dict[str, Tensor]:
-        tensors = {f"live.{name}": value for name, value in self.live.state_dict().items()}
-        for index, optimiser in enumerate(self._all_optimisers()):
+        tensors = self.live.state_dict(prefix="live.") | self.average.state_dict(prefix="average.")
+        for index, optimiser in enumerate(self._optimisers()):
             for weight, entries in optimiser.state_dict()["state"].items():
                 tensors |= {f"{index}.{weight}.{name}": value for name, value in entries.items()}
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         self.live.load_state_dict(tensor_file.below("live", tensors))
-        for index, optimiser in enumerate(self._all_optimisers()):
+        self.average.load_state_dict(tensor_file.below("average", tensors))
+        for index, optimiser in enumerate(self._optimisers()):
             weights = optimiser.param_groups[0]["params"]
             state: dict[int, dict[str, Any]] = defaultdict(dict)
             for key, value in tensor_file.below(str(index), tensors).items():
@@ -67,19 +117,5 @@ class Learner:
                 state[int(number)][name] = torch.empty_like(weight).copy_(value) if same else value
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
 
-    def _optimisers(self, module: nn.Module) -> list[torch.optim.Optimizer]:
-        wide = {id(layer.weight) for layer in module.modules() if muon.suits(layer)}
-        weights = [weight for weight in module.parameters() if weight.requires_grad]
-        others = [{"params": [weight for weight in weights if id(weight) not in wide]}]
-        fused = weights[0].device.type in ("cpu", "cuda")
-        return [
-            muon.Muon((weight for weight in weights if id(weight) in wide), self.dtype),
-            torch.optim.Adam(others, betas=(0.9, 0.99), fused=fused),
-        ]
-
-    def _all_optimisers(self) -> list[torch.optim.Optimizer]:
-        return [optimiser for _, optimisers in self.objectives for optimiser in optimisers]
-
-
-def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[Any]:
-    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
+    def _optimisers(self) -> list[torch.optim.Optimizer]:
+        return [optimiser for job in self.jobs for optimiser in (job.muon, job.adam)]

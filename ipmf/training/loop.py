@@ -1,23 +1,25 @@
 """The training loop."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ipmf import model_file, tensor_file
 from ipmf.errors import TrainingError
-from ipmf.evaluation.previews import preview
 from ipmf.model import DIRECTIONS, Model
+from ipmf.solvers.base import Figures
 from ipmf.training.calibration import calibrate
 from ipmf.training.display import Display
 from ipmf.training.learner import Learner
-from ipmf.training.monitor import Monitor, has_converged
+from ipmf.training.monitor import Monitor, has_converged, is_best
 from ipmf.training.pairs import PairSource
 from ipmf.training.run_folder import RunFolder
 from ipmf.training.schedule import Schedule
 from ipmf.training.seeding import reseed
+from ipmf.training.team import Team
 
 SAVE_SECONDS = 20
 
@@ -25,41 +27,47 @@ SAVE_SECONDS = 20
 @dataclass
 class Loop:
     model: Model
+    critics: nn.ModuleList
     schedule: Schedule
     pairs: PairSource
     monitor: Monitor
     display: Display
     folder: RunFolder | None
+    team: Team
     epoch: float
     """The `time.monotonic` at which the run would have begun, had it never been stopped."""
+    interrupts: list[int]
+    stopping: float = 0
+    """The number of a signal that the whole team knows of."""
     saved_at: float = field(default_factory=time.monotonic)
 
-    def run(self, state: dict[str, Tensor], interrupts: list[int]) -> None:
+    def run(self, state: dict[str, Tensor]) -> None:
         """Train until the schedule ends or an interrupt comes. `state` is from a run being resumed."""
-        progress = self.schedule.progress
-        self.monitor.outputs = list(tensor_file.below("outputs", state).values())
+        schedule, progress = self.schedule, self.schedule.progress
+        if state:
+            self.monitor.outputs = list(tensor_file.below("outputs", state).values())
+            self.critics.load_state_dict(tensor_file.below("critics", state))
         while not self._is_over():
-            dtype = getattr(torch, self.schedule.settings.precision)
-            learner = Learner(self.model.directions[progress.origin], self.model.solver, dtype)
+            learner = Learner(self.model, self.critics, schedule.origins, schedule.settings, self.team)
             if progress.pool:
                 learner.restore(tensor_file.below("learner", state))
             else:
                 self._tick()
-                self.schedule.open_phase()
-            while self.schedule.phase_share() < 1:
-                self._train_on_pool(learner, interrupts)
-                if interrupts:
-                    return self._stop()
+                schedule.open_phase()
+            while schedule.phase_share() < 1:
+                self._train_on_pool(learner)
+                if self.stopping:
+                    return self._stop(learner)
                 if time.monotonic() - self.saved_at > SAVE_SECONDS:
                     self._save_state(learner)
-            self._close_phase()
-        if self.schedule.is_over():  # A run that converged early may go on under a lower tolerance.
-            progress.finished_length = self.schedule.length
+            self._close_phase(learner)
+        if schedule.is_over():  # A run that converged early may go on under a lower tolerance.
+            progress.finished_length = schedule.length
         return self._save_state()
 
     def _is_over(self) -> bool:
         progress = self.schedule.progress
-        if progress.origin or progress.pool:
+        if progress.turn or progress.pool:
             return False
         self._tick()
         if has_converged(self.model.history, self.schedule.settings.tolerance):
@@ -67,72 +75,87 @@ class Loop:
             return True
         return self.schedule.is_over()
 
-    def _train_on_pool(self, learner: Learner, interrupts: list[int]) -> None:
-        schedule, progress = self.schedule, self.schedule.progress
-        reseed(schedule.settings.seed, progress.phase, progress.pool)
-        losses = []
-        for x_0, x_1 in self.pairs.batches(progress.origin, progress.iteration > 0, schedule.steps_left()):
-            losses.append(learner.step(x_0, x_1, schedule.learning_rate(), progress.step + 1))
+    def _train_on_pool(self, learner: Learner) -> None:
+        schedule, progress, origins = self.schedule, self.schedule.progress, self.schedule.origins
+        reseed(schedule.settings.seed, progress.iteration, progress.turn, progress.pool, self.team.rank)
+        pools = [
+            self.pairs.batches(origin, progress.iteration > 0, schedule.steps_left()) for origin in origins
+        ]
+        figures = []
+        for batches in zip(*pools, strict=True):
+            figures.append(
+                learner.step(batches, schedule.learning_rate(), progress.step + 1, schedule.is_warming())
+            )
             progress.step += 1
             self._tick()
-            self.display.advance(progress.iteration, progress.origin, schedule.run_share(), progress.seconds)
-            if interrupts or schedule.phase_share() >= 1:
+            self.display.advance(progress.iteration, origins, schedule.run_share(), progress.seconds)
+            if self.stopping or schedule.phase_share() >= 1:
                 break
-        loss = torch.stack(losses).mean()
-        sums = torch.stack([loss, *(weight.sum() for weight in learner.average.parameters())])
-        if not sums.isfinite().all():
+        learner.close_pool()
+        for origin, found in zip(origins, zip(*figures, strict=True), strict=True):
+            self._check_health(learner, origin, found)
+        schedule.close_pool()
+
+    def _check_health(self, learner: Learner, origin: int, figures: Sequence[Figures]) -> None:
+        progress = self.schedule.progress
+        means = {name: torch.stack([f[name] for f in figures if name in f]).mean() for name in figures[-1]}
+        self.team.average(list(means.values()))
+        weights = torch.stack([weight.sum() for weight in learner.average.parameters()]).sum()
+        for name in [name for name, value in (means | {"weights": weights}).items() if not value.isfinite()][
+            :1
+        ]:
             rate = "iteration_rate" if progress.iteration else "learning_rate"
             kept = f" What {self.folder.path} holds is from before that." if self.folder else ""
             raise TrainingError(
-                f"The {DIRECTIONS[progress.origin]} loss or weights stopped being finite in iteration "
-                f"{progress.iteration}.{kept} Try a lower {rate}, or precision='float32'."
+                f"Training diverged: the {DIRECTIONS[origin]} {name.replace('_', ' ')} stopped being "
+                f"finite in iteration {progress.iteration}.{kept} Try a lower {rate}, or precision='float32'."
             )
-        progress.losses[progress.origin] = float(loss)
-        schedule.close_pool()
+        before, progress.figures[origin] = progress.figures[origin], {k: float(v) for k, v in means.items()}
+        fault = self.model.solver.diagnose(progress.figures[origin])
+        if fault and not self.model.solver.diagnose(before):
+            self.display.warn(f"In iteration {progress.iteration}, the {DIRECTIONS[origin]} {fault}")
 
-    def _close_phase(self) -> None:
-        progress, began = self.schedule.progress, time.monotonic()
-        if self.schedule.settings.calibrate:
-            reseed(self.schedule.settings.seed, progress.phase, "calibration")
-            calibrate(self.model, progress.origin, self.pairs.marginals)
-        closes_iteration = progress.origin == 1
-        if closes_iteration:
+    def _close_phase(self, learner: Learner) -> None:
+        schedule, progress, began = self.schedule, self.schedule.progress, time.monotonic()
+        learner.commit()
+        for origin in schedule.origins if schedule.settings.calibrate else ():
+            reseed(schedule.settings.seed, progress.iteration, origin, "calibration")
+            calibrate(self.model, origin, self.pairs.marginals)
+        self.team.follow(list(self.model.weights().values()))  # What no gradient moves may differ.
+        if schedule.closes_iteration:
             self._record_iteration()
-        progress.phase, progress.pool, progress.step = progress.phase + 1, 0, 0
-        if closes_iteration:
-            progress.overhead_seconds = time.monotonic() - began
+            self._tick()
+            (progress.overhead_seconds,) = self.team.greatest(time.monotonic() - began)
+        schedule.close_phase()
         self._save_state()
 
     def _record_iteration(self) -> None:
-        progress, figures = self.schedule.progress, self.monitor.measure()
-        for direction, loss in zip(DIRECTIONS, progress.losses, strict=True):
-            figures[direction]["loss"] = loss
+        progress, measured = self.schedule.progress, self.team.ask_leader(self.monitor.measure)
+        record = {
+            way: measured[way] | figures for way, figures in zip(DIRECTIONS, progress.figures, strict=True)
+        }
         self.model.history.append(
-            {"iteration": progress.iteration, "seconds": round(progress.seconds, 2), **figures}
+            {"iteration": progress.iteration, "seconds": round(progress.seconds, 2), **record}
         )
         self.display.report(self.model.history[-1])
-        for direction in self.monitor.growing_errors():
-            self.display.warn(
-                f"The {direction} marginal error keeps growing, so an earlier iteration may be the better "
-                "model. A larger epsilon, anchor or iteration_steps helps."
-            )
+        for warning in self.monitor.warnings():
+            self.display.warn(warning)
         if self.folder:
-            self.folder.write_iteration(
-                self.model, preview(self.model.space, self.monitor.held_out, self.monitor.outputs)
-            )
+            self.folder.write_iteration(self.model, self.monitor.preview(), is_best(self.model.history))
 
     def _save_state(self, learner: Learner | None = None) -> None:
-        self._tick()
         if self.folder:
             state = {f"outputs.{origin}": outputs for origin, outputs in enumerate(self.monitor.outputs)}
+            state |= self.critics.state_dict(prefix="critics.")
             state |= {
                 f"learner.{name}": value for name, value in (learner.state() if learner else {}).items()
             }
             self.folder.write_state(self.model, self.schedule.progress, state)
         self.saved_at = time.monotonic()
 
-    def _stop(self) -> None:
+    def _stop(self, learner: Learner) -> None:
         """The state stays as last saved, between two pools, from where resuming is exact."""
+        learner.commit()
         if self.folder:
             self.folder.write_model(self.model)
             self.display.say(
@@ -140,4 +163,10 @@ class Loop:
             )
 
     def _tick(self) -> None:
-        self.schedule.progress.seconds = time.monotonic() - self.epoch
+        """All members take the same decisions, since they share this clock and any interrupt."""
+        seconds, self.stopping = self.team.greatest(
+            time.monotonic() - self.epoch, max(self.interrupts, default=0)
+        )
+        self.schedule.progress.seconds = seconds
+        if self.stopping and not self.interrupts:
+            self.interrupts.append(int(self.stopping))

@@ -3,65 +3,109 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from ipmf.evaluation.metrics import energy_distance, transport_cost
+from ipmf.evaluation import metrics
+from ipmf.evaluation.edges import edge_features
+from ipmf.evaluation.metrics import energy_distance
+from ipmf.evaluation.previews import preview
 from ipmf.model import DIRECTIONS, Model
-from ipmf.noise import keyed_noise
 
 _GROWING_FOR = 3  # Iterations in a row.
+_TRANSLATED_TWICE = 16
+_SLIDE, _COPYING = 0.05, 0.5  # A rise in the untranslated share, and a level of it, that are warned of.
 
 
 class Monitor:
-    def __init__(self, model: Model, held_out: Sequence[Tensor], batch_size: int) -> None:
-        self.model, self.held_out, self.batch_size = model, held_out, batch_size
+    def __init__(self, model: Model, held_out: Sequence[Tensor]) -> None:
+        self.model, self.held_out = model, held_out
         self.outputs: list[Tensor] = []
         """Each side's held-out samples, translated by the model as it was when last measured."""
 
-    def translate(self) -> list[Tensor]:
-        def run(origin: int, index: int, x: Tensor) -> Tensor:
-            return self.model.simulate(x, origin, keyed_noise(0, [(origin, index)], len(x))).cpu()
-
-        return [
-            torch.cat([run(origin, index, x) for index, x in enumerate(inputs.split(self.batch_size))])
-            for origin, inputs in enumerate(self.held_out)
-        ]
-
     def measure(self) -> dict[str, dict[str, float | None]]:
         """For each direction, in the units of epsilon. docs/convergence.md defines the figures."""
-        previous, self.outputs, scale = self.outputs, self.translate(), self.model.space.scale
+        previous, scale = self.outputs, self.model.space.scale
+        self.outputs = [self.model.carry(x, origin, seed=0) for origin, x in enumerate(self.held_out)]
         record = {}
         for origin, direction in enumerate(DIRECTIONS):
             x, y, real = self.held_out[origin], self.outputs[origin], self.held_out[1 - origin]
-            spread = float(y.var(0, correction=0).mean()) or 1.0
+            spread, enough = float(y.var(0, correction=0).mean()) or 1.0, min(len(y), len(real)) > 1
             record[direction] = {
-                "marginal_error": scale * energy_distance(y, real) if min(len(y), len(real)) > 1 else None,
-                "transport_cost": scale**2 * transport_cost(x, y),
-                "coupling_change": float((y - previous[origin]).square().mean()) / spread
-                if previous
-                else None,
+                "marginal_error": scale * energy_distance(y, real) if enough else None,
+                "transport_cost": scale**2 * metrics.transport_cost(x, y),
+                "coupling_change": metrics.mse(y, previous[origin]) / spread if previous else None,
+                **(self._picture_figures(origin, enough) if self.model.images else {}),
             }
         return record
 
-    def growing_errors(self) -> list[str]:
-        """The directions whose marginal error has just become a trend, beyond the noise of its estimate."""
-        growing = []
+    def _picture_figures(self, origin: int, enough: bool) -> dict[str, float | None]:
+        x, y, real = self.held_out[origin], self.outputs[origin], self.held_out[1 - origin]
+        of_x, of_y, of_real = map(edge_features, (x, y, real))
+        again = self.model.carry(x[:_TRANSLATED_TWICE], origin, seed=1)
+        figures: dict[str, float | None] = {
+            "mse": metrics.mse(x, y),
+            "ssim": metrics.ssim(x, y),
+            "edges_distance": metrics.cosine_distance(of_x, of_y),
+            "diversity": metrics.mse(again, y[: len(again)]),
+            **dict.fromkeys(("edges_frechet", "edges_kernel", "untranslated", "balance")),
+        }
+        if enough:
+            figures["edges_frechet"] = metrics.frechet_distance(of_y, of_real)
+            figures["edges_kernel"] = metrics.kernel_distance(of_y, of_real)
+            if (whole := energy_distance(of_x, of_real)) > 0:
+                untranslated = max(0.0, energy_distance(of_y, of_real) / whole)
+                count = min(len(x), len(real))
+                moved = metrics.mse(x, y) / (metrics.mse(x[:count], real[:count]) or 1.0)
+                figures |= {"untranslated": untranslated, "balance": untranslated**0.5 + moved**0.5}
+        return figures
+
+    def preview(self) -> bytes:
+        return preview(self.model.space, self.held_out, self.outputs)
+
+    def warnings(self) -> list[str]:
+        """Of whatever has just become a trend."""
+        found = []
         for origin, direction in enumerate(DIRECTIONS):
-            errors = [record[direction]["marginal_error"] for record in self.model.history]
-            real = self.held_out[1 - origin]
+            records = [record[direction] for record in self.model.history]
+            errors, real = [record["marginal_error"] for record in records], self.held_out[1 - origin]
             # With n samples a side, the estimate wanders by about the data's radius over n.
             radius = self.model.space.scale * float(real.var(0, correction=0).sum().sqrt())
             noise = 2 * radius / min(map(len, self.held_out))
-            if None not in errors and is_growing(errors, noise) and not is_growing(errors[:-1], noise):
-                growing.append(direction)
-        return growing
+            if is_copying(records) and not any(is_copying(records[:end]) for end in range(1, len(records))):
+                found.append(
+                    f"The {direction} model is sliding into copying its input: "
+                    f"{records[-1]['untranslated']:.0%} of the distance to real samples is left. "
+                    "The ot start, or a larger anchor or epsilon, helps."
+                )
+            elif None not in errors and is_growing(errors, noise) and not is_growing(errors[:-1], noise):
+                found.append(
+                    f"The {direction} marginal error keeps growing, so an earlier iteration may be the "
+                    "better model. A larger epsilon, anchor or iteration_steps helps."
+                )
+        return found
 
 
 def is_growing(errors: Sequence[float], noise: float) -> bool:
     recent = list(errors[-_GROWING_FOR - 1 :])
     rising = len(recent) > _GROWING_FOR and recent == sorted(set(recent))
     return rising and recent[-1] > 1.5 * max(recent[0], 0) + noise
+
+
+def is_copying(records: Sequence[dict[str, Any]]) -> bool:
+    """Whether outputs have come nearer their inputs while looking less translated than they once did."""
+    if len(records) < 2 or any(record.get("untranslated") is None for record in records):
+        return False
+    last, best = records[-1], min(records[:-1], key=lambda record: record["untranslated"])
+    slid = last["untranslated"] > min(
+        1.5 * best["untranslated"] + _SLIDE, max(_COPYING, best["untranslated"])
+    )
+    return slid and last["mse"] < best["mse"]
+
+
+def is_best(history: Sequence[dict[str, Any]]) -> bool:
+    """Whether no earlier iteration has a better balance over both directions, as far as that is known."""
+    balances = [[record[direction].get("balance") for direction in DIRECTIONS] for record in history]
+    return any(None in both for both in balances) or sum(balances[-1]) <= min(map(sum, balances))
 
 
 def has_converged(history: Sequence[dict[str, Any]], tolerance: float | None) -> bool:

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-_MOMENTUM = 0.9
 _ROUNDS = 4
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _NARROWEST = 32
@@ -23,9 +22,9 @@ def suits(module: nn.Module) -> bool:
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, weights: Iterable[Tensor], dtype: torch.dtype) -> None:
+    def __init__(self, weights: Iterable[Tensor], momentum: float, dtype: torch.dtype) -> None:
         super().__init__([{"params": list(weights)}], {"lr": 0.0})
-        self.dtype = dtype
+        self.momentum, self.dtype = momentum, dtype
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -39,8 +38,8 @@ class Muon(torch.optim.Optimizer):
                     _as_matrix(weight), memory_format=torch.contiguous_format
                 )
             gradient = _as_matrix(weight.grad)
-            momentum = self.state[weight]["momentum"].lerp_(gradient, 1 - _MOMENTUM)
-            alike[momentum.shape].append((weight, gradient.lerp(momentum, _MOMENTUM).to(self.dtype)))
+            momentum = self.state[weight]["momentum"].lerp_(gradient, 1 - self.momentum)
+            alike[momentum.shape].append((weight, gradient.lerp(momentum, self.momentum).to(self.dtype)))
         for members in alike.values():
             updates = _orthogonalised(torch.stack([matrix for _, matrix in members]))
             for (weight, _), update in zip(members, updates, strict=True):

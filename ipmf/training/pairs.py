@@ -1,4 +1,4 @@
-"""The pairs that a direction learns from: the start's, or the opposite network's."""
+"""The pairs that a direction learns from: the start's, or simulated ones."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,14 +10,13 @@ from torch import Tensor
 from ipmf.couplings import Start
 from ipmf.couplings.starts import Pairs
 from ipmf.data.marginal import Marginal
+from ipmf.hardware import autocast, rows_per_call
 from ipmf.model import Model
-from ipmf.training.learner import autocast
 from ipmf.training.settings import Settings
 
 _POOL_BATCHES = 32
 _SPARE = 4
 _POOL_VALUES = 2**26  # In one end of a pool: 256 MiB.
-_CALL_VALUES, _CALL_ROWS = 2**19, 2048  # In one network call on a CPU, to stay within its cache.
 
 
 @dataclass(frozen=True)
@@ -31,17 +30,21 @@ class PairSource:
     settings: Settings
 
     def batches(self, origin: int, simulated: bool, steps_left: int) -> Iterator[Pairs]:
-        """One pool's batches of (x_0, x_1), where x_1 is real data from the direction's destination."""
+        """One pool's batches of (x_0, x_1), for the direction that leaves from `origin`."""
         size, reuse = self.settings.batch_size, self.settings.reuse
         room = _POOL_VALUES // (size * math.prod(self.model.space.shape))
         wanted = max(_POOL_BATCHES, self.settings.match_size // size)
-        count = size * max(1, min(wanted, room, math.ceil(steps_left / reuse)))
-        from_start = min(count - 1, round(self.settings.anchor * count)) if simulated else count
-        pieces = [*self._started(origin, from_start), *self._simulated(origin, count - from_start)]
-        x_0, x_1 = (torch.cat(end) for end in zip(*pieces, strict=True))
-        for _ in range(reuse):
-            for rows in torch.randperm(count, device=x_0.device).split(size):
-                yield x_0[rows], x_1[rows]
+        count = max(1, min(wanted, room, math.ceil(steps_left / reuse)))
+        anchored = self.settings.anchor if simulated else 1
+        fresh = max(1, size - round(anchored * size)) if simulated else 0  # Of each batch.
+        pieces = [*self._started(origin, count * (size - fresh))]
+        if simulated and self.model.solver.online:
+            kept = _shuffled(pieces, count, reuse) if pieces else None
+            for _ in range(count * reuse):
+                yield _joined([*self._simulated(origin, fresh), *([next(kept)] if kept else [])])
+        else:
+            pieces += self._simulated(origin, count * fresh)
+            yield from _shuffled(pieces, count, reuse)
 
     def _started(self, origin: int, count: int) -> Iterator[Pairs]:
         # A small match has chance imbalances, which a network would learn. So match more, and keep some.
@@ -53,19 +56,27 @@ class PairSource:
             yield x_0[:count], x_1[:count]
 
     def _simulated(self, origin: int, count: int) -> Iterator[Pairs]:
-        """The IPF projection: real samples of the destination, run back by the opposite network."""
-        if count:
-            device, rows = (
-                self.model.device,
-                min(_CALL_ROWS, _CALL_VALUES // math.prod(self.model.space.shape)),
-            )
-            rows = max(self.settings.batch_size, rows if device.type == "cpu" else 8 * rows)
-            for x_1 in self._draw(1 - origin, count).split(rows):
-                with autocast(device, getattr(torch, self.settings.precision)):
-                    x_0 = self.model.simulate(
-                        x_1, 1 - origin, torch.randn_like, self.settings.simulation_steps
-                    )
-                yield x_0, x_1
+        """IPMF's IPF projection runs real samples of the destination back. IMF only ever runs forward."""
+        model, settings = self.model, self.settings
+        side = 0 if settings.schedule == "imf" else 1 - origin
+        rows = max(settings.batch_size // settings.accumulate, rows_per_call(model.space.shape, model.device))
+        for real in self._draw(side, count).split(rows) if count else ():
+            with autocast(model.device, settings.dtype):
+                made = model.simulate(real, side, torch.randn_like, settings.simulation_steps)
+            yield (real, made) if side == origin else (made, real)
 
     def _draw(self, side: int, count: int) -> Tensor:
         return self.marginals[side].draw(count).to(self.model.device)
+
+
+def _joined(pieces: Sequence[Pairs]) -> Pairs:
+    x_0, x_1 = (torch.cat(end) for end in zip(*pieces, strict=True))
+    return x_0, x_1
+
+
+def _shuffled(pieces: list[Pairs], batches: int, rounds: int) -> Iterator[Pairs]:
+    x_0, x_1 = _joined(pieces)
+    pieces.clear()  # Or the pool would be held twice.
+    for _ in range(rounds):
+        for rows in torch.randperm(len(x_0), device=x_0.device).chunk(batches):
+            yield x_0[rows], x_1[rows]

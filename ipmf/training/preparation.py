@@ -2,29 +2,51 @@
 
 import copy
 import math
-import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ipmf import model_file, networks
 from ipmf.couplings import STARTS, Start
 from ipmf.couplings.custom import CustomStart
+from ipmf.couplings.stored import StoredPairs, read_pairs
 from ipmf.data.image_space import ImageSpace
-from ipmf.data.problem import Problem, pose
+from ipmf.data.problem import Holding, Problem, pose
 from ipmf.errors import InputError
-from ipmf.hardware import choose_device, has_fast_bfloat16
+from ipmf.hardware import has_fast_bfloat16
 from ipmf.model import Model
 from ipmf.networks.endpoint import Moments
 from ipmf.solvers import SOLVERS, Solver, name_of
+from ipmf.training import inheritance
+from ipmf.training.defaults import Circumstances, resolve
 from ipmf.training.seeding import reseed
-from ipmf.training.settings import CUSTOM, LENGTHS, Settings, checked, resolve
+from ipmf.training.settings import CUSTOM, LENGTHS, Settings, checked
+from ipmf.training.team import Team
 
-_LEAST_CONTRAST = 1e-4
 _MOMENT_VALUES, _MOMENT_ROWS = 2**23, 16384
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user gave. docs/api.md explains each."""
+
+    source: Any
+    target: Any
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    out: Path | None = None
+    network: nn.Module | None = None
+    init: Model | None = None
+    pairs: Any = None
+    shown: bool = True
+
+    @property
+    def folders(self) -> list[Any]:
+        """Whatever may be a folder of data."""
+        return [self.source, self.target, *(self.pairs if isinstance(self.pairs, tuple | list) else ())]
 
 
 @dataclass(frozen=True)
@@ -33,97 +55,156 @@ class Prepared:
     settings: Settings
     model: Model
     starts: list[Start]
+    """For each direction. Empty for SDEdit, until its pairs are made."""
     defaults: dict[str, Any]
     """The settings that the user left to us."""
 
 
-def prepare(
-    source: Any,
-    target: Any,
-    given: Mapping[str, Any],
-    network: nn.Module | None,
-    earlier: dict[str, Any] | None,
-) -> Prepared:
-    """`earlier` describes a run to be resumed: what was chosen for it then stands."""
-    values = _given_values(given)
-    if earlier and not values.keys() & LENGTHS:
-        values |= {name: value for name, value in earlier["model"]["settings"].items() if name in LENGTHS}
-    device = torch.device(values["device"])
-    reseed(values.get("seed", 0), "preparation")
-    problem = pose(
-        source,
-        target,
-        size=values.get("size"),
-        crop=values.get("crop", False),
-        largest=128 if device.type == "cuda" else 64,
-        skip_bad=values.get("skip_bad", False),
-        known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
-    )
-    space, images, size = problem.space, isinstance(problem.space, ImageSpace), math.prod(problem.space.shape)
-    count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // size))
-    real = [marginal.draw_up_to(count) for marginal in problem.marginals]
-    moments = [Moments.of(samples) for samples in real]
-    grain = sum(map(_local_contrast, real)) / 2 if images else space.scale**2
-    widest = space.scale**2 * sum(map(_widest_variance, real)) / 2
-    kept = earlier["defaults"] if earlier else {}
-    settings = resolve(kept | values, images, size, grain, widest)
-    chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
-
-    if network is not None:
-        _try_network(network, problem)
-        blueprint = None
-    elif earlier and earlier["model"]["network"] and earlier["fingerprints"] == problem.fingerprints:
-        blueprint = earlier["model"]["network"]
-    else:
-        blueprint = networks.choose(space.shape, images, device, settings.width)
-    solver = given["solver"] if settings.solver.startswith(CUSTOM) else SOLVERS[settings.solver]()
-    model = Model(
-        space, settings.epsilon, solver, blueprint, settings.steps, settings.sampler, settings.as_dict()
-    )
-    model.build(moments, network)
-    model.directions.to(device)
-    starts = [STARTS.get(settings.start) or CustomStart(given["start"], space, origin) for origin in (0, 1)]
-    return Prepared(problem, settings, model, starts, kept | chosen)
-
-
-def _given_values(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given settings, checked, with objects named and the device and precision decided."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise InputError("ipmf trains in one process. Start it without torchrun or accelerate launch.")
+def given_values(request: Request) -> dict[str, Any]:
+    """The given settings, checked, with objects named."""
+    given = request.settings
     solver, start, objects = given.get("solver"), given.get("start"), {}
     if isinstance(solver, Solver):
         objects["solver"] = name_of(solver)
     if callable(start):
         objects["start"] = CUSTOM + getattr(start, "__qualname__", type(start).__qualname__)
     values = checked({name: value for name, value in given.items() if name not in objects}) | objects
-    device = choose_device(values.get("device", "auto"))
+    if request.pairs is not None and values.setdefault("start", "pairs") != "pairs":
+        raise InputError(f"Your pairs are a start of their own. Leave out the start {values['start']!r}.")
+    if request.pairs is None and values.get("start") == "pairs":
+        raise InputError(
+            "The pairs start needs your pairs: --pairs INPUTS OUTPUTS, or pairs=(inputs, outputs)."
+        )
+    return values
+
+
+def read_problem(request: Request, team: Team, earlier: dict[str, Any] | None, holding: Holding) -> Problem:
+    """`earlier` describes a run to be resumed, here and in `prepare`: what was chosen for it then stands."""
+    values = given_values(request)
+    reseed(values.get("seed", 0), "preparation")
+    return pose(
+        request.source,
+        request.target,
+        size=values.get("size"),
+        crop=values.get("crop", False),
+        largest=128 if team.device.type == "cuda" else 64,
+        skip_bad=values.get("skip_bad", False),
+        holding=replace(holding, exactly=values.get("held_out")),
+        known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
+        imposed=request.init.space if request.init else None,
+    )
+
+
+def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, Any] | None) -> Prepared:
+    values, init, space = given_values(request) | {"device": str(team.device)}, request.init, problem.space
+    if earlier and not values.keys() & LENGTHS:
+        values |= {name: value for name, value in earlier["model"]["settings"].items() if name in LENGTHS}
     if values.get("precision", "auto") == "auto":
-        values["precision"] = "bfloat16" if has_fast_bfloat16(device) else "float32"
-    return values | {"device": str(device)}
+        values["precision"] = "bfloat16" if has_fast_bfloat16(team.device) else "float32"
+    kept = _standing_choices(values, init, earlier)
+    solver = request.settings.get("solver")
+    if not isinstance(solver, Solver):
+        name = (kept | values).get("solver", "diffusion")
+        solver = init.solver if init and name not in SOLVERS else SOLVERS[name]()
+
+    reseed(values.get("seed", 0), "model")
+    count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // math.prod(space.shape)))
+    real = [marginal.draw_up_to(count) for marginal in problem.marginals]
+    pretrained = init is not None and init.solver.online == solver.online
+    settings = resolve(kept | values, Circumstances(space, real, solver, pretrained))
+    chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
+
+    blueprint = _blueprint(request, problem, settings, earlier)
+    model = Model(
+        space, settings.epsilon, solver, blueprint, settings.steps, settings.sampler, settings.as_dict()
+    )
+    network = request.network
+    if init and blueprint is None:  # The user's own, which comes frozen.
+        network = copy.deepcopy(init.endpoint(0).network).requires_grad_(True)
+    if blueprint is None:
+        _try_network(network, real[0][:2], networks.latent_size(space.shape, model.images) * solver.chain)
+        if settings.start == "sdedit" and not settings.prior:  # The prior is a copy, with no latent.
+            _try_network(network, real[0][:2], 0)
+    model.build([Moments.of(samples) for samples in real], network)
+    model.directions.to(team.device)
+    if init:
+        problem = _with_parent(problem, model, init, pretrained)
+    starts, problem = _starts(request, problem, settings)
+    return Prepared(problem, settings, model, starts, kept | chosen)
 
 
-def _local_contrast(images: torch.Tensor) -> float:
-    """The variance between neighbouring pixels. Noise scaled to their whole variance wipes out detail."""
-    steps = [images.diff(dim=axis).square().mean() / 2 for axis in (2, 3) if images.shape[axis] > 1]
-    return max(_LEAST_CONTRAST, float(sum(steps)) / max(1, len(steps)))
+def _standing_choices(
+    values: Mapping[str, Any], init: Model | None, earlier: dict[str, Any] | None
+) -> dict[str, Any]:
+    """Defaults that come from the init model, and from the run being resumed."""
+    kept: dict[str, Any] = {}
+    if init:
+        kept = {"epsilon": init.epsilon, "solver": name_of(init.solver)}
+        if init.solver.chain and values.get("solver", kept["solver"]) == kept["solver"]:
+            kept["steps"] = init.steps
+    if earlier:
+        resumed = kept | earlier["defaults"]
+        # With another solver or start the run is refused, and its defaults would only muddle the message.
+        if all(
+            (resumed | values).get(name) == earlier["model"]["settings"][name] for name in ("solver", "start")
+        ):
+            return resumed
+    return kept
 
 
-def _widest_variance(samples: torch.Tensor) -> float:
-    centred = (samples - samples.mean(0)).flatten(1)
-    return float(torch.svd_lowrank(centred, q=1, niter=8)[1][0]) ** 2 / len(samples)
+def _blueprint(
+    request: Request, problem: Problem, settings: Settings, earlier: dict[str, Any] | None
+) -> networks.Blueprint | None:
+    if request.init:
+        if request.network is not None or settings.width:
+            raise InputError("With init, the network is that model's. Leave out network and width.")
+        return request.init.blueprint
+    if request.network is not None:
+        return None
+    if (
+        earlier
+        and earlier["model"]["network"]
+        and problem.fingerprints.items() <= earlier["fingerprints"].items()
+    ):
+        return earlier["model"]["network"]
+    images = isinstance(problem.space, ImageSpace)
+    return networks.choose(problem.space.shape, images, torch.device(settings.device), settings.width)
 
 
-def _try_network(network: nn.Module, problem: Problem) -> None:
-    x = problem.marginals[0].draw(2)
+def _with_parent(problem: Problem, model: Model, parent: Model, pretrained: bool) -> Problem:
+    inheritance.inherit(model, parent)
+    notice = "the online solver has one network and the others two, so init suits only the forward direction"
+    return replace(
+        problem,
+        fingerprints=problem.fingerprints | {"init": inheritance.fingerprint(parent)},
+        notices=problem.notices + ([] if pretrained else [notice]),
+    )
+
+
+def _starts(request: Request, problem: Problem, settings: Settings) -> tuple[list[Start], Problem]:
+    if settings.start == "sdedit":
+        return [], problem
+    if settings.start == "pairs":
+        ends, count, digest = read_pairs(request.pairs, problem.space)
+        problem = replace(problem, fingerprints=problem.fingerprints | {"pairs": digest})
+        return [StoredPairs(ends, count, origin) for origin in (0, 1)], problem
+    if settings.start in STARTS:
+        return [STARTS[settings.start]] * 2, problem
+    return [CustomStart(request.settings["start"], problem.space, origin) for origin in (0, 1)], problem
+
+
+def _try_network(network: Any, x: Tensor, latent_size: int) -> None:
+    latent = [torch.zeros(len(x), latent_size)] if latent_size else []
     form = (
-        "A network is a torch.nn.Module with trainable weights. It is called as network(x, t), with x of "
-        f"shape {tuple(x.shape)} and t of shape (2,), and returns a tensor like x."
+        "A network is a torch.nn.Module with trainable weights. It is called as "
+        f"network(x, t{', latent' * len(latent)}), with x of shape {tuple(x.shape)}, t of shape ({len(x)},)"
+        f"{f' and latent of shape {(len(x), latent_size)}' * len(latent)}, and returns a tensor like x."
     )
     if not (isinstance(network, nn.Module) and any(each.requires_grad for each in network.parameters())):
         raise InputError(form)
     try:
         with torch.no_grad():
-            result = copy.deepcopy(network).cpu().eval()(x, torch.full((2,), 0.5))
+            result = copy.deepcopy(network).cpu().eval()(x, torch.full((len(x),), 0.5), *latent)
     except Exception as error:  # The user's code may raise anything.
         raise InputError(f"The network failed on a trial batch ({error}). {form}") from error
     if getattr(result, "shape", None) != x.shape:

@@ -1,53 +1,50 @@
-"""A run from end to end: prepare it, say what was found, resume or begin, and train."""
+"""A run from end to end: prepare it, say what was found, and launch it."""
 
-import math
 import time
-from collections.abc import Mapping
 from contextlib import nullcontext
-from pathlib import Path
-from typing import Any
 
 import torch
-from torch import nn
 
-from ipmf.data.problem import SIDES
+from ipmf.couplings import Start
+from ipmf.data.problem import SIDES, Holding, Problem
 from ipmf.evaluation.previews import preview
 from ipmf.model import Model
-from ipmf.training import run_folder
+from ipmf.training import editing, run_folder
 from ipmf.training.display import Display, clock
-from ipmf.training.interrupts import deferred_interrupts
-from ipmf.training.learner import Learner
-from ipmf.training.loop import Loop
-from ipmf.training.monitor import Monitor
-from ipmf.training.pairs import PairSource
-from ipmf.training.preparation import Prepared, prepare
-from ipmf.training.schedule import Progress, schedule_for
+from ipmf.training.launch import Surroundings, launch
+from ipmf.training.preparation import Prepared, Request, prepare, read_problem
+from ipmf.training.schedule import ALTERNATING, TOGETHER
 from ipmf.training.seeding import borrowed_generators
+from ipmf.training.team import Team
 
 _MOST_PREPARING = 0.6  # Of a timed run. Past this, ending on time would mean ending untrained.
-_MEASURED_VALUES_PER_MINUTE = 2**17  # Keeps the measuring of a short run from eating its time.
 
 
-def train(
-    source: Any,
-    target: Any,
-    given: Mapping[str, Any],
-    out: Path | None,
-    network: nn.Module | None = None,
-    shown: bool = True,
-    began: float | None = None,
-) -> Model:
-    """`began` is the `time.monotonic` from which `minutes` counts; by default, now."""
-    began = began or time.monotonic()
-    earlier = None if out is None else run_folder.inspect(out, (source, target))
+def train(request: Request, began: float | None = None, problem: Problem | None = None) -> Model:
+    """`minutes` counts from `began`, a `time.monotonic`. A `problem` is the request's data, already read."""
+    began, out = began or time.monotonic(), request.out
+    team = Team(str(request.settings.get("device") or "auto"))
+    earlier = team.ask_leader(lambda: run_folder.inspect(out, request.folders) if out else None)
     with borrowed_generators():
-        prepared = prepare(source, target, given, network, earlier)
+        prepared = prepare(request, problem or read_problem(request, team, earlier, Holding()), team, earlier)
         _rehearse(prepared, previews=out is not None)
-        fingerprints = prepared.problem.fingerprints
-        claim = run_folder.claim(out, fingerprints, prepared.defaults) if out else nullcontext()
-        with claim as folder, Display(shown) as display, torch.enable_grad():
-            _announce(prepared, display)
-            _carry_out(prepared, folder, display, began)
+        pretrained = editing.pretrained_editor(prepared)
+        claim = (
+            run_folder.claim(out, prepared.problem.fingerprints, prepared.defaults)
+            if out and team.leads
+            else nullcontext()
+        )
+        with claim as folder, Display(request.shown, team.leads) as display, torch.enable_grad():
+            around = Surroundings(team, display, folder)
+
+            def find_starts() -> list[Start]:
+                return prepared.starts or editing.edited_starts(prepared, pretrained, around)
+
+            if problem is None:
+                announce(prepared.problem, display)
+            _announce_training(prepared, request, around)
+            turns = TOGETHER if prepared.model.solver.online else ALTERNATING
+            launch(prepared, turns, around, lambda: _epoch(began, prepared, display), find_starts)
     prepared.model.directions.requires_grad_(False)
     return prepared.model
 
@@ -56,47 +53,13 @@ def _rehearse(prepared: Prepared, previews: bool) -> None:
     """Try each part on two samples, so that faults show now and slow imports stay out of timed phases."""
     model, settings = prepared.model, prepared.settings
     ends = [marginal.draw(2) for marginal in prepared.problem.marginals]
-    prepared.starts[0](ends[0], ends[1], model.state_epsilon)
+    for start in prepared.starts[:1]:
+        start(ends[0], ends[1], model.state_epsilon)
     for steps in (settings.steps, settings.simulation_steps):
         model.simulate(ends[0], 0, torch.randn_like, steps)
-    Learner(model.directions[0], model.solver, torch.float32)
+    torch.optim.Adam(model.directions.parameters())
     if previews:
         preview(model.space, ends, ends)
-
-
-def _carry_out(
-    prepared: Prepared, folder: run_folder.RunFolder | None, display: Display, began: float
-) -> None:
-    model, settings, marginals = prepared.model, prepared.settings, prepared.problem.marginals
-    resumed = folder.resume(model) if folder else None
-    progress, state = resumed or (Progress(), {})
-    schedule = schedule_for(settings, progress)
-    if progress.finished_length is not None and schedule.length <= progress.finished_length:
-        unit = "iterations" if settings.minutes is None else "minutes"
-        display.say(
-            f"This run is finished. To extend it, give more than {progress.finished_length:g} {unit}."
-        )
-        return
-    progress.finished_length = None
-    if resumed:
-        display.say(
-            f"Resuming in iteration {progress.iteration}, after {clock(progress.seconds)} of training."
-        )
-    if folder:
-        if not resumed:  # First of all files, so that the folder is known for a run whenever it is killed.
-            folder.write_state(model, progress, state)
-        folder.write_settings(model)
-
-    progress.measured = progress.measured or _measured_count(prepared)
-    monitor = Monitor(
-        model, [marginal.held_out[: progress.measured] for marginal in marginals], 2 * settings.batch_size
-    )
-    pairs = PairSource(model, marginals, prepared.starts, settings)
-    epoch = time.monotonic() - progress.seconds if progress.seconds else _epoch(began, prepared, display)
-    with deferred_interrupts() as interrupts:
-        Loop(model, schedule, pairs, monitor, display, folder, epoch).run(state, interrupts)
-    saved = f" The model is in {folder.path}." if folder else ""
-    display.say(f"Finished {len(model.history) - 1} IPMF iterations in {clock(progress.seconds)}.{saved}")
 
 
 def _epoch(began: float, prepared: Prepared, display: Display) -> float:
@@ -108,34 +71,36 @@ def _epoch(began: float, prepared: Prepared, display: Display) -> float:
     return now
 
 
-def _measured_count(prepared: Prepared) -> int:
-    minutes, size = prepared.settings.minutes, math.prod(prepared.model.space.shape)
-    if minutes is None:
-        return max(len(marginal.held_out) for marginal in prepared.problem.marginals)
-    return max(8, int(_MEASURED_VALUES_PER_MINUTE * minutes / size))
-
-
-def _announce(prepared: Prepared, display: Display) -> None:
-    model, settings = prepared.model, prepared.settings
-    for name, marginal in zip(SIDES, prepared.problem.marginals, strict=True):
+def announce(problem: Problem, display: Display) -> None:
+    for name, marginal in zip(SIDES, problem.marginals, strict=True):
         held = len(marginal.held_out)
         count = "drawn from a callable" if marginal.count is None else f"{marginal.count + held:,} samples"
         display.say(f"{name.capitalize()}: {count}, {held:,} held out")
-    display.say(f"Data: {model.space.describe()}")
-    for notice in prepared.problem.notices:
+    display.say(f"Data: {problem.space.describe()}")
+    for notice in problem.notices:
         display.warn(notice, "Note")
+
+
+def _announce_training(prepared: Prepared, request: Request, around: Surroundings) -> None:
+    model, settings, say = prepared.model, prepared.settings, around.display.say
     network = model.blueprint["name"] if model.blueprint else "your own"
-    display.say(
-        f"Network: {network}, {model.weight_count // 2:,} weights each way, "
-        f"on {settings.device} in {settings.precision}"
+    weights = (
+        f"{model.weight_count:,} weights for both ways"
+        if model.solver.online
+        else f"{model.weight_count // 2:,} weights each way"
+    )
+    processes = f", in {around.team.size} processes" if around.team.size > 1 else ""
+    say(
+        f"Network: {network}, {weights}{', from init' if request.init else ''}, "
+        f"on {settings.device} in {settings.precision}{processes}"
     )
     length = (
         f"{settings.iterations} iterations" if settings.minutes is None else f"{settings.minutes:g} minutes"
     )
-    chosen = " (scaled to the data)" if "epsilon" in prepared.defaults else ""
-    display.say(
-        f"Training: epsilon {settings.epsilon:g}{chosen}, "
-        f"{settings.solver} solver, {settings.start} start, anchor {settings.anchor:g}, "
-        f"{'calibrated, ' if settings.calibrate else ''}{length}"
+    chosen = " (scaled to the data)" if "epsilon" in prepared.defaults and not request.init else ""
+    say(
+        f"Training: epsilon {settings.epsilon:g}{chosen}, {settings.solver} solver, "
+        f"{'one-directional IMF, ' if settings.schedule == 'imf' else ''}{settings.start} start, "
+        f"anchor {settings.anchor:g}, {'calibrated, ' if settings.calibrate else ''}{length}"
     )
-    display.say("Figures are on held-out samples, forward / backward.")
+    say("Figures are on held-out samples, forward / backward.")

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,8 @@ from ipmf.training.schedule import Progress
 from ipmf.training.settings import LENGTHS
 
 _STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
-_FREE_TO_CHANGE = (*LENGTHS, "tolerance", "device", "precision", "learning_rate", "iteration_rate")
+ADJUSTABLE = ("device", "precision", "compile", "accumulate", "learning_rate", "iteration_rate")
+"""Settings that may change on resuming: for another machine, or to cure a run that failed."""
 
 
 class RunFolder:
@@ -33,20 +34,11 @@ class RunFolder:
         description, tensors = tensor_file.read(self.path / _STATE, _STATE_KIND)
         before = description["model"]["settings"] | description["fingerprints"]
         after = model.settings | self.fingerprints
-        changes = [
-            f"  {name}: {before.get(name, 'not set')} -> {after.get(name, 'not set')}"
-            for name in dict.fromkeys([*before, *after])
-            if (before.get(name) != after.get(name) and name not in _FREE_TO_CHANGE)
-            or (name in LENGTHS and (name in before) != (name in after))
-        ]
-        if changes:
-            cure = "Repeat them to resume it, or choose a new folder."
-            raise InputError(
-                "\n".join([f"{self.path} holds a run with other settings or data:", *changes, cure])
-            )
+        kind = {name for name in LENGTHS if (name in before) != (name in after)}  # Timed or counted.
+        check_same(self.path, before, after, {*ADJUSTABLE, *LENGTHS, "tolerance"} - kind)
         try:
-            model_file.put_weights(model, tensors)
-        except RuntimeError as error:
+            model.put_weights(tensors)
+        except KeyError as error:
             raise InputError(f"{self.path} holds a run of another network. Choose a new folder.") from error
         model.history = description["model"]["history"]
         return Progress(**description["progress"]), tensor_file.below("loop", tensors)
@@ -67,9 +59,11 @@ class RunFolder:
     def write_model(self, model: Model) -> None:
         model_file.save(model, self.path / model_file.NAME_IN_RUN)
 
-    def write_iteration(self, model: Model, preview: bytes) -> None:
+    def write_iteration(self, model: Model, preview: bytes, best: bool) -> None:
         name = f"{len(model.history) - 1:03d}"
         model_file.save(model, self.path / "iterations" / f"{name}.safetensors")
+        if best and model.images:
+            model_file.save(model, self.path / "best.safetensors")
         atomic.write(self.path / "previews" / f"{name}.png", preview)
         atomic.write(
             self.path / "metrics.jsonl", "".join(f"{json.dumps(record)}\n" for record in model.history)
@@ -77,21 +71,40 @@ class RunFolder:
         self.write_model(model)
 
 
+def check_same(
+    path: Path, before: Mapping[str, Any], after: Mapping[str, Any], free: Collection[str]
+) -> None:
+    """Refuse to resume with other settings or data, except those named in `free`."""
+    changes = [
+        f"  {name}: {before.get(name, 'not set')} -> {after.get(name, 'not set')}"
+        for name in dict.fromkeys([*before, *after])
+        if before.get(name) != after.get(name) and name not in free
+    ]
+    if changes:
+        cure = "Repeat them to resume it, or choose a new folder."
+        raise InputError("\n".join([f"{path} holds a run with other settings or data:", *changes, cure]))
+
+
 def inspect(path: Path, sides: Iterable[object]) -> dict[str, Any] | None:
-    """The description of the run at `path`, if there is one. A new run may not overwrite anything."""
+    """The description of the run at `path`, if there is one."""
+    return tensor_file.read(path / _STATE, _STATE_KIND)[0] if holds(path, _STATE, sides) else None
+
+
+def holds(path: Path, record: str, sides: Iterable[object]) -> bool:
+    """Whether the folder has the file `record`. If not, it must be one that a new run cannot harm."""
     for side in sides:
         if (
             isinstance(side, str | os.PathLike)
             and Path(side).expanduser().resolve() in path.resolve().parents
         ):
             raise InputError(f"{path} lies inside {side}, so its previews would count as data. Move it out.")
-    if (path / _STATE).exists():
-        return tensor_file.read(path / _STATE, _STATE_KIND)[0]
+    if (path / record).exists():
+        return True
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. A run needs a folder.")
     if path.exists() and any(not each.name.startswith(".") for each in path.iterdir()):
         raise InputError(f"{path} holds other files, and no run to resume. Choose a new or empty folder.")
-    return None
+    return False
 
 
 @contextmanager

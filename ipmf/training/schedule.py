@@ -1,8 +1,8 @@
 """Which direction trains next, on which pairs, for how long and how fast.
 
-A run is a row of phases, two to an iteration. Iteration 0 is the first fit, in which both directions
-learn from the start's pairs. In each later one, the forward and then the backward network learn from
-pairs that the other has just simulated.
+Iteration 0 is the first fit, in which both directions learn from the start's pairs. In each later one
+they learn from simulated pairs. An iteration has a phase for each of its turns: the forward network's
+and then the backward one's, or a single turn in which both learn at once.
 """
 
 import math
@@ -16,11 +16,17 @@ _FINAL_RATE = 0.1  # Of iteration_rate, at the end of the run.
 _MOST_OVERHEAD = 0.15  # The share of an iteration that may go to measuring and saving it.
 
 
+Turns = tuple[tuple[int, ...], ...]
+"""The origins of the directions that learn in each phase of an iteration."""
+ALTERNATING, TOGETHER, FORWARD_ONLY = ((0,), (1,)), ((0, 1),), ((0,),)
+
+
 @dataclass
 class Progress:
     """How far a run has come. With the weights and optimisers, it is all that resuming needs."""
 
-    phase: int = 0
+    iteration: int = 0
+    turn: int = 0
     pool: int = 0
     """Pools of pairs used up in this phase."""
     step: int = 0
@@ -37,24 +43,25 @@ class Progress:
     """In a timed run, the planned length of an iteration."""
     measured: int = 0
     """The most held-out samples that an iteration is measured on."""
-    losses: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    figures: list[dict[str, float]] = field(default_factory=lambda: [{}, {}])
+    """The solver's, on each direction's last pool."""
     finished_length: float | None = None
     """The minutes or iterations that the run was given, once it has ended."""
-
-    @property
-    def iteration(self) -> int:
-        return self.phase // 2
-
-    @property
-    def origin(self) -> int:
-        return self.phase % 2
 
 
 class Schedule:
     """Counts steps, so that a run is reproducible from its seed."""
 
-    def __init__(self, settings: Settings, progress: Progress) -> None:
-        self.settings, self.progress = settings, progress
+    def __init__(self, settings: Settings, progress: Progress, turns: Turns) -> None:
+        self.settings, self.progress, self.turns = settings, progress, turns
+
+    @property
+    def origins(self) -> tuple[int, ...]:
+        return self.turns[self.progress.turn]
+
+    @property
+    def closes_iteration(self) -> bool:
+        return self.progress.turn == len(self.turns) - 1
 
     @property
     def length(self) -> float:
@@ -71,6 +78,14 @@ class Schedule:
     def close_pool(self) -> None:
         self.progress.pool += 1
 
+    def close_phase(self) -> None:
+        progress = self.progress
+        progress.iteration += self.closes_iteration
+        progress.turn, progress.pool, progress.step = (progress.turn + 1) % len(self.turns), 0, 0
+
+    def is_warming(self) -> bool:
+        return self.progress.iteration == 0 and self.phase_share() < self.settings.warm_up
+
     def phase_share(self) -> float:
         """How much of the phase is done; it ends at 1."""
         return self.progress.step / self._phase_steps()
@@ -80,13 +95,12 @@ class Schedule:
 
     def run_share(self) -> float:
         first, later = self.settings.first_steps, 2 * self.settings.iteration_steps  # Simulating doubles it.
-        phase = self.progress.phase
-        done = (
-            min(phase, 2) * first
-            + max(phase - 2, 0) * later
-            + self.phase_share() * (later if phase > 1 else first)
+        iteration, share = (
+            self.progress.iteration,
+            (self.progress.turn + self.phase_share()) / len(self.turns),
         )
-        return done / (2 * first + 2 * self.length * later)
+        done = first + (iteration - 1 + share) * later if iteration else share * first
+        return done / (first + self.length * later)
 
     def learning_rate(self) -> float:
         """In each phase it warms up, holds, and falls to zero. Its peak falls late in the run too."""
@@ -105,8 +119,8 @@ class Schedule:
 class TimedSchedule(Schedule):
     """Shares out the time that is left, so that a run ends when it should on any machine."""
 
-    def __init__(self, settings: Settings, progress: Progress) -> None:
-        super().__init__(settings, progress)
+    def __init__(self, settings: Settings, progress: Progress, turns: Turns) -> None:
+        super().__init__(settings, progress, turns)
         if progress.planned_minutes != self.length:  # Resumed with another length.
             progress.planned_minutes, progress.iteration_seconds = self.length, 0.0
             if progress.pool:
@@ -120,7 +134,7 @@ class TimedSchedule(Schedule):
         return self.settings.minutes
 
     def is_over(self) -> bool:
-        if self.progress.iteration <= FEWEST_ITERATIONS:
+        if self.progress.iteration <= (FEWEST_ITERATIONS if self.settings.first_share < 1 else 0):
             return False
         return self._seconds_left() < max(
             self.progress.iteration_seconds / 4, 1.5 * self.progress.overhead_seconds
@@ -128,17 +142,17 @@ class TimedSchedule(Schedule):
 
     def open_phase(self) -> None:
         progress, left = self.progress, self._seconds_left()
-        if progress.origin == 1:
+        if progress.turn:
             seconds = 2 * (progress.window[1] - progress.window[0]) - (progress.seconds - progress.window[0])
-            seconds = min(seconds, left if progress.iteration else 0.9 * left)
+            seconds = min(seconds, left if progress.iteration else max(0.9, self.settings.first_share) * left)
         elif progress.iteration == 0:
-            seconds = self.settings.first_share * left / 2
+            seconds = self.settings.first_share * left / len(self.turns)
         else:
             progress.iteration_seconds = progress.iteration_seconds or self._plan_iteration()
             count = max(
                 1, round(left / progress.iteration_seconds), FEWEST_ITERATIONS + 1 - progress.iteration
             )
-            seconds = (left / count - progress.overhead_seconds) / 2
+            seconds = (left / count - progress.overhead_seconds) / len(self.turns)
         progress.window = [progress.seconds, progress.seconds + max(seconds, 1e-3)]
 
     def close_pool(self) -> None:
@@ -169,11 +183,14 @@ class TimedSchedule(Schedule):
         """Long enough for `iteration_steps` each way, within the bounds on the number of iterations."""
         settings, left = self.settings, self._seconds_left()
         # A network call costs about a third of a gradient step, and each pair is used `reuse` times.
-        simulating = (1 - settings.anchor) * settings.simulation_steps / (3 * settings.reuse)
-        wanted = 2 * settings.iteration_steps * self.progress.seconds_per_step * (1 + simulating)
+        reuse = 1 if self.turns == TOGETHER else settings.reuse
+        simulating = (1 - settings.anchor) * settings.simulation_steps / (3 * reuse)
+        wanted = (
+            len(self.turns) * settings.iteration_steps * self.progress.seconds_per_step * (1 + simulating)
+        )
         wanted = max(wanted, self.progress.overhead_seconds / _MOST_OVERHEAD, left / MOST_ITERATIONS)
         return max(1e-3, min(wanted, left / FEWEST_ITERATIONS))
 
 
-def schedule_for(settings: Settings, progress: Progress) -> Schedule:
-    return (Schedule if settings.minutes is None else TimedSchedule)(settings, progress)
+def schedule_for(settings: Settings, progress: Progress, turns: Turns) -> Schedule:
+    return (Schedule if settings.minutes is None else TimedSchedule)(settings, progress, turns)

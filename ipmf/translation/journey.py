@@ -32,14 +32,17 @@ class Journey:
         sampler: str | None,
         seed: int | None,
         batch_size: int | None,
+        similarity: float | None,
     ) -> "Journey":
         for name, value, least in (("steps", steps, 1), ("seed", seed, 0), ("batch_size", batch_size, 1)):
             if value is not None:
                 check_integer(name, value, least)
         if sampler is not None:
             check_choice("sampler", sampler, SAMPLERS)
+        model.check(steps, sampler)
         seed = secrets.randbits(63) if seed is None else seed
-        return cls(model, origin_of(direction), steps, sampler, seed, batch_size)
+        origin = origin_of(direction)
+        return cls(model.at(similarity, origin), origin, steps, sampler, seed, batch_size)
 
     def states_at(
         self, times: Sequence[float], x: Tensor, keys: Iterable[object], rows_per_key: int = 1

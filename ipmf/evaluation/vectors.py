@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ipmf.bridge import Bridge
 from ipmf.data import inputs
 from ipmf.data.vector_space import VectorSpace
-from ipmf.errors import InputError, check_integer
+from ipmf.errors import InputError
 from ipmf.evaluation.metrics import energy_distance
 from ipmf.evaluation.tables import text_table
 from ipmf.exact.discrete import Plan, entropic_plan
-from ipmf.model import DIRECTIONS
+from ipmf.model import DIRECTIONS, Model
 from ipmf.translation.journey import Journey
 from ipmf.translation.vectors import carry_rows
 
@@ -24,29 +23,24 @@ _SHUFFLES = 8
 _FEWEST_SAMPLES, _FEWEST_PARTNERS = 8, 5
 
 
-def evaluate(
-    bridge: Bridge,
+def evaluate_vectors(
+    model: Model,
     source: Any,
     target: Any,
-    *,
-    steps: int | None = None,
-    seed: int = 0,
-    max_points: int = 1000,
+    steps: int | None,
+    seed: int,
+    similarity: float | None,
+    max_points: int,
 ) -> dict[str, Any]:
-    """Compare a bridge on vectors with the discrete plan between held-out samples, in both directions.
+    """Each side is cut into two halves of at most `max_points` rows.
 
-    Each side is cut into two halves of at most `max_points` rows. The first halves give the plan, and
-    the second show how much a figure moves by sampling alone: its floor. docs/convergence.md defines
-    the figures.
+    The first halves give the plan, and the second show how much a figure moves by sampling alone.
     """
-    check_integer("max_points", max_points, 2)
-    model = bridge._model
     space = model.space
-    if not isinstance(space, VectorSpace):
-        raise InputError(
-            "evaluate is for models of vectors. For images, see the run's previews and metrics.jsonl."
-        )
-    journeys = [Journey.checked(model, direction, steps, None, seed, None) for direction in DIRECTIONS]
+    assert isinstance(space, VectorSpace)
+    journeys = [
+        Journey.checked(model, direction, steps, None, seed, None, similarity) for direction in DIRECTIONS
+    ]
     random, halves = np.random.default_rng(seed), []
     for side, (name, data) in enumerate((("source", source), ("target", target))):
         table = space.accept(inputs.read(data, name), side)
@@ -112,7 +106,7 @@ def _compare(
     }
 
 
-def as_text(result: dict[str, Any]) -> str:
+def vectors_as_text(result: dict[str, Any]) -> str:
     rows = [
         [direction, name.replace("_", " "), figure["bridge"], figure.get("plan", ""), figure["floor"]]
         for direction in DIRECTIONS

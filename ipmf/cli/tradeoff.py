@@ -1,0 +1,56 @@
+"""ipmf tradeoff"""
+
+import time
+from typing import Annotated
+
+from typer import Option, echo
+
+from ipmf.cli import options
+from ipmf.errors import InputError
+
+
+def tradeoff(
+    source: options.Source,
+    out: options.Out,
+    target: options.Target = None,
+    minutes: Annotated[
+        float | None, Option(help="For all runs, scores and the dial. Default: 30 for images, 6 for vectors.")
+    ] = None,
+    iterations: options.Iterations = None,
+    epsilon: Annotated[
+        list[str] | None, Option(metavar="E[,E...]", help="Values to try. Default: one, scaled to the data.")
+    ] = None,
+    solver: options.Solver = None,
+    schedule: options.Schedule = None,
+    start: Annotated[
+        list[str] | None,
+        Option(metavar="S[,S...]", help="Starts to try. Default: ot,independent,reference,identity,sdedit."),
+    ] = None,
+    features: options.Features = None,
+    strength: options.Strength = None,
+    prior: options.Prior = None,
+    pairs: options.Pairs = None,
+    init: options.Init = None,
+    size: options.Size = None,
+    crop: options.Crop = False,
+    skip_bad: options.SkipBad = False,
+    tolerance: options.Tolerance = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    config: options.Config = None,
+) -> None:
+    """Measure how the starts trade similarity against quality, and make a model with a similarity dial."""
+    flags, began = dict(locals()), time.monotonic()
+    from ipmf.tradeoff.study import study
+
+    flags.update(epsilon=None, start=None, features=None)  # These are the study's, and no single run's.
+    request = options.request_from(**flags)
+    try:
+        epsilons = [float(word) for word in _words(epsilon)]
+    except ValueError as error:
+        raise InputError(f"--epsilon takes numbers between commas, such as 0.5,2 ({error}).") from error
+    echo(study(request, _words(start), epsilons, features, began))
+
+
+def _words(values: list[str] | None) -> list[str]:
+    return [word.strip() for value in values or () for word in value.split(",")]

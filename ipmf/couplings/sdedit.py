@@ -1,0 +1,103 @@
+"""SDEdit (Meng et al. 2022): noise a source sample, and denoise it with a diffusion model of the target.
+
+A strength is a share of DDPM's linear noise schedule: at 0 nothing changes, and at 1 the input is lost.
+"""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ipmf import brownian
+from ipmf.data.image_space import resized, with_channels
+from ipmf.errors import InputError
+from ipmf.extras import import_extra
+from ipmf.samplers.native import follow_bridges
+from ipmf.samplers.process import Process
+
+Editor = Callable[[Tensor], Tensor]
+"""Edits a batch of states, with noise from torch's global generator."""
+
+_IMAGE_CALLS, _VECTOR_CALLS, _PRETRAINED_CALLS = 8, 128, 16
+
+
+def noise_variance(strength: float) -> float:
+    """Of the noise added to a state, for a rate of noising that rises from 0.1 to 20."""
+    return math.expm1(0.1 * strength + 9.95 * strength**2)
+
+
+def from_bridge(process: Process, point: Tensor, strength: float) -> Editor:
+    """A bridge from one `point` to the target is a diffusion model of it, which is joined part of the way."""
+    begin = process.epsilon / (process.epsilon + noise_variance(strength))
+    grid = torch.linspace(begin, 1, 1 + (_IMAGE_CALLS if process.bounded else _VECTOR_CALLS)).tolist()
+
+    @torch.no_grad()
+    def edit(x: Tensor) -> Tensor:
+        noised = brownian.sample(point.expand_as(x), x, begin, process.epsilon, torch.randn_like(x))
+        return follow_bridges(process, noised, grid, torch.randn_like)
+
+    return edit
+
+
+def from_diffusers(name: str, strength: float, channels: int, device: torch.device) -> Editor:
+    """`name` is the hub id or the folder of an unconditional diffusers model of pixels."""
+    network, scheduler = _load(name)
+    network.to(device)
+    size, wanted = network.config.sample_size, network.config.in_channels
+    if channels != wanted and {channels, wanted} != {1, 3}:
+        raise InputError(f"The prior {name} takes {wanted} channel(s), but the images have {channels}.")
+    first = max(0, round(strength * scheduler.config.num_train_timesteps) - 1)
+    times = torch.linspace(first, 0, _PRETRAINED_CALLS).round().long().unique_consecutive().tolist()
+    scheduler.set_timesteps(timesteps=times)
+
+    def converted(states: Tensor, count: int, sides: tuple[int, ...]) -> Tensor:
+        return torch.stack([resized(with_channels(state, count), sides) for state in states])
+
+    @torch.no_grad()
+    def edit(x: Tensor) -> Tensor:
+        y = converted(x, wanted, (size, size) if isinstance(size, int) else tuple(size or x.shape[2:]))
+        y = scheduler.add_noise(y, torch.randn_like(y), torch.tensor([first]))
+        for t in scheduler.timesteps:
+            y = scheduler.step(network(y, t).sample, t, y).prev_sample
+        return converted(y.clamp(-1, 1), channels, x.shape[2:])
+
+    return edit
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    diffusers = import_extra("diffusers", "diffusers", "A pretrained prior")
+    path = str(Path(name).expanduser())
+    place, faults = path if Path(path).is_dir() else name, []
+    for folders in (("unet", "scheduler"), (None, None)):  # Older models keep all their files at the top.
+        try:
+            config = diffusers.UNet2DModel.load_config(place, subfolder=folders[0])
+            if (
+                config.get("_class_name") != "UNet2DModel"
+                or config.get("num_class_embeds")
+                or _is_latent(diffusers, place)
+            ):
+                raise InputError(
+                    f"The prior {name} is conditional or latent, and SDEdit here needs a model of pixels. "
+                    "Edit your images with its own pipeline, and pass the results with --pairs."
+                )
+            return (
+                diffusers.UNet2DModel.from_pretrained(
+                    place, subfolder=folders[0], use_safetensors=True
+                ).eval(),
+                diffusers.DDPMScheduler.from_pretrained(place, subfolder=folders[1]),
+            )
+        except InputError:
+            raise
+        except (OSError, ValueError) as error:
+            faults.append(str(error).splitlines()[0])
+    raise InputError(
+        f"Cannot load the prior {name}: {' '.join(dict.fromkeys(faults))} Give the hub id or the folder of a "
+        "diffusers model with safetensors weights."
+    )
+
+
+def _is_latent(diffusers: Any, place: str) -> bool:
+    return bool({"vae", "vqvae"} & diffusers.DiffusionPipeline.load_config(place).keys())

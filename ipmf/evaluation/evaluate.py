@@ -1,0 +1,52 @@
+"""The entry point of evaluation."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from ipmf.bridge import Bridge
+from ipmf.errors import check_integer
+from ipmf.evaluation.features import choose_features
+from ipmf.evaluation.images import evaluate_images, images_as_text
+from ipmf.evaluation.vectors import evaluate_vectors, vectors_as_text
+
+
+def evaluate(
+    bridge: Bridge,
+    source: Any,
+    target: Any,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    similarity: float | None = None,
+    features: str | Callable[[Tensor], Tensor] | None = None,
+    max_points: int | None = None,
+) -> dict[str, Any]:
+    """Score a bridge on held-out samples, in both directions.
+
+    Vectors are compared with POT's plan (docs/convergence.md). Images are scored for similarity, quality
+    and diversity (docs/tradeoff.md).
+
+    Args:
+        bridge: What to score.
+        source: Held-out source samples, in any form that `Bridge.sample` takes.
+        target: Held-out target samples.
+        steps: Network calls for each sample. By default, the model's own number.
+        seed: Fixes the noise and the choice of samples.
+        similarity: The position of the dial, if the model has one.
+        features: For images: "edges" (built in, the default), "inception", the hub id or folder of a
+            vision model, or a function from images (n, c, h, w) on [-1, 1] to features (n, d).
+        max_points: The most samples of a side to use: by default 10,000 images, or 1,000 vectors in a plan.
+    """
+    if max_points is not None:
+        check_integer("max_points", max_points, 4)
+    model = bridge._model
+    chosen = choose_features(features, model.space, model.device)
+    if model.images:
+        return evaluate_images(model, source, target, chosen, steps, seed, similarity, max_points or 10_000)
+    return evaluate_vectors(model, source, target, steps, seed, similarity, max_points or 1000)
+
+
+def as_text(result: dict[str, Any]) -> str:
+    return images_as_text(result) if "features" in result else vectors_as_text(result)

@@ -1,0 +1,125 @@
+"""The features in which perceptual, Fréchet and kernel distances are taken."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ipmf.data.image_space import ImageSpace
+from ipmf.data.marginal import Space
+from ipmf.errors import InputError
+from ipmf.evaluation.edges import edge_features
+from ipmf.extras import import_extra
+
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Features:
+    name: str
+    """Begins the name of every figure taken in them."""
+    embed: Callable[[Tensor], Tensor]
+
+    @torch.no_grad()
+    def __call__(self, states: Tensor) -> Tensor:
+        """(n, ...) to (n, d), on the CPU."""
+        parts = []
+        for batch in states.split(_BATCH):
+            part = self.embed(batch)
+            if not (
+                isinstance(part, Tensor)
+                and part.ndim == 2
+                and len(part) == len(batch)
+                and part.isfinite().all()
+            ):
+                raise InputError(
+                    f"The features {self.name} must map n images to a finite tensor of shape (n, d)."
+                )
+            parts.append(part.float().cpu())
+        return torch.cat(parts)
+
+
+EDGES = Features("edges", edge_features)
+
+
+def choose_features(
+    choice: str | Callable[[Tensor], Tensor] | None, space: Space, device: torch.device
+) -> Features:
+    if not isinstance(space, ImageSpace):
+        if choice is not None:
+            raise InputError("features are for images, and this is a bridge of vectors. Leave them out.")
+        return Features("raw", lambda states: space.scale * states.flatten(1))
+    if callable(choice):
+        return Features(getattr(choice, "__name__", type(choice).__name__), choice)
+    if choice is None or choice == "edges":
+        return EDGES
+    if space.shape[0] not in (1, 3):
+        raise InputError(f"{choice} takes grey or RGB images, not {space.shape[0]} channels. Use edges.")
+    kind, _, weights = str(choice).partition(":")
+    return _inception(weights, device) if kind == "inception" else _from_hub(str(choice), device)
+
+
+def _inception(weights: str, device: torch.device) -> Features:
+    """The 2015 network of FID and KID, from torch-fidelity. `weights` names a file, or they are fetched."""
+    fidelity = import_extra("torch_fidelity", "inception", "Inception's features")
+    try:
+        network = fidelity.FeatureExtractorInceptionV3("inception", ["2048"], weights or None).to(device)
+    except Exception as error:  # A download and torch's reader fail in many ways.
+        raise InputError(
+            f"Cannot get Inception's weights ({str(error).splitlines()[0]}). Name a copy of torch-fidelity's "
+            "file as inception:PATH, or choose other features."
+        ) from error
+
+    def embed(images: Tensor) -> Tensor:
+        return network((255 * _as_rgb(images)).round().byte().to(device))[0]
+
+    return Features("inception", embed)
+
+
+def _from_hub(choice: str, device: torch.device) -> Features:
+    """`choice` is a hub id or a folder. "@112" after it shows the model 112 px, and not its own size."""
+    match = re.fullmatch(r"(.+)@([1-9][0-9]*)", choice)
+    name, folder = (match[1], Path(match[1]).expanduser()) if match else (choice, Path(choice).expanduser())
+    if "/" not in name and not folder.is_dir():
+        raise InputError(
+            f"Unknown features {choice!r}. Choose edges, inception, a folder, or a hub id such as "
+            "facebook/dinov2-small."
+        )
+    transformers = import_extra("transformers", "features", "A pretrained model's features")
+    place = str(folder) if folder.is_dir() else name
+    try:
+        processor = transformers.AutoImageProcessor.from_pretrained(place)
+        network = transformers.AutoModel.from_pretrained(place, use_safetensors=True).eval().to(device)
+        side = int(match[2]) if match else _side_of(processor)
+        mean, spread = (
+            torch.tensor(each).view(-1, 1, 1) for each in (processor.image_mean, processor.image_std)
+        )
+
+        def embed(images: Tensor) -> Tensor:
+            large = interpolate(_as_rgb(images), (side, side), mode="bicubic", antialias=True).clamp(0, 1)
+            result = network(pixel_values=((large - mean) / spread).to(device))
+            return result.pooler_output.flatten(1)
+
+        features = Features(Path(name).name + (f"@{side}" if match else ""), embed)
+        features(torch.zeros(1, 3, side, side))
+    except Exception as error:  # The hub and each kind of model have errors of their own.
+        raise InputError(
+            f"Cannot take features from {choice} ({str(error).splitlines()[0]}). Give a transformers vision "
+            "model that has safetensors weights and a pooled output, or choose edges."
+        ) from error
+    return features
+
+
+def _side_of(processor: Any) -> int:
+    sizes = [dict(getattr(processor, name, None) or {}) for name in ("crop_size", "size")]
+    return next(size[key] for size in sizes for key in ("height", "shortest_edge") if size.get(key))
+
+
+def _as_rgb(images: Tensor) -> Tensor:
+    """On [0, 1]."""
+    return images.clamp(-1, 1).expand(-1, 3, -1, -1) / 2 + 0.5

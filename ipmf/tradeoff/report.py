@@ -1,0 +1,87 @@
+"""A study's table, plot and page."""
+
+from collections.abc import Sequence
+from itertools import cycle, pairwise
+from pathlib import Path
+
+from ipmf import atomic, model_file
+from ipmf.evaluation import figures
+from ipmf.evaluation.images import small_sample_warnings
+from ipmf.evaluation.tables import text_table
+from ipmf.tradeoff.ledger import Ledger
+from ipmf.tradeoff.page import page
+from ipmf.tradeoff.scoring import COPY, DIAL, UNRELATED, Point, best_balanced, front, reference
+
+_MARKERS = "osD^vP"
+
+
+def publish(out: Path, record: Ledger, features: str, input_names: Sequence[str]) -> str:
+    """Write all three, and return the text to print."""
+    points, best = record.points, front(record.points)
+    labels = {"mse": "MSE", "ssim": "SSIM", "distance": f"{features} distance"}
+    labels |= {"frechet": f"{features} Fréchet", "kernel": f"{features} kernel"}
+    labels = {name: label for name, label in labels.items() if name in points[0].figures}
+    rows = [[p.series, p.stage, *(p.figures[name] for name in labels), "yes" * (p in best)] for p in points]
+    notes = _notes(record)
+    table = "\n".join([text_table(["series", "stage", *labels.values(), "on the front"], rows), "", *notes])
+    colours = _colours(points)
+    atomic.write(out / "table.md", table + "\n")
+    atomic.write(out / "front.png", _plot(points, labels, colours))
+    atomic.write(out / "report.html", page(out, points, labels, colours, notes, input_names[: record.scored]))
+    files = {"Page": "report.html", "Plot": "front.png", "Table": "table.md", "Model": model_file.NAME_IN_RUN}
+    return "\n".join([table, "", *(f"{title + ':':<7}{out / name}" for title, name in files.items())])
+
+
+def _notes(record: Ledger) -> list[str]:
+    centre, warnings = best_balanced(record.points), small_sample_warnings(record.scored)
+    errors = [point.figures["mse"] for point in record.points if point.series == DIAL]
+    if any(later >= earlier for earlier, later in pairwise(errors)):
+        warnings.append("The MSE does not fall at every position of the dial. A longer study helps.")
+    if "init" in record.plan:
+        warnings.append(
+            "The init model may have trained on these inputs. Check it on others with `ipmf evaluate`."
+        )
+    copied, floor = (reference(record.points, series).figures["frechet"] for series in (COPY, UNRELATED))
+    if copied < 1.2 * floor:
+        warnings.append(
+            "These features hardly tell the source from the target. Choose others with --features."
+        )
+    return [
+        f'Forward, on {record.scored:,} held-out inputs. "{UNRELATED}" is the floor of quality.',
+        "Each starting coupling is scored on as many of its own training pairs.",
+        f"The dial's 0.5 is the best balanced point: {centre.series} {centre.stage}".strip() + ".",
+        *(f"Warning: {warning}" for warning in warnings),
+    ]
+
+
+def _colours(points: Sequence[Point]) -> dict[str, str]:
+    fixed = {COPY: "#777777", UNRELATED: "#777777", DIAL: "#000000"}
+    others = [series for series in dict.fromkeys(point.series for point in points) if series not in fixed]
+    return dict(zip(others, cycle(figures.PALETTE))) | fixed
+
+
+def _plot(points: Sequence[Point], labels: dict[str, str], colours: dict[str, str]) -> bytes:
+    figure, ((panel,),) = figures.panels(1, 1, inches=6.5)
+    panel.plot(
+        *zip(*(p.position for p in front(points)), strict=True), color="#DDDDDD", lw=8, label="the front"
+    )
+    for (series, colour), marker in zip(colours.items(), cycle(_MARKERS)):
+        own = [point for point in points if point.series == series]
+        if trained := [point.position for point in own if point.model]:
+            panel.plot(*zip(*trained, strict=True), marker=marker, color=colour, ms=5, lw=1, label=series)
+        for point in (point for point in own if not point.model):
+            if series in (COPY, UNRELATED):
+                panel.plot(*point.position, "*", color=colour, ms=14)
+                side = 1 if series == COPY else -1
+                align = "left" if series == COPY else "right"
+                panel.annotate(series, point.position, (9 * side, 9), textcoords="offset points", ha=align)
+            else:
+                panel.plot(*point.position, marker, color=colour, mfc="none", ms=9)
+    panel.plot([], [], "o", color="#777777", mfc="none", ms=9, label="a starting coupling itself")
+    panel.set_yscale("symlog", linthresh=max(1e-9, min(point.position[1] for point in points)))
+    panel.set(
+        xlabel="MSE to the input (less is more similar)",
+        ylabel=f"{labels['frechet']} distance (less is more real)",
+    )
+    panel.legend(frameon=False, fontsize="small")
+    return figures.render(figure, dpi=130)

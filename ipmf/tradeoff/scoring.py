@@ -1,0 +1,80 @@
+"""Points of the trade-off: each is one way to translate the same held-out inputs forward."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch import Tensor
+
+from ipmf import atomic
+from ipmf.data.problem import Problem
+from ipmf.evaluation import metrics
+from ipmf.evaluation.features import Features
+from ipmf.evaluation.images import DISTANCES
+from ipmf.evaluation.previews import strip
+from ipmf.model import Model
+
+COPY, UNRELATED, DIAL = "copy the input", "unrelated target", "dial"
+SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Point:
+    series: str
+    """A start, the dial or a reference."""
+    stage: str
+    figures: dict[str, float]
+    model: str | None = None
+    """Its file, within the study's folder. Only a trained point has one."""
+    picture: str | None = None
+
+    @property
+    def position(self) -> tuple[float, float]:
+        return self.figures["mse"], self.figures["frechet"]
+
+
+class Scorer:
+    def __init__(self, problem: Problem, features: Features, count: int, folder: Path) -> None:
+        self.space, self.features, self.folder = problem.space, features, folder
+        self.x = problem.marginals[0].held_out[:count]
+        self.of_x, self.of_real = features(self.x), features(problem.marginals[1].held_out)
+
+    def figures(self, x: Tensor, y: Tensor) -> dict[str, float]:
+        of_x, of_y = self.of_x if x is self.x else self.features(x), self.features(y)
+        figures = {"mse": self.space.scale**2 * metrics.mse(x, y)}
+        if x.ndim == 4:
+            figures |= {"ssim": metrics.ssim(x, y), "distance": metrics.cosine_distance(of_x, of_y)}
+        return figures | {name: distance(of_y, self.of_real) for name, distance in DISTANCES.items()}
+
+    def point(self, series: str, stage: str, y: Tensor, file: str | None = None) -> Point:
+        """`y` is what became of the inputs."""
+        picture = f"pictures/{series} {stage}".strip().replace(" ", "-") + ".png"
+        atomic.write(self.folder / picture, strip(self.space, y, SHOWN))
+        return Point(series, stage, self.figures(self.x, y), file, picture)
+
+    def trained(self, series: str, stage: str, model: Model, file: str) -> Point:
+        return self.point(series, stage, model.carry(self.x, 0, seed=0), file)
+
+
+def reference(points: Sequence[Point], series: str) -> Point:
+    return next(point for point in points if point.series == series)
+
+
+def front(points: Sequence[Point]) -> list[Point]:
+    """The trained points that no other beats on both MSE and Fréchet distance, the most similar last."""
+    found: list[Point] = []
+    for point in sorted((point for point in points if point.model), key=lambda point: point.position):
+        if not found or point.position[1] < found[-1].position[1]:
+            found.append(point)
+    return found[::-1]
+
+
+def best_balanced(points: Sequence[Point]) -> Point:
+    """The trained point with the least sum of two lengths, each as a share of its reference's."""
+    (_, copied), (unrelated, floor) = (reference(points, series).position for series in (COPY, UNRELATED))
+
+    def balance(point: Point) -> float:
+        mse, frechet = point.position
+        return (max(0, frechet - floor) / max(copied - floor, 1e-12)) ** 0.5 + (mse / (unrelated or 1)) ** 0.5
+
+    return min(front([point for point in points if point.series != DIAL]), key=balance)

@@ -1,0 +1,114 @@
+"""Makes the SDEdit start's pairs, once for a run, after training a prior for them if need be."""
+
+import math
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ipmf import tensor_file
+from ipmf.couplings import STARTS, Start, sdedit
+from ipmf.couplings.stored import StoredPairs
+from ipmf.data.marginal import Marginal
+from ipmf.hardware import rows_per_call
+from ipmf.model import Model
+from ipmf.networks.endpoint import Moments
+from ipmf.solvers import DiffusionSolver
+from ipmf.training import run_folder
+from ipmf.training.inheritance import inherit
+from ipmf.training.launch import Surroundings, launch
+from ipmf.training.preparation import Prepared
+from ipmf.training.schedule import FORWARD_ONLY
+from ipmf.training.seeding import reseed
+
+PAIRS_FILE, _KIND = "sdedit.safetensors", "ipmf pairs"
+_PRIOR_SHARE, _EDITING_SHARE = 0.25, 0.15  # Of a timed run. A pretrained prior's editing takes both.
+_MOST_VALUES = 2**26  # In one end of the pairs: 256 MiB.
+_MOMENT_ROWS = 1024
+
+
+def pretrained_editor(prepared: Prepared) -> sdedit.Editor | None:
+    settings, model = prepared.settings, prepared.model
+    if not (settings.prior and settings.strength):
+        return None
+    return sdedit.from_diffusers(settings.prior, settings.strength, model.space.shape[0], model.device)
+
+
+def edited_starts(prepared: Prepared, pretrained: sdedit.Editor | None, around: Surroundings) -> list[Start]:
+    """Both directions begin from the pairs (source sample, its edit)."""
+    team, path = around.team, around.folder.path / PAIRS_FILE if around.folder else None
+    pairs = team.ask_leader(lambda: read_edits(path) if path and path.exists() else None)
+    if pairs is None:
+        edit = pretrained or _trained_editor(prepared, around)
+        share = _EDITING_SHARE + (_PRIOR_SHARE if pretrained else 0)
+        pairs = team.ask_leader(lambda: _edit_some(prepared, edit, share))
+        around.display.say(f"SDEdit made {len(pairs[0]):,} pairs at strength {prepared.settings.strength:g}.")
+        if path:
+            tensor_file.write(path, _KIND, {}, dict(zip(("inputs", "outputs"), pairs, strict=True)))
+    return [StoredPairs([end.__getitem__ for end in pairs], len(pairs[0]), origin) for origin in (0, 1)]
+
+
+def read_edits(path: Path) -> tuple[Tensor, Tensor]:
+    tensors = tensor_file.read(path, _KIND)[1]
+    return tensors["inputs"], tensors["outputs"]
+
+
+def _edit_some(prepared: Prepared, edit: sdedit.Editor, share: float) -> tuple[Tensor, Tensor]:
+    settings, model = prepared.settings, prepared.model
+    deadline = time.monotonic() + 60 * share * (settings.minutes or math.inf)
+    reseed(settings.seed, "sdedit")
+    assert settings.edits is not None
+    x = prepared.problem.marginals[0].draw(min(settings.edits, _MOST_VALUES // math.prod(model.space.shape)))
+    outputs, rows = [], rows_per_call(model.space.shape, model.device) // (32 if settings.prior else 1)
+    for part in x.split(max(2, rows)):
+        outputs.append(edit(part.to(model.device)).cpu())
+        if time.monotonic() > deadline:
+            break
+    y = torch.cat(outputs)
+    return x[: len(y)], y
+
+
+def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
+    """The prior is a run of its own: a first fit from the target's mean to the target."""
+    main, (_, target), given = prepared.model, prepared.problem.marginals, prepared.settings
+    reseed(given.seed, "prior")
+    real = target.draw_up_to(_MOMENT_ROWS)
+    moments = [Moments.of(real.mean(0, keepdim=True)), Moments.of(real)]
+    point = Marginal(lambda count: moments[0].mean.expand(count, *main.space.shape).clone(), real[:0], None)
+    point = replace(point, held_out=point.draw(len(target.held_out)))
+    settings = replace(
+        given,
+        epsilon=float(f"{moments[1].variance * main.space.scale**2:.2g}"),
+        solver="diffusion",
+        start="independent",
+        minutes=given.minutes and _PRIOR_SHARE * given.minutes,
+        iterations=None if given.minutes else 0,
+        first_share=1.0,
+        warm_up=0.0,
+        calibrate=False,
+        strength=None,
+        edits=None,
+    )
+    model = Model(
+        main.space,
+        settings.epsilon,
+        DiffusionSolver(),
+        main.blueprint,
+        main.steps,
+        "bridge",
+        settings.as_dict(),
+    )
+    model.build(moments, main.endpoint(0).network)
+    inherit(model, main, networks_only=True)
+    model.directions.to(main.device)
+    problem, starts = replace(prepared.problem, marginals=(point, target)), [STARTS["independent"]] * 2
+    around.display.say("Training a diffusion model of the target, for SDEdit.")
+    outer = around.folder
+    with run_folder.claim(outer.path / "prior", outer.fingerprints, {}) if outer else nullcontext() as folder:
+        prior = Prepared(problem, settings, model, starts, {})
+        launch(prior, FORWARD_ONLY, replace(around, folder=folder), time.monotonic, lambda: starts)
+    assert given.strength is not None
+    return sdedit.from_bridge(model.process(0), moments[0].mean.to(main.device), given.strength)

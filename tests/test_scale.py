@@ -1,0 +1,92 @@
+"""Several processes, large images and much data, as far as a CPU can show them."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from support import TINY, blobs, squares
+
+import ipmf
+from ipmf import networks
+from ipmf.data import state_cache
+from ipmf.solvers import SOLVERS
+
+
+@pytest.fixture(scope="module")
+def team_runs(tmp_path_factory):
+    root, script = tmp_path_factory.mktemp("team"), Path(__file__).with_name("team_runs.py")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    done = subprocess.run([*launcher, script, root], capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    return root
+
+
+@pytest.mark.parametrize("name", [*SOLVERS, "timed"])
+def test_two_processes_draw_different_data_and_keep_equal_weights(team_runs, name):
+    first, second = (load_file(team_runs / f"{name}.{rank}") for rank in (0, 1))
+    assert not first.pop("batch").equal(second.pop("batch"))
+    assert any(key.startswith("live.") for key in first)
+    assert all(first[key].equal(second[key]) for key in first)
+    assert all(
+        each.equal(first[key]) for key, each in load_file(team_runs / name / "model.safetensors").items()
+    )
+    assert len(ipmf.load(team_runs / name).history) >= 3
+
+
+def test_accumulating_takes_the_step_of_the_whole_batch():
+    class Plain(ipmf.DiffusionSolver):
+        def objectives(self, model, critic, steps):
+            def loss(x_0, x_1):  # Without noise, which a split batch would draw differently.
+                sizes.add(len(x_0))
+                return {"loss": (model(x_0, torch.zeros(len(x_0))) - x_1).square().mean()}
+
+            return [replace(super().objectives(model, critic, steps)[0], loss=loss)]
+
+    sizes, (x, y) = set(), blobs()
+    whole, split = (
+        ipmf.fit(x, y, solver=Plain(), accumulate=parts, **TINY).sample(x, seed=0) for parts in (1, 3)
+    )
+    assert sizes == {8, 3, 2}
+    np.testing.assert_allclose(split, whole, atol=1e-4)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_the_network_compiles_as_one_graph_and_gives_the_same_model(solver, monkeypatch):
+    graphs, (x, y) = [], blobs()
+    backend = partial(torch.compile, fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr(torch, "compile", backend)
+    torch.compiler.reset()
+    settings = TINY | {"solver": solver, "iterations": 3}
+    plain, compiled = (ipmf.fit(x, y, compile=flag, **settings).sample(x, seed=0) for flag in (False, True))
+    np.testing.assert_allclose(compiled, plain, atol=1e-4)
+    assert 1 <= len(graphs) <= 3, "not once for each phase"
+
+
+@pytest.mark.parametrize("side", [32, 100, 256])
+def test_the_gpus_networks_run_in_bfloat16_and_attend(side):
+    shape = (3, side, side)
+    blueprint = networks.choose(shape, True, torch.device("cuda"), width=8)
+    network = networks.build(blueprint, shape, latent=False)
+    for weight in network.parameters():
+        torch.nn.init.normal_(weight, std=0.05)
+    with torch.autocast("cpu", torch.bfloat16):
+        network(torch.randn(1, *shape), torch.tensor([0.3])).square().mean().backward()
+    assert blueprint["attention"]
+    assert all(0 < weight.grad.abs().max() < np.inf for weight in network.parameters())
+
+
+@pytest.mark.parametrize("disk", [0, 2**30], ids=["decoded again", "on disk"])
+def test_images_past_the_memory_cache_train_the_same(image_bridge, monkeypatch, disk):
+    monkeypatch.setattr(state_cache, "MEMORY_BYTES", 5000)
+    monkeypatch.setattr(state_cache, "_DISK_BYTES", disk)
+    x = squares(0)
+    np.testing.assert_array_equal(
+        ipmf.fit(x, squares(1), **TINY).sample(x, seed=0), image_bridge.sample(x, seed=0)
+    )

@@ -1,0 +1,117 @@
+"""The starts that draw from stored pairs: SDEdit's and the user's."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import TINY, same_weights, squares
+
+import ipmf
+from ipmf import InputError
+from ipmf.couplings import sdedit
+from ipmf.samplers.process import Process
+from ipmf.training import editing
+from ipmf.training.learner import Learner
+
+
+@pytest.fixture
+def first_batch(monkeypatch):
+    seen, step = [], Learner.step
+    monkeypatch.setattr(Learner, "step", lambda *given: seen.append(given[1][0]) or step(*given))
+    return lambda: seen[0]
+
+
+@pytest.fixture(scope="module")
+def tiny_prior(tmp_path_factory):
+    diffusers, folder = pytest.importorskip("diffusers"), tmp_path_factory.mktemp("prior")
+    torch.manual_seed(0)
+    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"], "block_out_channels": [8]}
+    network = diffusers.UNet2DModel(sample_size=16, layers_per_block=1, norm_num_groups=4, **blocks)
+    diffusers.DDPMPipeline(network, diffusers.DDPMScheduler()).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("strength", [0.2, 0.4])
+def test_sdedit_with_an_exact_prior_gives_the_gaussian_posterior(strength):
+    mean, variance, epsilon = 1.0, 2.0, 3.0  # The target is N(mean, variance).
+
+    def exact(x, t):
+        return mean + variance / (t[0] * variance + epsilon * (1 - t[0])) * (x - mean)
+
+    torch.manual_seed(0)
+    edits = sdedit.from_bridge(Process(exact, epsilon), torch.tensor([mean]), strength)(
+        torch.full((10**5, 1), -2.0)
+    )
+    noise = sdedit.noise_variance(strength)
+    gain = variance / (variance + noise)
+    assert edits.mean() == pytest.approx(mean + gain * (-2 - mean), abs=0.02)
+    assert edits.var() == pytest.approx(gain**2 * noise + gain * noise, rel=0.06)
+
+
+def test_a_strength_is_a_share_of_ddpms_schedule():
+    kept = np.cumprod(1 - np.linspace(1e-4, 0.02, 1000))[299]
+    assert sdedit.noise_variance(0.3) == pytest.approx((1 - kept) / kept, rel=0.01)
+
+
+def test_sdedit_trains_a_prior_of_the_target_once(tmp_path, random, monkeypatch):
+    x, y = random.normal(size=(2000, 1)), random.choice([-1.0, 1.0], (2000, 1))
+    settings = TINY | {"start": "sdedit", "edits": 500, "first_steps": 300, "batch_size": 128, "width": 32}
+    space = ipmf.fit(x, y, out=tmp_path, **settings)._model.space
+    inputs, edits = map(space.decode, editing.read_edits(tmp_path / editing.PAIRS_FILE))
+    assert np.abs(np.abs(edits) - 1).mean() < 0.15, "a Gaussian's is 0.54"
+    assert np.corrcoef(inputs.T, edits.T)[0, 1] > 0.25
+    monkeypatch.setattr(editing, "_trained_editor", None)
+    assert len(ipmf.fit(x, y, out=tmp_path, **settings | {"iterations": 2}).history) == 3
+
+
+def test_a_run_stopped_in_its_prior_resumes_exactly(tmp_path, monkeypatch):
+    data, settings = (squares(0), squares(1)), TINY | {"start": "sdedit", "edits": 16}
+    ipmf.fit(*data, out=tmp_path / "whole", **settings)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Learner, "commit", lambda _: 1 / 0)
+        ipmf.fit(*data, out=tmp_path / "cut", **settings)
+    ipmf.fit(*data, out=tmp_path / "cut", **settings)
+    assert same_weights(*(tmp_path / name / "model.safetensors" for name in ("whole", "cut")))
+
+
+def test_a_diffusers_prior_edits_more_the_greater_the_strength(tiny_prior, tmp_path):
+    errors = []
+    for strength in (0.01, 0.5):
+        out, settings = tmp_path / str(strength), {"prior": tiny_prior, "strength": strength, "edits": 4}
+        ipmf.fit(squares(0)[..., 0], squares(1)[..., 0], start="sdedit", out=out, **TINY | settings)
+        x, y = editing.read_edits(out / editing.PAIRS_FILE)
+        assert x.shape == y.shape == (4, 1, 12, 12)
+        assert not (out / "prior").exists()
+        errors.append((x - y).square().mean())
+    assert errors[0] < 0.03 < 0.1 < errors[1]
+
+
+def test_pairs_are_matched_by_name_whatever_the_suffix(cli, folders, tiny_config, tmp_path, first_batch):
+    (tmp_path / "edited").mkdir()
+    for path in folders[0].iterdir():
+        Image.fromarray(255 - np.asarray(Image.open(path))).save(tmp_path / "edited" / f"{path.stem}.bmp")
+    command = [
+        "train",
+        *folders,
+        "--config",
+        tiny_config,
+        "--pairs",
+        folders[0],
+        tmp_path / "edited",
+        "--out",
+    ]
+    assert cli(*command, tmp_path / "a", "--crop", "--size", 8).status == 0
+    x_0, x_1 = first_batch()
+    torch.testing.assert_close(x_1, -x_0)
+
+    (tmp_path / "edited" / "3.bmp").rename(tmp_path / "edited" / "2.tif")
+    assert "no partner of the same name" in cli(*command, tmp_path / "b").err
+    (folders[0] / "3.png").unlink()
+    assert "two images named 2" in cli(*command, tmp_path / "b").err
+
+
+def test_other_pairs_do_not_resume_a_run(tmp_path):
+    x, y = squares(0), squares(1)
+    ipmf.fit(x, y, pairs=(x, y), out=tmp_path, **TINY)
+    with pytest.raises(InputError, match="pairs: 24 pairs"):
+        ipmf.fit(x, y, pairs=(x, y[::-1]), out=tmp_path, **TINY)
