@@ -58,7 +58,7 @@ def conditional_errors(trained):
 
 
 def test_the_adversarial_chain_is_right_in_four_calls_and_only_by_its_latent(monkeypatch):
-    trained = fitted("ot", 5, solver="adversarial", iteration_steps=60)
+    trained = fitted("independent", 7, solver="adversarial", iteration_rate=0.03, learning_rate=0.04)
     assert conditional_errors(trained).max() < 0.15
     forward = MLP.forward
     monkeypatch.setattr(MLP, "forward", lambda self, x, t, latent: forward(self, x, t, 0 * latent))
@@ -80,7 +80,7 @@ def test_one_directional_imf_keeps_a_wrong_marginal_that_ipmf_mends():
 
 
 def test_one_directional_imf_reaches_the_closed_form_from_true_marginals():
-    forward, _ = cross_covariance_errors(fitted("independent", 4, schedule="imf", iteration_steps=80))
+    forward, _ = cross_covariance_errors(fitted("independent", 8, schedule="imf"))
     assert forward < 1.5 * TOLERANCE, "the first fit alone is past twice the tolerance"
 
 

@@ -29,6 +29,11 @@ def noise_variance(strength: float) -> float:
     return math.expm1(0.1 * strength + 9.95 * strength**2)
 
 
+def prior_epsilon(variance: float, strength: float) -> float:
+    """For a bridge to a target of this variance. With less, it would be joined before it has learnt much."""
+    return min(max(variance, noise_variance(strength) / 12), 30 * variance)
+
+
 def from_bridge(process: Process, point: Tensor, strength: float) -> Editor:
     """A bridge from one `point` to the target is a diffusion model of it, which is joined part of the way."""
     begin = process.epsilon / (process.epsilon + noise_variance(strength))
@@ -87,7 +92,10 @@ def _load(name: str) -> tuple[Any, Any]:
                 diffusers.UNet2DModel.from_pretrained(
                     place, subfolder=folders[0], use_safetensors=True
                 ).eval(),
-                diffusers.DDPMScheduler.from_pretrained(place, subfolder=folders[1]),
+                # In few steps, the larger variance that some models ask for leaves grain.
+                diffusers.DDPMScheduler.from_pretrained(
+                    place, subfolder=folders[1], variance_type="fixed_small"
+                ),
             )
         except InputError:
             raise

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from ipmf.tradeoff.scoring import COPY, DIAL, SHOWN, Point, best_balanced, front, reference
+from ipmf.tradeoff.scoring import COPY, DIAL, SHOWN, Point, best_balanced, front, off_scale, reference
 
 
 def page(
@@ -36,6 +36,7 @@ def page(
             "front": [points.index(point) for point in front(points)],
             "dial": [index for index, point in enumerate(points) if point.series == DIAL],
         },
+        "far": [points.index(point) for point in off_scale(points)],
         "inputs": points.index(reference(points, COPY)),
         "centre": points.index(best_balanced(points)),
         "names": list(input_names[:SHOWN]) if "ssim" in labels else [],

@@ -10,7 +10,7 @@ from ipmf.evaluation.images import small_sample_warnings
 from ipmf.evaluation.tables import text_table
 from ipmf.tradeoff.ledger import Ledger
 from ipmf.tradeoff.page import page
-from ipmf.tradeoff.scoring import COPY, DIAL, UNRELATED, Point, best_balanced, front, reference
+from ipmf.tradeoff.scoring import COPY, DIAL, UNRELATED, Point, best_balanced, front, off_scale, reference
 
 _MARKERS = "osD^vP"
 
@@ -62,11 +62,15 @@ def _colours(points: Sequence[Point]) -> dict[str, str]:
 
 def _plot(points: Sequence[Point], labels: dict[str, str], colours: dict[str, str]) -> bytes:
     figure, ((panel,),) = figures.panels(1, 1, inches=6.5)
+    if far := off_scale(points):
+        panel.set_title(
+            f"Off the scale: the coupling of {', '.join(p.series for p in far)}", size="small", loc="right"
+        )
     panel.plot(
         *zip(*(p.position for p in front(points)), strict=True), color="#DDDDDD", lw=8, label="the front"
     )
     for (series, colour), marker in zip(colours.items(), cycle(_MARKERS)):
-        own = [point for point in points if point.series == series]
+        own = [point for point in points if point.series == series and point not in far]
         if trained := [point.position for point in own if point.model]:
             panel.plot(*zip(*trained, strict=True), marker=marker, color=colour, ms=5, lw=1, label=series)
         for point in (point for point in own if not point.model):
@@ -78,10 +82,12 @@ def _plot(points: Sequence[Point], labels: dict[str, str], colours: dict[str, st
             else:
                 panel.plot(*point.position, marker, color=colour, mfc="none", ms=9)
     panel.plot([], [], "o", color="#777777", mfc="none", ms=9, label="a starting coupling itself")
-    panel.set_yscale("symlog", linthresh=max(1e-9, min(point.position[1] for point in points)))
+    panel.set_yscale("log" if min(point.position[1] for point in points) > 0 else "linear")
+    panel.yaxis.set_major_formatter("{x:g}")
+    panel.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "235" else "")
     panel.set(
         xlabel="MSE to the input (less is more similar)",
         ylabel=f"{labels['frechet']} distance (less is more real)",
     )
-    panel.legend(frameon=False, fontsize="small")
+    panel.legend(frameon=False, fontsize="small", loc="upper right")
     return figures.render(figure, dpi=130)

@@ -69,6 +69,12 @@ def front(points: Sequence[Point]) -> list[Point]:
     return found[::-1]
 
 
+def off_scale(points: Sequence[Point]) -> list[Point]:
+    """Starting couplings that lie so far out, as the reference start's does, that they squash a plot."""
+    mse, frechet = map(max, zip(*(point.position for point in points if point.picture), strict=True))
+    return [point for point in points if point.position[0] > 1.3 * mse or point.position[1] > 3 * frechet]
+
+
 def best_balanced(points: Sequence[Point]) -> Point:
     """The trained point with the least sum of two lengths, each as a share of its reference's."""
     (_, copied), (unrelated, floor) = (reference(points, series).position for series in (COPY, UNRELATED))

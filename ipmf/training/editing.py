@@ -79,9 +79,11 @@ def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
     moments = [Moments.of(real.mean(0, keepdim=True)), Moments.of(real)]
     point = Marginal(lambda count: moments[0].mean.expand(count, *main.space.shape).clone(), real[:0], None)
     point = replace(point, held_out=point.draw(len(target.held_out)))
+    assert given.strength is not None
+    epsilon = sdedit.prior_epsilon(float(moments[1].variance), given.strength)
     settings = replace(
         given,
-        epsilon=float(f"{moments[1].variance * main.space.scale**2:.2g}"),
+        epsilon=float(f"{epsilon * main.space.scale**2:.2g}"),
         solver="diffusion",
         start="independent",
         minutes=given.minutes and _PRIOR_SHARE * given.minutes,
@@ -110,5 +112,4 @@ def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
     with run_folder.claim(outer.path / "prior", outer.fingerprints, {}) if outer else nullcontext() as folder:
         prior = Prepared(problem, settings, model, starts, {})
         launch(prior, FORWARD_ONLY, replace(around, folder=folder), time.monotonic, lambda: starts)
-    assert given.strength is not None
     return sdedit.from_bridge(model.process(0), moments[0].mean.to(main.device), given.strength)
