@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import hypothesis
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import TINY, blobs, squares
 
@@ -12,6 +13,7 @@ import ipmf
 from ipmf.cli import main
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # Every pretrained model in these tests is a tiny one, made on the spot.
+torch.set_num_threads(1)  # The networks are tiny, and `make test` runs a process on each core.
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )

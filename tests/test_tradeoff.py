@@ -15,7 +15,7 @@ from support import bars, blobs, same_weights, upright_share
 import ipmf
 from ipmf import InputError
 from ipmf.cli import main
-from ipmf.tradeoff.scoring import Point, front
+from ipmf.tradeoff.scoring import COPY, UNRELATED, Point, best_balanced, front
 from ipmf.training.learner import Learner
 
 SETTINGS = "iteration_rate = 0.015\n"
@@ -77,6 +77,20 @@ def test_the_front_holds_the_trained_points_that_none_beats():
     points = [Point("a", "", {"mse": mse, "frechet": frechet}, "file") for mse, frechet in positions]
     points.append(Point("a", "the coupling", {"mse": 0, "frechet": 0}))
     assert [point.position for point in front(points)] == [(3, 1), (2, 2), (1, 5)]
+
+
+def test_the_dials_centre_translates_even_if_the_features_prefer_a_copy():
+    rows = [(COPY, 0, 900, 10), (UNRELATED, 0.2, 200, 0), ("copies", 0.02, 750, 8), ("soft", 0.18, 800, 0.5)]
+    points = [
+        Point(
+            name,
+            "",
+            dict(zip(("mse", "frechet", "marginal_error"), figures, strict=True)),
+            name * (index > 1),
+        )
+        for index, (name, *figures) in enumerate([*rows, ("softer", 0.19, 850, 0.2)])
+    ]
+    assert best_balanced(points).series == "soft"
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from ipmf.errors import InputError
 
 if TYPE_CHECKING:
-    from ipmf.training.preparation import Request
+    from ipmf.training.request import Request
 
 Source = Annotated[
     Path,
@@ -58,7 +58,7 @@ def request_from(
     """`flags` are settings. Those that are None or False were not given."""
     from ipmf.training import settings
     from ipmf.training.fit import parent_of
-    from ipmf.training.preparation import Request
+    from ipmf.training.request import Request
 
     if target is None:
         if not ((source / "trainA").is_dir() and (source / "trainB").is_dir()):

@@ -7,7 +7,7 @@ from typing import Any
 from ipmf.couplings import START_NAMES
 from ipmf.errors import InputError, check_choice, check_positive
 from ipmf.model import Model
-from ipmf.training.preparation import Request
+from ipmf.training.request import Request
 from ipmf.training.settings import LENGTHS, Settings
 
 DEFAULT_STARTS = ("ot", "independent", "reference", "identity", "sdedit")

@@ -19,7 +19,11 @@ def publish(out: Path, record: Ledger, features: str, input_names: Sequence[str]
     """Write all three, and return the text to print."""
     points, best = record.points, front(record.points)
     labels = {"mse": "MSE", "ssim": "SSIM", "distance": f"{features} distance"}
-    labels |= {"frechet": f"{features} Fréchet", "kernel": f"{features} kernel"}
+    labels |= {
+        "frechet": f"{features} Fréchet",
+        "kernel": f"{features} kernel",
+        "marginal_error": "marginal error",
+    }
     labels = {name: label for name, label in labels.items() if name in points[0].figures}
     rows = [[p.series, p.stage, *(p.figures[name] for name in labels), "yes" * (p in best)] for p in points]
     notes = _notes(record)
@@ -45,6 +49,11 @@ def _notes(record: Ledger) -> list[str]:
     if copied < 1.2 * floor:
         warnings.append(
             "These features hardly tell the source from the target. Choose others with --features."
+        )
+    elif min(point.figures["frechet"] for point in record.points if point.model) > (copied + floor) / 2:
+        warnings.append(
+            "In these features no model gets half way from copying to real samples. If the pictures are "
+            "soft, try a smaller --epsilon or more --minutes."
         )
     return [
         f'Forward, on {record.scored:,} held-out inputs. "{UNRELATED}" is the floor of quality.',
@@ -89,5 +98,5 @@ def _plot(points: Sequence[Point], labels: dict[str, str], colours: dict[str, st
         xlabel="MSE to the input (less is more similar)",
         ylabel=f"{labels['frechet']} distance (less is more real)",
     )
-    panel.legend(frameon=False, fontsize="small", loc="upper right")
+    figure.legend(frameon=False, fontsize="small", loc="outside lower center", ncols=4)
     return figures.render(figure, dpi=130)

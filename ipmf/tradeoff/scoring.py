@@ -16,6 +16,7 @@ from ipmf.model import Model
 
 COPY, UNRELATED, DIAL = "copy the input", "unrelated target", "dial"
 SHOWN = 10
+_SLACK = 0.25  # Of the marginal error of copying.
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,13 @@ class Point:
 class Scorer:
     def __init__(self, problem: Problem, features: Features, count: int, folder: Path) -> None:
         self.space, self.features, self.folder = problem.space, features, folder
-        self.x = problem.marginals[0].held_out[:count]
-        self.of_x, self.of_real = features(self.x), features(problem.marginals[1].held_out)
+        self.x, self.real = problem.marginals[0].held_out[:count], problem.marginals[1].held_out
+        self.of_x, self.of_real = features(self.x), features(self.real)
 
     def figures(self, x: Tensor, y: Tensor) -> dict[str, float]:
         of_x, of_y = self.of_x if x is self.x else self.features(x), self.features(y)
         figures = {"mse": self.space.scale**2 * metrics.mse(x, y)}
+        figures["marginal_error"] = self.space.scale * metrics.energy_distance(y, self.real)
         if x.ndim == 4:
             figures |= {"ssim": metrics.ssim(x, y), "distance": metrics.cosine_distance(of_x, of_y)}
         return figures | {name: distance(of_y, self.of_real) for name, distance in DISTANCES.items()}
@@ -76,11 +78,17 @@ def off_scale(points: Sequence[Point]) -> list[Point]:
 
 
 def best_balanced(points: Sequence[Point]) -> Point:
-    """The trained point with the least sum of two lengths, each as a share of its reference's."""
+    """Of the models that translate, the one with the least sum of two lengths, as shares of the references'.
+
+    Features may mind a soft picture more than an untranslated one, so the marginal error decides which do.
+    """
+    trained = [point for point in points if point.model and point.series != DIAL]
+    least = min(point.figures["marginal_error"] for point in trained)
+    most = least + _SLACK * abs(reference(points, COPY).figures["marginal_error"])
     (_, copied), (unrelated, floor) = (reference(points, series).position for series in (COPY, UNRELATED))
 
     def balance(point: Point) -> float:
         mse, frechet = point.position
         return (max(0, frechet - floor) / max(copied - floor, 1e-12)) ** 0.5 + (mse / (unrelated or 1)) ** 0.5
 
-    return min(front([point for point in points if point.series != DIAL]), key=balance)
+    return min(front([point for point in trained if point.figures["marginal_error"] <= most]), key=balance)

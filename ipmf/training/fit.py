@@ -11,7 +11,7 @@ from ipmf.bridge import Bridge, load
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.solvers import Solver
-from ipmf.training.preparation import Request
+from ipmf.training.request import Request
 from ipmf.training.run import train
 
 

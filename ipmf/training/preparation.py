@@ -1,21 +1,20 @@
-"""From what the user gave to an untrained model, refusing whatever would fail later."""
+"""From a request to an untrained model, refusing whatever would fail later."""
 
 import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ipmf import model_file, networks
+from ipmf import networks
 from ipmf.couplings import STARTS, Start
 from ipmf.couplings.custom import CustomStart
 from ipmf.couplings.stored import StoredPairs, read_pairs
 from ipmf.data.image_space import ImageSpace
-from ipmf.data.problem import Holding, Problem, pose
+from ipmf.data.problem import Problem
 from ipmf.errors import InputError
 from ipmf.hardware import has_fast_bfloat16
 from ipmf.model import Model
@@ -23,30 +22,12 @@ from ipmf.networks.endpoint import Moments
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.training import inheritance
 from ipmf.training.defaults import Circumstances, resolve
+from ipmf.training.request import Request, given_values
 from ipmf.training.seeding import reseed
-from ipmf.training.settings import CUSTOM, LENGTHS, Settings, checked
+from ipmf.training.settings import LENGTHS, Settings
 from ipmf.training.team import Team
 
 _MOMENT_VALUES, _MOMENT_ROWS = 2**23, 16384
-
-
-@dataclass(frozen=True)
-class Request:
-    """What the user gave. docs/api.md explains each."""
-
-    source: Any
-    target: Any
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    out: Path | None = None
-    network: nn.Module | None = None
-    init: Model | None = None
-    pairs: Any = None
-    shown: bool = True
-
-    @property
-    def folders(self) -> list[Any]:
-        """Whatever may be a folder of data."""
-        return [self.source, self.target, *(self.pairs if isinstance(self.pairs, tuple | list) else ())]
 
 
 @dataclass(frozen=True)
@@ -60,42 +41,8 @@ class Prepared:
     """The settings that the user left to us."""
 
 
-def given_values(request: Request) -> dict[str, Any]:
-    """The given settings, checked, with objects named."""
-    given = request.settings
-    solver, start, objects = given.get("solver"), given.get("start"), {}
-    if isinstance(solver, Solver):
-        objects["solver"] = name_of(solver)
-    if callable(start):
-        objects["start"] = CUSTOM + getattr(start, "__qualname__", type(start).__qualname__)
-    values = checked({name: value for name, value in given.items() if name not in objects}) | objects
-    if request.pairs is not None and values.setdefault("start", "pairs") != "pairs":
-        raise InputError(f"Your pairs are a start of their own. Leave out the start {values['start']!r}.")
-    if request.pairs is None and values.get("start") == "pairs":
-        raise InputError(
-            "The pairs start needs your pairs: --pairs INPUTS OUTPUTS, or pairs=(inputs, outputs)."
-        )
-    return values
-
-
-def read_problem(request: Request, team: Team, earlier: dict[str, Any] | None, holding: Holding) -> Problem:
-    """`earlier` describes a run to be resumed, here and in `prepare`: what was chosen for it then stands."""
-    values = given_values(request)
-    reseed(values.get("seed", 0), "preparation")
-    return pose(
-        request.source,
-        request.target,
-        size=values.get("size"),
-        crop=values.get("crop", False),
-        largest=128 if team.device.type == "cuda" else 64,
-        skip_bad=values.get("skip_bad", False),
-        holding=replace(holding, exactly=values.get("held_out")),
-        known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
-        imposed=request.init.space if request.init else None,
-    )
-
-
 def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, Any] | None) -> Prepared:
+    """`earlier` describes a run to be resumed."""
     values, init, space = given_values(request) | {"device": str(team.device)}, request.init, problem.space
     if earlier and not values.keys() & LENGTHS:
         values |= {name: value for name, value in earlier["model"]["settings"].items() if name in LENGTHS}

@@ -12,7 +12,8 @@ from ipmf.model import Model
 from ipmf.training import editing, run_folder
 from ipmf.training.display import Display, clock
 from ipmf.training.launch import Surroundings, launch
-from ipmf.training.preparation import Prepared, Request, prepare, read_problem
+from ipmf.training.preparation import Prepared, prepare
+from ipmf.training.request import Request, read_problem
 from ipmf.training.schedule import ALTERNATING, TOGETHER
 from ipmf.training.seeding import borrowed_generators
 from ipmf.training.team import Team

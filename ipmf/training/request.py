@@ -1,0 +1,71 @@
+"""What the user asked for, checked as far as it can be alone, and the data that it names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ipmf import model_file
+from ipmf.data.problem import Holding, Problem, pose
+from ipmf.errors import InputError
+from ipmf.model import Model
+from ipmf.solvers import Solver, name_of
+from ipmf.training.seeding import reseed
+from ipmf.training.settings import CUSTOM, checked
+from ipmf.training.team import Team
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user gave. docs/api.md explains each."""
+
+    source: Any
+    target: Any
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    out: Path | None = None
+    network: nn.Module | None = None
+    init: Model | None = None
+    pairs: Any = None
+    shown: bool = True
+
+    @property
+    def folders(self) -> list[Any]:
+        """Whatever may be a folder of data."""
+        return [self.source, self.target, *(self.pairs if isinstance(self.pairs, tuple | list) else ())]
+
+
+def given_values(request: Request) -> dict[str, Any]:
+    """The given settings, checked, with objects named."""
+    given = request.settings
+    solver, start, objects = given.get("solver"), given.get("start"), {}
+    if isinstance(solver, Solver):
+        objects["solver"] = name_of(solver)
+    if callable(start):
+        objects["start"] = CUSTOM + getattr(start, "__qualname__", type(start).__qualname__)
+    values = checked({name: value for name, value in given.items() if name not in objects}) | objects
+    if request.pairs is not None and values.setdefault("start", "pairs") != "pairs":
+        raise InputError(f"Your pairs are a start of their own. Leave out the start {values['start']!r}.")
+    if request.pairs is None and values.get("start") == "pairs":
+        raise InputError(
+            "The pairs start needs your pairs: --pairs INPUTS OUTPUTS, or pairs=(inputs, outputs)."
+        )
+    return values
+
+
+def read_problem(request: Request, team: Team, earlier: dict[str, Any] | None, holding: Holding) -> Problem:
+    """`earlier` describes a run to be resumed: what was chosen for it then stands."""
+    values = given_values(request)
+    reseed(values.get("seed", 0), "preparation")
+    return pose(
+        request.source,
+        request.target,
+        size=values.get("size"),
+        crop=values.get("crop", False),
+        largest=128 if team.device.type == "cuda" else 64,
+        skip_bad=values.get("skip_bad", False),
+        holding=replace(holding, exactly=values.get("held_out")),
+        known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
+        imposed=request.init.space if request.init else None,
+    )
