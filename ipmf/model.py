@@ -158,13 +158,10 @@ class Model:
             self.process(origin), x.to(self.device), steps or self.steps, method, noise
         )
 
-    def carry(self, x: Tensor, origin: int, seed: int, steps: int | None = None) -> Tensor:
+    def carry(self, x: Tensor, origin: int, seed: int) -> Tensor:
         """`simulate` any number of states with seeded noise, and bring them back to the CPU."""
         parts = x.split(rows_per_call(self.space.shape, self.device))
         noises = (keyed_noise(seed, [(origin, index)], len(part)) for index, part in enumerate(parts))
         return torch.cat(
-            [
-                self.simulate(part, origin, noise, steps).cpu()
-                for part, noise in zip(parts, noises, strict=True)
-            ]
+            [self.simulate(part, origin, noise).cpu() for part, noise in zip(parts, noises, strict=True)]
         )

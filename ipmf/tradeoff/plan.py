@@ -8,10 +8,9 @@ from ipmf.couplings import START_NAMES
 from ipmf.errors import InputError, check_choice, check_positive
 from ipmf.model import Model
 from ipmf.training.request import Request
-from ipmf.training.settings import LENGTHS, Settings
+from ipmf.training.settings import LENGTHS, OF_SDEDIT, Settings
 
 DEFAULT_STARTS = ("ot", "independent", "reference", "identity", "sdedit")
-_OF_SDEDIT = ("strength", "prior", "edits")
 _FIRST_SHARE = 0.4  # Of a run that begins from the ancestor, which needs less of a first fit.
 _FIRST_STEPS_SHARE = 0.2
 
@@ -28,7 +27,7 @@ class Run:
         self, whole: Request, base: Settings | None, parent: Model | None, minutes: float | None
     ) -> Request:
         """`whole` is the study's request, and `base` the settings that it would give one plain run."""
-        dropped = (*LENGTHS, "start", "epsilon", *(() if self.start == "sdedit" else _OF_SDEDIT))
+        dropped = (*LENGTHS, "start", "epsilon", *(() if self.start == "sdedit" else OF_SDEDIT))
         settings = {name: value for name, value in whole.settings.items() if name not in dropped}
         if base:
             settings |= (
@@ -54,7 +53,7 @@ def runs_of(request: Request, starts: Sequence[str], epsilons: Sequence[float]) 
         check_choice("start", start, START_NAMES)
     for value in epsilons:
         check_positive("epsilon", value)
-    for name in given.keys() & _OF_SDEDIT if "sdedit" not in starts else ():
+    for name in given.keys() & OF_SDEDIT if "sdedit" not in starts else ():
         raise InputError(f"{name} belongs to the sdedit start. Add that start, or leave {name} out.")
     return [
         Run(start if len(values) == 1 else f"{start}-epsilon-{value}", start, value)

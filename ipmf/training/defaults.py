@@ -12,7 +12,7 @@ from ipmf.data.image_space import ImageSpace
 from ipmf.data.marginal import Space
 from ipmf.errors import InputError
 from ipmf.solvers import Solver
-from ipmf.training.settings import NAMES, Settings
+from ipmf.training.settings import NAMES, OF_SDEDIT, Settings
 
 _COMMON = {
     **dict.fromkeys(NAMES),
@@ -105,7 +105,7 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
 def _check_together(settings: Settings, solver: Solver, images: bool, size: int) -> None:
     if settings.calibrate and (images or size > _MOST_CALIBRATED):
         raise InputError(f"calibrate is for vectors of at most {_MOST_CALIBRATED} numbers. Leave it out.")
-    for name in ("strength", "prior", "edits"):
+    for name in OF_SDEDIT:
         if settings.start != "sdedit" and getattr(settings, name) is not None:
             raise InputError(f"{name} belongs to the sdedit start. Choose that start, or leave {name} out.")
     if settings.prior and not images:

@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import torch
@@ -73,8 +74,8 @@ class Learner:
         jobs = [job for job in self.jobs if job.warm_up == warming]
         figures: list[Figures] = [{} for _ in batches]
         for index, (x_0, x_1) in enumerate(batches):
-            parts = list(zip(*(end.chunk(self.settings.accumulate) for end in (x_0, x_1)), strict=True))
-            for part, job in ((part, job) for part in parts for job in jobs):
+            parts = zip(*(end.chunk(self.settings.accumulate) for end in (x_0, x_1)), strict=True)
+            for part, job in product(parts, jobs):
                 share = len(part[0]) / len(x_0)
                 with autocast(x_0.device, self.settings.dtype):
                     found = job.losses[index](*part)

@@ -101,13 +101,12 @@ class Loop:
         means = {name: torch.stack([f[name] for f in figures if name in f]).mean() for name in figures[-1]}
         self.team.average(list(means.values()))
         weights = torch.stack([weight.sum() for weight in learner.average.parameters()]).sum()
-        for name in [name for name, value in (means | {"weights": weights}).items() if not value.isfinite()][
-            :1
-        ]:
+        broken = [name for name, value in (means | {"weights": weights}).items() if not value.isfinite()]
+        if broken:
             rate = "iteration_rate" if progress.iteration else "learning_rate"
             kept = f" What {self.folder.path} holds is from before that." if self.folder else ""
             raise TrainingError(
-                f"Training diverged: the {DIRECTIONS[origin]} {name.replace('_', ' ')} stopped being "
+                f"Training diverged: the {DIRECTIONS[origin]} {broken[0].replace('_', ' ')} stopped being "
                 f"finite in iteration {progress.iteration}.{kept} Try a lower {rate}, or precision='float32'."
             )
         before, progress.figures[origin] = progress.figures[origin], {k: float(v) for k, v in means.items()}

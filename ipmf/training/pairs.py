@@ -35,8 +35,7 @@ class PairSource:
         room = _POOL_VALUES // (size * math.prod(self.model.space.shape))
         wanted = max(_POOL_BATCHES, self.settings.match_size // size)
         count = max(1, min(wanted, room, math.ceil(steps_left / reuse)))
-        anchored = self.settings.anchor if simulated else 1
-        fresh = max(1, size - round(anchored * size)) if simulated else 0  # Of each batch.
+        fresh = max(1, size - round(self.settings.anchor * size)) if simulated else 0  # Of each batch.
         pieces = [*self._started(origin, count * (size - fresh))]
         if simulated and self.model.solver.online:
             kept = _shuffled(pieces, count, reuse) if pieces else None

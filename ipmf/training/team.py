@@ -16,7 +16,7 @@ _PATIENCE = timedelta(days=7)  # The leader may work alone for hours. A member t
 
 
 class Team:
-    """Every member holds the whole model and draws its own pairs. The leader alone keeps time and writes."""
+    """Every member holds the whole model and draws its own pairs. The leader alone measures and writes."""
 
     def __init__(self, device: str) -> None:
         self.rank, self.size, self.device = 0, 1, choose_device(device)
