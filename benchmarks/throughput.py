@@ -14,8 +14,8 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from ipmf import Bridge
-from ipmf.data.problem import Holding
 from ipmf.hardware import recycled_memory
+from ipmf.spaces.problem import Holding
 from ipmf.training.learner import Learner
 from ipmf.training.preparation import prepare
 from ipmf.training.request import Request, read_problem

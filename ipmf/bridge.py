@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from ipmf import hub, model_file
 from ipmf.data import inputs
-from ipmf.data.vector_space import VectorSpace
 from ipmf.errors import InputError
 from ipmf.model import Model, origin_of
 from ipmf.samplers.sde import SDE
 from ipmf.solvers import Solver
+from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.journey import Journey, checked_times
 from ipmf.translation.samples import trace, translate
 

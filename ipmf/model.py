@@ -10,19 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from ipmf import networks
-from ipmf.data.image_space import ImageSpace
-from ipmf.data.marginal import Space
 from ipmf.dial import Dial, check_similarity
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
+from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Endpoint, Moments, Wiring
 from ipmf.networks.potential import Potential
-from ipmf.networks.tiling import tiled
 from ipmf.networks.tilt import Tilt
 from ipmf.noise import Noise, keyed_noise
 from ipmf.samplers import SAMPLERS
 from ipmf.samplers.process import Predictor, Process
 from ipmf.solvers import Solver
+from ipmf.spaces.base import Space
 
 DIRECTIONS = ("forward", "backward")
 """A direction's index is also that of the side it leaves from, its `origin`: 0 source, 1 target."""
@@ -53,6 +52,8 @@ class Model:
     dial: Dial | None = None
     potentials: dict[int, Potential] = field(default_factory=dict)
     """By origin. A direction that has one samples from it, and not from its network."""
+    kept_iteration: int | None = None
+    """The iteration that the weights are from, where a run has chosen its best."""
 
     def build(self, moments: Sequence[Moments], network: nn.Module | None) -> None:
         """Make untrained directions, from the blueprint or else from copies of `network`."""
@@ -67,9 +68,12 @@ class Model:
                 networks.latent_size(shape, self.images) if chain else 0,
                 _BACKWARD_SHIFT * origin * online,
                 self.settings["precondition"],
+                isinstance(inner, networks.PhotoNet),
             )
             self.directions.append(
-                Endpoint(inner, moments[origin], moments[1 - origin], self.state_epsilon, wiring)
+                (ColourEndpoint if self.settings.get("colour_map") else Endpoint)(
+                    inner, moments[origin], moments[1 - origin], self.state_epsilon, wiring
+                )
             )
         if self.settings.get("calibrate"):  # Kept inside a direction, it is saved and moved with it.
             for module in self.directions:
@@ -96,7 +100,7 @@ class Model:
 
     @property
     def images(self) -> bool:
-        return isinstance(self.space, ImageSpace)
+        return self.space.pixels
 
     @property
     def state_epsilon(self) -> float:
@@ -145,6 +149,14 @@ class Model:
         dial.apply(model.weights(), amounts)
         return model
 
+    def with_weights(self, weights: Mapping[str, Tensor], iteration: int | None) -> "Model":
+        """A copy with the weights of that iteration; or this model, if there is none."""
+        if iteration is None:
+            return self
+        model = replace(self, directions=copy.deepcopy(self.directions), kept_iteration=iteration)
+        model.put_weights(weights)
+        return model
+
     def endpoint(self, origin: int) -> Endpoint:
         return cast(Endpoint, self.directions[origin])
 
@@ -157,9 +169,7 @@ class Model:
             return endpoint(x, t, *latent) + self.tilt(origin)(x, t)
 
         predict: Predictor = tilted if self.settings.get("calibrate") else endpoint
-        if self.images:
-            predict = tiled(predict, self.space.shape[1:])
-        return Process(predict, self.state_epsilon, self.images, endpoint.latent_size)
+        return Process(self.space.extended(predict), self.state_epsilon, self.images, endpoint.latents)
 
     def tilt(self, origin: int) -> Tilt:
         return cast(Tilt, self.directions[origin].tilt)
@@ -190,7 +200,7 @@ class Model:
 
     def carry(self, x: Tensor, origin: int, seed: int) -> Tensor:
         """`simulate` any number of states with seeded noise, and bring them back to the CPU."""
-        parts = x.split(rows_per_call(self.space.shape, self.device))
+        parts = x.split(rows_per_call(x.shape[1:], self.device))
         noises = (keyed_noise(seed, [(origin, index)], len(part)) for index, part in enumerate(parts))
         return torch.cat(
             [self.simulate(part, origin, noise).cpu() for part, noise in zip(parts, noises, strict=True)]

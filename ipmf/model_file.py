@@ -1,7 +1,7 @@
 """The model file: one safetensors file that needs no flags, no data and no pickle to load."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from ipmf import tensor_file
-from ipmf.data.image_space import ImageSpace
-from ipmf.data.marginal import Space
-from ipmf.data.vector_space import VectorSpace
 from ipmf.dial import Dial, network_weights
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
 from ipmf.hardware import choose_device
@@ -20,20 +17,25 @@ from ipmf.model import Model
 from ipmf.networks.endpoint import Moments
 from ipmf.samplers import SAMPLERS
 from ipmf.solvers import SOLVERS, Solver, name_of
+from ipmf.spaces.base import Space
+from ipmf.spaces.images import ImageSpace
+from ipmf.spaces.photos import PhotoSpace
+from ipmf.spaces.vectors import VectorSpace
 from ipmf.version import __version__
 
 KIND = "ipmf model"
 NAME_IN_RUN = "model.safetensors"
 MAX_WEIGHTS = 4_000_000_000
 MAX_DEPTH, MAX_LEVELS = 64, 10
-_SPACES: dict[str, type[Space]] = {"images": ImageSpace, "vectors": VectorSpace}
+_SPACES: dict[str, Callable[..., Space]] = {
+    space.kind: space for space in (ImageSpace, PhotoSpace, VectorSpace)
+}
 
 
 def describe(model: Model) -> dict[str, Any]:
-    kind = next(name for name, space in _SPACES.items() if isinstance(model.space, space))
     return {
         "written_by": __version__,
-        "data": {"kind": kind, **dataclasses.asdict(model.space)},
+        "data": {"kind": model.space.kind, **vars(model.space)},
         "epsilon": model.epsilon,
         "solver": name_of(model.solver),
         "network": model.blueprint,
@@ -43,6 +45,7 @@ def describe(model: Model) -> dict[str, Any]:
         "sampler": model.sampler,
         "dial": model.dial.stops if model.dial else None,
         "iterations": max(0, len(model.history) - 1),
+        "kept_iteration": model.kept_iteration,
         "settings": model.settings,
         "history": model.history,
     }
@@ -104,6 +107,7 @@ def load(path: Path, device: str, network: nn.Module | None = None, solver: Solv
         check_choice("sampler", description["sampler"], SAMPLERS)
         kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
         model = Model(space_of(description), solver=solver, blueprint=description["network"], **kept)
+        model.kept_iteration = description.get("kept_iteration")
         if description.get("dial"):
             model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
         _check_request(model, network, description["potentials"], tensors)

@@ -13,7 +13,7 @@ from torch import Tensor
 from ipmf import atomic
 from ipmf.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write(path: Path, kind: str, description: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:

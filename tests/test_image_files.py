@@ -15,8 +15,8 @@ import ipmf
 from ipmf import InputError
 from ipmf.data import picture
 from ipmf.data.image_files import find_images, read_picture, write_picture
-from ipmf.data.image_space import ImageSpace
 from ipmf.data.picture import Picture
+from ipmf.spaces.images import ImageSpace
 
 STORABLE = [
     *(
@@ -48,7 +48,7 @@ def test_files_round_trip_exactly(tmp_path_factory, suffix, dtype, channels, alp
 @given(st.sampled_from(["u1", "u2"]).flatmap(lambda dtype: arrays(dtype, (4, 5, 3))), st.booleans())
 def test_states_round_trip_exactly(array, crop):
     space, original = ImageSpace((3, 6, 6) if crop else (3, 4, 5), (3, 3), (0, 1), crop), Picture.of(array)
-    np.testing.assert_array_equal(space.decode(space.encode(original, 0, "x"), original, 1).pixels, array)
+    np.testing.assert_array_equal(space.decode(space.encode(original, 0, "x"), original, 0, 1).pixels, array)
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -57,7 +57,7 @@ def test_sixteen_bits_stay_distinct(tmp_path, channels):
     with (tmp_path / "a.png").open("wb") as file:
         png.Writer(3, 1, greyscale=channels == 1, bitdepth=16).write(file, [row])
     space, original = ImageSpace((3, 1, 3), (3, 3), (0, 1), False), read_picture(tmp_path / "a.png")
-    write_picture(tmp_path / "b.png", space.decode(space.encode(original, 0, "a"), original, 1))
+    write_picture(tmp_path / "b.png", space.decode(space.encode(original, 0, "a"), original, 0, 1))
     assert [list(line) for line in png.Reader(bytes=(tmp_path / "b.png").read_bytes()).read()[2]] == [row]
 
 

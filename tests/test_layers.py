@@ -5,8 +5,9 @@ from pathlib import Path
 
 import ipmf
 
-ORDER = """version errors extras atomic hardware noise brownian tensor_file exact networks samplers solvers
-data couplings dial model model_file hub translation bridge evaluation training tradeoff demos cli""".split()  # noqa: SIM905
+ORDER = """version errors extras atomic hardware noise brownian colours structure tensor_file exact networks
+samplers solvers data spaces critic couplings dial model model_file hub translation bridge evaluation training
+tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):

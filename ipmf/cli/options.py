@@ -33,6 +33,10 @@ Pairs = Annotated[
 Init = Annotated[str | None, Option(metavar="MODEL", help="Begin from a trained model's weights.")]
 Size = Annotated[int | None, Option(metavar="PX", help="Train on images of PX x PX.")]
 Crop = Annotated[bool, Option("--crop", help="Train on random crops, and translate in tiles.")]
+Photos = Annotated[
+    bool | None, Option(help="Treat the images as photographs, at their own scale. Default: by the data.")
+]
+Plain = Annotated[bool, Option("--plain", help="IPMF as published, with none of ipmf's aids.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Train without the images that cannot be read.")]
 Tolerance = Annotated[float | None, Option(help="Stop once the coupling changes by less than this.")]
 Seed = Annotated[int | None, Option(help="Default: 0.")]
@@ -54,6 +58,7 @@ def request_from(
     config: Path | None,
     init: str | None,
     pairs: tuple[Path, Path] | None,
+    photos: bool | None,
     **flags: Any,
 ) -> "Request":
     """`flags` are settings. Those that are None or False were not given."""
@@ -68,6 +73,7 @@ def request_from(
             )
         source, target = source / "trainA", source / "trainB"
     flags = {name: value for name, value in flags.items() if value is not None and value is not False}
+    flags |= {} if photos is None else {"photos": photos}
     given = settings.read_toml(config) if config else {}
     if flags.keys() & settings.LENGTHS:
         given |= dict.fromkeys(settings.LENGTHS)

@@ -36,6 +36,8 @@ def tradeoff(
     ] = False,
     size: options.Size = None,
     crop: options.Crop = False,
+    photos: options.Photos = None,
+    plain: options.Plain = False,
     skip_bad: options.SkipBad = False,
     tolerance: options.Tolerance = None,
     seed: options.Seed = None,

@@ -22,7 +22,8 @@ def train(
     solver: options.Solver = None,
     schedule: options.Schedule = None,
     start: Annotated[
-        str | None, Option(help="ot (the default), independent, reference, identity or sdedit.")
+        str | None,
+        Option(help="ot (the default), colour (that of photos), independent, reference, identity or sdedit."),
     ] = None,
     strength: options.Strength = None,
     prior: options.Prior = None,
@@ -30,6 +31,8 @@ def train(
     init: options.Init = None,
     size: options.Size = None,
     crop: options.Crop = False,
+    photos: options.Photos = None,
+    plain: options.Plain = False,
     skip_bad: options.SkipBad = False,
     tolerance: options.Tolerance = None,
     seed: options.Seed = None,

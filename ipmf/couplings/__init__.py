@@ -16,5 +16,5 @@ STARTS: dict[str, Start] = {
     "identity": identity,
     "ot": minibatch_ot,
 }
-START_NAMES = (*STARTS, "sdedit", "pairs")
-"""The last two draw from pairs that are made or read before training: see `stored`."""
+START_NAMES = (*STARTS, "colour", "sdedit", "pairs")
+"""The last three need the data: its colour map, or pairs made or read before training (see `stored`)."""

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ipmf.couplings.starts import Pairs
-from ipmf.data.marginal import Space
-from ipmf.data.vector_space import VectorSpace
 from ipmf.errors import InputError
+from ipmf.spaces.base import Space
+from ipmf.spaces.vectors import VectorSpace
 
 _FORM = "A start is called as start(x_0, x_1) on a source and a target batch, and returns two such batches."
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from ipmf import brownian
-from ipmf.data.image_space import resized, with_channels
 from ipmf.errors import InputError
 from ipmf.extras import import_extra
 from ipmf.samplers.native import follow_bridges
 from ipmf.samplers.process import Process
+from ipmf.spaces.images import resized, with_channels
 
 Editor = Callable[[Tensor], Tensor]
 """Edits a batch of states, with noise from torch's global generator."""

@@ -6,6 +6,8 @@ Each keeps `x_1` real, since that is the end which the network being fitted must
 import torch
 from torch import Tensor
 
+from ipmf.colours import ColourMap
+
 Pairs = tuple[Tensor, Tensor]
 
 
@@ -21,3 +23,8 @@ def reference(x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
 
 def identity(x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
     return x_1, x_1
+
+
+def colour(back: ColourMap, x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
+    """Each picture, and the same in the other side's colours."""
+    return back(x_1), x_1

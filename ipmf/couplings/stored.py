@@ -11,12 +11,12 @@ from torch import Tensor
 
 from ipmf.couplings.starts import Pairs
 from ipmf.data import inputs
-from ipmf.data.image_space import ImageSpace
-from ipmf.data.image_survey import take_census
-from ipmf.data.marginal import Encoder, Space, encoder
 from ipmf.data.samples import Album
-from ipmf.data.vector_space import fingerprint
 from ipmf.errors import InputError
+from ipmf.spaces.base import Encoder, Space
+from ipmf.spaces.image_survey import take_census
+from ipmf.spaces.images import ImageSpace
+from ipmf.spaces.vectors import fingerprint
 
 _MOST_NAMED = 5
 
@@ -57,7 +57,7 @@ def read_pairs(pairs: Any, space: Space) -> tuple[list[Encoder], int, str]:
         raise InputError(
             f"{first.name} has {len(first)} samples and {second.name} {len(second)}. Pairs need one of each."
         )
-    ends = [encoder(space, samples, side) for side, samples in enumerate(sides)]
+    ends = [space.encoder(samples, side) for side, samples in enumerate(sides)]
     return ends, len(first), f"{len(first)} pairs with checksums {' and '.join(digests)}"
 
 

@@ -1,1 +1,1 @@
-"""Reading what users bring, and converting it to and from the states that a bridge moves."""
+"""Reading what users bring, and writing results in the same form."""

@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ipmf.data.image_space import ImageSpace
-from ipmf.data.marginal import Space
 from ipmf.errors import InputError
 from ipmf.evaluation.edges import edge_features
 from ipmf.extras import import_extra
+from ipmf.spaces.base import Space
 
 _BATCH = 32
 
@@ -50,7 +49,7 @@ EDGES = Features("edges", edge_features)
 def choose_features(
     choice: str | Callable[[Tensor], Tensor] | None, space: Space, device: torch.device
 ) -> Features:
-    if not isinstance(space, ImageSpace):
+    if not space.pixels:
         if choice is not None:
             raise InputError("features are for images, and this is a bridge of vectors. Leave them out.")
         return Features("raw", lambda states: space.scale * states.flatten(1))

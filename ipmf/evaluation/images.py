@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ipmf.data import inputs
-from ipmf.data.marginal import encoder
 from ipmf.errors import InputError
 from ipmf.evaluation import metrics
 from ipmf.evaluation.features import Features
@@ -73,7 +72,7 @@ def _batches(model: Model, data: Any, side: int, seed: int, most: int) -> Iterat
         )
     order, encode = (
         np.random.default_rng(seed).permutation(len(album))[:most],
-        encoder(model.space, album, side, cached=False),
+        model.space.encoder(album, side, cached=False),
     )
     rows = rows_per_call(model.space.shape, model.device)
 

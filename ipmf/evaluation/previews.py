@@ -8,10 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ipmf.data.marginal import Space
-from ipmf.data.vector_space import VectorSpace
 from ipmf.evaluation import figures
 from ipmf.model import DIRECTIONS
+from ipmf.spaces.base import Space
+from ipmf.spaces.vectors import VectorSpace
 
 _COLUMNS, _LEAST_SIDE = 12, 96
 

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from ipmf.data import inputs
-from ipmf.data.vector_space import VectorSpace
 from ipmf.errors import InputError
 from ipmf.evaluation.metrics import energy_distance
 from ipmf.evaluation.tables import text_table
 from ipmf.exact.discrete import Plan, entropic_plan
 from ipmf.model import DIRECTIONS, Model
+from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.journey import Journey
 from ipmf.translation.vectors import carry_rows
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ipmf import brownian
+from ipmf.noise import Noise
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,14 @@ class Wiring:
     """Added to `t`: it tells a network that serves both directions which one is meant."""
     preconditioned: bool = True
     """If not, the network sees the state as it is and gives the drift, as in DSBM."""
+    latent_map: bool = False
+    """Whether that third argument is instead a number for each pixel."""
+
+    def latents(self, x: Tensor, noise: Noise) -> tuple[Tensor, ...]:
+        """The network's arguments after `x` and `t`."""
+        if self.latent_map:
+            return (noise(x[:, :1]),)
+        return (noise(x.new_empty(len(x), self.latent_size)),) if self.latent_size else ()
 
 
 class Endpoint(nn.Module):
@@ -51,7 +60,7 @@ class Endpoint(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.epsilon = network, epsilon
-        self.latent_size, self.time_shift = wiring.latent_size, wiring.time_shift
+        self.latents, self.time_shift = wiring.latents, wiring.time_shift
         self.preconditioned = wiring.preconditioned
         for end, moments in enumerate((origin, destination)):
             self.register_buffer(f"mean_{end}", moments.mean.clone())
@@ -66,6 +75,10 @@ class Endpoint(nn.Module):
         guess = self.mean_1.addcmul(time * self.variance_1 / total, centred)
         correction = self.network(centred * total.rsqrt(), t + self.time_shift, *latent)
         return guess.addcmul(self.spread(time), correction.to(x_t.dtype))
+
+    def squared_error(self, guess: Tensor, x_1: Tensor, t: Tensor) -> Tensor:
+        """The matching loss, in a unit that suits each time."""
+        return ((guess - x_1) / self.spread(t)).square().mean()
 
     def spread(self, t: Tensor) -> Tensor:
         """The standard deviation of X_1 about the Gaussian guess: the natural unit of an error."""

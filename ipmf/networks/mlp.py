@@ -1,7 +1,9 @@
 """The network for vectors."""
 
 import math
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
@@ -34,3 +36,9 @@ class MLP(nn.Module):
         for block in self.blocks:
             hidden = hidden + block(silu(hidden))
         return (self.leave(silu(hidden)) + passed).view_as(x)
+
+
+def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+    size = math.prod(shape)
+    fitting = next(w for most, w in ((8, 64), (64, 128), (256, 256), (math.inf, 512)) if size <= most)
+    return {"name": "mlp", "width": width or fitting * (2 if device.type == "cuda" else 1), "depth": 3}

@@ -15,10 +15,11 @@ _Network = Callable[..., Tensor]
 _PIXELS_PER_CALL = 2**17
 
 
-def tiled(network: _Network, size: tuple[int, ...]) -> _Network:
-    """`network` takes (n, c, *size) and conditions (n, ...); the result takes anything at least as large."""
+def tiled(network: _Network, largest: tuple[int, ...]) -> _Network:
+    """`network` takes (n, c, h, w) up to `largest`, and conditions: (n, ...), or maps of the same size."""
 
     def predict(x: Tensor, *conditions: Tensor) -> Tensor:
+        size = tuple(map(min, x.shape[2:], largest))
         if x.shape[2:] == size:
             return network(x, *conditions)
         windows = [(..., rows, columns) for rows, columns in product(*map(_spans, x.shape[2:], size))]
@@ -27,8 +28,8 @@ def tiled(network: _Network, size: tuple[int, ...]) -> _Network:
         per_call = max(1, _PIXELS_PER_CALL // (len(x) * math.prod(size)))
         for first in range(0, len(windows), per_call):
             group = windows[first : first + per_call]
-            repeated = (torch.cat([each] * len(group)) for each in conditions)
-            tiles = network(torch.cat([x[window] for window in group]), *repeated)
+            parts = ([each[w] if each.ndim == 4 else each for w in group] for each in (x, *conditions))
+            tiles = network(*map(torch.cat, parts))
             for window, tile in zip(group, tiles.split(len(x)), strict=True):
                 total[window] += taper * tile
                 weight[window] += taper

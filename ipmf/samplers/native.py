@@ -30,7 +30,7 @@ def crowded_grid(steps: int, epsilon: float) -> list[float]:
 
 def follow_bridges(process: Process, x: Tensor, grid: Sequence[float], noise: Noise) -> Tensor:
     for t, u in pairwise(grid):
-        x = brownian.step(x, process.endpoint(x, t), t, u, process.epsilon, noise(x))
+        x = brownian.step(x, process.endpoint(x, t, noise), t, u, process.epsilon, noise(x))
     return x
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ipmf import brownian
+from ipmf.noise import Noise
 
 Predictor = Callable[..., Tensor]
 """Maps `x_t` (n, ...) and `t` (n,) to the expected endpoint; or, given a latent too, to a draw of it."""
@@ -22,9 +24,11 @@ class Process:
     epsilon: float
     bounded: bool = False
     """Whether the endpoint is known to lie in [-1, 1], as pixels do."""
-    latent_size: int = 0
+    latents: Callable[[Tensor, Noise], tuple[Tensor, ...]] | None = None
+    """Draws what `predict` takes after the state and the time."""
 
-    def endpoint(self, x_t: Tensor, t: float, *latent: Tensor) -> Tensor:
+    def endpoint(self, x_t: Tensor, t: float, noise: Noise = torch.zeros_like) -> Tensor:
+        latent = self.latents(x_t, noise) if self.latents else ()
         x_1 = self.predict(x_t, x_t.new_full((len(x_t),), min(t, LAST_TIME)), *latent)
         return x_1.clamp(-1, 1) if self.bounded else x_1
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -12,10 +11,6 @@ from torch.nn.functional import softplus
 from ipmf import brownian
 from ipmf.networks.critics import ImageCritic, VectorCritic
 from ipmf.networks.endpoint import Endpoint
-from ipmf.noise import Noise
-from ipmf.samplers import Sampler
-from ipmf.samplers.native import uniform_grid
-from ipmf.samplers.process import Process
 from ipmf.solvers.base import Figures, Objective, Solver
 
 _CRITIC_WEIGHT = 0.07  # In the generator's loss, beside a score of about 1.
@@ -53,12 +48,6 @@ class AdversarialSolver(Solver):
             Objective(critic, game.critic_loss, _CRITIC_RATE, _CRITIC_MOMENTUM),
         ]
 
-    def simulate(self, process: Process, x: Tensor, steps: int, sampler: Sampler, noise: Noise) -> Tensor:
-        for t, u in pairwise(uniform_grid(steps)):
-            x_1 = process.endpoint(x, t, noise(x.new_empty(len(x), process.latent_size)))
-            x = brownian.step(x, x_1, t, u, process.epsilon, noise(x))
-        return x
-
     def diagnose(self, figures: Mapping[str, float]) -> str | None:
         loss, spread = figures.get("critic_loss", _CHANCE), figures.get("critic_spread", 1)
         if loss > 4 * _CHANCE:
@@ -88,8 +77,8 @@ class _Game:
 
     def regression_loss(self, x_0: Tensor, x_1: Tensor) -> Figures:
         x_t, t = self._between(x_0, x_1)
-        guess = self.model(x_t, t, x_t.new_zeros(len(t), self.model.latent_size))
-        return {"warm_up_loss": ((guess - x_1) / self._unit(t, x_t)).square().mean()}
+        guess = self.model(x_t, t, *self.model.latents(x_t, torch.zeros_like))
+        return {"warm_up_loss": self.model.squared_error(guess, x_1, brownian.per_sample(t, x_t))}
 
     def generator_loss(self, x_0: Tensor, x_1: Tensor) -> Figures:
         x_t, t = self._between(x_0, x_1)
@@ -125,7 +114,7 @@ class _Game:
     def _squared_error(self, x_t: Tensor, t: Tensor, x_1: Tensor) -> tuple[Tensor, Tensor]:
         """For pictures, where the energy score is content with noise of the right size and spoils them."""
         guess = self._generate(x_t, t)
-        return guess, ((guess - x_1) / self._unit(t, x_t)).square().mean()
+        return guess, self.model.squared_error(guess, x_1, brownian.per_sample(t, x_t))
 
     def _between(self, x_0: Tensor, x_1: Tensor) -> tuple[Tensor, Tensor]:
         """A state on each pair's bridge, and its time on the grid."""
@@ -135,7 +124,7 @@ class _Game:
         return brownian.sample(x_0, x_1, time, self.model.epsilon, torch.randn_like(x_0)), t
 
     def _generate(self, x_t: Tensor, t: Tensor) -> Tensor:
-        return self.model(x_t, t, torch.randn(len(t), self.model.latent_size, device=t.device))
+        return self.model(x_t, t, *self.model.latents(x_t, torch.randn_like))
 
     def _step(self, x_t: Tensor, x_1: Tensor, t: Tensor, z: Tensor) -> Tensor:
         time = brownian.per_sample(t, x_t)

@@ -52,9 +52,9 @@ class Solver(ABC):
     def objectives(self, model: Endpoint, critic: nn.Module, steps: int) -> list[Objective]:
         """A training step takes their losses in order, and then moves each module."""
 
-    @abstractmethod
     def simulate(self, process: Process, x: Tensor, steps: int, sampler: Sampler, noise: Noise) -> Tensor:
         """Carry `x` to time 1 in `steps` calls of the model inside `process`."""
+        return sampler(process, x, steps, noise)
 
     def diagnose(self, figures: Mapping[str, float]) -> str | None:
         """What to warn of, given the means of the objectives' figures over a pool of pairs."""

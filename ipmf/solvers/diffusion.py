@@ -7,26 +7,25 @@ from torch import Tensor, nn
 
 from ipmf import brownian
 from ipmf.networks.endpoint import Endpoint
-from ipmf.noise import Noise
-from ipmf.samplers import Sampler
-from ipmf.samplers.process import LAST_TIME, Process
+from ipmf.samplers.process import LAST_TIME
 from ipmf.solvers.base import Figures, Objective, Solver
+
+_FEW_STEPS = 2  # So short a chain asks at very few times, and half of each batch is spent on those.
 
 
 class DiffusionSolver(Solver):
     """Regresses the endpoint on (x_t, t), which gives the drift of an SDE."""
 
     def objectives(self, model: Endpoint, critic: nn.Module, steps: int) -> list[Objective]:
-        return [Objective(model, partial(_endpoint_loss, model))]
-
-    def simulate(self, process: Process, x: Tensor, steps: int, sampler: Sampler, noise: Noise) -> Tensor:
-        return sampler(process, x, steps, noise)
+        return [Objective(model, partial(_endpoint_loss, model, steps))]
 
 
-def _endpoint_loss(model: Endpoint, x_0: Tensor, x_1: Tensor) -> Figures:
+def _endpoint_loss(model: Endpoint, steps: int, x_0: Tensor, x_1: Tensor) -> Figures:
     count = len(x_0)
     strata = torch.arange(count, device=x_0.device)  # One time from each, for a steadier gradient.
     t = (strata + torch.rand(count, device=x_0.device)) * (LAST_TIME / count)
+    if steps <= _FEW_STEPS:
+        t[::2] = (t[::2] * steps).floor() / steps
     time = brownian.per_sample(t, x_0)
     x_t = brownian.sample(x_0, x_1, time, model.epsilon, torch.randn_like(x_0))
-    return {"loss": ((model(x_t, t) - x_1) / model.spread(time)).square().mean()}
+    return {"loss": model.squared_error(model(x_t, t, *model.latents(x_t, torch.randn_like)), x_1, time)}

@@ -7,12 +7,12 @@ from pathlib import Path
 from torch import Tensor
 
 from ipmf import atomic
-from ipmf.data.problem import Problem
 from ipmf.evaluation import metrics
 from ipmf.evaluation.features import Features
 from ipmf.evaluation.images import DISTANCES
 from ipmf.evaluation.previews import strip
 from ipmf.model import Model
+from ipmf.spaces.problem import Problem
 
 COPY, UNRELATED, DIAL = "copy the input", "unrelated target", "dial"
 SHOWN = 10

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ipmf import model_file
-from ipmf.data.problem import Problem
 from ipmf.dial import CHANGES
 from ipmf.model import Model
+from ipmf.spaces.problem import Problem
 from ipmf.tradeoff import dialling
 from ipmf.tradeoff.ledger import Ledger
 from ipmf.tradeoff.plan import Run

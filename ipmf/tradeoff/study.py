@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ipmf.data.problem import Holding, Problem
 from ipmf.errors import InputError
 from ipmf.evaluation.features import Features, choose_features
+from ipmf.spaces.problem import Holding, Problem
 from ipmf.tradeoff import ledger, report
 from ipmf.tradeoff.ledger import Ledger
 from ipmf.tradeoff.plan import Run, runs_of

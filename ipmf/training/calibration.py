@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ipmf.data.marginal import Marginal
 from ipmf.model import Model
 from ipmf.noise import keyed_noise
+from ipmf.spaces.marginal import Marginal
 
 _MOST_ROWS, _ROWS_PER_CALL = 16384, 2048
 _TAIL = 0.001  # Clipped from each end of each coordinate, so that outliers do not steer the tilt.

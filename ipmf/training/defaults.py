@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ipmf.data.image_space import ImageSpace
-from ipmf.data.marginal import Space
+from ipmf.critic.features import PRETRAINED
 from ipmf.errors import InputError
 from ipmf.solvers import DiffusionSolver, Solver
-from ipmf.training.settings import NAMES, OF_SDEDIT, Settings
+from ipmf.spaces.base import Space
+from ipmf.training.settings import NAMES, OF_PHOTOS, OF_SDEDIT, Settings
 
 _COMMON = {
     **dict.fromkeys(NAMES),
@@ -26,43 +26,9 @@ _COMMON = {
     "accumulate": 1,
     "warm_up": 0.0,
 }
-_IMAGES = {
-    "minutes": 10.0,
-    "batch_size": 64,
-    "learning_rate": 0.02,
-    "iteration_rate": 0.005,
-    "reuse": 4,
-    "first_share": 0.7,
-    "first_steps": 3000,
-    "iteration_steps": 250,
-    "anchor": 0.4,
-    "match_size": 2048,
-    "sampler": "bridge",
-    "steps": 8,
-    "simulation_steps": 8,
-}
-_VECTORS = {
-    "minutes": 2.0,
-    "batch_size": 512,
-    "learning_rate": 0.02,
-    "iteration_rate": 0.02,
-    "reuse": 8,
-    "first_share": 0.15,
-    "first_steps": 600,
-    "iteration_steps": 100,
-    "anchor": 0.0,
-    "match_size": 256,
-    "sampler": "half-noise",
-    "steps": 16,
-    "simulation_steps": 16,
-}
-
-# A step on so little costs about the same at any smaller batch, and few steps fit it well.
-_FEW_DIMENSIONS = {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
 
 _MOST_CALIBRATED = 512
 _MOST_FOR_POTENTIAL, _FEWEST_FOR_POTENTIAL = 256, 1024  # Numbers in a sample, and samples a side.
-_LEAST_CONTRAST = 1e-4
 _ADAM_ALONE = 1e-3
 
 
@@ -82,14 +48,10 @@ class Circumstances:
 
 def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
     """Fill in what was not given, and refuse settings that do not go together."""
-    images, size = isinstance(case.space, ImageSpace), math.prod(case.space.shape)
-    values: dict[str, Any] = _COMMON | (_IMAGES if images else _VECTORS)
-    if not images and size <= 8:
-        values |= _FEW_DIMENSIONS
-    values |= case.solver.defaults(images)
-    # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
-    grain = 0.44 * _contrast(case.real) if images else 0.1 * case.space.scale**2
-    values["epsilon"] = float(f"{grain * math.sqrt(size):.3g}")
+    images, size = case.space.pixels, math.prod(case.space.shape)
+    suited = case.space.defaults(case.real, torch.device(given["device"]))
+    values: dict[str, Any] = _COMMON | suited | case.solver.defaults(images)
+    values["epsilon"] = float(f"{values['epsilon']:.3g}")
     # An IPF step removes about epsilon / variance of a marginal's error. Below this, fitting adds more.
     if not images and given.get("epsilon", values["epsilon"]) < _widest_variance(case) / 50:
         values |= {"anchor": 0.1, "calibrate": True} if size <= _MOST_CALIBRATED else {"anchor": 0.25}
@@ -97,13 +59,19 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
     values["potential"] = usual and _suits_potential(case)
     if given.get("optimiser") == "adam":
         values |= dict.fromkeys(("learning_rate", "iteration_rate"), _ADAM_ALONE)
-    if given.get("start", "ot") != "ot" or given.get("schedule") == "imf":
+    if given.get("start", "ot") != "ot" or given.get("schedule") == "imf" or given.get("plain"):
         values |= {"anchor": 0.0, "calibrate": False, "potential": False}  # These are run as in the papers.
+    if given.get("plain"):
+        values |= {"critic": None, "colour_map": None}
+    if given.get("precondition") is False:
+        values["colour_map"] = None
+    criticised = given.get("critic", values["critic"])
+    values |= {"critic_features": PRETRAINED} if criticised else {"guidance": None}
     if given.get("start") == "sdedit":
         values |= {"strength": 0.3, "edits": 4096 if images else 32768}
     if case.pretrained:
         values |= {"learning_rate": given.get("iteration_rate", values["iteration_rate"]), "warm_up": 0.0}
-    if case.solver.chain:
+    if case.solver.chain or criticised:  # The critic mends the chain of `steps` calls, and no other.
         values["simulation_steps"] = given.get("steps", values["steps"])
     if "iterations" in given:
         values["minutes"] = None
@@ -113,12 +81,18 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
             f"potential is for vectors of at most {_MOST_FOR_POTENTIAL} numbers, with "
             f"{_FEWEST_FOR_POTENTIAL} or more a side, and not for the adversarial solver. Leave it out."
         )
+    for name in OF_PHOTOS:
+        if given.get(name, suited.get(name)) not in (suited.get(name), *([] if name in suited else [False])):
+            raise InputError(
+                f"{name} = {given[name]} does not fit this run, which is of {case.space.describe()}. Leave "
+                "it out. It is for photos, without plain or your own network; an init model keeps its own."
+            )
     _check_together(settings, case.solver, images, size)
     return settings
 
 
 def _suits_potential(case: Circumstances) -> bool:
-    small = not isinstance(case.space, ImageSpace) and math.prod(case.space.shape) <= _MOST_FOR_POTENTIAL
+    small = not case.space.pixels and math.prod(case.space.shape) <= _MOST_FOR_POTENTIAL
     return small and min(map(len, case.real)) >= _FEWEST_FOR_POTENTIAL and not case.solver.chain
 
 
@@ -128,6 +102,15 @@ def _check_together(settings: Settings, solver: Solver, images: bool, size: int)
     for name in OF_SDEDIT:
         if settings.start != "sdedit" and getattr(settings, name) is not None:
             raise InputError(f"{name} belongs to the sdedit start. Choose that start, or leave {name} out.")
+    for name in ("critic", "colour_map"):
+        if getattr(settings, name) and not images:
+            raise InputError(f"{name} is for images. Leave it out.")
+    if settings.start == "colour" and not images:
+        raise InputError("The colour start is for images. Choose another start.")
+    if not settings.critic and (settings.guidance or settings.critic_features):
+        raise InputError("guidance and critic_features belong to the critic. Set critic, or leave them out.")
+    if settings.colour_map and not settings.precondition:
+        raise InputError("colour_map is a kind of preconditioning. Leave out one of the two.")
     if settings.prior and not images:
         raise InputError("A pretrained prior is for images. Leave prior out, and one is trained.")
     if settings.warm_up and not solver.chain:
@@ -141,18 +124,6 @@ def _check_together(settings: Settings, solver: Solver, images: bool, size: int)
         raise InputError(
             f"accumulate splits the batch of {settings.batch_size} into parts of at least 2. Lower it."
         )
-
-
-def _contrast(sides: Sequence[Tensor]) -> float:
-    """The fainter side's, since noise wipes out whatever is fainter than itself. The other needs some too."""
-    faint, strong = sorted(map(_local_contrast, sides))
-    return max(_LEAST_CONTRAST, faint, strong / 8)
-
-
-def _local_contrast(images: Tensor) -> float:
-    """The variance between neighbouring pixels, in a typical image."""
-    steps = [images.diff(dim=axis).square().mean((1, 2, 3)) / 2 for axis in (2, 3) if images.shape[axis] > 1]
-    return float(torch.stack(steps).mean(0).median()) if steps else 0.0
 
 
 def _widest_variance(case: Circumstances) -> float:

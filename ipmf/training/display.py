@@ -14,7 +14,7 @@ _LINE_SECONDS = 30  # Between lines of progress, where there is no terminal to r
 
 
 _REPORTED = {
-    "images": ("mse", "ssim", "untranslated", "coupling_change"),
+    "images": ("mse", "ssim", "structure", "untranslated", "coupling_change"),
     "vectors": ("marginal_error", "transport_cost", "coupling_change"),
 }
 
@@ -63,13 +63,20 @@ class Display:
             self.say(f"{stage}: {left}")
 
     def report(self, record: dict[str, Any]) -> None:
-        figures = [
-            f"{name.replace('_', ' ')} "
-            + " / ".join(f"{record[direction][name]:.3g}" for direction in DIRECTIONS)
-            for name in _REPORTED["images" if "ssim" in record["forward"] else "vectors"]
-            if all(record[direction][name] is not None for direction in DIRECTIONS)
-        ]
-        self.say(f"{stage_name(record['iteration'])} at {clock(record['seconds'])}: {', '.join(figures)}")
+        self.say(f"{stage_name(record['iteration'])} at {clock(record['seconds'])}: {_figures(record)}")
+
+    def report_baselines(self, records: dict[str, dict[str, Any]]) -> None:
+        for name, record in records.items():
+            self.say(f"Baseline, {name}: {_figures(record)}")
+
+
+def _figures(record: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name.replace('_', ' ')} "
+        + " / ".join(f"{record[direction][name]:.3g}" for direction in DIRECTIONS)
+        for name in _REPORTED["images" if "ssim" in record["forward"] else "vectors"]
+        if all(record[direction].get(name) is not None for direction in DIRECTIONS)
+    )
 
 
 def stage_name(iteration: int) -> str:

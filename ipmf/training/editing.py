@@ -6,17 +6,18 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ipmf import tensor_file
 from ipmf.couplings import STARTS, Start, sdedit
 from ipmf.couplings.stored import StoredPairs
-from ipmf.data.marginal import Marginal
 from ipmf.hardware import rows_per_call
 from ipmf.model import Model
 from ipmf.networks.endpoint import Moments
 from ipmf.solvers import DiffusionSolver
+from ipmf.spaces.marginal import Marginal
 from ipmf.training import run_folder
 from ipmf.training.inheritance import inherit
 from ipmf.training.launch import Surroundings, launch
@@ -77,8 +78,13 @@ def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
     reseed(given.seed, "prior")
     real = target.draw_up_to(_MOMENT_ROWS)
     moments = [Moments.of(real.mean(0, keepdim=True)), Moments.of(real)]
-    point = Marginal(lambda count: moments[0].mean.expand(count, *main.space.shape).clone(), real[:0], None)
+    centre = moments[0].mean[None]
+    point = Marginal(
+        lambda count: (lambda rows, extent="crop": centre[rows], np.zeros(count, int)), real[:0], None
+    )
     point = replace(point, held_out=point.draw(len(target.held_out)))
+    corner = (..., *map(slice, main.space.shape))  # Photos are held out at a larger size.
+    target = replace(target, held_out=target.held_out[corner])
     assert given.strength is not None
     epsilon = sdedit.prior_epsilon(float(moments[1].variance), given.strength)
     settings = replace(
@@ -92,6 +98,8 @@ def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
         warm_up=0.0,
         calibrate=False,
         potential=False,
+        colour_map=None,
+        critic=None,
         strength=None,
         edits=None,
     )

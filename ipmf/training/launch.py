@@ -1,18 +1,17 @@
 """Takes a prepared run to its end, from wherever its folder says that it had got to."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from torch import nn
-
+from ipmf import tensor_file
 from ipmf.couplings import Start
-from ipmf.data.problem import Holding
 from ipmf.hardware import recycled_memory
-from ipmf.model import DIRECTIONS
+from ipmf.model import DIRECTIONS, Model
+from ipmf.spaces.problem import Holding
 from ipmf.training import rivalry
-from ipmf.training.display import Display, clock
+from ipmf.training.critics import Critics
+from ipmf.training.display import Display, clock, stage_name
 from ipmf.training.interrupts import deferred_interrupts
 from ipmf.training.loop import Loop
 from ipmf.training.monitor import Monitor
@@ -20,10 +19,10 @@ from ipmf.training.pairs import PairSource
 from ipmf.training.preparation import Prepared
 from ipmf.training.run_folder import RunFolder
 from ipmf.training.schedule import Progress, Turns, schedule_for
-from ipmf.training.seeding import reseed
 from ipmf.training.team import Team
 
 _MEASURED_VALUES_PER_MINUTE = 2**17  # Keeps the measuring of a short run from eating its time.
+_FEWEST_MEASURED, _MOST_MEASURED_VALUES = 8, 2**23
 
 
 @dataclass(frozen=True)
@@ -39,8 +38,8 @@ def launch(
     around: Surroundings,
     begin: Callable[[], float],
     find_starts: Callable[[], list[Start]],
-) -> None:
-    """`begin` gives the `time.monotonic` from which a new run counts. `find_starts` may take long."""
+) -> Model:
+    """Returns the best model. `begin` gives the `time.monotonic` from which a new run counts."""
     model, settings, marginals = prepared.model, prepared.settings, prepared.problem.marginals
     team, display, folder = around.team, around.display, around.folder
     resumed = team.ask_leader(lambda: folder.resume(model) if folder else None)
@@ -55,7 +54,7 @@ def launch(
         display.say(
             f"This run is finished. To extend it, give more than {progress.finished_length:g} {unit}."
         )
-        return
+        return model.with_weights(tensor_file.below("best", state), progress.best_iteration)
     progress.finished_length = None
     if resumed:
         display.say(
@@ -71,13 +70,17 @@ def launch(
     if settings.potential and not (progress.iteration or progress.turn or progress.pool):
         rivalry.enter(model, marginals, settings, team, display)
     progress.measured = progress.measured or _measured_count(prepared)
-    monitor = Monitor(model, [marginal.held_out[: progress.measured] for marginal in marginals])
-    reseed(settings.seed, "critics")
-    critics = nn.ModuleList(model.solver.critic(model.space.shape, model.images) for _ in marginals)
-    with deferred_interrupts() as interrupts, recycled_memory():
-        loop = Loop(
-            model, critics.to(team.device), schedule, pairs, monitor, display, folder, team, epoch, interrupts
+    critics = Critics(prepared, team, state)
+    if critics.marginal and not critics.judging:
+        display.say(
+            "Once their colours are matched, the critic cannot tell the sides apart. It stays off, and the "
+            "model will stay at the colour map. More images would show a fainter difference."
         )
+    monitor = Monitor(model, prepared.problem, progress.measured, critics.judging)
+    if model.images and not resumed:
+        display.report_baselines(monitor.baselines())
+    with deferred_interrupts() as interrupts, recycled_memory():
+        loop = Loop(model, critics, schedule, pairs, monitor, display, folder, team, epoch, interrupts)
         loop.run(state)
     for origin in model.potentials:
         display.say(
@@ -87,13 +90,16 @@ def launch(
     count = len(model.history) - 1
     done = f"{count} {settings.schedule.upper()} iterations" if count else "the first fit"
     display.say(f"Finished {done} in {clock(progress.seconds)}.{saved}")
+    if progress.best_iteration is not None and progress.best_iteration < count:
+        display.say(
+            f"{stage_name(progress.best_iteration)} was clearly better than the last, and is the model."
+        )
+    return model.with_weights(loop.best, progress.best_iteration)
 
 
 def _measured_count(prepared: Prepared) -> int:
-    settings, size = prepared.settings, math.prod(prepared.model.space.shape)
+    settings, size = prepared.settings, prepared.problem.marginals[0].held_out[0].numel()
     most = settings.held_out or Holding().of(None, prepared.model.space)
-    return (
-        min(most, max(8, int(_MEASURED_VALUES_PER_MINUTE * settings.minutes / size)))
-        if settings.minutes
-        else most
-    )
+    if settings.minutes:
+        return min(most, max(_FEWEST_MEASURED, int(_MEASURED_VALUES_PER_MINUTE * settings.minutes / size)))
+    return settings.held_out or min(most, max(_FEWEST_MEASURED, _MOST_MEASURED_VALUES // size))

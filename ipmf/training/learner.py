@@ -15,6 +15,7 @@ from ipmf.hardware import autocast
 from ipmf.model import Model
 from ipmf.solvers.base import Figures, Objective
 from ipmf.training import muon
+from ipmf.training.critics import Critics
 from ipmf.training.settings import Settings
 from ipmf.training.team import Team
 
@@ -56,7 +57,7 @@ class Learner:
     """
 
     def __init__(
-        self, model: Model, critics: nn.ModuleList, origins: Sequence[int], settings: Settings, team: Team
+        self, model: Model, critics: Critics, origins: Sequence[int], settings: Settings, team: Team
     ) -> None:
         self.settings, self.team = settings, team
         self.trained = nn.ModuleList(model.directions[origin] for origin in origins)
@@ -65,7 +66,7 @@ class Learner:
         for live in self.live if settings.compile else ():
             live.compile()
         objectives = [
-            model.solver.objectives(live, critics[origin], model.steps)  # type: ignore[arg-type]
+            critics.objectives(origin, live)  # type: ignore[arg-type]
             for origin, live in zip(origins, self.live, strict=True)
         ]
         self.jobs = [_Job(alike, settings) for alike in zip(*objectives, strict=True)]

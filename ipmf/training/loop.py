@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ipmf import model_file, tensor_file
 from ipmf.errors import TrainingError
@@ -13,6 +13,7 @@ from ipmf.model import DIRECTIONS, Model
 from ipmf.solvers.base import Figures
 from ipmf.training import rivalry
 from ipmf.training.calibration import calibrate
+from ipmf.training.critics import Critics
 from ipmf.training.display import Display
 from ipmf.training.learner import Learner
 from ipmf.training.monitor import Monitor, has_converged, is_best
@@ -28,7 +29,7 @@ SAVE_SECONDS = 20
 @dataclass
 class Loop:
     model: Model
-    critics: nn.ModuleList
+    critics: Critics
     schedule: Schedule
     pairs: PairSource
     monitor: Monitor
@@ -40,6 +41,8 @@ class Loop:
     interrupts: list[int]
     stopping: float = 0
     """The number of a signal that the whole team knows of."""
+    best: dict[str, Tensor] = field(default_factory=dict)
+    """For images, the weights of the best iteration so far."""
     saved_at: float = field(default_factory=time.monotonic)
 
     def run(self, state: dict[str, Tensor]) -> None:
@@ -47,7 +50,7 @@ class Loop:
         schedule, progress = self.schedule, self.schedule.progress
         if state:
             self.monitor.of_networks = list(tensor_file.below("outputs", state).values())
-            self.critics.load_state_dict(tensor_file.below("critics", state))
+            self.best = tensor_file.below("best", state)
         while not self._is_over():
             learner = Learner(self.model, self.critics, schedule.origins, schedule.settings, self.team)
             if progress.pool:
@@ -154,13 +157,18 @@ class Loop:
         self.display.report(self.model.history[-1])
         for warning in self.monitor.warnings():
             self.display.warn(warning)
+        improved = self.model.images and is_best(self.model.history)
+        if improved:
+            self.best = {name: weight.cpu().clone() for name, weight in self.model.weights().items()}
+            progress.best_iteration = progress.iteration
         if self.folder:
-            self.folder.write_iteration(self.model, self.monitor.preview(), is_best(self.model.history))
+            self.folder.write_iteration(self.model, self.monitor.preview(), improved)
+            self.folder.write_model(self.model.with_weights(self.best, progress.best_iteration))
 
     def _save_state(self, learner: Learner | None = None) -> None:
         if self.folder:
             state = {f"outputs.{origin}": outputs for origin, outputs in enumerate(self.monitor.of_networks)}
-            state |= self.critics.state_dict(prefix="critics.")
+            state |= self.critics.state() | {f"best.{name}": value for name, value in self.best.items()}
             state |= {
                 f"learner.{name}": value for name, value in (learner.state() if learner else {}).items()
             }
@@ -171,7 +179,7 @@ class Loop:
         """The state stays as last saved, between two pools, from where resuming is exact."""
         learner.commit()
         if self.folder:
-            self.folder.write_model(self.model)
+            self.folder.write_model(self.model.with_weights(self.best, self.schedule.progress.best_iteration))
             self.display.say(
                 f"Stopped. Saved {self.folder.path / model_file.NAME_IN_RUN}; the same command resumes."
             )

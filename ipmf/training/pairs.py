@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ipmf.couplings import Start
 from ipmf.couplings.starts import Pairs
-from ipmf.data.marginal import Marginal
 from ipmf.hardware import autocast, rows_per_call
 from ipmf.model import Model
+from ipmf.spaces.marginal import Marginal
 from ipmf.training.settings import Settings
 
 _POOL_BATCHES = 32

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,14 +13,16 @@ from torch import Tensor, nn
 from ipmf import networks
 from ipmf.couplings import STARTS, Start
 from ipmf.couplings.custom import CustomStart
+from ipmf.couplings.starts import colour
 from ipmf.couplings.stored import StoredPairs, read_pairs
-from ipmf.data.image_space import ImageSpace
-from ipmf.data.problem import Problem
+from ipmf.critic.features import PIXELS, FrozenFeatures, load_features
 from ipmf.errors import InputError
 from ipmf.hardware import has_fast_bfloat16
 from ipmf.model import Model
+from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Moments
 from ipmf.solvers import SOLVERS, Solver, name_of
+from ipmf.spaces.problem import Problem
 from ipmf.training import inheritance
 from ipmf.training.defaults import Circumstances, resolve
 from ipmf.training.request import Request, given_values
@@ -39,6 +42,8 @@ class Prepared:
     """For each direction. Empty for SDEdit, until its pairs are made."""
     defaults: dict[str, Any]
     """The settings that the user left to us."""
+    features: FrozenFeatures | None = None
+    """The marginal critic's, if there is one."""
 
 
 def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, Any] | None) -> Prepared:
@@ -60,6 +65,9 @@ def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, A
     pretrained = init is not None and init.solver.online == solver.online
     wants_networks = not init.potentials if init else request.network is not None
     settings = resolve(kept | values, Circumstances(space, real, solver, pretrained, wants_networks))
+    features = None
+    if settings.critic:
+        features, settings, problem = _critic_features(settings, problem, "critic_features" in kept | values)
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
     blueprint = _blueprint(request, problem, settings, earlier)
@@ -74,11 +82,29 @@ def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, A
         if settings.start == "sdedit" and not settings.prior:  # The prior is a copy, with no latent.
             _try_network(network, real[0][:2], 0)
     model.build([Moments.of(samples) for samples in real], network)
+    for origin, endpoint in enumerate(model.directions):
+        if isinstance(endpoint, ColourEndpoint):
+            endpoint.follow(problem.colour_maps[origin], real[1 - origin])
     model.directions.to(team.device)
     if init:
         problem = _with_parent(problem, model, init, pretrained)
     starts, problem = _starts(request, problem, settings)
-    return Prepared(problem, settings, model, starts, kept | chosen)
+    return Prepared(problem, settings, model, starts, kept | chosen, features)
+
+
+def _critic_features(
+    settings: Settings, problem: Problem, binding: bool
+) -> tuple[FrozenFeatures, Settings, Problem]:
+    """Only a default that no run has begun with may give way to pixels."""
+    assert settings.critic_features is not None
+    try:
+        return load_features(settings.critic_features), settings, problem
+    except InputError as error:
+        if binding:
+            raise
+        notice = f"{error} This run goes on with a critic of pixels alone, which translates much less."
+        problem = replace(problem, notices=[*problem.notices, notice])
+        return load_features(PIXELS), replace(settings, critic_features=PIXELS), problem
 
 
 def _standing_choices(
@@ -92,6 +118,8 @@ def _standing_choices(
             "solver": name_of(init.solver),
             "precondition": init.settings["precondition"],
         }
+        if "colour_map" in init.settings:
+            kept["colour_map"] = init.settings["colour_map"]
         if init.solver.chain and values.get("solver", kept["solver"]) == kept["solver"]:
             kept["steps"] = init.steps
     if earlier:
@@ -108,10 +136,13 @@ def _blueprint(
     request: Request, problem: Problem, settings: Settings, earlier: dict[str, Any] | None
 ) -> networks.Blueprint | None:
     if request.init:
-        rewired = settings.precondition != request.init.settings["precondition"]
+        rewired = any(
+            bool(getattr(settings, name)) != bool(request.init.settings.get(name))
+            for name in ("precondition", "colour_map")
+        )
         if request.network is not None or settings.width or rewired:
             raise InputError(
-                "With init, the network is that model's. Leave out network, width and precondition."
+                "The network is the init model's. Leave out network, width, precondition and colour_map."
             )
         return request.init.blueprint
     if request.network is not None:
@@ -122,8 +153,7 @@ def _blueprint(
         and problem.fingerprints.items() <= earlier["fingerprints"].items()
     ):
         return earlier["model"]["network"]
-    images = isinstance(problem.space, ImageSpace)
-    return networks.choose(problem.space.shape, images, torch.device(settings.device), settings.width)
+    return problem.space.blueprint(torch.device(settings.device), settings.width)
 
 
 def _with_parent(problem: Problem, model: Model, parent: Model, pretrained: bool) -> Problem:
@@ -143,6 +173,8 @@ def _starts(request: Request, problem: Problem, settings: Settings) -> tuple[lis
         ends, count, digest = read_pairs(request.pairs, problem.space)
         problem = replace(problem, fingerprints=problem.fingerprints | {"pairs": digest})
         return [StoredPairs(ends, count, origin) for origin in (0, 1)], problem
+    if settings.start == "colour":
+        return [partial(colour, back) for back in reversed(problem.colour_maps)], problem
     if settings.start in STARTS:
         return [STARTS[settings.start]] * 2, problem
     return [CustomStart(request.settings["start"], problem.space, origin) for origin in (0, 1)], problem

@@ -8,12 +8,13 @@ from typing import Any
 from torch import nn
 
 from ipmf import model_file
-from ipmf.data.problem import Holding, Problem, pose
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.solvers import CUSTOM, Solver, name_of
+from ipmf.spaces.image_survey import Framing
+from ipmf.spaces.problem import Holding, Problem, pose
 from ipmf.training.seeding import reseed
-from ipmf.training.settings import checked
+from ipmf.training.settings import OF_PHOTOS, checked
 from ipmf.training.team import Team
 
 
@@ -61,9 +62,13 @@ def read_problem(request: Request, team: Team, earlier: dict[str, Any] | None, h
     return pose(
         request.source,
         request.target,
-        size=values.get("size"),
-        crop=values.get("crop", False),
-        largest=128 if team.device.type == "cuda" else 64,
+        framing=Framing(
+            size=values.get("size"),
+            crop=values.get("crop", False),
+            **{name: values.get(name) for name in OF_PHOTOS},
+            largest=128 if team.device.type == "cuda" else 64,
+            fixed_shape=request.network is not None or values.get("plain", False),
+        ),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,

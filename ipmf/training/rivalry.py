@@ -11,10 +11,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ipmf.data.marginal import Marginal
 from ipmf.evaluation.metrics import neighbour_mismatch
 from ipmf.model import DIRECTIONS, Model
 from ipmf.networks.potential import Potential
+from ipmf.spaces.marginal import Marginal
 from ipmf.training.display import Display
 from ipmf.training.potential_fit import fit_potential
 from ipmf.training.seeding import reseed

@@ -6,9 +6,9 @@ from contextlib import nullcontext
 import torch
 
 from ipmf.couplings import Start
-from ipmf.data.problem import SIDES, Holding, Problem
 from ipmf.evaluation.previews import preview
 from ipmf.model import Model
+from ipmf.spaces.problem import SIDES, Holding, Problem
 from ipmf.training import editing, run_folder
 from ipmf.training.display import Display, clock
 from ipmf.training.launch import Surroundings, launch
@@ -45,9 +45,9 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
                 announce(prepared.problem, display)
             _announce_training(prepared, request, around)
             turns = TOGETHER if prepared.model.solver.online else ALTERNATING
-            launch(prepared, turns, around, lambda: _epoch(began, prepared, display), find_starts)
-    prepared.model.directions.requires_grad_(False)
-    return prepared.model
+            model = launch(prepared, turns, around, lambda: _epoch(began, prepared, display), find_starts)
+    model.directions.requires_grad_(False)
+    return model
 
 
 def _rehearse(prepared: Prepared, previews: bool) -> None:
@@ -104,4 +104,14 @@ def _announce_training(prepared: Prepared, request: Request, around: Surrounding
         f"{'one-directional IMF, ' if settings.schedule == 'imf' else ''}{settings.start} start, "
         f"anchor {settings.anchor:g}, {'calibrated, ' if settings.calibrate else ''}{length}"
     )
+    if settings.critic:
+        base = "the colour map as base, and " if settings.colour_map else ""
+        say(
+            f"Aids: {base}a critic on {settings.critic_features} with weight up to {settings.critic:g} and "
+            f"guidance {settings.guidance or 0:g}; {settings.steps} network call(s). --plain turns them off."
+        )
+    if settings.steps == 1 and "epsilon" not in prepared.defaults and not request.init:
+        around.display.warn(
+            "one call adds no noise, so epsilon has little effect. Raise steps, or see critic", "Note"
+        )
     say("Figures are on held-out samples, forward / backward.")

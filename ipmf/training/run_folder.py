@@ -63,13 +63,12 @@ class RunFolder:
     def write_iteration(self, model: Model, preview: bytes, best: bool) -> None:
         name = f"{len(model.history) - 1:03d}"
         model_file.save(model, self.path / "iterations" / f"{name}.safetensors")
-        if best and model.images:
+        if best:
             model_file.save(model, self.path / "best.safetensors")
         atomic.write(self.path / "previews" / f"{name}.png", preview)
         atomic.write(
             self.path / "metrics.jsonl", "".join(f"{json.dumps(record)}\n" for record in model.history)
         )
-        self.write_model(model)
 
 
 def check_same(

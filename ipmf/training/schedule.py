@@ -47,6 +47,8 @@ class Progress:
     """The most held-out samples that an iteration is measured on."""
     figures: list[dict[str, float]] = field(default_factory=lambda: [{}, {}])
     """The solver's, on each direction's last pool."""
+    best_iteration: int | None = None
+    """For images, the one that the run hands back."""
     finished_length: float | None = None
     """The minutes or iterations that the run was given, once it has ended."""
 

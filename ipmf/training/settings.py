@@ -33,6 +33,9 @@ class Settings:
     tolerance: float | None
     size: int | None
     crop: bool
+    photos: bool | None
+    working_size: int | None
+    flip: bool | None
     skip_bad: bool
     held_out: int | None
     device: str
@@ -49,6 +52,11 @@ class Settings:
     first_steps: int
     iteration_steps: int
     warm_up: float
+    plain: bool | None
+    colour_map: bool | None
+    critic: float | None
+    critic_features: str | None
+    guidance: float | None
     anchor: float
     calibrate: bool
     potential: bool
@@ -69,6 +77,7 @@ class Settings:
 NAMES = [field.name for field in dataclasses.fields(Settings)]
 LENGTHS = ("minutes", "iterations")
 OF_SDEDIT = ("strength", "prior", "edits")
+OF_PHOTOS = ("photos", "working_size", "flip")
 
 _COUNTS = (
     "size",
@@ -81,7 +90,19 @@ _COUNTS = (
     "reuse",
 )
 _LEAST = {"seed": 0, "iterations": 0, "steps": 1, "simulation_steps": 1, "held_out": 1, "edits": 2}
-_LEAST |= dict.fromkeys(_COUNTS, 1)
+_LEAST |= dict.fromkeys(_COUNTS, 1) | {"working_size": 16}
+_SWITCHES = (
+    "crop",
+    "photos",
+    "flip",
+    "skip_bad",
+    "compile",
+    "precondition",
+    "plain",
+    "colour_map",
+    "calibrate",
+    "potential",
+)
 _CHOICES = {
     "solver": SOLVERS,
     "schedule": ("ipmf", "imf"),
@@ -109,13 +130,13 @@ def _checked(name: str, value: Any) -> Any:
     if name in _CHOICES:
         check_choice(name, value, _CHOICES[name])  # type: ignore[arg-type]
         return value
-    if name in ("device", "prior"):
+    if name in ("device", "prior", "critic_features"):
         return str(value)
-    if name in ("crop", "skip_bad", "calibrate", "compile", "potential", "precondition"):
+    if name in _SWITCHES:
         if not isinstance(value, bool):
             raise InputError(f"{name} must be true or false, not {value!r}.")
         return value
-    if name not in ("anchor", "warm_up") or value != 0:
+    if name not in ("anchor", "warm_up", "critic", "guidance") or value != 0:
         check_positive(name, value)
     assert isinstance(value, numbers.Real)
     if name in ("anchor", "warm_up") and not value < 1:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from ipmf.data import image_files, inputs, table_files
-from ipmf.data.image_space import ImageSpace
 from ipmf.data.samples import Album, Table
 from ipmf.errors import InputError
+from ipmf.spaces.images import ImageSpace
 from ipmf.translation.images import carry_album
 from ipmf.translation.journey import Journey
 from ipmf.translation.samples import translate
@@ -44,7 +44,7 @@ def translate_files(
         return _translate_folder(journey, space, album, source, out, advance)
     side = 1 - journey.origin
     ((_, original, (state,)),) = carry_album(journey, space, album, [side])
-    image_files.write_picture(out, space.decode(state, original, side))
+    image_files.write_picture(out, space.decode(state, original, journey.origin, side))
     return Outcome(1, notices=Counter(space.conversions(original, journey.origin)))
 
 
@@ -69,7 +69,7 @@ def _translate_folder(
     outputs = [reserve(out / str(key)) for key in album.keys]
     outcome, side = Outcome(), 1 - journey.origin
     for index, original, (state,) in carry_album(journey, space, album, [side], outcome.faults.append):
-        path, picture = outputs[index], space.decode(state, original, side)
+        path, picture = outputs[index], space.decode(state, original, journey.origin, side)
         outcome.notices.update(space.conversions(original, journey.origin))
         try:
             if not image_files.can_hold(path, picture):

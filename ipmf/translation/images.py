@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ipmf.data.image_space import ImageSpace
 from ipmf.data.picture import Picture
 from ipmf.data.samples import Album
 from ipmf.errors import InputError
+from ipmf.spaces.images import ImageSpace
 from ipmf.translation.journey import Journey
 
 _PIXELS_PER_BATCH = 2**17

@@ -8,7 +8,7 @@ import torch
 
 from ipmf.data.picture import Picture
 from ipmf.data.samples import Samples
-from ipmf.data.vector_space import VectorSpace
+from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.images import carry_album
 from ipmf.translation.journey import Journey
 from ipmf.translation.vectors import carry_rows
@@ -20,7 +20,9 @@ def translate(journey: Journey, samples: Samples) -> Any:
         return trace(journey, samples, [side])[0]
     album = space.accept(samples, journey.origin)
     carried = carry_album(journey, space, album, [side])
-    return album.restore([space.decode(state, original, side) for _, original, (state,) in carried])
+    return album.restore(
+        [space.decode(state, original, journey.origin, side) for _, original, (state,) in carried]
+    )
 
 
 def trace(journey: Journey, samples: Samples, times: Sequence[float]) -> Any:
@@ -34,7 +36,7 @@ def trace(journey: Journey, samples: Samples, times: Sequence[float]) -> Any:
         pictures: list[list[Picture]] = [[] for _ in times]
         for _, original, states in carry_album(journey, space, album, times):
             for frame, t, state in zip(pictures, times, states, strict=True):
-                picture = space.decode(state, original, None, clip=not album.from_array)
+                picture = space.decode(state, original, journey.origin, None, clip=not album.from_array)
                 frame.append(_echo(original, picture) if t == journey.origin else picture)
         frames = [album.restore(frame) for frame in pictures]
     if isinstance(frames[0], torch.Tensor):

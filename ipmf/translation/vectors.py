@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ipmf.data.vector_space import VectorSpace
+from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.journey import Journey
 
 _ROWS_PER_KEY = 64  # A noise stream for every row would cost more than the network does.

@@ -5,12 +5,34 @@ import statistics
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ipmf.data.image_space import FULL_SCALE, ImageSpace, check_finite
+import numpy as np
+
+from ipmf.data.picture import Picture
 from ipmf.data.samples import Album
 from ipmf.errors import InputError
+from ipmf.spaces.images import FULL_SCALE, ImageSpace, check_finite
+from ipmf.spaces.photos import WORKING_SIZE, PhotoSpace
 
 _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 _MOST_NAMED = 10
+_MOST_THUMBNAILS, _GRID = 512, 16
+_SMALLEST_PHOTO, _LARGEST_VIEW = 48, 256
+_CENTRED = 0.1  # The share of the variance that position explains: over 0.2 for digits, under 0.02 for tiles.
+
+
+@dataclass(frozen=True)
+class Framing:
+    """What the user and the device say of how pictures are to be cut or resized."""
+
+    size: int | None
+    crop: bool
+    photos: bool | None
+    working_size: int | None
+    flip: bool | None
+    largest: int
+    """The longest side that is trained on, unless `size` is given."""
+    fixed_shape: bool
+    """Whether the network must always see one shape, so that photos go through it in tiles."""
 
 
 @dataclass
@@ -25,6 +47,8 @@ class Census:
     extremes: list[float] = field(default_factory=list)
     """Least and greatest values of pixels that have no full scale of their own."""
     notices: list[str] = field(default_factory=list)
+    thumbnails: list[np.ndarray] = field(default_factory=list)
+    """Of the first pictures: their brightness, on a coarse grid."""
 
 
 def take_census(album: Album, skip_bad: bool | None) -> Census:
@@ -42,6 +66,8 @@ def take_census(album: Album, skip_bad: bool | None) -> Census:
             continue
         good.append(index)
         digest.update(picture.joined().tobytes())
+        if len(census.thumbnails) < _MOST_THUMBNAILS:
+            census.thumbnails.append(_thumbnail(picture))
         census.sizes[picture.size] += 1
         census.channels[picture.channels] += 1
         if picture.notice:
@@ -69,11 +95,11 @@ def take_census(album: Album, skip_bad: bool | None) -> Census:
     return census
 
 
-def choose_space(
-    source: Census, target: Census, size: int | None, crop: bool, largest: int
-) -> tuple[ImageSpace, list[str]]:
-    """The space and what it does to the images. Without a `size`, none longer than `largest` is kept."""
-    sizes, notices = source.sizes + target.sizes, []
+def choose_space(source: Census, target: Census, framing: Framing) -> tuple[ImageSpace, list[str]]:
+    """The space, and what it does to the images."""
+    size, largest, sizes, notices = framing.size, framing.largest, source.sizes + target.sizes, []
+    photos = _are_photos(source, target, framing)
+    crop = framing.crop or photos
     if size is None and not crop and len(sizes) == 2 and len(source.sizes) == len(target.sizes) == 1:
         (h_0, w_0), (h_1, w_1) = sizes
         raise InputError(
@@ -84,7 +110,8 @@ def choose_space(
         ((height, width),) = sizes
     else:
         height = width = size or min(largest, statistics.median_low(map(min, sizes.elements())))
-    if changed := sizes.total() - sizes[height, width]:
+    photos = photos and not framing.fixed_shape
+    if not photos and (changed := sizes.total() - sizes[height, width]):
         how = "cropped at random" if crop else "resized"
         notices.append(f"{changed} image(s) {how} to {width} x {height}; see --size and --crop")
 
@@ -100,12 +127,41 @@ def choose_space(
         notices.append(
             f"The source's values fit {ranges[0]} and the target's {ranges[1]}: both read on {value_range}"
         )
-    return ImageSpace((max(channels), height, width), channels, value_range, crop), notices
+    common = (max(channels), height, width), channels, value_range, crop
+    if not photos:
+        return ImageSpace(*common), notices
+    working_size = framing.working_size or WORKING_SIZE
+    shorter = sorted(map(min, sizes.elements()))
+    view = min(_LARGEST_VIEW, working_size, shorter[len(shorter) // 10])
+    return PhotoSpace(*common, working_size, view, framing.flip is not False), notices
 
 
-def fit_into(space: ImageSpace, source: Census, target: Census, size: int | None, crop: bool) -> list[str]:
+def _are_photos(source: Census, target: Census, framing: Framing) -> bool:
+    """Unless the user says: those too large to train on whole, and those with no place for their subject."""
+    if framing.photos is not None or framing.size or framing.crop:
+        return bool(framing.photos)
+    sizes = list((source.sizes + target.sizes).elements())
+    if statistics.median_low(map(max, sizes)) > framing.largest:
+        return True
+    centred = max(_explained_by_position(np.stack(each.thumbnails)) for each in (source, target)) > _CENTRED
+    return statistics.median_low(map(min, sizes)) >= _SMALLEST_PHOTO and not centred
+
+
+def _thumbnail(picture: Picture) -> np.ndarray:
+    rows, columns = (((np.arange(_GRID) + 0.5) * length / _GRID).astype(int) for length in picture.size)
+    return picture.pixels[np.ix_(rows, columns)].astype(float).mean(2).ravel()
+
+
+def _explained_by_position(thumbnails: np.ndarray) -> float:
+    """Beyond what it would by chance, in so few pictures."""
+    total, by_chance = thumbnails.var(), thumbnails.var(0).mean() / max(1, len(thumbnails) - 1)
+    return (thumbnails.mean(0).var() - by_chance) / total if total else 0.0
+
+
+def fit_into(space: ImageSpace, source: Census, target: Census, framing: Framing) -> list[str]:
     """What a trained model's space does to the images."""
-    if (size and (size, size) != space.shape[1:]) or crop > space.crop:
+    other_size = framing.size and (framing.size, framing.size) != space.shape[1:]
+    if other_size or framing.crop > space.crop:
         raise InputError(
             f"The init model is for {space.describe()}, and keeps to that. Leave out size and crop."
         )
@@ -115,7 +171,8 @@ def fit_into(space: ImageSpace, source: Census, target: Census, size: int | None
             raise InputError(
                 f"{census.album.name} has {found} channel(s), but the init model takes {channels}."
             )
-    if changed := sizes.total() - sizes[space.shape[1], space.shape[2]]:
+    changed = sizes.total() - sizes[space.shape[1], space.shape[2]]
+    if changed and not isinstance(space, PhotoSpace):
         how = "cropped at random" if space.crop else "resized"
         notices.append(f"{changed} image(s) {how} to the init model's {space.shape[2]} x {space.shape[1]}")
     return notices

@@ -1,22 +1,25 @@
 """Checks the source and the target against each other, before any training."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
 
+from ipmf.colours import ColourMap, Colours
 from ipmf.data import inputs
-from ipmf.data.image_space import ImageSpace
-from ipmf.data.image_survey import choose_space, fit_into, take_census
-from ipmf.data.marginal import Marginal, Space, encoder, split
 from ipmf.data.samples import Album, Samples, Table, as_album, holds_images
-from ipmf.data.vector_space import fingerprint, survey_vectors
 from ipmf.errors import InputError
+from ipmf.spaces.base import Encoder, Space
+from ipmf.spaces.image_survey import Framing, choose_space, fit_into, take_census
+from ipmf.spaces.images import ImageSpace
+from ipmf.spaces.marginal import Marginal, split
+from ipmf.spaces.vectors import fingerprint, survey_vectors
 
 SIDES = ("source", "target")
 _SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Drawn from a callable, to learn its scale.
+_MOST_FOR_COLOURS = 4096
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Holding:
     exactly: int | None = None
 
     def of(self, count: int | None, space: Space) -> int:
-        most = self.most_images if isinstance(space, ImageSpace) else self.most_vectors
+        most = self.most_images if space.pixels else self.most_vectors
         return self.exactly or (
             most if count is None else min(most, max(self.fewest, round(self.share * count)))
         )
@@ -46,15 +49,15 @@ class Problem:
     notices: list[str]
     held_out_names: list[str]
     """Of the source's held-out samples: file names, or else positions."""
+    colour_maps: Sequence[ColourMap] = ()
+    """For images, each direction's."""
 
 
 def pose(
     source: Any,
     target: Any,
     *,
-    size: int | None,
-    crop: bool,
-    largest: int,
+    framing: Framing,
     skip_bad: bool,
     holding: Holding,
     known: tuple[dict[str, str], Space] | None,
@@ -70,14 +73,14 @@ def pose(
     if isinstance(first, Album) and isinstance(second, Album):
         counts = [take_census(album, skip_bad) for album in (first, second)]
         if isinstance(imposed, ImageSpace):
-            space, notices = imposed, fit_into(imposed, counts[0], counts[1], size, crop)
+            space, notices = imposed, fit_into(imposed, counts[0], counts[1], framing)
         else:
-            space, notices = choose_space(counts[0], counts[1], size, crop, largest)
+            space, notices = choose_space(counts[0], counts[1], framing)
         notices = counts[0].notices + counts[1].notices + notices
         found: list[Samples] = [census.album for census in counts]
         digests = [census.fingerprint for census in counts]
     elif isinstance(first, Table) and isinstance(second, Table):
-        if size is not None or crop:
+        if framing.size is not None or framing.crop:
             raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
         space, notices, found = (
             survey_vectors(first, second),
@@ -106,16 +109,23 @@ def pose(
     marginals = []
     for side, data in enumerate(sides.values()):
         if _is_supplier(data):
-            draw = _fresh_draws(data, space, side)
-            marginals.append(Marginal(draw, draw(holding.of(None, space)), None))
+            endless = Marginal(_fresh_supply(data, space, side), torch.empty(0), None)
+            marginals.append(replace(endless, held_out=endless.draw(holding.of(None, space), "view")))
         else:
             count = len(found[side])
             held = holding.of(count, space)
             _check_count(found[side], held)
-            marginals.append(split(encoder(space, found[side], side), count, held))
+            marginals.append(split(space.encoder(found[side], side), count, held))
     keys = found[0].keys if isinstance(found[0], Album) else range(len(found[0]))
     names = [str(keys[row]) for row in marginals[0].held_out_rows]
-    return Problem(space, tuple(marginals), fingerprints, notices, names)
+    maps = _colour_maps(marginals) if space.pixels else ()
+    return Problem(space, tuple(marginals), fingerprints, notices, names, maps)
+
+
+def _colour_maps(marginals: Sequence[Marginal]) -> tuple[ColourMap, ColourMap]:
+    sides = (side.each_up_to(_MOST_FOR_COLOURS if side.count else _SURVEYED_IMAGES) for side in marginals)
+    forward = ColourMap(*map(Colours.of, sides))
+    return forward, forward.reversed()
 
 
 def _is_supplier(data: Any) -> bool:
@@ -148,7 +158,7 @@ def _call(supplier: Callable[[int], Any], count: int, name: str) -> Samples:
     return samples
 
 
-def _fresh_draws(supplier: Callable[[int], Any], space: Space, side: int) -> Callable[[int], Tensor]:
-    return lambda count: encoder(space, _call(supplier, count, SIDES[side]), side, cached=False)(
-        np.arange(count)
-    )
+def _fresh_supply(
+    supplier: Callable[[int], Any], space: Space, side: int
+) -> Callable[[int], tuple[Encoder, np.ndarray]]:
+    return lambda count: (space.encoder(_call(supplier, count, SIDES[side]), side, False), np.arange(count))

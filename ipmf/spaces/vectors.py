@@ -7,6 +7,7 @@ import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -14,8 +15,29 @@ from torch import Tensor
 
 from ipmf.data.samples import Album, Samples, Table
 from ipmf.errors import InputError
+from ipmf.networks import Blueprint, mlp
+from ipmf.samplers.process import Predictor
+from ipmf.spaces.base import Encoder
 
 _CHUNK = 2**20  # Values looked at in one go, so that a memory-mapped file is never read whole.
+_DEFAULTS = {
+    "minutes": 2.0,
+    "batch_size": 512,
+    "learning_rate": 0.02,
+    "iteration_rate": 0.02,
+    "reuse": 8,
+    "first_share": 0.15,
+    "first_steps": 600,
+    "iteration_steps": 100,
+    "anchor": 0.0,
+    "match_size": 256,
+    "sampler": "half-noise",
+    "steps": 16,
+    "simulation_steps": 16,
+}
+
+# A step on so little costs about the same at any smaller batch, and few steps fit it well.
+_FEW_DIMENSIONS = {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
 
 
 @dataclass(frozen=True)
@@ -26,6 +48,8 @@ class VectorSpace:
     """The length, in the user's units, of one unit of state."""
     range: tuple[float, float]
     columns: tuple[str, ...] | None = None
+    kind: ClassVar[str] = "vectors"
+    pixels: ClassVar[bool] = False
 
     def accept(self, samples: Samples, side: int) -> Table:
         """`samples` as finite rows of the model's shape, with columns in the model's order."""
@@ -46,6 +70,22 @@ class VectorSpace:
 
     def decode(self, states: Tensor) -> np.ndarray:
         return states.cpu().double().numpy() * self.scale + np.reshape(self.offset, self.shape)
+
+    def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
+        table = self.accept(samples, side)
+        return lambda indices, extent="crop": self.encode(table.values[indices])
+
+    def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
+        size = math.prod(self.shape)
+        # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
+        epsilon = 0.1 * self.scale**2 * math.sqrt(size)
+        return _DEFAULTS | (_FEW_DIMENSIONS if size <= 8 else {}) | {"epsilon": epsilon}
+
+    def blueprint(self, device: torch.device, width: int | None) -> Blueprint:
+        return mlp.sized(self.shape, device, width)
+
+    def extended(self, predict: Predictor) -> Predictor:
+        return predict
 
     def describe(self) -> str:
         return f"vectors of shape {self.shape}, values from {self.range[0]:.4g} to {self.range[1]:.4g}"

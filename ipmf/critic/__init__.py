@@ -1,0 +1,1 @@
+"""The marginal critic, which holds outputs made from real inputs to the destination's law."""

@@ -1,0 +1,89 @@
+"""The frozen features that the critic judges: pixels, and ResNet-18's first three stages."""
+
+from pathlib import Path
+
+import safetensors
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn.functional import conv2d, pad, pixel_unshuffle, relu
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from ipmf.colours import mixed
+from ipmf.errors import InputError
+from ipmf.spaces.images import with_channels
+
+PRETRAINED, PIXELS = "timm/resnet18.a1_in1k", "pixels"
+PATCH = 4
+"""Pixels are judged in squares of this side, and a picture's sides must be multiples of it."""
+_FILE = "model.safetensors"
+_IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))  # The mean and spread that the weights expect.
+
+
+class FrozenFeatures(nn.Module):
+    """Pictures (n, c, h, w) on [-1, 1] to a list of maps, from fine to coarse. This one has only pixels."""
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        return [pixel_unshuffle(x, PATCH).contiguous(memory_format=torch.channels_last)]
+
+
+class ResNetFeatures(FrozenFeatures):
+    kernel: Tensor
+    bias: Tensor
+
+    def __init__(self, resnet: nn.Module) -> None:
+        super().__init__()
+        for module in list(resnet.eval().modules()):
+            for conv, norm in (("conv1", "bn1"), ("conv2", "bn2"), ("0", "1")):
+                if isinstance(getattr(module, norm, None), nn.BatchNorm2d):
+                    setattr(module, conv, fuse_conv_bn_eval(getattr(module, conv), getattr(module, norm)))
+                    setattr(module, norm, nn.Identity())
+        # The 7 x 7 stem of stride 2 is a 4 x 4 one on folded pixels, whose gradient is quicker to take.
+        kernel, bias = (resnet.get_parameter(f"conv1.{name}").detach() for name in ("weight", "bias"))
+        self.register_buffer("kernel", pixel_unshuffle(pad(kernel, (1, 0, 1, 0)), 2))
+        self.register_buffer("bias", bias)
+        self.pool = resnet.get_submodule("maxpool")
+        self.stages = nn.ModuleList(resnet.get_submodule(f"layer{index}") for index in (1, 2, 3))
+        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        mean, spread = x.new_tensor(_IMAGENET)[..., None, None]
+        rgb = (mixed(with_channels(torch.eye(x.shape[1]), 3).to(x), x) / 2 + 0.5 - mean) / spread
+        folded = pad(pixel_unshuffle(rgb, 2), (2, 1, 2, 1)).contiguous(memory_format=torch.channels_last)
+        hidden, maps = relu(self.pool(conv2d(folded, self.kernel, self.bias))), super().forward(x)
+        for stage in self.stages:
+            hidden = stage(hidden)
+            maps.append(hidden)
+        return maps
+
+
+def load_features(name: str) -> FrozenFeatures:
+    """`name` is "pixels", or ResNet-18's weights under torchvision's names: a hub id, folder or file."""
+    if name == PIXELS:
+        return FrozenFeatures()
+    from torchvision.models import resnet18
+
+    file, resnet = _locate(name), resnet18()
+    try:
+        resnet.load_state_dict(load_file(file))
+    except (OSError, RuntimeError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"{file} does not hold ResNet-18's weights ({str(error).splitlines()[0]}). For critic_features, "
+            f"name a folder that holds the {_FILE} of {PRETRAINED}."
+        ) from error
+    return ResNetFeatures(resnet)
+
+
+def _locate(name: str) -> Path:
+    if (path := Path(name).expanduser()).exists():
+        return path / _FILE if path.is_dir() else path
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, _FILE))
+    except Exception as error:  # Its own errors, and those of whichever HTTP client it uses.
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"The critic's pretrained features {name} are not a folder here, and cannot be downloaded "
+            f"({reason}). Connect once, or set critic_features to a folder that holds their {_FILE}."
+        ) from error

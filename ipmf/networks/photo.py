@@ -1,0 +1,80 @@
+"""The network for photographs."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, interpolate, pad, pixel_unshuffle, silu
+
+from ipmf.networks.layers import zeroed
+
+_DETAIL = 4  # What is finer than this many pixels can be strengthened or faded in place.
+
+
+class PhotoNet(nn.Module):
+    """A U-Net at half resolution, which steers a thin layer at full resolution.
+
+    It is trained on crops and run on whole pictures, so it must act alike everywhere: it pools nothing over
+    the picture, and pads by repeating, which hides the border. It enlarges only by interpolation, since
+    learnt upsampling draws a grid. `latent` is a map of noise, from which it can invent texture.
+    """
+
+    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], fine: int, latent: bool = True) -> None:
+        super().__init__()
+        channels, self.multiple = shape[0], max(_DETAIL, 2 ** len(widths))
+        self.enter = _conv(4 * (channels + 1), widths[0])
+        self.down = nn.ModuleList(nn.Conv2d(narrow, wide, 2, 2) for narrow, wide in pairwise(widths))
+        self.encoder = nn.ModuleList(_Block(width) for width in widths[1:])
+        self.up = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise([fine, *widths]))
+        self.decoder = nn.ModuleList(_Block(width) for width in widths)
+        self.fine = _conv(channels, fine)
+        self.leave = zeroed(nn.Conv2d(fine, channels + 1, 1))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x: Tensor, t: Tensor, latent: Tensor) -> Tensor:
+        height, width = x.shape[2:]
+        both = pad(
+            torch.cat([x, latent], 1), (0, -width % self.multiple, 0, -height % self.multiple), "replicate"
+        )
+        x = both[:, :-1].contiguous(memory_format=torch.channels_last)
+        hidden = self.enter(pixel_unshuffle(both, 2).contiguous(memory_format=torch.channels_last))
+        skips = [self.fine(x)]
+        for down, block in zip(self.down, self.encoder, strict=True):
+            skips.append(hidden)
+            hidden = block(down(hidden), t)
+        for block, up in zip(reversed(self.decoder), reversed(self.up), strict=True):
+            hidden = _enlarged(up(block(hidden, t)), 2) + skips.pop()
+        out = self.leave(silu(hidden))
+        detail = x - _enlarged(avg_pool2d(x, _DETAIL), _DETAIL)
+        return (out[:, 1:] + out[:, :1] * detail)[..., :height, :width]
+
+
+class _Block(nn.Module):
+    """Two convolutions around a shift by the time, added to the input."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = _conv(width, width), zeroed(_conv(width, width))
+        self.shift = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x: Tensor, t: Tensor) -> Tensor:
+        hidden = self.first(silu(x))
+        return x + self.second(silu(hidden + torch.outer(t, self.shift).to(hidden.dtype)[..., None, None]))
+
+
+def _conv(inputs: int, outputs: int) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, 3, padding=1, padding_mode="replicate")
+
+
+def _enlarged(x: Tensor, factor: int) -> Tensor:
+    return interpolate(x, scale_factor=factor, mode="bilinear")
+
+
+def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+    roomy = device.type == "cuda"
+    first = width or (64 if roomy else 32)
+    widths = [first * level for level in range(1, 5 if roomy else 4)]
+    return {"name": "photo", "widths": widths, "fine": max(math.ceil(first / 2), 2 * shape[0])}

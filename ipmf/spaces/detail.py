@@ -1,0 +1,49 @@
+"""Gives a translation that was made at a small size the fine detail of its large input.
+
+Within each small window, the output is nearly an affine function of the input's channels. That function
+is fitted at the small size, and applied at the large one (a guided filter: He, Sun and Tang 2013).
+"""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate, pad
+
+_WINDOW = 7
+_RIDGE = 3e-3  # Of the picture's variance. A window that is flatter than this follows the whole picture.
+_GROUP = 3  # Channels that are fitted together. The work grows with its square.
+
+
+def with_detail(output: Tensor, small: Tensor, large: Tensor) -> Tensor:
+    """`output` (c, h, w) is what became of `small`. Overwrites `large`, the same input at full size."""
+    for y, x, full in zip(*(each.split(_GROUP) for each in (output, small, large)), strict=True):
+        gains = _local_gains(y, x)
+        offsets = y - (gains * x).sum(1)
+        planes = [_enlarged(offset, full) for offset in offsets]
+        for plane, row in zip(planes, gains, strict=True):
+            for gain, channel in zip(row, full, strict=True):
+                plane.addcmul_(_enlarged(gain, full), channel)
+        for channel, plane in zip(full, planes, strict=True):
+            channel.copy_(plane)
+    return large
+
+
+def _local_gains(y: Tensor, x: Tensor) -> Tensor:
+    """(c, c, h, w): the least-squares slopes of `y` on `x` around each pixel."""
+    y, x = (each - each.mean((1, 2), keepdim=True) for each in (y, x))
+    cross, own = (
+        (_local_mean(each[:, None] * x) - _local_mean(each)[:, None] * _local_mean(x)).permute(2, 3, 0, 1)
+        for each in (y, x)
+    )
+    ridge = (_RIDGE * x.square().mean() + 1e-6) * torch.eye(len(x))
+    faint = ridge / 100
+    overall = torch.linalg.solve(own.mean((0, 1)) + faint, cross.mean((0, 1)) + faint, left=False)
+    slopes = torch.linalg.solve(own + ridge, cross + overall @ ridge, left=False)
+    return _local_mean(slopes.permute(2, 3, 0, 1))
+
+
+def _local_mean(planes: Tensor) -> Tensor:
+    return avg_pool2d(pad(planes, [_WINDOW // 2] * 4, mode="replicate"), _WINDOW, 1)
+
+
+def _enlarged(plane: Tensor, like: Tensor) -> Tensor:
+    return interpolate(plane[None, None], like.shape[1:], mode="bilinear")[0, 0]

@@ -1,0 +1,223 @@
+"""How pictures become states: pixels on [-1, 1], at the model's size and number of channels."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from einops import rearrange
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+from ipmf.data.picture import Picture
+from ipmf.data.samples import Album, Samples, as_album
+from ipmf.errors import InputError
+from ipmf.networks import Blueprint, unet
+from ipmf.networks.tiling import tiled
+from ipmf.samplers.process import Predictor
+from ipmf.spaces.base import Encoder, Extent
+from ipmf.spaces.state_cache import StateCache
+
+FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
+_LEAST_CONTRAST = 1e-4
+_DEFAULTS = {
+    "minutes": 10.0,
+    "batch_size": 64,
+    "learning_rate": 0.02,
+    "iteration_rate": 0.005,
+    "reuse": 4,
+    "first_share": 0.7,
+    "first_steps": 3000,
+    "iteration_steps": 250,
+    "anchor": 0.4,
+    "match_size": 2048,
+    "sampler": "bridge",
+    "steps": 8,
+    "simulation_steps": 8,
+}
+
+
+@dataclass(frozen=True)
+class ImageSpace:
+    shape: tuple[int, ...]
+    """(channels, height, width) of a state. The side with fewer channels repeats them."""
+    channels: tuple[int, int]
+    """Of the source and of the target."""
+    range: tuple[float, float]
+    """Black and white, for pixels that are neither 8-bit nor 16-bit."""
+    crop: bool
+    """Whether the model saw crops at the images' own scale, and not whole images resized."""
+    scale: ClassVar[float] = 1.0
+    kind: ClassVar[str] = "images"
+    pixels: ClassVar[bool] = True
+
+    def accept(self, samples: Samples, side: int) -> Album:
+        return samples if isinstance(samples, Album) else as_album(samples, self.channels[side])
+
+    def encode(self, picture: Picture, side: int, name: str) -> Tensor:
+        """A state of `shape`; for a model of crops, of the size that it translates at if that is larger."""
+        state = resized(self.at_full_size(picture, side, name), self.working_shape(picture.size))
+        return padded(state, self.shape[1:])
+
+    def at_full_size(self, picture: Picture, side: int, name: str) -> Tensor:
+        """The pixels on [-1, 1], with the state's channels."""
+        own = self.channels[side]
+        if picture.channels != own and {picture.channels, own} != {1, 3}:
+            raise InputError(f"{name} has {picture.channels} channel(s), but the model takes {own}.")
+        black, white = self._limits(picture)
+        pixels = torch.from_numpy(picture.pixels.astype(np.float32))
+        pixels.sub_(black).mul_(2 / (white - black)).sub_(1)
+        if picture.pixels.dtype not in FULL_SCALE:
+            check_finite(picture, name)
+            if max(pixels.max(), -pixels.min()) > 2:
+                raise InputError(
+                    f"{name} has values from {picture.pixels.min():.4g} to {picture.pixels.max():.4g}, but "
+                    f"the model takes {picture.pixels.dtype} pixels from {black:g} to {white:g}. Rescale it."
+                )
+        if picture.alpha is not None:  # Over white. What lies under a clear pixel is often rubbish.
+            opacity = (picture.alpha / FULL_SCALE.get(picture.alpha.dtype, 1)).clip(0, 1).astype(np.float32)
+            pixels.mul_(torch.from_numpy(opacity)).add_(torch.from_numpy(1 - opacity))
+        return with_channels(with_channels(pixels.permute(2, 0, 1), own), self.shape[0])
+
+    def decode(
+        self, state: Tensor, like: Picture, origin: int, side: int | None, clip: bool = True
+    ) -> Picture:
+        """A picture of the size, depth and alpha of `like`, the input that left from side `origin`.
+
+        It has the channels of `like` too, unless the two sides differ: then those of `side`, or with
+        `side=None` the state's. Without `clip`, pixels are floats that may leave their range.
+        """
+        height, width = self.working_shape(like.size)
+        state = self.enlarged(state.cpu()[:, :height, :width], like, origin)
+        wanted = (
+            like.channels
+            if self.channels[0] == self.channels[1]
+            else self.shape[0]
+            if side is None
+            else self.channels[side]
+        )
+        black, white = self._limits(like)
+        unit = rearrange(with_channels(state, wanted), "c h w -> h w c").div(2).add_(0.5)
+        del state  # A photo's is large.
+        pixels = (unit.clamp_(0, 1) if clip else unit).mul_(white - black).add_(black).numpy()
+        dtype = like.pixels.dtype
+        if dtype.kind != "f":
+            if not clip:
+                return Picture(pixels, like.alpha)
+            pixels = pixels.round(out=pixels).astype(np.promote_types(dtype, np.float32), copy=False)
+            pixels.clip(np.iinfo(dtype).min, np.iinfo(dtype).max, out=pixels)
+        return Picture(pixels.astype(dtype), like.alpha)
+
+    def working_shape(self, size: tuple[int, ...]) -> tuple[int, ...]:
+        """The height and width at which a picture of this `size` is translated."""
+        return size if self.crop else self.shape[1:]
+
+    def enlarged(self, state: Tensor, like: Picture, origin: int) -> Tensor:
+        """A state of the working shape, at the size of its input `like`."""
+        return resized(state, like.size)
+
+    def cropped(self, state: Tensor, extent: Extent) -> Tensor:
+        """A part of the state, chosen by torch's global generator."""
+        return state if extent == "whole" else random_crop(state, self.shape[1:])
+
+    def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
+        album, cache = self.accept(samples, side), StateCache() if cached else None
+
+        def whole(index: int) -> Tensor:
+            state = cache.get(index) if cache else None
+            if state is None:
+                state = self.encode(album.load(index), side, album.describe(index))
+                if cache:
+                    cache.put(index, state)
+            return state
+
+        def encode(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
+            states = torch.empty(0, *self.shape)
+            for index, rows in groupby(indices.argsort(kind="stable").tolist(), key=indices.item):
+                state = whole(index)  # Decoded once however often it is drawn, and then let go.
+                for row in rows:
+                    part = self.cropped(state, extent)
+                    states = states if len(states) else torch.empty(len(indices), *part.shape)
+                    states[row] = part
+            return states
+
+        return encode
+
+    def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
+        return _DEFAULTS | {"epsilon": 0.44 * contrast(real) * math.sqrt(math.prod(self.shape))}
+
+    def blueprint(self, device: torch.device, width: int | None) -> Blueprint:
+        return unet.sized(self.shape, device, width)
+
+    def extended(self, predict: Predictor) -> Predictor:
+        return tiled(predict, self.shape[1:])
+
+    def conversions(self, picture: Picture, side: int) -> list[str]:
+        """What `encode` does to this picture that its owner might not expect."""
+        found = [picture.notice] if picture.notice else []
+        if picture.alpha is not None:
+            found.append("colour translated over white, and alpha kept")
+        if picture.channels != self.channels[side]:
+            found.append(f"{picture.channels} channel(s) shown to the model as {self.channels[side]}")
+        if not self.crop and picture.size != self.shape[1:]:
+            found.append(f"translated at {self.shape[2]} x {self.shape[1]} and resized back")
+        return found
+
+    def describe(self) -> str:
+        channels = " to ".join(map(str, dict.fromkeys(self.channels)))
+        return (
+            f"{'crops' if self.crop else 'images'} of {self.shape[2]} x {self.shape[1]} px, "
+            f"{channels} channel(s), full range (as floats, {self.range[0]:g} to {self.range[1]:g})"
+        )
+
+    def _limits(self, picture: Picture) -> tuple[float, float]:
+        white = FULL_SCALE.get(picture.pixels.dtype)
+        return self.range if white is None else (0, white)
+
+
+def check_finite(picture: Picture, name: str) -> None:
+    if not np.isfinite(picture.pixels).all():
+        raise InputError(f"{name} holds NaN or infinite pixels. Fill them in, or remove the image.")
+
+
+def with_channels(state: Tensor, count: int) -> Tensor:
+    """More channels by repeating them in turn, or fewer by averaging those repeats."""
+    if len(state) == count:
+        return state
+    if len(state) < count:
+        return state[torch.arange(count) % len(state)]
+    return torch.stack([state[index::count].mean(0) for index in range(count)])
+
+
+def resized(state: Tensor, size: tuple[int, ...]) -> Tensor:
+    if state.shape[1:] == size:
+        return state
+    return interpolate(state[None], size, mode="bilinear", antialias=True)[0]
+
+
+def padded(state: Tensor, size: Sequence[int]) -> Tensor:
+    """To at least `size`, by repeating the last row and column."""
+    short = [max(0, needed - found) for needed, found in zip(size, state.shape[1:], strict=True)]
+    return pad(state, (0, short[1], 0, short[0]), mode="replicate") if any(short) else state
+
+
+def random_crop(state: Tensor, size: Sequence[int]) -> Tensor:
+    if state.shape[1:] != tuple(size):
+        for axis, length in enumerate(size, 1):
+            state = state.narrow(axis, int(torch.randint(state.shape[axis] - length + 1, ())), length)
+    return state
+
+
+def contrast(sides: Sequence[Tensor]) -> float:
+    """The fainter side's, since noise wipes out whatever is fainter than itself. The other needs some too."""
+    faint, strong = sorted(map(_local_contrast, sides))
+    return max(_LEAST_CONTRAST, faint, strong / 8)
+
+
+def _local_contrast(images: Tensor) -> float:
+    """The variance between neighbouring pixels, in a typical image."""
+    steps = [images.diff(dim=axis).square().mean((1, 2, 3)) / 2 for axis in (2, 3) if images.shape[axis] > 1]
+    return float(torch.stack(steps).mean(0).median()) if steps else 0.0

@@ -1,0 +1,80 @@
+"""Photographs, textures and scans: trained on crops, and translated whole at their own scale and aspect."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ipmf.data.picture import Picture
+from ipmf.networks import Blueprint, photo
+from ipmf.networks.tiling import tiled
+from ipmf.samplers.process import Predictor
+from ipmf.spaces.base import Extent
+from ipmf.spaces.detail import with_detail
+from ipmf.spaces.images import ImageSpace, contrast, padded, random_crop, resized
+
+WORKING_SIZE = 512
+_TILE = 1024  # The longest side that the network takes in one call.
+_DEFAULTS = {
+    "start": "colour",
+    "colour_map": True,
+    "critic": 6.0,
+    "guidance": 2.0,
+    "anchor": 0.0,
+    "steps": 1,
+    "simulation_steps": 1,
+    "match_size": 256,
+    "reuse": 1,
+    "learning_rate": 0.01,
+    "iteration_rate": 0.007,
+    "first_share": 0.4,
+    "first_steps": 600,
+    "iteration_steps": 300,
+}
+
+
+@dataclass(frozen=True)
+class PhotoSpace(ImageSpace):
+    working_size: int
+    """A picture whose shorter side is longer is translated at this, and gets its detail back afterwards."""
+    view: int
+    """The side of the squares that are scored and shown."""
+    flip: bool
+    """Whether half of the crops are mirrored."""
+    kind: ClassVar[str] = "photos"
+
+    def working_shape(self, size: tuple[int, ...]) -> tuple[int, ...]:
+        shorter = min(size)
+        return tuple(round(length * min(1, self.working_size / shorter)) for length in size)
+
+    def enlarged(self, state: Tensor, like: Picture, origin: int) -> Tensor:
+        if state.shape[1:] == like.size:
+            return state
+        large = self.at_full_size(like, origin, "the input")
+        return with_detail(state, resized(large, state.shape[1:]), large)
+
+    def cropped(self, state: Tensor, extent: Extent) -> Tensor:
+        if extent == "view":
+            return random_crop(padded(state, [self.view] * 2), [self.view] * 2)
+        state = super().cropped(state, extent)
+        return state.flip(2) if self.flip and extent == "crop" and torch.rand(()) < 0.5 else state
+
+    def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
+        own = {"epsilon": 0.1 * contrast(real), "batch_size": 16 if device.type == "cuda" else 4}
+        own |= {"photos": True, "working_size": self.working_size, "flip": self.flip}
+        return super().defaults(real, device) | _DEFAULTS | own
+
+    def blueprint(self, device: torch.device, width: int | None) -> Blueprint:
+        return photo.sized(self.shape, device, width)
+
+    def extended(self, predict: Predictor) -> Predictor:
+        return tiled(predict, (_TILE, _TILE))
+
+    def conversions(self, picture: Picture, side: int) -> list[str]:
+        shrunk = [f"translated with a shorter side of {self.working_size} px, and given its own detail back"]
+        return super().conversions(picture, side) + shrunk * (min(picture.size) > self.working_size)
+
+    def describe(self) -> str:
+        return f"photos, translated whole at up to {self.working_size} px across; {super().describe()}"

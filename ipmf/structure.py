@@ -1,0 +1,16 @@
+"""How much of a picture's layout another keeps, whatever their colours."""
+
+from torch import Tensor
+from torch.nn.functional import normalize
+
+
+def structure(x: Tensor, y: Tensor) -> Tensor:
+    """The correlation between two pictures' edge strengths, averaged over pairs: 1 if all stay in place."""
+    return (edge_strengths(x) * edge_strengths(y)).sum(1).mean()
+
+
+def edge_strengths(images: Tensor) -> Tensor:
+    """(n, c, h, w) to rows of zero mean and unit length, or of zeros for a picture without edges."""
+    grey = images.mean(1)
+    strengths = grey.diff(dim=1)[:, :, 1:].hypot(grey.diff(dim=2)[:, 1:]).flatten(1)
+    return normalize(strengths - strengths.mean(1, keepdim=True), eps=1e-5)

@@ -1,0 +1,58 @@
+"""What is trained beside the model, kept by a run and left out of a model file."""
+
+from torch import Tensor, nn
+
+from ipmf import tensor_file
+from ipmf.critic.marginal import MarginalCritic
+from ipmf.networks.endpoint import Endpoint
+from ipmf.solvers.base import Objective
+from ipmf.training.preparation import Prepared
+from ipmf.training.seeding import reseed
+from ipmf.training.team import Team
+
+_CROPS_PER_MINUTE, _FEWEST_CROPS, _MOST_CROPS = 150, 64, 2048  # That the marginal critic is first fitted on.
+_MOST_VALUES = 2**26
+
+
+class Critics:
+    """The solver's critics and the marginal critics, for each direction."""
+
+    def __init__(self, prepared: Prepared, team: Team, state: dict[str, Tensor]) -> None:
+        """`state` is from a run being resumed, or empty."""
+        model, problem, self.settings = prepared.model, prepared.problem, prepared.settings
+        reseed(self.settings.seed, "critics")
+        self.solver, self.marginal = model.solver, list[MarginalCritic]()
+        self.of_solver = [model.solver.critic(model.space.shape, model.images) for _ in problem.marginals]
+        if prepared.features:
+            features, sides = prepared.features.to(team.device), (problem.marginals, problem.marginals[::-1])
+            self.marginal = [
+                MarginalCritic(features, model.space, *way)
+                for way in zip(sides, problem.colour_maps, strict=True)
+            ]
+        self.all = nn.ModuleList([*self.of_solver, *self.marginal]).to(team.device)
+        if state:
+            self.all.load_state_dict(tensor_file.below("critics", state))
+        elif self.marginal:
+            settings = self.settings
+            wanted = _CROPS_PER_MINUTE * settings.minutes if settings.minutes else 2 * settings.first_steps
+            room = min(_MOST_CROPS, _MOST_VALUES // model.space.shape[0] // model.space.shape[1] ** 2)
+            for critic in self.marginal:
+                critic.fit(max(_FEWEST_CROPS, min(room, round(wanted))))
+            team.follow(list(self.all.buffers()))
+
+    @property
+    def judging(self) -> list[MarginalCritic]:
+        """The marginal critics, unless the colour map leaves nothing for them to see."""
+        return self.marginal if any(critic.evidence for critic in self.marginal) else []
+
+    def objectives(self, origin: int, live: Endpoint) -> list[Objective]:
+        settings = self.settings
+        objectives = self.solver.objectives(live, self.of_solver[origin], settings.steps)
+        if not (settings.critic and self.judging):
+            return objectives
+        return self.marginal[origin].constrain(
+            objectives, live, settings.steps, settings.critic, settings.guidance or 0
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        return self.all.state_dict(prefix="critics.")
