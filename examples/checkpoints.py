@@ -73,7 +73,7 @@ def colored_mnist_adversarial():
 
 def eurosat():
     lengths = {"first_steps": 2500, "iterations": 2, "iteration_steps": 300, "batch_size": 32}
-    return stage("eurosat", folders(), epsilon=0.008, match_size=512, **lengths)
+    return stage("eurosat", folders(), photos=False, epsilon=0.008, match_size=512, **lengths)
 
 
 def swiss_roll():

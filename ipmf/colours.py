@@ -1,40 +1,59 @@
-"""The closed-form optimal transport map between two sides' colours, taken as Gaussians."""
+"""The closed-form map between two sides' colours: Gaussian optimal transport, and then tone curves."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+SEGMENTS = 16
+"""Of a tone curve."""
+_LEVELS = np.linspace(0.002, 0.998, 200)
+_STEEPEST = 3.0  # More would turn a smooth sky into bands.
+_FOLDS, _DOUBT, _ROUNDS = 8, 4.0, 3
 _NEGLIGIBLE = 1e-7  # Of the largest variance. Grey pictures have no more than rounding along two axes.
 _LEAST_VARIANCE = 1e-10
 
 
 @dataclass(frozen=True)
 class Colours:
-    """The mean (c,) and covariance (c, c) of a side's pixels."""
+    """The mean (c,) and covariance (c, c) of some pixels."""
 
     mean: Tensor
     covariance: Tensor
 
     @classmethod
-    def of(cls, pictures: Iterable[Tensor]) -> "Colours":
-        """Each picture (c, h, w) counts alike, whatever its size."""
-        mean, square, count = torch.zeros(()).double(), torch.zeros(()).double(), 0
-        for picture in pictures:
-            pixels = picture.flatten(1).double()
-            mean, square, count = (
-                mean + pixels.mean(1),
-                square + pixels @ pixels.T / pixels.shape[1],
-                count + 1,
-            )
-        return cls(mean / count, square / count - torch.outer(mean, mean) / count**2)
+    def of(cls, pixels: Tensor) -> "Colours":
+        rows = _by_channel(pixels).double()
+        return cls(rows.mean(1), torch.atleast_2d(rows.cov(correction=0)))
 
 
 @dataclass(frozen=True)
 class ColourMap:
     origin: Colours
     destination: Colours
+    """As they are before the curves."""
+    curves: Tensor
+    """For each channel, evenly spaced values and what is added to them: (2, c, SEGMENTS + 1)."""
+
+    @classmethod
+    def between(cls, origin: Tensor, destination: Tensor) -> "ColourMap":
+        """From some pixels (pictures, c, k, 1) of each picture on both sides.
+
+        The curves match each channel's histogram, as far as the pictures agree that they are needed.
+        Bending changes the covariance, so the two parts are fitted in turns.
+        """
+        flat = torch.stack([torch.linspace(-1, 1, SEGMENTS + 1), torch.zeros(SEGMENTS + 1)])
+        found = cls(
+            Colours.of(origin), Colours.of(destination), flat[:, None].expand(-1, origin.shape[1], -1)
+        )
+        trust = _trust(found.linear(origin), destination)
+        for _ in range(_ROUNDS if trust else 0):
+            unbent = _unbent(found.curves, destination)
+            found = cls(found.origin, Colours.of(unbent), found.curves)
+            values, bends = _matching_curves(found.linear(origin), destination)
+            found = cls(found.origin, found.destination, torch.stack([values, trust * bends]))
+        return found
 
     @property
     def gain(self) -> Tensor:
@@ -42,14 +61,72 @@ class ColourMap:
         root, inverse = (matrix_power(self.origin.covariance, power) for power in (0.5, -0.5))
         return inverse @ matrix_power(root @ self.destination.covariance @ root, 0.5, 0) @ inverse
 
-    def reversed(self) -> "ColourMap":
-        return ColourMap(self.destination, self.origin)
+    def linear(self, x: Tensor) -> Tensor:
+        gain = self.gain
+        shift = self.destination.mean - gain @ self.origin.mean
+        return mixed(gain.to(x), x) + shift.to(x)[:, None, None]
 
     def __call__(self, x: Tensor) -> Tensor:
         """Pictures (n, c, h, w), mapped and kept within [-1, 1]."""
-        gain = self.gain
-        shift = self.destination.mean - gain @ self.origin.mean
-        return (mixed(gain.to(x), x) + shift.to(x)[:, None, None]).clamp(-1, 1)
+        y = self.linear(x)
+        return (y + bend(self.curves.to(x), y)).clamp(-1, 1)
+
+
+def sampled_pixels(picture: Tensor, count: int) -> Tensor:
+    """Of a picture (c, h, w), as (c, count, 1). Steps of the golden ratio spread them evenly."""
+    places = (torch.arange(count).double() * (5**0.5 - 1) / 2).frac() * picture[0].numel()
+    return picture.flatten(1)[:, places.long(), None]
+
+
+def bend(curves: Tensor, x: Tensor) -> Tensor:
+    """What tone curves add to the pictures `x`. Past their ends they go on at a slope of 1."""
+    values, bends = curves
+    low, high = values[:, :1], values[:, -1:]
+    place = ((x.flatten(2) - low) * (SEGMENTS / (high - low))).clamp(0, SEGMENTS)
+    index = place.detach().nan_to_num().long().clamp_max(SEGMENTS - 1)
+    start, rise = (each.expand(len(x), -1, -1).gather(2, index) for each in (bends, bends.diff()))
+    return start.addcmul(place - index, rise).view(x.shape)
+
+
+def _matching_curves(pixels: Tensor, destination: Tensor) -> Tensor:
+    curves = []
+    for own, wanted in zip(_quantiles(pixels), _quantiles(destination), strict=True):
+        values = np.linspace(own[0], max(own[-1], own[0] + 1e-3), SEGMENTS + 1)
+        rises, run = np.diff(np.interp(values, own, wanted)), values[1] - values[0]
+        curve = np.append(0, rises.clip(run / _STEEPEST, run * _STEEPEST).cumsum())
+        curves.append([values, curve - values + np.mean(wanted - np.interp(own, values, curve))])
+    return torch.tensor(np.array(curves)).float().transpose(0, 1)
+
+
+def _trust(pixels: Tensor, destination: Tensor) -> float:
+    """From 0 to 1: how far the histograms' mismatch is beyond what the choice of pictures explains."""
+    if min(len(pixels), len(destination)) < _FOLDS:
+        return 0.0
+
+    def shapes(side: Tensor) -> np.ndarray:
+        """The quantiles without each fold in turn, less their mean and scale, which the linear map fits."""
+        found = np.array([_quantiles(side[torch.arange(len(side)) % _FOLDS != k]) for k in range(_FOLDS)])
+        return (found - found.mean(2, keepdims=True)) / (found.std(2, keepdims=True) + 1e-6)
+
+    gaps = shapes(pixels) - shapes(destination)
+    by_chance = (_FOLDS - 1) * gaps.var(0).mean()  # The jackknife's variance.
+    ratio = np.square(gaps.mean(0)).mean() / (_DOUBT * by_chance + 1e-8)
+    return float(1 - 1 / ratio**2) if ratio > 1 else 0.0
+
+
+def _unbent(curves: Tensor, pixels: Tensor) -> Tensor:
+    channels = zip(*curves, pixels.unbind(1), strict=True)
+    undone = [x - torch.from_numpy(np.interp(x, values + bends, bends)) for values, bends, x in channels]
+    return torch.stack(undone, 1)
+
+
+def _quantiles(pixels: Tensor) -> np.ndarray:
+    ordered = np.sort(_by_channel(pixels).numpy())
+    return ordered[:, (_LEVELS * ordered.shape[1]).astype(int)].astype(float)
+
+
+def _by_channel(pixels: Tensor) -> Tensor:
+    return pixels.transpose(0, 1).flatten(1)
 
 
 def mixed(matrix: Tensor, x: Tensor) -> Tensor:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ipmf import atomic, model_file
 from ipmf.errors import InputError
-from ipmf.extras import import_extra
 from ipmf.model import Model
 
 _REPOSITORY = re.compile(r"(hf://)?(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?")
@@ -45,11 +44,12 @@ def locate(model: str | os.PathLike[str]) -> Path:
     if not match or (not match[1] and (path.parent.exists() or path.suffix == ".safetensors")):
         return path
     missing = "" if match[1] else f"{model} does not exist here. "
-    hub = import_extra("huggingface_hub", "hub", f"{missing}Loading a Hugging Face repository")
+    from huggingface_hub import hf_hub_download
+
     if missing:
         print(f"{missing}Looking for it on Hugging Face.", file=sys.stderr)
     try:
-        return Path(hub.hf_hub_download(match["name"], model_file.NAME_IN_RUN, revision=match["revision"]))
+        return Path(hf_hub_download(match["name"], model_file.NAME_IN_RUN, revision=match["revision"]))
     except Exception as error:  # Its own errors, and those of whichever HTTP client it uses.
         reason = str(error).strip().partition("\n")[0]
         raise InputError(

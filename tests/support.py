@@ -2,6 +2,7 @@
 
 import numpy as np
 from safetensors.torch import load_file
+from scipy.ndimage import gaussian_filter
 
 TINY = {
     "iterations": 1,
@@ -14,6 +15,8 @@ TINY = {
     "precision": "float32",
     "progress": False,
 }
+
+PHOTO = TINY | {"photos": True, "size": 32, "critic_features": "pixels", "steps": 1, "batch_size": 4}
 
 
 def blobs(count=200):
@@ -48,3 +51,19 @@ def bars(count, seed, upright):
 def upright_share(images):
     brightness = images.astype(float).sum(3)
     return (brightness.mean(1).max(1) > 2 * brightness.mean(2).max(1)).mean()
+
+
+def scenes(count, seed, size=(72, 80)):
+    """Stand-ins for photographs, on [0, 1]: coloured patches with sharp edges, shading and fine texture."""
+    random = np.random.default_rng(seed)
+
+    def field(blur, channels):
+        smooth = gaussian_filter(random.normal(size=(count, *size, channels)), (0, blur, blur, 0))
+        return smooth / smooth.std()
+
+    values = 0.6 * np.sign(field(6, 1)) + 0.4 * field(10, 3) + 0.3 * field(0.6, 1)
+    return (0.5 + 0.15 * values + random.normal(0, 0.02, (count, 1, 1, 3))).clip(0, 1).astype(np.float32)
+
+
+def psnr(found, expected):
+    return -10 * np.log10(np.square(found - expected).mean())

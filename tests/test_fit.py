@@ -31,6 +31,10 @@ class Small(nn.Module):
 @pytest.mark.parametrize("start", START_NAMES)
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_every_solver_and_start_survives_saving(solver, start, data, tmp_path):
+    if start == "colour" and data[0] is X:
+        with pytest.raises(InputError, match="colour start is for images"):
+            ipmf.fit(*data, solver=solver, start=start, **TINY)
+        return
     own = {"sdedit": {"edits": 32}, "pairs": {"pairs": data}}.get(start, {})
     bridge = ipmf.fit(*data, solver=solver, start=start, **TINY | own)
     bridge.save(tmp_path / "a.safetensors")

@@ -152,8 +152,16 @@ def test_training_keeps_the_best_model_and_warns_once_of_copying(tmp_path, monke
 
     monkeypatch.setattr(Model, "carry", sliding)
     with pytest.warns(UserWarning, match="sliding into copying its input") as caught:
-        history = ipmf.fit(LYING, UPRIGHT, out=tmp_path, held_out=128, **TINY | {"iterations": 3}).history
+        bridge = ipmf.fit(LYING, UPRIGHT, out=tmp_path, held_out=128, **TINY | {"iterations": 3})
+    history = bridge.history
     assert len(caught) == 2
     assert history[1]["forward"]["untranslated"] < 0.05 < 0.5 < history[3]["forward"]["untranslated"]
     assert same_weights(tmp_path / "best.safetensors", tmp_path / "iterations" / "001.safetensors")
-    assert not same_weights(tmp_path / "best.safetensors", tmp_path / "model.safetensors")
+    assert same_weights(tmp_path / "best.safetensors", tmp_path / "model.safetensors")
+    assert not same_weights(tmp_path / "model.safetensors", tmp_path / "iterations" / "003.safetensors")
+    for returned in (
+        bridge,
+        ipmf.fit(LYING, UPRIGHT, out=tmp_path, held_out=128, **TINY | {"iterations": 3}),
+    ):
+        returned.save(tmp_path / "returned.safetensors")
+        assert same_weights(tmp_path / "returned.safetensors", tmp_path / "model.safetensors")

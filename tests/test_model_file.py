@@ -64,10 +64,9 @@ class TestEveryFormatVersion:
 
     def test_a_run_can_be_extended(self, version, tmp_path, cli):
         folder = shutil.copytree(FIXTURES / f"format-{version}", tmp_path / "copy")
-        run, before = folder / "run", ipmf.load(folder / "run").history
-        data = folder / "source.npy", folder / "target.npy"
-        assert (
-            cli("train", *data, "--out", run, "--config", run / "settings.toml", "--iterations", 2).status
-            == 0
-        )
-        assert ipmf.load(run).history[:-1] == before
+        for run in folder.glob("*run"):
+            before, name = ipmf.load(run).history, run.name.removesuffix("run")
+            data = folder / f"{name}source.npy", folder / f"{name}target.npy"
+            flags = "--config", run / "settings.toml", "--iterations", 2
+            assert cli("train", *data, "--out", run, *flags).status == 0
+            assert ipmf.load(run).history[:-1] == before

@@ -184,7 +184,8 @@ def test_the_page_works_alone_and_shows_names_as_text(study, browser, tmp_path):
     shutil.copy(study / "report.html", tmp_path)
     browser.get((tmp_path / "report.html").as_uri())
     assert find("#names span").get_attribute("textContent").startswith(HOSTILE)
-    assert len(browser.find_elements("tag name", "img")) == 2
+    assert len(browser.find_elements("tag name", "img")) == 3
+    assert find("#real").get_property("naturalWidth") > 0
     assert len(browser.find_elements("css selector", "tbody tr")) == len(points_of(study))
 
     inputs, errors, pictures = find("#inputs").get_attribute("src"), [], set()
@@ -199,12 +200,12 @@ def test_the_page_works_alone_and_shows_names_as_text(study, browser, tmp_path):
         errors.append(float(cells[2]))
         pictures.add(find("#outputs").get_attribute("src"))
         find("#slider").send_keys(Keys.RIGHT)
-    assert errors == sorted(errors, reverse=True)
+    assert errors == sorted(errors), "to the right, as on the plot"
     assert len(pictures) == len(errors) > 2
     assert find("#inputs").get_attribute("src") == inputs
 
     find("option[value=dial]").click()
-    find("#slider").send_keys(Keys.END)
+    find("#slider").send_keys(Keys.HOME)
     assert find("#caption").text.startswith("dial similarity 1")
     assert not browser.get_log("browser")
 

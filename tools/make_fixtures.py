@@ -31,7 +31,14 @@ def main() -> None:
     vectors, images = random.normal(size=(2, 1200, 2)), random.random((2, 20, 3, 8, 8), np.float32)
     for path, side in zip(data, vectors, strict=True):
         np.save(path, side[:40])
+    photos = random.random((2, 20, 3, 24, 24), np.float32)
+    photos[1] = (photos[1] + np.roll(photos[1], 1, 3)) ** 2 / 4  # Smoother, and darker.
+    photo = {"photos": True, "size": 16, "working_size": 20, "critic_features": "pixels", "held_out": 2}
+    for name, side in zip(("photos-source.npy", "photos-target.npy"), photos, strict=True):
+        np.save(folder / name, (255 * side).astype(np.uint8))
+    ipmf.fit(*sorted(folder.glob("photos-*.npy")), out=folder / "photos-run", **SETTINGS | photo)
     bridges = {
+        "photos": ipmf.load(folder / "photos-run"),
         "run": ipmf.fit(*data, out=folder / "run", **SETTINGS),
         "images": ipmf.fit(*images, **SETTINGS),
         "images-chain": ipmf.fit(*images, solver="adversarial", **SETTINGS),
@@ -41,12 +48,13 @@ def main() -> None:
         "plain": ipmf.fit(*data, precondition=False, **SETTINGS),
         "dial": dialled(data, folder / "run"),
     }
-    (folder / "run" / ".lock").unlink(missing_ok=True)
+    for lock in folder.glob("*/.lock"):
+        lock.unlink()
     expected = {}
     for name, bridge in bridges.items():
         if name != "run":
             bridge.save(folder / f"{name}.safetensors", half=name == "images-chain")
-        x = images[0, :2] if name.startswith("images") else vectors[0, :4]
+        x = {"images": images[0, :2], "photos": photos[0, :2]}.get(name.partition("-")[0], vectors[0, :4])
         similarity = 0.2 if name == "dial" else None
         ends = [bridge.sample(x, way, seed=0, similarity=similarity) for way in ("forward", "backward")]
         expected[name] = np.stack([x, *ends])

@@ -26,12 +26,14 @@ def _summary(description: dict[str, Any]) -> str:
 
     network, components = description["network"] or {"name": "the user's own"}, description["potentials"]
     potentials = "{} components forward, {} backward; each is drawn exactly, in place of its network"
+    kept = description.get("kept_iteration")
     lines = {
         "data": model_file.space_of(description).describe(),
         "epsilon": f"{description['epsilon']:g}",
         "solver": description["solver"],
         "start": description["settings"]["start"],
         "iterations": description["iterations"],
+        **({} if kept is None else {"weights": f"those of iteration {kept}, the best"}),
         "network": f"{network['name']}, {description['weights']:,} weights in both directions together",
         "sampling": f"{description['sampler']}, {description['steps']} network calls",
         "potentials": potentials.format(*components) if any(components) else "none",

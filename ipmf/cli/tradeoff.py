@@ -24,7 +24,10 @@ def tradeoff(
     schedule: options.Schedule = None,
     start: Annotated[
         list[str] | None,
-        Option(metavar="S[,S...]", help="Starts to try. Default: ot,independent,reference,identity,sdedit."),
+        Option(
+            metavar="S[,S...]",
+            help="Starts to try. Default: ot,independent,reference,identity,sdedit; photos: colour,identity.",
+        ),
     ] = None,
     features: options.Features = None,
     strength: options.Strength = None,

@@ -1,21 +1,24 @@
 """A start that draws from a fixed set of pairs, such as the user's own."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ipmf.couplings.starts import Pairs
 from ipmf.data import inputs
-from ipmf.data.samples import Album
+from ipmf.data.picture import Picture
+from ipmf.data.samples import Album, Table
 from ipmf.errors import InputError
 from ipmf.spaces.base import Encoder, Space
 from ipmf.spaces.image_survey import take_census
-from ipmf.spaces.images import ImageSpace
+from ipmf.spaces.images import ImageSpace, resized
 from ipmf.spaces.vectors import fingerprint
 
 _MOST_NAMED = 5
@@ -23,7 +26,7 @@ _MOST_NAMED = 5
 
 @dataclass(frozen=True)
 class StoredPairs:
-    ends: Sequence[Encoder]
+    ends: Sequence[Callable[[np.ndarray], Tensor]]
     """The source's, then the target's. One index gives the two ends of a pair."""
     count: int
     origin: int
@@ -49,9 +52,11 @@ def read_pairs(pairs: Any, space: Space) -> tuple[list[Encoder], int, str]:
         albums = _matched([space.accept(samples, side) for side, samples in enumerate(sides)])
         digests, sides = [take_census(album, skip_bad=None).fingerprint for album in albums], [*albums]
         if space.crop:
-            _check_sizes(*albums)
+            sides[1] = _at_partners_size(*albums)
     else:
-        digests = [fingerprint(space.accept(samples, side)) for side, samples in enumerate(sides)]
+        digests = [
+            fingerprint(cast(Table, space.accept(samples, side))) for side, samples in enumerate(sides)
+        ]
     first, second = sides
     if len(first) != len(second) or len(first) == 0:
         raise InputError(
@@ -78,9 +83,22 @@ def _matched(albums: list[Album]) -> list[Album]:
     return [album.select(order) for album, order in zip(albums, orders, strict=True)]
 
 
-def _check_sizes(first: Album, second: Album) -> None:
-    for index in range(min(len(first), len(second))):
-        if first.load(index).size != second.load(index).size:
+def _at_partners_size(inputs: Album, outputs: Album) -> Album:
+    """The two ends of a pair share a crop, and editing tools often write another size."""
+    sizes = [inputs.load(index).size for index in range(min(len(inputs), len(outputs)))]
+    for index, (height, width) in enumerate(sizes):
+        other_height, other_width = outputs.load(index).size
+        if not math.isclose(height * other_width, width * other_height, rel_tol=0.02):
             raise InputError(
-                f"{first.describe(index)} and its partner differ in size, and must share a crop. Resize one."
+                f"{inputs.describe(index)} and its partner differ in aspect, and must share a crop. Cut one."
             )
+
+    def load(index: int) -> Picture:
+        picture = outputs.load(index)
+        if picture.size == sizes[index]:
+            return picture
+        planes = torch.from_numpy(np.atleast_3d(picture.joined()).astype(np.float32)).permute(2, 0, 1)
+        array = resized(planes, sizes[index]).permute(1, 2, 0).numpy()
+        return Picture.of(array.astype(picture.pixels.dtype), picture.alpha is not None)
+
+    return replace(outputs, load=load)

@@ -20,10 +20,10 @@ from ipmf.networks.endpoint import Endpoint
 from ipmf.samplers.native import bridge
 from ipmf.samplers.process import Process
 from ipmf.solvers.base import Figures, Objective
-from ipmf.structure import structure
 from ipmf.spaces.base import Space
 from ipmf.spaces.images import random_crop
 from ipmf.spaces.marginal import Marginal
+from ipmf.structure import structure
 
 _WIDTH, _SLOPE, _MOMENTUM = 64, 0.2, 0.5
 _MOST_CALLS = 4  # In the chain that gradients run through.
@@ -33,8 +33,8 @@ _BATCH, _WHITENED = (
     192,
 )  # Crops: judged at once outside training, and that the heads' inputs are whitened on.
 _PROBE_WEIGHT = 0.06
-_SIGNIFICANT = 4.0  # Standard deviations.
-_FAINT, _CLEAR = 0.0, 0.5  # Gaps, between which the critic's greatest weight rises from nothing.
+_SIGNIFICANT = 2.5  # Standard deviations.
+_FAINT, _CLEAR = 0.1, 0.3  # Gaps, between which the critic's greatest weight rises from nothing.
 _ASCENT, _LEAST_SHARE = 0.01, 0.02
 _LEAST_STRUCTURE = 0.6  # Where the critic cannot be satisfied, its weight would otherwise cost the layout.
 _TELLING = 0.98 * 2 * math.log(2)  # Heads with a lower loss do better than guess.
@@ -106,13 +106,13 @@ class MarginalCritic(nn.Module):
         """From 0 to 1: how surely, and how far, the sides differ by more than their colours."""
         if self.probe.significance < _SIGNIFICANT:
             return 0.0
-        return min(1.0, max(0.0, (self.probe.gap - _FAINT) / (_CLEAR - _FAINT))) ** 2
+        return min(1.0, max(0.0, (self.probe.gap - _FAINT) / (_CLEAR - _FAINT)))
 
     @torch.no_grad()
     def pooled(self, crops: Tensor) -> Tensor:
         """The probe's features. Every batch is rescaled in turn as training might, so they are alike."""
         device, parts = self.share.device, enumerate(crops.split(_BATCH))
-        return torch.cat([_pooled(self._maps(_rescaled(x.to(device), index))) for index, x in parts])
+        return torch.cat([self._pooled(self.frozen(_rescaled(x.to(device), index))) for index, x in parts])
 
     def untranslated(self, x: Tensor, y: Tensor) -> float:
         """The share of the probe's gap that the outputs `y` of pictures `x` leave."""
@@ -123,9 +123,7 @@ class MarginalCritic(nn.Module):
                 z.unfold(2, height, height).unfold(3, width, width).movedim(1, 3).flatten(0, 2)
             )
 
-        base = of(self.colour_map(x))
-        whole = max(1.0, self.probe.left(of(x), base))
-        return max(0.0, self.probe.left(of(y), base) / whole)
+        return self.probe.untranslated(of(x), of(self.colour_map(x)), of(y))
 
     def constrain(
         self, objectives: list[Objective], model: Endpoint, steps: int, greatest: float, guidance: float
@@ -134,16 +132,17 @@ class MarginalCritic(nn.Module):
         process = Process(model, model.epsilon, True, model.latents)
         weight, judged = greatest * self.evidence, list[Tensor]()
         # Sides that do not overlap leave no doubtful outputs to push further.
-        beyond = guidance * self.evidence * max(0.0, 1 - self.probe.gap / 3)
+        beyond = guidance * self.evidence * max(0.0, 1 - self.probe.gap / 2)
         violation, kept = torch.zeros(2, device=self.share.device)
 
         def penalised(own: Objective, x_0: Tensor, x_1: Tensor) -> Figures:
             figures, x = own.loss(x_0, x_1), self.sides[0].draw(_JUDGED * len(x_0)).to(x_0.device)
             y = bridge(process, x, min(steps, _MOST_CALLS), torch.randn_like)
-            maps = self._maps(_rescaled(y))
+            features = self.frozen(_rescaled(y))
+            maps = self._whitened(features)
             kept.copy_(structure(x, y.detach()))
             judged[:] = (each.detach() for each in maps)
-            linear, miss = self.probe.loss(_pooled(maps), beyond)
+            linear, miss = self.probe.loss(self._pooled(features), beyond)
             violation.copy_(miss - 1)
             penalty = self._mean_loss(maps, 1) + _PROBE_WEIGHT * linear
             (name, matching), *_ = figures.items()
@@ -151,7 +150,7 @@ class MarginalCritic(nn.Module):
             return figures | {name: total, "matching_loss": matching, "critic_weight": weight * self.share}
 
         def own_loss(x_0: Tensor, x_1: Tensor) -> Figures:
-            real = self._maps(_rescaled(self.sides[1].draw(len(judged[0])).to(x_0.device)))
+            real = self._whitened(self.frozen(_rescaled(self.sides[1].draw(len(judged[0])).to(x_0.device))))
             loss = self._mean_loss(real, 1) + self._mean_loss(judged, -1)
             tells = torch.maximum(violation, 10 * (_TELLING - loss.detach()))
             slope = torch.minimum(tells, 20 * (kept - _LEAST_STRUCTURE)).clamp(-3, 1)
@@ -165,8 +164,14 @@ class MarginalCritic(nn.Module):
             for each in objectives
         ] + [Objective(self.heads, own_loss, momentum=_MOMENTUM)]
 
-    def _maps(self, x: Tensor) -> list[Tensor]:
-        return [head.whitened(each) for head, each in zip(self.heads, self.frozen(x), strict=True)]  # type: ignore[operator]
+    def _whitened(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return [head.whitened(each) for head, each in zip(self.heads, maps, strict=False)]  # type: ignore[operator]
+
+    def _pooled(self, maps: Sequence[Tensor]) -> Tensor:
+        """Each feature's mean and root mean square over a crop. Pixels show their texture once whitened."""
+        maps = [each.float() for each in (*self._whitened(maps[:1]), *maps[1:])]
+        sizes = [(each.square().mean((2, 3)) + 0.01).sqrt() for each in maps]
+        return torch.cat([*(each.mean((2, 3)) for each in maps), *sizes], 1)
 
     def _mean_loss(self, maps: Sequence[Tensor], sign: int) -> Tensor:
         """Of taking them for real, or with `sign` -1 for outputs."""
@@ -192,9 +197,3 @@ def _rescaled(x: Tensor, turn: int | None = None) -> Tensor:
     step = int(torch.randint(4, ())) if turn is None else turn % 4
     size = [PATCH * max(4, round(length * (0.75 + step / 16) / PATCH)) for length in x.shape[2:]]
     return interpolate(x, size, mode="bilinear")
-
-
-def _pooled(maps: Sequence[Tensor]) -> Tensor:
-    """Each feature's mean and root mean square over a crop."""
-    means, sizes = ([each.float().pow(power).mean((2, 3)) for each in maps] for power in (1, 2))
-    return torch.cat([*means, *((each + 0.01).sqrt() for each in sizes)], 1)

@@ -76,7 +76,14 @@ class Probe(nn.Module):
         by_chance = self.chance[0] + self.spread * _FORGETTING / (2 * len(features))
         return (2 * miss * (mean - mean.detach())).sum(), miss.square().sum() / by_chance.clamp_min(1e-9)
 
-    def left(self, features: Tensor, of_base: Tensor) -> float:
-        """The share of the gap that outputs leave, given the colour map's outputs for the same inputs."""
-        moved = (self(features) - self(of_base)).mean(0) @ self.base
-        return 1 + float(moved) / max(self.gap, 1e-9)
+    def untranslated(self, of_x: Tensor, of_base: Tensor, of_y: Tensor) -> float:
+        """From features of the same crops: 1 for the inputs or the colour map's outputs, and 0 when done.
+
+        Differences from the colour map's outputs cancel the scenes, so a few pictures are enough.
+        """
+        back, moved = ((self(each) - self(of_base)).mean(0) for each in (of_x, of_y))
+        left, undone = (
+            1 + moved @ self.base / self.gap,
+            moved @ back / back.square().sum().clamp_min(self.gap),
+        )
+        return max(0.0, float(left), float(undone))

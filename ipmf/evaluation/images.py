@@ -7,17 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf.colours import ColourMap
 from ipmf.data import inputs
+from ipmf.data.samples import Album
 from ipmf.errors import InputError
 from ipmf.evaluation import metrics
 from ipmf.evaluation.features import Features
 from ipmf.evaluation.tables import text_table
 from ipmf.hardware import rows_per_call
 from ipmf.model import DIRECTIONS, Model
+from ipmf.spaces.base import Encoder
+from ipmf.spaces.marginal import split
+from ipmf.spaces.problem import colour_maps
+from ipmf.structure import structure
 from ipmf.translation.journey import Journey
 
 _FEWEST_IMAGES, _ENOUGH_IMAGES = 4, 2048
 _TRANSLATED_TWICE = 256  # At least, where there are so many.
+_LEAST_STRUCTURE = 0.25
 DISTANCES = {"frechet": metrics.frechet_distance, "kernel": metrics.kernel_distance}
 
 
@@ -32,27 +39,41 @@ def evaluate_images(
     max_points: int,
 ) -> dict[str, Any]:
     journeys = [Journey.checked(model, way, steps, None, seed, None, similarity) for way in DIRECTIONS]
-    sides = [_batches(model, data, side, seed, max_points) for side, data in enumerate((source, target))]
+    albums = [_album(model, data, side) for side, data in enumerate((source, target))]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        encoders = [model.space.encoder(album, side, cached=False) for side, album in enumerate(albums)]
+        sides = [split(encode, len(album), 0) for encode, album in zip(encoders, albums, strict=True)]
+        maps = colour_maps(sides, model.space.shape[0])
     translated = [
-        _translate(journey, batches, features) for journey, batches in zip(journeys, sides, strict=True)
+        _translate(journey, _batches(model, album, encode, seed, max_points), features, colour_map)
+        for journey, album, encode, colour_map in zip(journeys, albums, encoders, maps, strict=True)
     ]
-    counts = [len(of_x) for _, of_x, _ in translated]
+    counts = [len(of_x) for _, of_x, _, _ in translated]
     result: dict[str, Any] = {"features": features.name, "images": counts}
-    for origin, (direction, (figures, of_x, of_y)) in enumerate(zip(DIRECTIONS, translated, strict=True)):
+    for origin, (direction, (figures, of_x, of_y, of_mapped)) in enumerate(
+        zip(DIRECTIONS, translated, strict=True)
+    ):
         real = translated[1 - origin][1]
         # Fréchet's bias depends on the counts, so the floor comes with the bridge's figure at the same ones.
         count = min(len(real) // 2, len(of_y))
         other, half = real[:count], real[count:]
-        result[direction] = {name: {"bridge": value} for name, value in figures.items()} | {
+        result[direction] = figures | {
             f"{features.name}_{name}": {
                 "bridge": distance(of_y, real),
                 "copy": distance(of_x, real),
+                "colour_map": distance(of_mapped, real),
                 "halved": distance(of_y[:count], half),
                 "floor": distance(other, half),
             }
             for name, distance in DISTANCES.items()
         }
-    return result | {"warnings": small_sample_warnings(min(counts))}
+    smeared = [
+        f"The {direction} outputs keep little of their inputs' structure, whatever their other scores."
+        for direction in DIRECTIONS
+        if result[direction]["structure"]["bridge"] < _LEAST_STRUCTURE
+    ]
+    return result | {"warnings": small_sample_warnings(min(counts)) + smeared}
 
 
 def small_sample_warnings(count: int) -> list[str]:
@@ -63,60 +84,72 @@ def small_sample_warnings(count: int) -> list[str]:
     return [warning] if count < _ENOUGH_IMAGES else []
 
 
-def _batches(model: Model, data: Any, side: int, seed: int, most: int) -> Iterator[tuple[list[Any], Tensor]]:
-    """Keys and states, in a random order. A model of crops is scored on one random crop of each image."""
-    album: Any = model.space.accept(inputs.read(data, ("source", "target")[side]), side)
+def _album(model: Model, data: Any, side: int) -> Album:
+    album = model.space.accept(inputs.read(data, ("source", "target")[side]), side)
+    assert isinstance(album, Album)
     if len(album) < _FEWEST_IMAGES:
         raise InputError(
             f"{album.name} has {len(album)} image(s). Evaluation needs at least {_FEWEST_IMAGES}."
         )
-    order, encode = (
-        np.random.default_rng(seed).permutation(len(album))[:most],
-        model.space.encoder(album, side, cached=False),
-    )
-    rows = rows_per_call(model.space.shape, model.device)
+    return album
 
-    def batch(first: int) -> tuple[list[Any], Tensor]:
+
+def _batches(
+    model: Model, album: Album, encode: Encoder, seed: int, most: int
+) -> Iterator[tuple[list[Any], Tensor]]:
+    """Keys and states, in a random order. An image larger than the model's view gives one random part."""
+    order = np.random.default_rng(seed).permutation(len(album))[:most]
+
+    def batch(first: int, rows: int) -> tuple[list[Any], Tensor]:
+        indices = order[first : first + rows]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(first)
-            return [album.keys[index] for index in order[first : first + rows]], encode(
-                order[first : first + rows]
-            )
+            return [album.keys[index] for index in indices], encode(indices, "view")
 
-    return map(batch, range(0, len(order), rows))
+    rows = rows_per_call(batch(0, 1)[1].shape[1:], model.device)
+    return (batch(first, rows) for first in range(0, len(order), rows))
 
 
 def _translate(
-    journey: Journey, batches: Iterator[tuple[list[Any], Tensor]], features: Features
-) -> tuple[dict[str, float], Tensor, Tensor]:
-    """The figures of similarity and diversity, and the features of the inputs and of the outputs."""
-    terms: dict[str, list[tuple[float, int]]] = {}
-    of_x: list[Tensor] = []
-    of_y: list[Tensor] = []
+    journey: Journey, batches: Iterator[tuple[list[Any], Tensor]], features: Features, colour_map: ColourMap
+) -> tuple[dict[str, dict[str, float]], Tensor, Tensor, Tensor]:
+    """The figures of similarity and diversity, and the features of inputs, outputs and the colour map's."""
+    terms: dict[tuple[str, str], list[tuple[float, int]]] = {}
+    embedded: dict[str, list[Tensor]] = {"copy": [], "bridge": [], "colour_map": []}
     for keys, x in batches:
-        twice = sum(map(len, of_x)) < _TRANSLATED_TWICE
+        twice = sum(map(len, embedded["copy"])) < _TRANSLATED_TWICE
         (y,) = journey.states_at([1 - journey.origin], x, keys)
-        of_x.append(features(x))
-        of_y.append(features(y))
-        found = {
-            "mse": metrics.mse(x, y),
-            "ssim": metrics.ssim(x, y),
-            f"{features.name}_distance": metrics.cosine_distance(of_x[-1], of_y[-1]),
-        }
+        found: dict[tuple[str, str], float] = {}
+        for column, outputs in zip(embedded, (x, y, colour_map(x)), strict=True):
+            embedded[column].append(features(outputs))
+            found |= {
+                ("mse", column): metrics.mse(x, outputs),
+                ("ssim", column): metrics.ssim(x, outputs),
+                ("structure", column): float(structure(x, outputs)),
+                (f"{features.name}_distance", column): metrics.cosine_distance(
+                    embedded["copy"][-1], embedded[column][-1]
+                ),
+            }
         if twice:
             (again,) = journey.states_at([1 - journey.origin], x, [(key, "again") for key in keys])
-            found["diversity"] = metrics.mse(y, again)
-            found[f"{features.name}_diversity"] = metrics.cosine_distance(of_y[-1], features(again))
-        for name, value in found.items():
-            terms.setdefault(name, []).append((value, len(x)))
-    means = {name: sum(v * n for v, n in each) / sum(n for _, n in each) for name, each in terms.items()}
-    return means, torch.cat(of_x), torch.cat(of_y)
+            found["diversity", "bridge"] = metrics.mse(y, again)
+            found[f"{features.name}_diversity", "bridge"] = metrics.cosine_distance(
+                embedded["bridge"][-1], features(again)
+            )
+        for key, value in found.items():
+            terms.setdefault(key, []).append((value, len(x)))
+    means: dict[str, dict[str, float]] = {}
+    for (name, column), each in terms.items():
+        means.setdefault(name, {})[column] = sum(v * n for v, n in each) / sum(n for _, n in each)
+    of_x, of_y, of_mapped = map(torch.cat, embedded.values())
+    return means, of_x, of_y, of_mapped
 
 
 def images_as_text(result: dict[str, Any]) -> str:
     columns = {
         "bridge": "bridge",
         "copy": "copying the input",
+        "colour_map": "the colour map",
         "halved": "bridge, on half",
         "floor": "real, on half",
     }

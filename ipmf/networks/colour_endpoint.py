@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ipmf import brownian
-from ipmf.colours import ColourMap, matrix_power, mixed
+from ipmf.colours import SEGMENTS, ColourMap, bend, matrix_power, mixed
 from ipmf.networks.endpoint import Endpoint, Moments, Wiring
 
 _RIDGE = 0.01  # Of the colours' mean variance, so that whitening does not blow up a faint axis.
@@ -14,8 +14,8 @@ _EDGE_WEIGHT = 0.2
 class ColourEndpoint(Endpoint):
     """Predicts X_1 from X_t as if every pixel moved straight along the colour map, corrected by `network`.
 
-    The map is symmetric, so along each of its `axes` it is one of `gains`. Nothing in it depends on the
-    position, so a picture may have any size.
+    Its linear part is symmetric, so along each of its `axes` it is one of `gains`. Nothing in it depends on
+    the position, so a picture may have any size.
     """
 
     axes: Tensor
@@ -23,6 +23,7 @@ class ColourEndpoint(Endpoint):
     whiten_0: Tensor
     whiten_1: Tensor
     colour: Tensor
+    curves: Tensor
     contrast: Tensor
 
     def __init__(
@@ -33,6 +34,7 @@ class ColourEndpoint(Endpoint):
         for name in ("axes", "whiten_0", "whiten_1", "colour"):
             self.register_buffer(name, torch.eye(size))
         self.register_buffer("gains", torch.ones(size))
+        self.register_buffer("curves", torch.zeros(2, size, SEGMENTS + 1))
         self.register_buffer("contrast", torch.ones(()))
         self.mean_0, self.mean_1 = torch.zeros(size, 1, 1), torch.zeros(size, 1, 1)
 
@@ -41,6 +43,7 @@ class ColourEndpoint(Endpoint):
         gains, axes = torch.linalg.eigh(colour_map.gain)
         self.gains.copy_(gains.clamp_min(0))
         self.axes.copy_(axes)
+        self.curves.copy_(colour_map.curves)
         self.colour.copy_(matrix_power(colour_map.destination.covariance, 0.5))
         for end, colours in enumerate((colour_map.origin, colour_map.destination)):
             ridge = (_RIDGE * colours.covariance.diag().mean() + 1e-6) * torch.eye(len(gains))
@@ -56,7 +59,8 @@ class ColourEndpoint(Endpoint):
             gain = self.axes * ahead[:, None] @ self.axes.T
         whitened = mixed(self.whiten_0.lerp(self.whiten_1, t[:, None, None]), centred)
         correction = mixed(self.colour, self.network(whitened, t + self.time_shift, *latent).to(x_t.dtype))
-        return (mixed(gain, centred) + self.mean_1).addcmul(self._unit(time), correction)
+        guess = mixed(gain, centred) + self.mean_1
+        return guess.addcmul(1 - time, bend(self.curves, guess)).addcmul(self._unit(time), correction)
 
     def squared_error(self, guess: Tensor, x_1: Tensor, t: Tensor) -> Tensor:
         """Edges count beside values, or faint texture would cost nothing. The minimiser is the same."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ipmf.colours import ColourMap, Colours
+from ipmf.colours import ColourMap, sampled_pixels
 from ipmf.data import inputs
 from ipmf.data.samples import Album, Samples, Table, as_album, holds_images
 from ipmf.errors import InputError
@@ -19,7 +19,7 @@ from ipmf.spaces.vectors import fingerprint, survey_vectors
 
 SIDES = ("source", "target")
 _SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Drawn from a callable, to learn its scale.
-_MOST_FOR_COLOURS = 4096
+_MOST_FOR_COLOURS, _COLOUR_VALUES = 2048, 2**21
 
 
 @dataclass(frozen=True)
@@ -118,14 +118,18 @@ def pose(
             marginals.append(split(space.encoder(found[side], side), count, held))
     keys = found[0].keys if isinstance(found[0], Album) else range(len(found[0]))
     names = [str(keys[row]) for row in marginals[0].held_out_rows]
-    maps = _colour_maps(marginals) if space.pixels else ()
+    maps = colour_maps(marginals, space.shape[0]) if space.pixels else ()
     return Problem(space, tuple(marginals), fingerprints, notices, names, maps)
 
 
-def _colour_maps(marginals: Sequence[Marginal]) -> tuple[ColourMap, ColourMap]:
-    sides = (side.each_up_to(_MOST_FOR_COLOURS if side.count else _SURVEYED_IMAGES) for side in marginals)
-    forward = ColourMap(*map(Colours.of, sides))
-    return forward, forward.reversed()
+def colour_maps(sides: Sequence[Marginal], channels: int) -> tuple[ColourMap, ColourMap]:
+    """Each direction's, from every picture as far as there is room."""
+    pixels = []
+    for side in sides:
+        count = min(side.count or _SURVEYED_IMAGES, _MOST_FOR_COLOURS)
+        each = max(16, min(4096, _COLOUR_VALUES // (count * channels)))
+        pixels.append(torch.stack([sampled_pixels(picture, each) for picture in side.each_up_to(count)]))
+    return ColourMap.between(*pixels), ColourMap.between(*pixels[::-1])
 
 
 def _is_supplier(data: Any) -> bool:

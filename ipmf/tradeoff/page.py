@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from ipmf.tradeoff.scoring import COPY, DIAL, SHOWN, Point, best_balanced, front, off_scale, reference
+from ipmf.tradeoff.scoring import COPY, DIAL, UNRELATED, Point, best_balanced, front, off_scale, reference
 
 
 def page(
@@ -32,14 +32,15 @@ def page(
             }
             for p in points
         ],
-        "paths": {
-            "front": [points.index(point) for point in front(points)],
-            "dial": [index for index, point in enumerate(points) if point.series == DIAL],
+        "paths": {  # The most similar first, as on the plot's axis.
+            "front": [points.index(point) for point in reversed(front(points))],
+            "dial": [index for index, point in enumerate(points) if point.series == DIAL][::-1],
         },
         "far": [points.index(point) for point in off_scale(points)],
         "inputs": points.index(reference(points, COPY)),
+        "real": points.index(reference(points, UNRELATED)),
         "centre": points.index(best_balanced(points)),
-        "names": list(input_names[:SHOWN]) if "ssim" in labels else [],
+        "names": list(input_names),
         "labels": labels,
         "colours": colours,
         "notes": list(notes),

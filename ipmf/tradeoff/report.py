@@ -10,7 +10,17 @@ from ipmf.evaluation.images import small_sample_warnings
 from ipmf.evaluation.tables import text_table
 from ipmf.tradeoff.ledger import Ledger
 from ipmf.tradeoff.page import page
-from ipmf.tradeoff.scoring import COPY, DIAL, UNRELATED, Point, best_balanced, front, off_scale, reference
+from ipmf.tradeoff.scoring import (
+    COPY,
+    DIAL,
+    REFERENCES,
+    UNRELATED,
+    Point,
+    best_balanced,
+    front,
+    off_scale,
+    reference,
+)
 
 _MARKERS = "osD^vP"
 
@@ -18,20 +28,20 @@ _MARKERS = "osD^vP"
 def publish(out: Path, record: Ledger, features: str, input_names: Sequence[str]) -> str:
     """Write all three, and return the text to print."""
     points, best = record.points, front(record.points)
-    labels = {"mse": "MSE", "ssim": "SSIM", "distance": f"{features} distance"}
+    labels = {"mse": "MSE", "ssim": "SSIM", "structure": "structure", "distance": f"{features} distance"}
     labels |= {
         "frechet": f"{features} Fréchet",
         "kernel": f"{features} kernel",
         "marginal_error": "marginal error",
     }
-    labels = {name: label for name, label in labels.items() if name in points[0].figures}
+    labels = {name: label for name, label in labels.items() if all(name in p.figures for p in points)}
     rows = [[p.series, p.stage, *(p.figures[name] for name in labels), "yes" * (p in best)] for p in points]
     notes = _notes(record)
     table = "\n".join([text_table(["series", "stage", *labels.values(), "on the front"], rows), "", *notes])
     colours = _colours(points)
     atomic.write(out / "table.md", table + "\n")
     atomic.write(out / "front.png", _plot(points, labels, colours))
-    atomic.write(out / "report.html", page(out, points, labels, colours, notes, input_names[: record.scored]))
+    atomic.write(out / "report.html", page(out, points, labels, colours, notes, input_names))
     files = {"Page": "report.html", "Plot": "front.png", "Table": "table.md", "Model": model_file.NAME_IN_RUN}
     return "\n".join([table, "", *(f"{title + ':':<7}{out / name}" for title, name in files.items())])
 
@@ -68,7 +78,7 @@ def _notes(record: Ledger) -> list[str]:
 
 
 def _colours(points: Sequence[Point]) -> dict[str, str]:
-    fixed = {COPY: "#777777", UNRELATED: "#777777", DIAL: "#000000"}
+    fixed = dict.fromkeys(REFERENCES, "#777777") | {DIAL: "#000000"}
     others = [series for series in dict.fromkeys(point.series for point in points) if series not in fixed]
     return dict(zip(others, cycle(figures.PALETTE))) | fixed
 
@@ -87,10 +97,10 @@ def _plot(points: Sequence[Point], labels: dict[str, str], colours: dict[str, st
         if trained := [point.position for point in own if point.model]:
             panel.plot(*zip(*trained, strict=True), marker=marker, color=colour, ms=5, lw=1, label=series)
         for point in (point for point in own if not point.model):
-            if series in (COPY, UNRELATED):
+            if series in REFERENCES:
                 panel.plot(*point.position, "*", color=colour, ms=14)
-                side = 1 if series == COPY else -1
-                align = "left" if series == COPY else "right"
+                side = -1 if series == UNRELATED else 1
+                align = "right" if series == UNRELATED else "left"
                 panel.annotate(series, point.position, (9 * side, 9), textcoords="offset points", ha=align)
             else:
                 panel.plot(*point.position, marker, color=colour, mfc="none", ms=9)

@@ -13,9 +13,11 @@ from ipmf.evaluation.images import DISTANCES
 from ipmf.evaluation.previews import strip
 from ipmf.model import Model
 from ipmf.spaces.problem import Problem
+from ipmf.structure import structure
 
-COPY, UNRELATED, DIAL = "copy the input", "unrelated target", "dial"
-SHOWN = 10
+COPY, COLOUR_MAP, UNRELATED, DIAL = "copy the input", "the colour map", "unrelated target", "dial"
+REFERENCES = (COPY, COLOUR_MAP, UNRELATED)
+_MOST_SHOWN, _STRIP_WIDTH = 10, 1024  # Images in a row, and its pixels.
 _SLACK = 0.25  # Of the marginal error of copying.
 
 
@@ -39,19 +41,21 @@ class Scorer:
         self.space, self.features, self.folder = problem.space, features, folder
         self.x, self.real = problem.marginals[0].held_out[:count], problem.marginals[1].held_out
         self.of_x, self.of_real = features(self.x), features(self.real)
+        self.shown = max(1, min(_MOST_SHOWN, _STRIP_WIDTH // self.x.shape[-1])) if self.space.pixels else 0
 
     def figures(self, x: Tensor, y: Tensor) -> dict[str, float]:
         of_x, of_y = self.of_x if x is self.x else self.features(x), self.features(y)
         figures = {"mse": self.space.scale**2 * metrics.mse(x, y)}
         figures["marginal_error"] = self.space.scale * metrics.energy_distance(y, self.real)
-        if x.ndim == 4:
+        if self.space.pixels:
+            figures["structure"] = float(structure(x, y))
             figures |= {"ssim": metrics.ssim(x, y), "distance": metrics.cosine_distance(of_x, of_y)}
         return figures | {name: distance(of_y, self.of_real) for name, distance in DISTANCES.items()}
 
     def point(self, series: str, stage: str, y: Tensor, file: str | None = None) -> Point:
         """`y` is what became of the inputs."""
         picture = f"pictures/{series} {stage}".strip().replace(" ", "-") + ".png"
-        atomic.write(self.folder / picture, strip(self.space, y, SHOWN))
+        atomic.write(self.folder / picture, strip(self.space, y, self.shown))
         return Point(series, stage, self.figures(self.x, y), file, picture)
 
     def trained(self, series: str, stage: str, model: Model, file: str) -> Point:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from ipmf.spaces.problem import Problem
 from ipmf.tradeoff import dialling
 from ipmf.tradeoff.ledger import Ledger
 from ipmf.tradeoff.plan import Run
-from ipmf.tradeoff.scoring import COPY, DIAL, UNRELATED, Point, Scorer, best_balanced
+from ipmf.tradeoff.scoring import COLOUR_MAP, COPY, DIAL, UNRELATED, Point, Scorer, best_balanced
 from ipmf.training import editing
 from ipmf.training.display import Display, stage_name
 from ipmf.training.preparation import Prepared
@@ -80,14 +81,16 @@ class Stages:
         reseed(self.base.seed, "unrelated")
         self.record.points += [
             scorer.point(COPY, "", scorer.x),
-            scorer.point(UNRELATED, "", self.problem.marginals[1].draw(len(scorer.x))),
+            scorer.point(UNRELATED, "", self.problem.marginals[1].draw(len(scorer.x), "view")),
+            *(scorer.point(COLOUR_MAP, "", each(scorer.x)) for each in self.problem.colour_maps[:1]),
             scorer.trained("ancestor", "", self._load(file), file),
         ]
 
     def _score_run(self, run: Run, minutes: float | None) -> None:
         x, y = self._start_pairs(run)
         stage = "the coupling" + (f" (only {len(x)} pairs)" if len(x) < len(self.scorer.x) else "")
-        points = [Point(run.name, stage, self.scorer.figures(x, y))]
+        comparable = x.shape[1:] == self.scorer.x.shape[1:]  # Photos are paired as crops, and scored whole.
+        points = [Point(run.name, stage, self.scorer.figures(x, y))] if comparable else []
         for path in sorted((self.out / "runs" / run.name / "iterations").glob("*.safetensors")):
             file = path.relative_to(self.out).as_posix()
             points.append(
@@ -112,14 +115,20 @@ class Stages:
 
     def _fine_tune(self, change: str, minutes: float | None) -> None:
         centre = self._centre()
-        loose = dialling.by_quarters if centre.images else "independent"
-        run = Run(change, loose if change == "loose" else dialling.copies, centre.epsilon, iterated=False)
+        start: Any = dialling.by_quarters if centre.images else "independent"
+        settings: dict[str, Any] = {}
+        if change == "close":
+            start, settings = dialling.copies, dict.fromkeys(("guidance", "critic_features")) | {"critic": 0}
+        elif self.base.critic:  # Unrelated crops would teach a blur. A bolder critic loosens them instead.
+            start = self.base.start
+            settings = {"critic": 2 * self.base.critic, "guidance": 2 * (self.base.guidance or 1)}
+        run = Run(change, start, centre.epsilon, False, tuple(settings.items()) if self.base.critic else ())
         self._train(run, lambda: centre, minutes)
 
     def _make_dial(self) -> None:
         reseed(self.base.seed, DIAL)
         count = min(len(self.scorer.x), _CALIBRATED) if self.scorer.x.ndim == 4 else len(self.scorer.x)
-        samples = [marginal.draw(count) for marginal in self.problem.marginals]
+        samples = [marginal.draw(count, "view") for marginal in self.problem.marginals]
         loose, close = (self._load(f"runs/{change}") for change in CHANGES)
         model, file = dialling.with_dial(self._centre(), loose, close, samples), model_file.NAME_IN_RUN
         model_file.save(model, self.out / file)

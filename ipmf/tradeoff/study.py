@@ -35,14 +35,11 @@ def study(
     dial_only: bool = False,
 ) -> str:
     """Carry the study out, or on, and return its table. `began` is a `time.monotonic`."""
-    out, given, runs = request.out, checked(request.settings), runs_of(request, starts, epsilons)
+    out, given = request.out, checked(request.settings)
     assert out is not None
-    if dial_only:
-        if not request.init or starts or epsilons or request.pairs or given.keys() & {"start", *OF_SDEDIT}:
-            raise InputError(
-                "--dial-only gives a trained model a dial. Give --init, and no start or epsilon."
-            )
-        runs = runs[:1]  # Prepared for its settings, and never run.
+    compares = starts or epsilons or request.pairs or given.keys() & {"start", *OF_SDEDIT}
+    if dial_only and (compares or not request.init):
+        raise InputError("--dial-only gives a trained model a dial. Give --init, and no start or epsilon.")
     if request.init and request.init.potentials:
         raise InputError(
             "The init model samples from a potential, which a dial cannot move. Train it with the setting "
@@ -54,9 +51,15 @@ def study(
             "tradeoff runs in one process. Use torchrun for train, and pass that model as --init."
         )
     resumed = run_folder.holds(out, ledger.NAME, request.folders)
-    ancestor = Run("ancestor", "ot", runs[0].epsilon, iterated=False)
+    earlier = run_folder.inspect(out / "runs" / "ancestor", ()) if resumed and not request.init else None
     with borrowed_generators():
-        problem = read_problem(ancestor.request(request, None, request.init, None), team, None, _HOLDING)
+        reading = Run("ancestor", None, None).request(request, None, request.init, None)
+        problem = read_problem(reading, team, earlier, _HOLDING)
+        usual = problem.space.defaults([side.held_out for side in problem.marginals], team.device).get(
+            "start", "ot"
+        )
+        runs = runs_of(request, starts, epsilons, usual)[: 1 if dial_only else None]  # That one is never run.
+        ancestor = Run("ancestor", usual, runs[0].epsilon, iterated=False)
         trials = {run: _trial(run, request, problem, team) for run in runs}
         chosen, first = choose_features(features, problem.space, team.device), trials[runs[0]]
         minutes = (
@@ -70,14 +73,16 @@ def study(
         with run_folder.claim(out, {}, {}):
             record = Ledger.read(out) if resumed else Ledger(plan)
             run_folder.check_same(out, record.plan, plan, run_folder.ADJUSTABLE)
-            announce(problem, display)
+            announce(first.problem, display)
             record.scored = record.scored or _affordable(first, chosen, minutes, len(trials))
             record.write(out)
             scorer = Scorer(problem, chosen, record.scored, out)
             record.seconds += 0 if resumed else time.monotonic() - began
             base = replace(first.settings, iterations=given.get("iterations"))
             Stages(request, out, problem, base, record, scorer, display, trials).carry_out(ancestor)
-            return report.publish(out, record, chosen.name, problem.held_out_names)
+            return report.publish(
+                out, record, chosen.name, problem.held_out_names[: min(scorer.shown, record.scored)]
+            )
 
 
 def _trial(run: Run, request: Request, problem: Problem, team: Team) -> Prepared:

@@ -8,6 +8,7 @@ import torch
 
 from ipmf.data.picture import Picture
 from ipmf.data.samples import Samples
+from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.images import carry_album
 from ipmf.translation.journey import Journey
@@ -16,7 +17,7 @@ from ipmf.translation.vectors import carry_rows
 
 def translate(journey: Journey, samples: Samples) -> Any:
     space, side = journey.model.space, 1 - journey.origin
-    if isinstance(space, VectorSpace):
+    if not isinstance(space, ImageSpace):
         return trace(journey, samples, [side])[0]
     album = space.accept(samples, journey.origin)
     carried = carry_album(journey, space, album, [side])
@@ -32,6 +33,7 @@ def trace(journey: Journey, samples: Samples, times: Sequence[float]) -> Any:
         table = space.accept(samples, journey.origin)
         frames = [table.restore(rows) for rows in carry_rows(journey, space, table.values, times)]
     else:
+        assert isinstance(space, ImageSpace)
         album = space.accept(samples, journey.origin)
         pictures: list[list[Picture]] = [[] for _ in times]
         for _, original, states in carry_album(journey, space, album, times):
