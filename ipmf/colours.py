@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf.hardware import full_precision
+
 SEGMENTS = 16
 """Of a tone curve."""
 _LEVELS = np.linspace(0.002, 0.998, 200)
@@ -131,7 +133,7 @@ def _by_channel(pixels: Tensor) -> Tensor:
 
 def mixed(matrix: Tensor, x: Tensor) -> Tensor:
     """The channels of `x` (n, c, h, w), multiplied by one matrix or by a matrix for each picture."""
-    with torch.autocast(x.device.type, enabled=False):  # bfloat16 has too few levels for a clear sky.
+    with full_precision(x.device):  # bfloat16 has too few levels for a clear sky.
         return (matrix @ x.flatten(2)).unflatten(2, x.shape[2:])
 
 

@@ -38,6 +38,12 @@ def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype)
 
 
+def full_precision(device: torch.device) -> AbstractContextManager[Any]:
+    """Suspends `autocast`."""
+    available = torch.amp.autocast_mode.is_autocast_available(device.type)
+    return torch.autocast(device.type, enabled=False) if available else nullcontext()
+
+
 def rows_per_call(shape: tuple[int, ...], device: torch.device) -> int:
     """How many states to give a network at once, without gradients. On a CPU they stay within its cache."""
     return max(1, min(2048, 2**19 // math.prod(shape))) * (1 if device.type == "cpu" else 8)

@@ -18,7 +18,7 @@ from ipmf.networks.endpoint import Endpoint, Moments, Wiring
 from ipmf.networks.potential import Potential
 from ipmf.networks.tilt import Tilt
 from ipmf.noise import Noise, keyed_noise
-from ipmf.samplers import SAMPLERS
+from ipmf.samplers import SAMPLERS, whole_steps
 from ipmf.samplers.process import Predictor, Process
 from ipmf.solvers import Solver
 from ipmf.spaces.base import Space
@@ -193,10 +193,8 @@ class Model:
         """Carry states from side `origin` to the other. Without a sampler, a potential takes no steps."""
         if origin in self.potentials and sampler is None:
             return self.potentials[origin].sample(x.to(self.device), noise)
-        method = SAMPLERS[sampler or self.sampler]
-        return self.solver.simulate(
-            self.process(origin), x.to(self.device), steps or self.steps, method, noise
-        )
+        method, steps = SAMPLERS[sampler or self.sampler], steps or whole_steps(self.steps, sampler)
+        return self.solver.simulate(self.process(origin), x.to(self.device), steps, method, noise)
 
     def carry(self, x: Tensor, origin: int, seed: int) -> Tensor:
         """`simulate` any number of states with seeded noise, and bring them back to the CPU."""

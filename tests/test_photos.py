@@ -49,7 +49,7 @@ def toner():
         (scenes(20, 0, (32, 32)), scenes(20, 1, (32, 32)), {}, "images", False),
         (SHARP, SOFT, {"size": 16}, "images", False),
         (SHARP, SOFT, {"photos": False}, "images", False),
-        (SHARP, SOFT, {"plain": True, "match_size": 8}, "images", True),
+        (SHARP, SOFT, {"plain": True, "match_size": 8}, "photos", True),
     ],
 )
 def test_the_space_is_chosen_from_the_data(source, target, settings, kind, crop):
@@ -111,7 +111,14 @@ def test_tiles_and_other_samplers_agree_with_one_call(toner, monkeypatch):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"solver": "adversarial"}, {"solver": "online"}, {"start": "ot"}, {"start": "sdedit", "edits": 8}],
+    [
+        {"colour_map": False, "critic": 1},
+        {"precision": "bfloat16", "accumulate": 2},
+        {"solver": "adversarial"},
+        {"solver": "online"},
+        {"start": "ot"},
+        {"start": "sdedit", "edits": 8},
+    ],
     ids=str,
 )
 def test_other_solvers_and_starts_survive_saving(settings, tmp_path):

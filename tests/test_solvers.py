@@ -129,7 +129,7 @@ def test_a_chain_begins_as_the_diffusion_model_that_it_is_given(image_bridge):
     child = ipmf.fit(squares(0), squares(1), solver="adversarial", init=image_bridge, **FROZEN)._model
     x = torch.randn(2, 3, 12, 12)
     for origin in (0, 1):
-        found = child.process(origin).endpoint(x, 0.25, torch.randn(2, child.endpoint(origin).latent_size))
+        found = child.process(origin).endpoint(x, 0.25, torch.randn_like)
         torch.testing.assert_close(found, image_bridge._model.process(origin).endpoint(x, 0.25))
 
 

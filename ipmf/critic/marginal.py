@@ -32,7 +32,7 @@ _BATCH, _WHITENED = (
     32,
     192,
 )  # Crops: judged at once outside training, and that the heads' inputs are whitened on.
-_PROBE_WEIGHT = 0.06
+_PROBE_WEIGHT = 0.2
 _SIGNIFICANT = 2.5  # Standard deviations.
 _FAINT, _CLEAR = 0.1, 0.3  # Gaps, between which the critic's greatest weight rises from nothing.
 _ASCENT, _LEAST_SHARE = 0.01, 0.02
@@ -144,7 +144,9 @@ class MarginalCritic(nn.Module):
             judged[:] = (each.detach() for each in maps)
             linear, miss = self.probe.loss(self._pooled(features), beyond)
             violation.copy_(miss - 1)
-            penalty = self._mean_loss(maps, 1) + _PROBE_WEIGHT * linear
+            penalty = (
+                self._mean_loss(maps, 1) + _PROBE_WEIGHT * linear
+            )
             (name, matching), *_ = figures.items()
             total = matching + weight * self.share.clone() * penalty
             return figures | {name: total, "matching_loss": matching, "critic_weight": weight * self.share}

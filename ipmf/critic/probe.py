@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from ipmf.colours import matrix_power
+from ipmf.hardware import full_precision
 
-_RIDGE = 1.0  # Of each feature's variance. With less, outputs satisfy the probe by changes that no one sees.
+_RIDGE = 0.2  # Of each feature's variance. With less, outputs satisfy the probe by changes that no one sees.
 _SHUFFLES = 256
 _FORGETTING = 0.03  # Of the outputs' running mean, at each step.
 
@@ -37,7 +38,7 @@ class Probe(nn.Module):
     def fit(self, base: Tensor, real: Tensor) -> None:
         """From features (pictures, crops, size) of the colour map's outputs and of the destination."""
         # The whitening knows no sides, so that shuffling them is a fair test.
-        covariance = torch.cat([base.flatten(0, 1), real.flatten(0, 1)]).double().T.cov()
+        covariance = torch.cat([base.flatten(0, 1), real.flatten(0, 1)]).cpu().double().T.cov()
         ridge = _RIDGE * covariance.diag() + 1e-4 * covariance.diag().mean() + 1e-8
         self.whiten.copy_(matrix_power(covariance + ridge.diag(), -0.5, 0))
         self.centre.copy_(real.mean((0, 1)))
@@ -53,7 +54,7 @@ class Probe(nn.Module):
         self.running.copy_(self.base)
 
     def forward(self, features: Tensor) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
+        with full_precision(features.device):
             return (features - self.centre) @ self.whiten
 
     @property

@@ -44,7 +44,7 @@ def evaluate_images(
         torch.default_generator.manual_seed(seed)
         encoders = [model.space.encoder(album, side, cached=False) for side, album in enumerate(albums)]
         sides = [split(encode, len(album), 0) for encode, album in zip(encoders, albums, strict=True)]
-        maps = colour_maps(sides, model.space.shape[0])
+        maps = colour_maps(sides, model.space.shape[0], max_points)
     translated = [
         _translate(journey, _batches(model, album, encode, seed, max_points), features, colour_map)
         for journey, album, encode, colour_map in zip(journeys, albums, encoders, maps, strict=True)

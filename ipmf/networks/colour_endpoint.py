@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from ipmf import brownian
 from ipmf.colours import SEGMENTS, ColourMap, bend, matrix_power, mixed
+from ipmf.hardware import full_precision
 from ipmf.networks.endpoint import Endpoint, Moments, Wiring
 
 _RIDGE = 0.01  # Of the colours' mean variance, so that whitening does not blow up a faint axis.
@@ -55,7 +56,7 @@ class ColourEndpoint(Endpoint):
         time = brownian.per_sample(t, x_t)
         centred = x_t - self.mean_0.lerp(self.mean_1, time)
         ahead = self.gains / (1 + t[:, None] * (self.gains - 1))
-        with torch.autocast(x_t.device.type, enabled=False):
+        with full_precision(x_t.device):
             gain = self.axes * ahead[:, None] @ self.axes.T
         whitened = mixed(self.whiten_0.lerp(self.whiten_1, t[:, None, None]), centred)
         correction = mixed(self.colour, self.network(whitened, t + self.time_shift, *latent).to(x_t.dtype))

@@ -17,3 +17,9 @@ SAMPLERS: dict[str, Sampler] = {
     "euler": native.euler,
     **{f"torchsde:{method}": partial(sde.solve, method=method) for method in sde.METHODS},
 }
+
+
+def whole_steps(calls: int, sampler: str | None) -> int:
+    """A default number of network calls, rounded up to whole steps of that sampler."""
+    library, _, method = (sampler or "").partition(":")
+    return calls + -calls % (sde.METHODS[method][1] if library == "torchsde" else 1)

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from ipmf import brownian
+from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Endpoint
 from ipmf.samplers.process import LAST_TIME
 from ipmf.solvers.base import Figures, Objective, Solver
 
-_FEW_STEPS = 2  # So short a chain asks at very few times, and half of each batch is spent on those.
+_FEW_STEPS = 2  # A photo chain asks at very few times, and half of each batch is spent on those.
 
 
 class DiffusionSolver(Solver):
@@ -24,8 +25,8 @@ def _endpoint_loss(model: Endpoint, steps: int, x_0: Tensor, x_1: Tensor) -> Fig
     count = len(x_0)
     strata = torch.arange(count, device=x_0.device)  # One time from each, for a steadier gradient.
     t = (strata + torch.rand(count, device=x_0.device)) * (LAST_TIME / count)
-    if steps <= _FEW_STEPS:
-        t[::2] = (t[::2] * steps).floor() / steps
+    if steps <= _FEW_STEPS and isinstance(model, ColourEndpoint):
+        t = torch.where(torch.rand_like(t) < 0.5, (t * steps).floor() / steps, t)
     time = brownian.per_sample(t, x_0)
     x_t = brownian.sample(x_0, x_1, time, model.epsilon, torch.randn_like(x_0))
     return {"loss": model.squared_error(model(x_t, t, *model.latents(x_t, torch.randn_like)), x_1, time)}

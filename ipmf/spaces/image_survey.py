@@ -99,18 +99,21 @@ def choose_space(source: Census, target: Census, framing: Framing) -> tuple[Imag
     """The space, and what it does to the images."""
     size, largest, sizes, notices = framing.size, framing.largest, source.sizes + target.sizes, []
     photos = _are_photos(source, target, framing)
-    crop = framing.crop or photos
+    crop, working_size = framing.crop or photos, framing.working_size or max(WORKING_SIZE, size or 0)
+    if photos:
+        if size and size > working_size:
+            raise InputError(f"Crops of {size} px do not fit a working_size of {working_size}. Raise that.")
+        largest = min(largest, working_size)
     if size is None and not crop and len(sizes) == 2 and len(source.sizes) == len(target.sizes) == 1:
         (h_0, w_0), (h_1, w_1) = sizes
         raise InputError(
             f"The shapes differ: images of {source.album.name} are {w_0} x {h_0}, and those of "
             f"{target.album.name} are {w_1} x {h_1}. If that is meant, pass --size PX (size=) to resize both."
         )
-    if size is None and len(sizes) == 1 and max(map(max, sizes)) <= largest:
+    if size is None and not photos and len(sizes) == 1 and max(map(max, sizes)) <= largest:
         ((height, width),) = sizes
     else:
         height = width = size or min(largest, statistics.median_low(map(min, sizes.elements())))
-    photos = photos and not framing.fixed_shape
     if not photos and (changed := sizes.total() - sizes[height, width]):
         how = "cropped at random" if crop else "resized"
         notices.append(f"{changed} image(s) {how} to {width} x {height}; see --size and --crop")
@@ -130,10 +133,9 @@ def choose_space(source: Census, target: Census, framing: Framing) -> tuple[Imag
     common = (max(channels), height, width), channels, value_range, crop
     if not photos:
         return ImageSpace(*common), notices
-    working_size = framing.working_size or WORKING_SIZE
     shorter = sorted(map(min, sizes.elements()))
-    view = min(_LARGEST_VIEW, working_size, shorter[len(shorter) // 10])
-    return PhotoSpace(*common, working_size, view, framing.flip is not False), notices
+    view = max(height, width, min(_LARGEST_VIEW, working_size, shorter[len(shorter) // 10]))
+    return PhotoSpace(*common, working_size, view, framing.flip is not False, framing.fixed_shape), notices
 
 
 def _are_photos(source: Census, target: Census, framing: Framing) -> bool:

@@ -43,6 +43,8 @@ class PhotoSpace(ImageSpace):
     """The side of the squares that are scored and shown."""
     flip: bool
     """Whether half of the crops are mirrored."""
+    in_tiles: bool
+    """Whether the network needs one shape, as all but the photo network on the colour map do."""
     kind: ClassVar[str] = "photos"
 
     def working_shape(self, size: tuple[int, ...]) -> tuple[int, ...]:
@@ -62,19 +64,21 @@ class PhotoSpace(ImageSpace):
         return state.flip(2) if self.flip and extent == "crop" and torch.rand(()) < 0.5 else state
 
     def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
+        common = super().defaults(real, device)
+        common |= {"photos": True, "working_size": self.working_size, "flip": self.flip}
         own = {"epsilon": 0.1 * contrast(real), "batch_size": 16 if device.type == "cuda" else 4}
-        own |= {"photos": True, "working_size": self.working_size, "flip": self.flip}
-        return super().defaults(real, device) | _DEFAULTS | own
+        return common if self.in_tiles else common | _DEFAULTS | own
 
     def blueprint(self, device: torch.device, width: int | None) -> Blueprint:
-        return photo.sized(self.shape, device, width)
+        return super().blueprint(device, width) if self.in_tiles else photo.sized(self.shape, device, width)
 
     def extended(self, predict: Predictor) -> Predictor:
-        return tiled(predict, (_TILE, _TILE))
+        return tiled(predict, self.shape[1:] if self.in_tiles else (_TILE, _TILE))
 
     def conversions(self, picture: Picture, side: int) -> list[str]:
         shrunk = [f"translated with a shorter side of {self.working_size} px, and given its own detail back"]
         return super().conversions(picture, side) + shrunk * (min(picture.size) > self.working_size)
 
     def describe(self) -> str:
-        return f"photos, translated whole at up to {self.working_size} px across; {super().describe()}"
+        how = f"at their own scale up to a shorter side of {self.working_size} px"
+        return f"photos {how}, learnt from {'mirrored and plain ' * self.flip}{super().describe()}"

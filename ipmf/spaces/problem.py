@@ -118,15 +118,23 @@ def pose(
             marginals.append(split(space.encoder(found[side], side), count, held))
     keys = found[0].keys if isinstance(found[0], Album) else range(len(found[0]))
     names = [str(keys[row]) for row in marginals[0].held_out_rows]
-    maps = colour_maps(marginals, space.shape[0]) if space.pixels else ()
+    maps: Sequence[ColourMap] = ()
+    if space.pixels:  # A callable is not asked again.
+        seen = [
+            each if each.count else split(space.encoder(found[side], side, False), len(found[side]), 0)
+            for side, each in enumerate(marginals)
+        ]
+        maps = colour_maps(seen, space.shape[0])
     return Problem(space, tuple(marginals), fingerprints, notices, names, maps)
 
 
-def colour_maps(sides: Sequence[Marginal], channels: int) -> tuple[ColourMap, ColourMap]:
+def colour_maps(
+    sides: Sequence[Marginal], channels: int, most: int = _MOST_FOR_COLOURS
+) -> tuple[ColourMap, ColourMap]:
     """Each direction's, from every picture as far as there is room."""
     pixels = []
     for side in sides:
-        count = min(side.count or _SURVEYED_IMAGES, _MOST_FOR_COLOURS)
+        count = min(side.count or most, most, _MOST_FOR_COLOURS)
         each = max(16, min(4096, _COLOUR_VALUES // (count * channels)))
         pixels.append(torch.stack([sampled_pixels(picture, each) for picture in side.each_up_to(count)]))
     return ColourMap.between(*pixels), ColourMap.between(*pixels[::-1])

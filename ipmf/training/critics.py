@@ -1,5 +1,7 @@
 """What is trained beside the model, kept by a run and left out of a model file."""
 
+import math
+
 from torch import Tensor, nn
 
 from ipmf import tensor_file
@@ -10,7 +12,7 @@ from ipmf.training.preparation import Prepared
 from ipmf.training.seeding import reseed
 from ipmf.training.team import Team
 
-_CROPS_PER_MINUTE, _FEWEST_CROPS, _MOST_CROPS = 150, 64, 2048  # That the marginal critic is first fitted on.
+_CROPS_PER_MINUTE, _FEWEST_CROPS, _MOST_CROPS = 200, 512, 3072  # That the marginal critic is first fitted on.
 _MOST_VALUES = 2**26
 
 
@@ -35,9 +37,9 @@ class Critics:
         elif self.marginal:
             settings = self.settings
             wanted = _CROPS_PER_MINUTE * settings.minutes if settings.minutes else 2 * settings.first_steps
-            room = min(_MOST_CROPS, _MOST_VALUES // model.space.shape[0] // model.space.shape[1] ** 2)
+            room = min(_MOST_CROPS, _MOST_VALUES // math.prod(model.space.shape))
             for critic in self.marginal:
-                critic.fit(max(_FEWEST_CROPS, min(room, round(wanted))))
+                critic.fit(max(16, min(room, max(_FEWEST_CROPS, round(wanted)))))
             team.follow(list(self.all.buffers()))
 
     @property

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ipmf.critic.features import PRETRAINED
 from ipmf.errors import InputError
+from ipmf.samplers import whole_steps
 from ipmf.solvers import DiffusionSolver, Solver
 from ipmf.spaces.base import Space
 from ipmf.training.settings import NAMES, OF_PHOTOS, OF_SDEDIT, Settings
@@ -61,16 +62,14 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
         values |= dict.fromkeys(("learning_rate", "iteration_rate"), _ADAM_ALONE)
     if given.get("start", "ot") != "ot" or given.get("schedule") == "imf" or given.get("plain"):
         values |= {"anchor": 0.0, "calibrate": False, "potential": False}  # These are run as in the papers.
-    if given.get("plain"):
-        values |= {"critic": None, "colour_map": None}
-    if given.get("precondition") is False:
-        values["colour_map"] = None
     criticised = given.get("critic", values["critic"])
     values |= {"critic_features": PRETRAINED} if criticised else {"guidance": None}
     if given.get("start") == "sdedit":
         values |= {"strength": 0.3, "edits": 4096 if images else 32768}
     if case.pretrained:
         values |= {"learning_rate": given.get("iteration_rate", values["iteration_rate"]), "warm_up": 0.0}
+    values["batch_size"] = max(values["batch_size"], 2 * given.get("accumulate", 1))
+    values["steps"] = whole_steps(values["steps"], given.get("sampler"))
     if case.solver.chain or criticised:  # The critic mends the chain of `steps` calls, and no other.
         values["simulation_steps"] = given.get("steps", values["steps"])
     if "iterations" in given:
@@ -85,7 +84,7 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
         if given.get(name, suited.get(name)) not in (suited.get(name), *([] if name in suited else [False])):
             raise InputError(
                 f"{name} = {given[name]} does not fit this run, which is of {case.space.describe()}. Leave "
-                "it out. It is for photos, without plain or your own network; an init model keeps its own."
+                "it out. It is for photos, and an init model keeps its own."
             )
     _check_together(settings, case.solver, images, size)
     return settings
@@ -111,6 +110,10 @@ def _check_together(settings: Settings, solver: Solver, images: bool, size: int)
         raise InputError("guidance and critic_features belong to the critic. Set critic, or leave them out.")
     if settings.colour_map and not settings.precondition:
         raise InputError("colour_map is a kind of preconditioning. Leave out one of the two.")
+    if settings.plain and (settings.colour_map or settings.critic):
+        raise InputError(
+            "plain has no critic and no colour map, and no init model built on one. Leave it out."
+        )
     if settings.prior and not images:
         raise InputError("A pretrained prior is for images. Leave prior out, and one is trained.")
     if settings.warm_up and not solver.chain:

@@ -117,7 +117,10 @@ def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
     model.build(moments, main.endpoint(0).network)
     inherit(model, main, keep_moments=True)
     model.directions.to(main.device)
-    problem, starts = replace(prepared.problem, marginals=(point, target)), [STARTS["independent"]] * 2
+    problem, starts = (
+        replace(prepared.problem, marginals=(point, target), colour_maps=()),
+        [STARTS["independent"]] * 2,
+    )
     around.display.say("Training a diffusion model of the target, for SDEdit.")
     outer = around.folder
     with run_folder.claim(outer.path / "prior", outer.fingerprints, {}) if outer else nullcontext() as folder:

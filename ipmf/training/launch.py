@@ -77,7 +77,7 @@ def launch(
             "model will stay at the colour map. More images would show a fainter difference."
         )
     monitor = Monitor(model, prepared.problem, progress.measured, critics.judging)
-    if model.images and not resumed:
+    if prepared.problem.colour_maps and not resumed:
         display.report_baselines(monitor.baselines())
     with deferred_interrupts() as interrupts, recycled_memory():
         loop = Loop(model, critics, schedule, pairs, monitor, display, folder, team, epoch, interrupts)

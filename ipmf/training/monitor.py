@@ -76,7 +76,7 @@ class Monitor:
         again = self.model.carry(x[:_TRANSLATED_TWICE], origin, seed=1)
         return self._comparison(origin, y) | {
             "diversity": metrics.mse(again, y[: len(again)]),
-            "input_dependence": input_dependence(x, y) if len(x) > 1 else None,
+            "input_dependence": input_dependence(x, y) if (x != x[0]).any() else None,
             "memorised": training.repeated(x, y) if training else None,
         }
 

@@ -67,7 +67,9 @@ def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, A
     settings = resolve(kept | values, Circumstances(space, real, solver, pretrained, wants_networks))
     features = None
     if settings.critic:
-        features, settings, problem = _critic_features(settings, problem, "critic_features" in kept | values)
+        features, settings, problem = _critic_features(
+            settings, problem, team, "critic_features" in kept | values
+        )
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
     blueprint = _blueprint(request, problem, settings, earlier)
@@ -93,18 +95,22 @@ def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, A
 
 
 def _critic_features(
-    settings: Settings, problem: Problem, binding: bool
+    settings: Settings, problem: Problem, team: Team, binding: bool
 ) -> tuple[FrozenFeatures, Settings, Problem]:
     """Only a default that no run has begun with may give way to pixels."""
     assert settings.critic_features is not None
+    features, fault = None, "Another process cannot get the critic's pretrained features."
     try:
-        return load_features(settings.critic_features), settings, problem
+        features = load_features(settings.critic_features)
     except InputError as error:
-        if binding:
-            raise
-        notice = f"{error} This run goes on with a critic of pixels alone, which translates much less."
-        problem = replace(problem, notices=[*problem.notices, notice])
-        return load_features(PIXELS), replace(settings, critic_features=PIXELS), problem
+        fault = str(error)
+    if not team.greatest(features is None)[0] and features:
+        return features, settings, problem
+    if binding:
+        raise InputError(fault)
+    notice = f"{fault} This run goes on with a critic of pixels alone, which translates much less."
+    problem = replace(problem, notices=[*problem.notices, notice])
+    return load_features(PIXELS), replace(settings, critic_features=PIXELS), problem
 
 
 def _standing_choices(

@@ -59,6 +59,7 @@ def read_problem(request: Request, team: Team, earlier: dict[str, Any] | None, h
     """`earlier` describes a run to be resumed: what was chosen for it then stands."""
     values = given_values(request)
     reseed(values.get("seed", 0), "preparation")
+    based = values.get("precondition", True) and not values.get("plain")
     return pose(
         request.source,
         request.target,
@@ -67,7 +68,7 @@ def read_problem(request: Request, team: Team, earlier: dict[str, Any] | None, h
             crop=values.get("crop", False),
             **{name: values.get(name) for name in OF_PHOTOS},
             largest=128 if team.device.type == "cuda" else 64,
-            fixed_shape=request.network is not None or values.get("plain", False),
+            fixed_shape=request.network is not None or not values.get("colour_map", based),
         ),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),
