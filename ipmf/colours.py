@@ -1,6 +1,7 @@
 """The closed-form map between two sides' colours: Gaussian optimal transport, and then tone curves."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -57,7 +58,7 @@ class ColourMap:
             found = cls(found.origin, found.destination, torch.stack([values, trust * bends]))
         return found
 
-    @property
+    @cached_property
     def gain(self) -> Tensor:
         """The one symmetric, positive G with G A G = B, for the two covariances A and B."""
         root, inverse = (matrix_power(self.origin.covariance, power) for power in (0.5, -0.5))

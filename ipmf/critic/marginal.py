@@ -32,12 +32,13 @@ _BATCH, _WHITENED = (
     32,
     192,
 )  # Crops: judged at once outside training, and that the heads' inputs are whitened on.
-_PROBE_WEIGHT = 0.2
+_PROBE_WEIGHT, _OVERLAP_WEIGHT = 0.02, 0.3  # Beside the heads: always, and more as the sides overlap.
 _SIGNIFICANT = 2.5  # Standard deviations.
 _FAINT, _CLEAR = 0.1, 0.3  # Gaps, between which the critic's greatest weight rises from nothing.
-_ASCENT, _LEAST_SHARE = 0.01, 0.02
+_ASCENT, _FIRST_SHARE, _LEAST_SHARE = 0.02, 0.05, 0.02
+_TOLERATED = 3  # Times the miss that sampling explains.
 _LEAST_STRUCTURE = 0.6  # Where the critic cannot be satisfied, its weight would otherwise cost the layout.
-_TELLING = 0.98 * 2 * math.log(2)  # Heads with a lower loss do better than guess.
+_GUESSING = 2 * math.log(2)  # The loss of heads that cannot tell.
 
 
 class _Head(nn.Sequential):
@@ -74,6 +75,8 @@ class MarginalCritic(nn.Module):
 
     share: Tensor
     """Of the greatest weight: the multiplier that dual ascent moves."""
+    recent_loss: Tensor
+    """Of the heads."""
 
     def __init__(
         self, features: FrozenFeatures, space: Space, sides: Sequence[Marginal], colour_map: ColourMap
@@ -87,7 +90,8 @@ class MarginalCritic(nn.Module):
         ]
         self.heads = nn.ModuleList(_Head(width, level) for level, width in enumerate(widths))
         self.probe = Probe(2 * sum(widths))
-        self.register_buffer("share", torch.ones(()))
+        self.register_buffer("recent_loss", torch.tensor(_GUESSING))
+        self.register_buffer("share", torch.tensor(_FIRST_SHARE))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.no_grad()
@@ -126,13 +130,20 @@ class MarginalCritic(nn.Module):
         return self.probe.untranslated(of(x), of(self.colour_map(x)), of(y))
 
     def constrain(
-        self, objectives: list[Objective], model: Endpoint, steps: int, greatest: float, guidance: float
+        self,
+        objectives: list[Objective],
+        model: Endpoint,
+        steps: int,
+        greatest: float,
+        guidance: float,
+        anchor: float,
     ) -> list[Objective]:
         """The solver's objectives with the penalty in `model`'s, and then the critic's own."""
         process = Process(model, model.epsilon, True, model.latents)
         weight, judged = greatest * self.evidence, list[Tensor]()
-        # Sides that do not overlap leave no doubtful outputs to push further.
-        beyond = guidance * self.evidence * max(0.0, 1 - self.probe.gap / 2)
+        # Where the sides are far apart the heads learn at once, and no output is in doubt.
+        overlap = max(0.0, 1 - self.probe.gap / 2)
+        beyond = guidance * self.evidence * overlap
         violation, kept = torch.zeros(2, device=self.share.device)
 
         def penalised(own: Objective, x_0: Tensor, x_1: Tensor) -> Figures:
@@ -143,18 +154,19 @@ class MarginalCritic(nn.Module):
             kept.copy_(structure(x, y.detach()))
             judged[:] = (each.detach() for each in maps)
             linear, miss = self.probe.loss(self._pooled(features), beyond)
-            violation.copy_(miss - 1)
-            penalty = (
-                self._mean_loss(maps, 1) + _PROBE_WEIGHT * linear
-            )
+            violation.copy_(miss / _TOLERATED - 1)
+            penalty = self._mean_loss(maps, 1) + (_PROBE_WEIGHT + _OVERLAP_WEIGHT * overlap) * linear
             (name, matching), *_ = figures.items()
-            total = matching + weight * self.share.clone() * penalty
+            # The pairs begin at no real input, so without this the network could treat those as it liked.
+            anchored = anchor * model.squared_error(y, self.colour_map(x), y.new_zeros(()))
+            total = matching + anchored + weight * self.share.clone() * penalty
             return figures | {name: total, "matching_loss": matching, "critic_weight": weight * self.share}
 
         def own_loss(x_0: Tensor, x_1: Tensor) -> Figures:
             real = self._whitened(self.frozen(_rescaled(self.sides[1].draw(len(judged[0])).to(x_0.device))))
             loss = self._mean_loss(real, 1) + self._mean_loss(judged, -1)
-            tells = torch.maximum(violation, 10 * (_TELLING - loss.detach()))
+            self.recent_loss.lerp_(loss.detach(), 0.1)
+            tells = torch.maximum(violation, 10 * (0.98 * _GUESSING - self.recent_loss))
             slope = torch.minimum(tells, 20 * (kept - _LEAST_STRUCTURE)).clamp(-3, 1)
             self.share.mul_((_ASCENT * slope).exp()).clamp_(_LEAST_SHARE, 1)
             return {"marginal_critic_loss": loss}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ipmf.colours import matrix_power
 from ipmf.hardware import full_precision
 
-_RIDGE = 0.2  # Of each feature's variance. With less, outputs satisfy the probe by changes that no one sees.
+_RIDGE = 0.4  # Of each feature's variance. With less, outputs satisfy the probe by changes that no one sees.
 _SHUFFLES = 256
 _FORGETTING = 0.03  # Of the outputs' running mean, at each step.
 

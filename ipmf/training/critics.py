@@ -53,7 +53,12 @@ class Critics:
         if not (settings.critic and self.judging):
             return objectives
         return self.marginal[origin].constrain(
-            objectives, live, settings.steps, settings.critic, settings.guidance or 0
+            objectives,
+            live,
+            settings.steps,
+            settings.critic,
+            settings.guidance or 0,
+            settings.anchor if settings.colour_map else 0,
         )
 
     def state(self) -> dict[str, Tensor]:
