@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from safetensors.torch import save_file
-from support import TINY, blobs, squares
+from support import PHOTO, TINY, blobs, scenes, squares
 
 import ipmf
 from ipmf.solvers import SOLVERS
@@ -30,6 +30,7 @@ runs["timed"] = (
     {"iterations": None, "minutes": 0.03, "start": "sdedit", "edits": 16, "calibrate": True},
 )
 runs["potential"] = (blobs(1200), {"iterations": 2, "potential": True})
+runs["photos"] = ((scenes(20, 0), scenes(20, 1).repeat(2, 1)), PHOTO | {"iterations": 2})
 for name, (data, settings) in runs.items():
     longer = {"iterations": 2} if name in SOLVERS else {}
     for change in ({}, longer):  # The second call resumes.

@@ -10,7 +10,7 @@ from torchvision.models import resnet18
 
 import ipmf
 from ipmf import InputError
-from ipmf.critic import marginal
+from ipmf.critic import penalty
 from ipmf.critic.features import load_features
 from ipmf.critic.probe import Probe
 from ipmf.training.learner import Learner
@@ -94,7 +94,7 @@ def test_the_weight_falls_when_the_layout_is_being_lost(monkeypatch):
         ]
 
     held = last_weight()
-    monkeypatch.setattr(marginal, "structure", lambda x, y: torch.tensor(0.2))
+    monkeypatch.setattr(penalty, "structure", lambda x, y: torch.tensor(0.2))
     assert last_weight() < held / 1.5
 
 

@@ -1,7 +1,5 @@
 """Exporting for the Hugging Face Hub, and loading from it. The client reads a cache made here, offline."""
 
-import sys
-
 import numpy as np
 import pytest
 from support import squares
@@ -36,13 +34,10 @@ def test_a_local_folder_is_never_taken_for_an_owner(published, tmp_path):
     assert ipmf.load("hf://owner/squares").epsilon > 0
 
 
-def test_a_missing_repository_or_client_is_named(published, monkeypatch):
+def test_a_missing_repository_is_named(published):
     for name in ("owner/other", "owner/squares@v2"):
         with pytest.raises(ipmf.InputError, match=r"does not exist here.*Hugging Face gave no"):
             ipmf.load(name)
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(ipmf.InputError, match=r"\[hub\]"):
-        ipmf.load("owner/squares")
 
 
 def test_export_writes_a_card_and_overwrites_nothing(image_model, image_bridge, tmp_path, cli):

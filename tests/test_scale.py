@@ -29,7 +29,7 @@ def team_runs(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("name", [*SOLVERS, "timed", "potential"])
+@pytest.mark.parametrize("name", [*SOLVERS, "timed", "potential", "photos"])
 def test_two_processes_draw_different_data_and_keep_equal_weights(team_runs, name):
     first, second = (load_file(team_runs / f"{name}.{rank}") for rank in (0, 1))
     assert not first.pop("batch").equal(second.pop("batch"))

@@ -81,4 +81,4 @@ class PhotoSpace(ImageSpace):
 
     def describe(self) -> str:
         how = f"at their own scale up to a shorter side of {self.working_size} px"
-        return f"photos {how}, learnt from {'mirrored and plain ' * self.flip}{super().describe()}"
+        return f"photos {how}, learnt from {'randomly mirrored ' * self.flip}{super().describe()}"

@@ -114,15 +114,15 @@ class Stages:
         return x[:count], y[:count]
 
     def _fine_tune(self, change: str, minutes: float | None) -> None:
-        centre = self._centre()
+        centre, base = self._centre(), self.base
         start: Any = dialling.by_quarters if centre.images else "independent"
         settings: dict[str, Any] = {}
         if change == "close":
             start, settings = dialling.copies, dict.fromkeys(("guidance", "critic_features")) | {"critic": 0}
-        elif self.base.critic:  # Unrelated crops would teach a blur. A bolder critic loosens them instead.
-            start = self.base.start
-            settings = {"critic": 2 * self.base.critic, "guidance": 2 * (self.base.guidance or 1)}
-        run = Run(change, start, centre.epsilon, False, tuple(settings.items()) if self.base.critic else ())
+        elif base.critic:  # Unrelated crops would teach a blur. A bolder critic loosens them instead.
+            start = "colour" if base.colour_map else "ot"
+            settings = {"critic": 2 * base.critic, "guidance": 2 * (base.guidance or 1)}
+        run = Run(change, start, centre.epsilon, False, tuple(settings.items()) if base.critic else ())
         self._train(run, lambda: centre, minutes)
 
     def _make_dial(self) -> None:

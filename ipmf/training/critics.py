@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from ipmf import tensor_file
 from ipmf.critic.marginal import MarginalCritic
+from ipmf.critic.penalty import MarginalPenalty
 from ipmf.networks.endpoint import Endpoint
 from ipmf.solvers.base import Objective
 from ipmf.training.preparation import Prepared
@@ -52,14 +53,11 @@ class Critics:
         objectives = self.solver.objectives(live, self.of_solver[origin], settings.steps)
         if not (settings.critic and self.judging):
             return objectives
-        return self.marginal[origin].constrain(
-            objectives,
-            live,
-            settings.steps,
-            settings.critic,
-            settings.guidance or 0,
-            settings.anchor if settings.colour_map else 0,
+        guidance, anchor = settings.guidance or 0, settings.anchor if settings.colour_map else 0
+        penalty = MarginalPenalty(
+            self.marginal[origin], live, settings.steps, settings.critic, guidance, anchor
         )
+        return penalty.added_to(objectives)
 
     def state(self) -> dict[str, Tensor]:
         return self.all.state_dict(prefix="critics.")

@@ -60,7 +60,8 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
     values["potential"] = usual and _suits_potential(case)
     if given.get("optimiser") == "adam":
         values |= dict.fromkeys(("learning_rate", "iteration_rate"), _ADAM_ALONE)
-    if given.get("start", "ot") != "ot" or given.get("schedule") == "imf" or given.get("plain"):
+    other_start = given.get("start", values["start"]) != values["start"]
+    if other_start or given.get("schedule") == "imf" or given.get("plain"):
         values |= {"anchor": 0.0, "calibrate": False, "potential": False}  # These are run as in the papers.
     criticised = given.get("critic", values["critic"])
     values |= {"critic_features": PRETRAINED} if criticised else {"guidance": None}
@@ -81,7 +82,7 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
             f"{_FEWEST_FOR_POTENTIAL} or more a side, and not for the adversarial solver. Leave it out."
         )
     for name in OF_PHOTOS:
-        if given.get(name, suited.get(name)) not in (suited.get(name), *([] if name in suited else [False])):
+        if name in given and given[name] != suited.get(name, False):
             raise InputError(
                 f"{name} = {given[name]} does not fit this run, which is of {case.space.describe()}. Leave "
                 "it out. It is for photos, and an init model keeps its own."

@@ -1,0 +1,37 @@
+"""The trained part of the critic: a small classifier on one map of frozen features."""
+
+import torch
+from torch import Tensor, nn
+
+from ipmf.colours import matrix_power
+
+_WIDTH, _SLOPE = 64, 0.2
+
+
+class Head(nn.Sequential):
+    """Scores each place of one map of features, which it whitens first: it then learns much sooner."""
+
+    centre: Tensor
+    whiten: Tensor
+
+    def __init__(self, channels: int, level: int) -> None:
+        fold, stride = 2 if level < 2 else 1, 2 if level < 3 else 1  # All end on one coarse grid.
+        super().__init__(
+            nn.Conv2d(channels, _WIDTH, fold, fold),
+            nn.LeakyReLU(_SLOPE),
+            nn.Conv2d(_WIDTH, _WIDTH, 3, stride, 1),
+            nn.LeakyReLU(_SLOPE),
+            nn.Conv2d(_WIDTH, 1, 1),
+        )
+        self.register_buffer("centre", torch.zeros(channels))
+        self.register_buffer("whiten", torch.eye(channels))
+
+    def fit(self, real: Tensor) -> None:
+        rows = real.movedim(1, -1).flatten(0, 2).double()
+        spread = rows.std(0) + 0.1 * rows.std(0).mean() + 1e-4
+        covariance = (rows / spread).T.cov() + 0.05 * torch.eye(len(spread))
+        self.centre.copy_(rows.mean(0))
+        self.whiten.copy_(matrix_power(covariance, -0.5) / spread[:, None])
+
+    def whitened(self, features: Tensor) -> Tensor:
+        return ((features.movedim(1, -1) - self.centre) @ self.whiten).movedim(-1, 1)

@@ -1,0 +1,77 @@
+"""The IPF projection's constraint, as a penalty in the Markovian projection's loss.
+
+Its weight is a Lagrange multiplier, which dual ascent raises while the marginal is wrong.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ipmf.critic.marginal import GUESSING, MarginalCritic, rescaled
+from ipmf.networks.endpoint import Endpoint
+from ipmf.samplers.native import bridge
+from ipmf.samplers.process import Process
+from ipmf.solvers.base import Figures, Objective
+from ipmf.structure import structure
+
+_MOMENTUM = 0.5
+_MOST_CALLS = 4  # In the chain that gradients run through.
+_JUDGED = 2  # Outputs, for each pair in the batch.
+_PROBE_WEIGHT, _OVERLAP_WEIGHT = 0.02, 0.3  # Beside the heads: always, and more as the sides overlap.
+_ASCENT, _LEAST_SHARE = 0.02, 0.02
+_TOLERATED = 3  # Times the probe's miss that sampling explains.
+_LEAST_STRUCTURE = 0.6  # Where the critic cannot be satisfied, its weight would otherwise cost the layout.
+
+
+@dataclass
+class MarginalPenalty:
+    """The model's loss draws some outputs, and the critic's loss then learns from the same ones."""
+
+    critic: MarginalCritic
+    model: Endpoint
+    steps: int
+    greatest_weight: float
+    guidance: float
+    anchor: float
+    drawn: tuple[list[Tensor], Tensor, Tensor] = field(init=False)
+    """Their whitened features, the probe's miss, and the structure that they kept."""
+
+    def added_to(self, objectives: list[Objective]) -> list[Objective]:
+        """A solver's objectives with the penalty in the model's, and then the critic's own."""
+        return [
+            replace(each, loss=partial(self._model_loss, each), momentum=_MOMENTUM)
+            if each.module is self.model and not each.warm_up
+            else each
+            for each in objectives
+        ] + [Objective(self.critic.heads, self._critic_loss, momentum=_MOMENTUM)]
+
+    def _model_loss(self, own: Objective, x_0: Tensor, x_1: Tensor) -> Figures:
+        critic, model, figures = self.critic, self.model, own.loss(x_0, x_1)
+        x = critic.sides[0].draw(_JUDGED * len(x_0)).to(x_0.device)
+        process = Process(model, model.epsilon, True, model.latents)
+        y = bridge(process, x, min(self.steps, _MOST_CALLS), torch.randn_like)
+        features = critic.frozen(rescaled(y))
+        maps = critic.whitened(features)
+        # Where the sides are far apart the heads learn at once, and no output is in doubt.
+        overlap, evidence = max(0.0, 1 - critic.probe.gap / 2), critic.evidence
+        linear, miss = critic.probe.loss(critic.pooled(features), self.guidance * evidence * overlap)
+        self.drawn = [each.detach() for each in maps], miss, structure(x, y.detach())
+        penalty = critic.heads_loss(maps, 1) + (_PROBE_WEIGHT + _OVERLAP_WEIGHT * overlap) * linear
+        # The pairs begin at no real input, so without this the network could treat those as it liked.
+        anchored = self.anchor * model.squared_error(y, critic.colour_map(x), y.new_zeros(()))
+        (name, matching), *_ = figures.items()
+        weight = self.greatest_weight * evidence * critic.share
+        total = matching + anchored + weight * penalty
+        return figures | {name: total, "matching_loss": matching, "critic_weight": weight}
+
+    def _critic_loss(self, x_0: Tensor, x_1: Tensor) -> Figures:
+        critic, (maps, miss, kept) = self.critic, self.drawn
+        real = critic.whitened(critic.frozen(rescaled(critic.sides[1].draw(len(maps[0])).to(x_0.device))))
+        loss = critic.heads_loss(real, 1) + critic.heads_loss(maps, -1)
+        critic.recent_loss.lerp_(loss.detach(), 0.1)
+        violation = torch.maximum(miss / _TOLERATED - 1, 10 * (0.98 * GUESSING - critic.recent_loss))
+        slope = torch.minimum(violation, 20 * (kept - _LEAST_STRUCTURE)).clamp(-3, 1)
+        critic.share.mul_((_ASCENT * slope).exp()).clamp_(_LEAST_SHARE, 1)
+        return {"marginal_critic_loss": loss}
