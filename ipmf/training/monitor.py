@@ -18,6 +18,7 @@ from ipmf.structure import structure
 _GROWING_FOR = 3  # Iterations in a row.
 _TRANSLATED_TWICE = 16
 _SLIDE, _COPYING = 0.05, 0.5  # A rise in the untranslated share, and a level of it, that are warned of.
+_PROBE_SLIDE = 0.3  # The same rise by the probe, which few photos measure roughly.
 _MEMORISING, _IGNORING = 0.25, 0.05
 _MOST_REMEMBERED = 512
 _TIE = 0.3  # In the two directions' balances together, which few held-out images measure roughly.
@@ -105,7 +106,8 @@ class Monitor:
             untranslated = max(0.0, energy_distance(of_y, of_real) / whole)
         if untranslated is not None:
             moved = metrics.mse(x, y) / (metrics.mse(x[:count], real[:count]) or 1.0)
-            figures |= {"untranslated": untranslated, "balance": untranslated**0.5 + moved**0.5}
+            length = untranslated if self.critics else untranslated**0.5  # The probe's is one already.
+            figures |= {"untranslated": untranslated, "balance": length + moved**0.5}
         return figures
 
     def preview(self) -> bytes:
@@ -154,6 +156,8 @@ def is_copying(records: Sequence[dict[str, Any]]) -> bool:
     slid = last["untranslated"] > min(
         1.5 * best["untranslated"] + _SLIDE, max(_COPYING, best["untranslated"])
     )
+    if "critic_weight" in last:
+        slid = last["untranslated"] > best["untranslated"] + _PROBE_SLIDE
     return slid and last["mse"] < best["mse"]
 
 
