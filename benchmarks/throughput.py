@@ -10,12 +10,12 @@ from multiprocessing import get_context
 import torch
 from contenders import CFM, NAMES, dsbm
 from reporting import add_arguments, publish
-from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from ipmf import Bridge
 from ipmf.hardware import recycled_memory
 from ipmf.spaces.problem import Holding
+from ipmf.training.critics import Critics
 from ipmf.training.learner import Learner
 from ipmf.training.preparation import prepare
 from ipmf.training.request import Request, read_problem
@@ -36,7 +36,7 @@ def of_ipmf(x, settings):
     network, team = settings.pop("network", None), Team("cpu")
     request = Request(x, x, settings | {"batch_size": BATCH, "held_out": 1}, network=network)
     run = prepare(request, read_problem(request, team, None, Holding()), team, None)
-    learner = Learner(run.model, nn.ModuleList([nn.Module()] * 2), [0], run.settings, team)
+    learner = Learner(run.model, Critics(run, team, {}), [0], run.settings, team)
 
     def step():
         learner.step([(x, x.flip(0))], 1e-3, 1, False)

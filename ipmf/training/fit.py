@@ -34,6 +34,8 @@ def fit(
 ) -> Bridge:
     """Train a Schrödinger bridge between two unpaired sets of samples.
 
+    For images it returns the best iteration, which is the last unless an earlier one was clearly better.
+
     Args:
         source: The samples at time 0: a path, an array, a tensor, a DataFrame, a list of PIL images, a
             torch Dataset, or a callable `n -> samples`.
@@ -41,8 +43,9 @@ def fit(
         epsilon: The reference process's variance: in your units for vectors, and on [-1, 1] for pixels.
             Smaller keeps outputs nearer their inputs. By default it is scaled to the data.
         solver: "diffusion" (the default), "adversarial", "online", or an instance of their classes.
-        start: The first coupling: "ot" (the default), "independent", "reference", "identity", "sdedit",
-            or a callable that takes unrelated batches (x_0, x_1) and returns them as pairs.
+        start: The first coupling: "ot" (the default), "colour" (that of photographs), "independent",
+            "reference", "identity", "sdedit", or a callable that takes unrelated batches (x_0, x_1) and
+            returns them as pairs.
         minutes: How long the whole call should take. By default 10 for images and 2 for vectors.
         iterations: In place of `minutes`, the number of IPMF iterations after the first fit. Such a run
             is reproducible from its seed.

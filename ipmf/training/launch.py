@@ -19,6 +19,7 @@ from ipmf.training.pairs import PairSource
 from ipmf.training.preparation import Prepared
 from ipmf.training.run_folder import RunFolder
 from ipmf.training.schedule import Progress, Turns, schedule_for
+from ipmf.training.seeding import reseed
 from ipmf.training.team import Team
 
 _MEASURED_VALUES_PER_MINUTE = 2**17  # Keeps the measuring of a short run from eating its time.
@@ -76,6 +77,7 @@ def launch(
             "Once their colours are matched, the critic cannot tell the sides apart. It stays off, and the "
             "model will stay at the colour map. More images would show a fainter difference."
         )
+    reseed(settings.seed, "monitor")
     monitor = Monitor(model, prepared.problem, progress.measured, critics.judging)
     if prepared.problem.colour_maps and not resumed:
         display.report_baselines(monitor.baselines())

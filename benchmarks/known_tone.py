@@ -1,0 +1,46 @@
+"""A translation whose answer is known: one half of a folder of photos, and the other half in another tone."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import ot
+from PIL import Image
+from reporting import add_arguments, publish
+
+import ipmf
+
+TESTED = 40
+
+
+def toned(photos: np.ndarray) -> np.ndarray:
+    """A curve for each channel, and less saturation."""
+    curved = 0.04 + 0.9 * photos ** np.float32([1.7, 1.4, 0.8])
+    return 0.8 * curved + 0.2 * curved.mean(3, keepdims=True)
+
+
+def psnr(found: np.ndarray, wanted: np.ndarray) -> str:
+    return f"{-10 * np.log10(np.square(found - wanted).mean()):.1f}"
+
+
+def main() -> None:
+    parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
+    parser.add_argument("folder", type=Path, help="photos of one size")
+    parser.add_argument("--count", type=int, default=50, help="photos a side")
+    args = parser.parse_args()
+    paths = np.random.default_rng(0).permutation(sorted(args.folder.iterdir()))[: 2 * args.count + TESTED]
+    photos = np.stack([Image.open(path).convert("RGB") for path in paths]) / np.float32(255)
+    source, target, test = np.split(photos, [args.count, 2 * args.count])
+    sides, tests = (source, toned(target)), (test, toned(test))
+    bridge, rows = ipmf.fit(*sides, iterations=2, first_steps=60, iteration_steps=30), []
+    for origin, direction in enumerate(("forward", "backward")):
+        x, wanted = tests[origin], tests[1 - origin]
+        pixels = (sides[side].reshape(-1, 3).astype(float) for side in (origin, 1 - origin))
+        gain, shift = ot.gaussian.empirical_bures_wasserstein_mapping(*pixels)
+        outputs = x, (x @ gain + shift).clip(0, 1), bridge.sample(x, direction, seed=0)
+        rows.append([direction, *(psnr(each, wanted) for each in outputs)])
+    publish(args, "known-tone", ["PSNR, dB", "copying", "Gaussian OT of the colours", "ipmf"], rows)
+
+
+if __name__ == "__main__":
+    main()
