@@ -16,10 +16,10 @@ from ipmf import Bridge
 from ipmf.hardware import recycled_memory
 from ipmf.spaces.problem import Holding
 from ipmf.training.critics import Critics
+from ipmf.training.distributed import Distributed
 from ipmf.training.learner import Learner
-from ipmf.training.preparation import prepare
 from ipmf.training.request import Request, read_problem
-from ipmf.training.team import Team
+from ipmf.training.setup import prepare
 
 BATCH, MATRIX = 64, 2048
 
@@ -33,10 +33,10 @@ def seconds(work, repeats):
 
 def of_ipmf(x, settings):
     """A gradient step, a step whose operations are all torch's plain ones, and a translation."""
-    network, team = settings.pop("network", None), Team("cpu")
+    network, distributed = settings.pop("network", None), Distributed("cpu")
     request = Request(x, x, settings | {"batch_size": BATCH, "held_out": 1}, network=network)
-    run = prepare(request, read_problem(request, team, None, Holding()), team, None)
-    learner = Learner(run.model, Critics(run, team, {}), [0], run.settings, team)
+    run = prepare(request, read_problem(request, distributed, None, Holding()), distributed, None)
+    learner = Learner(run.model, Critics(run, distributed, {}), [0], run.settings, distributed)
 
     def step():
         learner.step([(x, x.flip(0))], 1e-3, 1, False)

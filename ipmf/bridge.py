@@ -8,14 +8,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ipmf import hub, model_file
 from ipmf.data import inputs
 from ipmf.errors import InputError
 from ipmf.model import Model, origin_of
 from ipmf.samplers.sde import SDE
 from ipmf.solvers import Solver
 from ipmf.spaces.vectors import VectorSpace
-from ipmf.translation.journey import Journey, checked_times
+from ipmf.storage import hub, model_file
+from ipmf.translation.options import SamplingOptions, checked_times
 from ipmf.translation.samples import trace, translate
 
 
@@ -66,8 +66,10 @@ class Bridge:
             sampler: "bridge", "half-noise", "euler", or one of torchsde's, such as "torchsde:heun".
             batch_size: Samples moved at once. It bounds memory and does not change the result.
         """
-        journey = Journey.checked(self._model, direction, steps, sampler, seed, batch_size, similarity)
-        return translate(journey, inputs.read(x, "x"))
+        sampling = SamplingOptions.checked(
+            self._model, direction, steps, sampler, seed, batch_size, similarity
+        )
+        return translate(sampling, inputs.read(x, "x"))
 
     def trajectory(
         self,
@@ -87,8 +89,10 @@ class Bridge:
         gives for the same seed. Arrays of images come back as floats on the scale of `x`, unclipped so
         that their variance is right; PIL images come back as a list with an entry for each time.
         """
-        journey = Journey.checked(self._model, direction, steps, sampler, seed, batch_size, similarity)
-        return trace(journey, inputs.read(x, "x"), checked_times(times))
+        sampling = SamplingOptions.checked(
+            self._model, direction, steps, sampler, seed, batch_size, similarity
+        )
+        return trace(sampling, inputs.read(x, "x"), checked_times(times))
 
     def sde(self, direction: str = "forward") -> SDE:
         """One direction as an SDE for `torchsde.sdeint`, to be integrated from 0 to 1.

@@ -13,10 +13,10 @@ from ipmf import networks
 from ipmf.dial import Dial, check_similarity
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
+from ipmf.lightsb.potential import Potential
 from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Endpoint, Moments, Wiring
-from ipmf.networks.potential import Potential
-from ipmf.networks.tilt import Tilt
+from ipmf.networks.linear_drift import LinearDrift
 from ipmf.noise import Noise, keyed_noise
 from ipmf.samplers import SAMPLERS, whole_steps
 from ipmf.samplers.process import Predictor, Process
@@ -41,7 +41,7 @@ class Model:
     epsilon: float
     """In the user's units."""
     solver: Solver
-    blueprint: networks.Blueprint | None
+    network_config: networks.NetworkConfig | None
     """None for a network of the user's own."""
     steps: int
     sampler: str
@@ -56,12 +56,14 @@ class Model:
     """The iteration that the weights are from, where a run has chosen its best."""
 
     def build(self, moments: Sequence[Moments], network: nn.Module | None) -> None:
-        """Make untrained directions, from the blueprint or else from copies of `network`."""
+        """Make untrained directions, from the network_config or else from copies of `network`."""
         shape, chain, online = self.space.shape, self.solver.chain, self.solver.online
         for origin in (0, 1):
             if not (online and origin):
                 inner = (
-                    networks.build(self.blueprint, shape, chain) if self.blueprint else copy.deepcopy(network)
+                    networks.build(self.network_config, shape, chain)
+                    if self.network_config
+                    else copy.deepcopy(network)
                 )
             assert inner is not None
             wiring = Wiring(
@@ -77,7 +79,7 @@ class Model:
             )
         if self.settings.get("calibrate"):  # Kept inside a direction, it is saved and moved with it.
             for module in self.directions:
-                module.add_module("tilt", Tilt(math.prod(shape)))
+                module.add_module("tilt", LinearDrift(math.prod(shape)))
         self.directions.eval()
 
     def blank_potentials(self, components: Sequence[int]) -> None:
@@ -171,8 +173,8 @@ class Model:
         predict: Predictor = tilted if self.settings.get("calibrate") else endpoint
         return Process(self.space.extended(predict), self.state_epsilon, self.images, endpoint.latents)
 
-    def tilt(self, origin: int) -> Tilt:
-        return cast(Tilt, self.directions[origin].tilt)
+    def tilt(self, origin: int) -> LinearDrift:
+        return cast(LinearDrift, self.directions[origin].tilt)
 
     def check(self, steps: int | None, sampler: str | None) -> None:
         """Refuse a way of sampling that this model does not have."""

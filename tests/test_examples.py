@@ -14,7 +14,7 @@ from PIL import Image
 from support import blobs
 
 import ipmf
-from ipmf.training.settings import read_toml
+from ipmf.settings import read_toml
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

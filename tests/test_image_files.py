@@ -13,9 +13,9 @@ from support import TINY, squares
 
 import ipmf
 from ipmf import InputError
-from ipmf.data import picture
-from ipmf.data.image_files import find_images, read_picture, write_picture
-from ipmf.data.picture import Picture
+from ipmf.data.images import picture
+from ipmf.data.images.image_files import encode_picture, find_images, read_picture
+from ipmf.data.images.picture import Picture
 from ipmf.spaces.images import ImageSpace
 
 STORABLE = [
@@ -93,6 +93,10 @@ def test_tiff_colour_models_against_pillow(tmp_path, mode, compression):
     Image.fromarray(squares(1, size=16)[0]).convert(mode).save(tmp_path / "a.tif", compression=compression)
     expected = Image.open(tmp_path / "a.tif").convert({"1": "L", "RGBA": "RGBA"}.get(mode, "RGB"))
     np.testing.assert_allclose(read_picture(tmp_path / "a.tif").joined().astype(int), expected, atol=1)
+
+
+def write_picture(path, picture):
+    path.write_bytes(encode_picture(path, picture))
 
 
 def test_pngsuite(shared_data, image_model, tmp_path, cli):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import ipmf
 
-ORDER = """version errors extras atomic hardware noise brownian colours structure tensor_file exact networks
-samplers solvers data spaces critic couplings dial model model_file hub translation bridge evaluation training
-tradeoff demos cli""".split()  # noqa: SIM905
+ORDER = """version errors extras hardware noise brownian colours structure batch procedure exact networks
+samplers lightsb solvers data spaces critic couplings settings dial model storage translation bridge
+evaluation training tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):

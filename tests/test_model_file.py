@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import ipmf
 from ipmf import InputError
-from ipmf.tensor_file import FORMAT_VERSION
+from ipmf.storage.tensor_file import FORMAT_VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

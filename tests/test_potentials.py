@@ -9,8 +9,8 @@ import ipmf
 from ipmf.data import toys
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
 from ipmf.exact.mixtures import Mixtures
-from ipmf.networks.potential import Potential
-from ipmf.training import potential_fit
+from ipmf.lightsb import fitting
+from ipmf.lightsb.potential import Potential
 
 TRUTH = Mixtures(8, 0.1, seed=3)
 
@@ -44,7 +44,7 @@ def test_a_default_run_finds_the_bridge_to_a_mixture_at_small_epsilon(mixture_ru
 
 
 def test_rotated_gaussians_are_solved_both_ways(monkeypatch):
-    monkeypatch.setattr(potential_fit, "_COMPONENTS", (1, 2, 4))  # For speed.
+    monkeypatch.setattr(fitting, "_COMPONENTS", (1, 2, 4))  # For speed.
     source, target = Gaussian.random(5, 0, spread=4), Gaussian.random(5, 1, spread=4)
     trained = ipmf.fit(source.sample(20_000, 0), target.sample(20_000, 1), epsilon=0.3, **TINY)
     answer = bridge(source, target, 0.3)
@@ -56,7 +56,7 @@ def test_rotated_gaussians_are_solved_both_ways(monkeypatch):
 
 
 def test_a_network_overtakes_a_potential_that_does_not_fit(monkeypatch, random, capsys):
-    monkeypatch.setattr(potential_fit, "_COMPONENTS", (1, 2))
+    monkeypatch.setattr(fitting, "_COMPONENTS", (1, 2))
     source, target = toys.gaussian(4000, random), toys.eight_gaussians(4000, random)
     trained = ipmf.fit(source, target, epsilon=0.5, iterations=0, first_steps=200, batch_size=256)
     assert "The forward network has overtaken" in capsys.readouterr().err
@@ -74,7 +74,7 @@ def test_a_run_with_potentials_resumes_exactly(tmp_path, cli):
     data = blobs(1200)
     ipmf.fit(*data, out=tmp_path / "whole", **TINY)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ipmf.training.loop.Loop._record_iteration", lambda self: 1 / 0)
+        patch.setattr("ipmf.training.trainer.Loop._record_iteration", lambda self: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ipmf.fit(*data, out=tmp_path / "parts", **TINY)
     ipmf.fit(*data, out=tmp_path / "parts", **TINY)

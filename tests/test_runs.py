@@ -18,7 +18,7 @@ from support import TINY, blobs, same_weights, squares
 import ipmf
 from ipmf import InputError, TrainingError
 from ipmf.solvers import SOLVERS
-from ipmf.training import run_folder
+from ipmf.storage import run_folder
 from ipmf.training.learner import Learner
 
 X, Y = blobs()

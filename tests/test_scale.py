@@ -20,8 +20,8 @@ from ipmf.spaces import state_cache
 
 
 @pytest.fixture(scope="module")
-def team_runs(tmp_path_factory):
-    root, script = tmp_path_factory.mktemp("team"), Path(__file__).with_name("team_runs.py")
+def distributed_runs(tmp_path_factory):
+    root, script = tmp_path_factory.mktemp("team"), Path(__file__).with_name("distributed_runs.py")
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     done = subprocess.run([*launcher, script, root], capture_output=True, text=True, timeout=300, check=False)
@@ -30,15 +30,16 @@ def team_runs(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [*SOLVERS, "timed", "potential", "photos"])
-def test_two_processes_draw_different_data_and_keep_equal_weights(team_runs, name):
-    first, second = (load_file(team_runs / f"{name}.{rank}") for rank in (0, 1))
+def test_two_processes_draw_different_data_and_keep_equal_weights(distributed_runs, name):
+    first, second = (load_file(distributed_runs / f"{name}.{rank}") for rank in (0, 1))
     assert not first.pop("batch").equal(second.pop("batch"))
     assert any(key.startswith("live.") for key in first)
     assert all(first[key].equal(second[key]) for key in first)
     assert all(
-        each.equal(first[key]) for key, each in load_file(team_runs / name / "model.safetensors").items()
+        each.equal(first[key])
+        for key, each in load_file(distributed_runs / name / "model.safetensors").items()
     )
-    assert len(ipmf.load(team_runs / name).history) >= 3
+    assert len(ipmf.load(distributed_runs / name).history) >= 3
 
 
 def test_accumulating_takes_the_step_of_the_whole_batch():
@@ -73,13 +74,13 @@ def test_the_network_compiles_as_one_graph_and_gives_the_same_model(solver, monk
 @pytest.mark.parametrize("side", [32, 100, 256])
 def test_the_gpus_networks_run_in_bfloat16_and_attend(side):
     shape = (3, side, side)
-    blueprint = unet.sized(shape, torch.device("cuda"), width=8)
-    network = networks.build(blueprint, shape, latent=False)
+    network_config = unet.sized(shape, torch.device("cuda"), width=8)
+    network = networks.build(network_config, shape, latent=False)
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.05)
     with torch.autocast("cpu", torch.bfloat16):
         network(torch.randn(1, *shape), torch.tensor([0.3])).square().mean().backward()
-    assert blueprint["attention"]
+    assert network_config["attention"]
     assert all(0 < weight.grad.abs().max() < np.inf for weight in network.parameters())
 
 

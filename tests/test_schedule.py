@@ -17,7 +17,7 @@ def slow_machine(monkeypatch):
 
     def install(step_seconds, measure_seconds):
         now, rates = [1.0], []
-        step, measure = Learner.step, monitor.Monitor.measure
+        step, measure = Learner.step, monitor.Validator.measure
 
         def slow_step(learner, batches, rate, *rest):
             now[0] += step_seconds
@@ -30,7 +30,7 @@ def slow_machine(monkeypatch):
 
         monkeypatch.setattr(time, "monotonic", lambda: now[0])
         monkeypatch.setattr(Learner, "step", slow_step)
-        monkeypatch.setattr(monitor.Monitor, "measure", slow_measure)
+        monkeypatch.setattr(monitor.Validator, "measure", slow_measure)
         return now, rates
 
     return install

@@ -10,7 +10,7 @@ import ipmf
 from ipmf import InputError
 from ipmf.couplings import sdedit
 from ipmf.samplers.process import Process
-from ipmf.training import editing
+from ipmf.training import sdedit_pairs
 from ipmf.training.learner import Learner
 
 
@@ -57,10 +57,10 @@ def test_sdedit_trains_a_prior_of_the_target_once(tmp_path, random, monkeypatch)
     x, y = random.normal(size=(2000, 1)), random.choice([-1.0, 1.0], (2000, 1))
     settings = TINY | {"start": "sdedit", "edits": 500, "first_steps": 300, "batch_size": 128, "width": 32}
     space = ipmf.fit(x, y, out=tmp_path, **settings)._model.space
-    inputs, edits = map(space.decode, editing.read_edits(tmp_path / editing.PAIRS_FILE))
+    inputs, edits = map(space.decode, sdedit_pairs.read_edits(tmp_path / sdedit_pairs.PAIRS_FILE))
     assert np.abs(np.abs(edits) - 1).mean() < 0.15, "a Gaussian's is 0.54"
     assert np.corrcoef(inputs.T, edits.T)[0, 1] > 0.25
-    monkeypatch.setattr(editing, "_trained_editor", None)
+    monkeypatch.setattr(sdedit_pairs, "_trained_editor", None)
     assert len(ipmf.fit(x, y, out=tmp_path, **settings | {"iterations": 2}).history) == 3
 
 
@@ -79,7 +79,7 @@ def test_a_diffusers_prior_edits_more_the_greater_the_strength(tiny_prior, tmp_p
     for strength in (0.01, 0.5):
         out, settings = tmp_path / str(strength), {"prior": tiny_prior, "strength": strength, "edits": 4}
         ipmf.fit(squares(0)[..., 0], squares(1)[..., 0], start="sdedit", out=out, **TINY | settings)
-        x, y = editing.read_edits(out / editing.PAIRS_FILE)
+        x, y = sdedit_pairs.read_edits(out / sdedit_pairs.PAIRS_FILE)
         assert x.shape == y.shape == (4, 1, 12, 12)
         assert not (out / "prior").exists()
         errors.append((x - y).square().mean())

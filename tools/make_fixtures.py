@@ -9,7 +9,7 @@ import numpy as np
 import tomli_w
 
 import ipmf
-from ipmf.tensor_file import FORMAT_VERSION
+from ipmf.storage.tensor_file import FORMAT_VERSION
 
 SETTINGS = {"iterations": 1, "first_steps": 40, "iteration_steps": 10, "batch_size": 8, "width": 4}
 SETTINGS |= {"device": "cpu", "precision": "float32"}

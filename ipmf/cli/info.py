@@ -13,7 +13,7 @@ def info(
     as_json: Annotated[bool, Option("--json", help="Print the whole description as JSON.")] = False,
 ) -> None:
     """Describe a trained bridge."""
-    from ipmf import hub, model_file
+    from ipmf.storage import hub, model_file
 
     path = hub.locate(model)
     description, _ = model_file.read(path)
@@ -22,7 +22,7 @@ def info(
 
 
 def _summary(description: dict[str, Any]) -> str:
-    from ipmf import model_file
+    from ipmf.storage import model_file
 
     network, components = description["network"] or {"name": "the user's own"}, description["potentials"]
     potentials = "{} components forward, {} backward; each is drawn exactly, in place of its network"

@@ -62,7 +62,7 @@ def request_from(
     **flags: Any,
 ) -> "Request":
     """`flags` are settings. Those that are None or False were not given."""
-    from ipmf.training import settings
+    from ipmf import settings
     from ipmf.training.fit import parent_of
     from ipmf.training.request import Request
 

@@ -24,18 +24,18 @@ def translate(
     from rich.console import Console
     from rich.progress import Progress
 
-    from ipmf import hub, model_file
+    from ipmf.storage import hub, model_file
     from ipmf.translation.files import translate_files
-    from ipmf.translation.journey import Journey
+    from ipmf.translation.options import SamplingOptions
 
-    journey = Journey.checked(
+    sampling = SamplingOptions.checked(
         model_file.load(hub.locate(model), device), direction, steps, sampler, seed, batch_size, similarity
     )
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Translating", total=None)
         outcome = translate_files(
-            journey, source, out, lambda done, total: bar.update(task, completed=done, total=total)
+            sampling, source, out, lambda done, total: bar.update(task, completed=done, total=total)
         )
     for notice, count in outcome.notices.items():
         echo(f"Note: {notice}" + (f" ({count} files)" if count > 1 else ""), err=True)

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from ipmf.couplings.starts import Pairs
 from ipmf.data import inputs
-from ipmf.data.picture import Picture
-from ipmf.data.samples import Album, Table
+from ipmf.data.images.picture import Picture
+from ipmf.data.samples import ImageDataset, Table
 from ipmf.errors import InputError
 from ipmf.spaces.base import Encoder, Space
-from ipmf.spaces.image_survey import take_census
+from ipmf.spaces.image_survey import image_statistics
 from ipmf.spaces.images import ImageSpace, resized
 from ipmf.spaces.vectors import fingerprint
 
@@ -49,10 +49,13 @@ def read_pairs(pairs: Any, space: Space) -> tuple[list[Encoder], int, str]:
         for data, name in zip(pairs, ("inputs", "outputs"), strict=True)
     ]
     if isinstance(space, ImageSpace):
-        albums = _matched([space.accept(samples, side) for side, samples in enumerate(sides)])
-        digests, sides = [take_census(album, skip_bad=None).fingerprint for album in albums], [*albums]
+        datasets = _matched([space.accept(samples, side) for side, samples in enumerate(sides)])
+        digests, sides = (
+            [image_statistics(dataset, skip_bad=None).fingerprint for dataset in datasets],
+            [*datasets],
+        )
         if space.crop:
-            sides[1] = _at_partners_size(*albums)
+            sides[1] = _at_partners_size(*datasets)
     else:
         digests = [
             fingerprint(cast(Table, space.accept(samples, side))) for side, samples in enumerate(sides)
@@ -66,24 +69,26 @@ def read_pairs(pairs: Any, space: Space) -> tuple[list[Encoder], int, str]:
     return ends, len(first), f"{len(first)} pairs with checksums {' and '.join(digests)}"
 
 
-def _matched(albums: list[Album]) -> list[Album]:
+def _matched(datasets: list[ImageDataset]) -> list[ImageDataset]:
     """Files in one order, by their names without the suffix. Anything else is paired by position."""
-    if not all(isinstance(key, str) for album in albums for key in album.keys):
-        return albums
-    stems = [[str(PurePosixPath(str(key)).with_suffix("")) for key in album.keys] for album in albums]
-    for album, own, other, others in zip(albums, stems, albums[::-1], stems[::-1], strict=True):
+    if not all(isinstance(key, str) for dataset in datasets for key in dataset.keys):
+        return datasets
+    stems = [[str(PurePosixPath(str(key)).with_suffix("")) for key in dataset.keys] for dataset in datasets]
+    for dataset, own, other, others in zip(datasets, stems, datasets[::-1], stems[::-1], strict=True):
         for stem, _ in (Counter(own) - Counter(set(own))).most_common(1):
-            raise InputError(f"{album.name} has two images named {stem}, so its pair is unclear. Remove one.")
+            raise InputError(
+                f"{dataset.name} has two images named {stem}, so its pair is unclear. Remove one."
+            )
         if lonely := sorted(set(own) - set(others)):
             raise InputError(
-                f"{len(lonely)} image(s) in {album.name} have no partner of the same name in {other.name}: "
+                f"{len(lonely)} image(s) in {dataset.name} have no partner of the same name in {other.name}: "
                 f"{', '.join(lonely[:_MOST_NAMED])}. Add the partners, or remove these."
             )
     orders = [sorted(range(len(names)), key=names.__getitem__) for names in stems]
-    return [album.select(order) for album, order in zip(albums, orders, strict=True)]
+    return [dataset.select(order) for dataset, order in zip(datasets, orders, strict=True)]
 
 
-def _at_partners_size(inputs: Album, outputs: Album) -> Album:
+def _at_partners_size(inputs: ImageDataset, outputs: ImageDataset) -> ImageDataset:
     """The two ends of a pair share a crop, and editing tools often write another size."""
     sizes = [inputs.load(index).size for index in range(min(len(inputs), len(outputs)))]
     for index, (height, width) in enumerate(sizes):

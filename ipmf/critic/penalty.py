@@ -13,7 +13,7 @@ from ipmf.critic.marginal import GUESSING, MarginalCritic, rescaled
 from ipmf.networks.endpoint import Endpoint
 from ipmf.samplers.native import bridge
 from ipmf.samplers.process import Process
-from ipmf.solvers.base import Figures, Objective
+from ipmf.solvers.base import Metrics, Objective
 from ipmf.structure import structure
 
 _MOMENTUM = 0.5
@@ -47,7 +47,7 @@ class MarginalPenalty:
             for each in objectives
         ] + [Objective(self.critic.heads, self._critic_loss, momentum=_MOMENTUM)]
 
-    def _model_loss(self, own: Objective, x_0: Tensor, x_1: Tensor) -> Figures:
+    def _model_loss(self, own: Objective, x_0: Tensor, x_1: Tensor) -> Metrics:
         critic, model, figures = self.critic, self.model, own.loss(x_0, x_1)
         x = critic.sides[0].draw(_JUDGED * len(x_0)).to(x_0.device)
         process = Process(model, model.epsilon, True, model.latents)
@@ -66,7 +66,7 @@ class MarginalPenalty:
         total = matching + anchored + weight * penalty
         return figures | {name: total, "matching_loss": matching, "critic_weight": weight}
 
-    def _critic_loss(self, x_0: Tensor, x_1: Tensor) -> Figures:
+    def _critic_loss(self, x_0: Tensor, x_1: Tensor) -> Metrics:
         critic, (maps, miss, kept) = self.critic, self.drawn
         real = critic.whitened(critic.frozen(rescaled(critic.sides[1].draw(len(maps[0])).to(x_0.device))))
         loss = critic.heads_loss(real, 1) + critic.heads_loss(maps, -1)

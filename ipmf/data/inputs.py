@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ipmf.data import image_files, table_files
-from ipmf.data.picture import Picture, from_pil, to_pil
-from ipmf.data.samples import Album, Samples, Table, as_album, holds_images, names_an_id
+from ipmf.data.images import image_files
+from ipmf.data.images.picture import Picture, from_pil, to_pil
+from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images, names_an_id
+from ipmf.data.tables import table_files
 from ipmf.errors import InputError
 
 _PATH = (str, os.PathLike)
@@ -26,7 +27,7 @@ def read(data: Any, name: str) -> Samples:
     if isinstance(data, np.ndarray | torch.Tensor):
         return _read_array(data, name)
     if isinstance(data, Image.Image):
-        return Album(name, [0], lambda _: from_pil(data), lambda pictures: to_pil(pictures[0]))
+        return ImageDataset(name, [0], lambda _: from_pil(data), lambda pictures: to_pil(pictures[0]))
     if pandas and isinstance(data, pandas.DataFrame):
         return _read_frame(data, name)
     if pandas and isinstance(data, pandas.Series):
@@ -50,10 +51,14 @@ def _read_path(path: Path) -> Samples:
     if path.is_dir():
         files = image_files.find_images(path)
         keys = [file.relative_to(path).as_posix() for file in files]
-        return Album(str(path), keys, lambda index: image_files.read_picture(files[index]), _as_pil_list)
+        return ImageDataset(
+            str(path), keys, lambda index: image_files.read_picture(files[index]), _as_pil_list
+        )
     if image_files.is_image(path):
         picture = image_files.read_picture(path)
-        return Album(str(path.parent), [path.name], lambda _: picture, lambda pictures: to_pil(pictures[0]))
+        return ImageDataset(
+            str(path.parent), [path.name], lambda _: picture, lambda pictures: to_pil(pictures[0])
+        )
     return table_files.format_of(path).read(path, selector)
 
 
@@ -116,15 +121,15 @@ def _read_items(items: Sequence[Any], name: str) -> Samples:
             return from_pil(found)
         if isinstance(found, _PATH):
             return image_files.read_picture(Path(found))
-        return as_album(_stack([found], name)).load(0)
+        return as_image_dataset(_stack([found], name)).load(0)
 
     first, count = item(0), len(items)
     if isinstance(first, _PATH):
-        return Album(name, [Path(item(index)).name for index in range(count)], picture, _as_pil_list)
+        return ImageDataset(name, [Path(item(index)).name for index in range(count)], picture, _as_pil_list)
     if isinstance(first, Image.Image):
-        return Album(name, range(count), picture, _as_pil_list)
+        return ImageDataset(name, range(count), picture, _as_pil_list)
     if holds_images((one := _stack([first], name)).values):
-        return Album(name, range(count), picture, as_album(one).restore, from_array=True)
+        return ImageDataset(name, range(count), picture, as_image_dataset(one).restore, from_array=True)
     return _stack([item(index) for index in range(count)], name)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ipmf.data.picture import Picture
+from ipmf.data.images.picture import Picture
 from ipmf.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0|.*[_ .-]id)|.*[a-z]I[dD]")
@@ -54,7 +54,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Album:
+class ImageDataset:
     """Images that are decoded only when asked for."""
 
     name: str
@@ -71,12 +71,12 @@ class Album:
         key = self.keys[index]
         return f"{key} in {self.name}" if isinstance(key, str) else f"image {key} of {self.name}"
 
-    def select(self, indices: Sequence[int]) -> "Album":
+    def select(self, indices: Sequence[int]) -> "ImageDataset":
         keys = [self.keys[index] for index in indices]
         return replace(self, keys=keys, load=lambda index: self.load(indices[index]))
 
 
-Samples = Table | Album
+Samples = Table | ImageDataset
 
 
 def holds_images(values: np.ndarray) -> bool:
@@ -84,7 +84,7 @@ def holds_images(values: np.ndarray) -> bool:
     return values.ndim == 4 or (values.ndim == 3 and min(values.shape[1:]) >= 8)
 
 
-def as_album(table: Table, channels: int | None = None) -> Album:
+def as_image_dataset(table: Table, channels: int | None = None) -> ImageDataset:
     """See an array as images: (n, c, h, w), (n, h, w, c) or (n, h, w).
 
     Given the number of `channels` to expect, one image without the first axis is understood too.
@@ -93,7 +93,7 @@ def as_album(table: Table, channels: int | None = None) -> Album:
     one = values.ndim == 2 or (values.ndim == 3 and (channels != 1 or shape[2] in (1, 3)))
     if channels and one:
         batch = table.reshaped(values[None], lambda result: result[0])
-        return as_album(batch, channels if values.ndim == 3 else None)
+        return as_image_dataset(batch, channels if values.ndim == 3 else None)
     if values.ndim == 3:
         flat = table.reshaped(
             values[..., None], lambda result: result[..., 0] if result.shape[3] == 1 else result
@@ -109,10 +109,12 @@ def as_album(table: Table, channels: int | None = None) -> Album:
     return _stacked(table)
 
 
-def _stacked(table: Table) -> Album:
+def _stacked(table: Table) -> ImageDataset:
     def restore(pictures: list[Picture]) -> Any:
         if len({picture.pixels.shape for picture in pictures}) > 1:
             return [restore([picture])[0] for picture in pictures]
         return table.restore(np.stack([p.pixels for p in pictures]) if pictures else table.values.copy())
 
-    return Album(table.name, range(len(table)), lambda index: Picture.of(table.values[index]), restore, True)
+    return ImageDataset(
+        table.name, range(len(table)), lambda index: Picture.of(table.values[index]), restore, True
+    )

@@ -10,13 +10,14 @@ import torch
 from matplotlib.axes import Axes
 from PIL import Image
 
-from ipmf import atomic, brownian
+from ipmf import brownian
 from ipmf.couplings import STARTS
 from ipmf.data import toys
 from ipmf.demos.report import publish
 from ipmf.evaluation import figures
 from ipmf.evaluation.metrics import energy_distance, transport_cost
 from ipmf.exact.discrete import entropic_plan
+from ipmf.storage import atomic
 from ipmf.training.fit import fit
 
 EPSILON = 0.1

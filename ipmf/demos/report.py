@@ -5,9 +5,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ipmf import atomic
 from ipmf.evaluation.figures import render
 from ipmf.evaluation.tables import text_table
+from ipmf.storage import atomic
 
 
 def publish(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ipmf.colours import ColourMap
 from ipmf.data import inputs
-from ipmf.data.samples import Album
+from ipmf.data.samples import ImageDataset
 from ipmf.errors import InputError
 from ipmf.evaluation import metrics
 from ipmf.evaluation.features import Features
@@ -20,7 +20,7 @@ from ipmf.spaces.base import Encoder
 from ipmf.spaces.marginal import split
 from ipmf.spaces.problem import colour_maps
 from ipmf.structure import structure
-from ipmf.translation.journey import Journey
+from ipmf.translation.options import SamplingOptions
 
 _FEWEST_IMAGES, _ENOUGH_IMAGES = 4, 2048
 _TRANSLATED_TWICE = 256  # At least, where there are so many.
@@ -38,16 +38,18 @@ def evaluate_images(
     similarity: float | None,
     max_points: int,
 ) -> dict[str, Any]:
-    journeys = [Journey.checked(model, way, steps, None, seed, None, similarity) for way in DIRECTIONS]
-    albums = [_album(model, data, side) for side, data in enumerate((source, target))]
+    both_ways = [
+        SamplingOptions.checked(model, way, steps, None, seed, None, similarity) for way in DIRECTIONS
+    ]
+    datasets = [_dataset(model, data, side) for side, data in enumerate((source, target))]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        encoders = [model.space.encoder(album, side, cached=False) for side, album in enumerate(albums)]
-        sides = [split(encode, len(album), 0) for encode, album in zip(encoders, albums, strict=True)]
+        encoders = [model.space.encoder(dataset, side, cached=False) for side, dataset in enumerate(datasets)]
+        sides = [split(encode, len(dataset), 0) for encode, dataset in zip(encoders, datasets, strict=True)]
         maps = colour_maps(sides, model.space.shape[0], max_points)
     translated = [
-        _translate(journey, _batches(model, album, encode, seed, max_points), features, colour_map)
-        for journey, album, encode, colour_map in zip(journeys, albums, encoders, maps, strict=True)
+        _translate(sampling, _batches(model, dataset, encode, seed, max_points), features, colour_map)
+        for sampling, dataset, encode, colour_map in zip(both_ways, datasets, encoders, maps, strict=True)
     ]
     counts = [len(of_x) for _, of_x, _, _ in translated]
     result: dict[str, Any] = {"features": features.name, "images": counts}
@@ -84,41 +86,44 @@ def small_sample_warnings(count: int) -> list[str]:
     return [warning] if count < _ENOUGH_IMAGES else []
 
 
-def _album(model: Model, data: Any, side: int) -> Album:
-    album = model.space.accept(inputs.read(data, ("source", "target")[side]), side)
-    assert isinstance(album, Album)
-    if len(album) < _FEWEST_IMAGES:
+def _dataset(model: Model, data: Any, side: int) -> ImageDataset:
+    dataset = model.space.accept(inputs.read(data, ("source", "target")[side]), side)
+    assert isinstance(dataset, ImageDataset)
+    if len(dataset) < _FEWEST_IMAGES:
         raise InputError(
-            f"{album.name} has {len(album)} image(s). Evaluation needs at least {_FEWEST_IMAGES}."
+            f"{dataset.name} has {len(dataset)} image(s). Evaluation needs at least {_FEWEST_IMAGES}."
         )
-    return album
+    return dataset
 
 
 def _batches(
-    model: Model, album: Album, encode: Encoder, seed: int, most: int
+    model: Model, dataset: ImageDataset, encode: Encoder, seed: int, most: int
 ) -> Iterator[tuple[list[Any], Tensor]]:
     """Keys and states, in a random order. An image larger than the model's view gives one random part."""
-    order = np.random.default_rng(seed).permutation(len(album))[:most]
+    order = np.random.default_rng(seed).permutation(len(dataset))[:most]
 
     def batch(first: int, rows: int) -> tuple[list[Any], Tensor]:
         indices = order[first : first + rows]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(first)
-            return [album.keys[index] for index in indices], encode(indices, "view")
+            return [dataset.keys[index] for index in indices], encode(indices, "view")
 
     rows = rows_per_call(batch(0, 1)[1].shape[1:], model.device)
     return (batch(first, rows) for first in range(0, len(order), rows))
 
 
 def _translate(
-    journey: Journey, batches: Iterator[tuple[list[Any], Tensor]], features: Features, colour_map: ColourMap
+    sampling: SamplingOptions,
+    batches: Iterator[tuple[list[Any], Tensor]],
+    features: Features,
+    colour_map: ColourMap,
 ) -> tuple[dict[str, dict[str, float]], Tensor, Tensor, Tensor]:
     """The figures of similarity and diversity, and the features of inputs, outputs and the colour map's."""
     terms: dict[tuple[str, str], list[tuple[float, int]]] = {}
     embedded: dict[str, list[Tensor]] = {"copy": [], "bridge": [], "colour_map": []}
     for keys, x in batches:
         twice = sum(map(len, embedded["copy"])) < _TRANSLATED_TWICE
-        (y,) = journey.states_at([1 - journey.origin], x, keys)
+        (y,) = sampling.states_at([1 - sampling.origin], x, keys)
         found: dict[tuple[str, str], float] = {}
         for column, outputs in zip(embedded, (x, y, colour_map(x)), strict=True):
             embedded[column].append(features(outputs))
@@ -131,7 +136,7 @@ def _translate(
                 ),
             }
         if twice:
-            (again,) = journey.states_at([1 - journey.origin], x, [(key, "again") for key in keys])
+            (again,) = sampling.states_at([1 - sampling.origin], x, [(key, "again") for key in keys])
             found["diversity", "bridge"] = metrics.mse(y, again)
             found[f"{features.name}_diversity", "bridge"] = metrics.cosine_distance(
                 embedded["bridge"][-1], features(again)

@@ -15,7 +15,7 @@ from ipmf.evaluation.tables import text_table
 from ipmf.exact.discrete import Plan, entropic_plan
 from ipmf.model import DIRECTIONS, Model
 from ipmf.spaces.vectors import VectorSpace
-from ipmf.translation.journey import Journey
+from ipmf.translation.options import SamplingOptions
 from ipmf.translation.vectors import carry_rows
 
 _DRAWS = 64  # For each input, to estimate its conditional mean.
@@ -38,8 +38,9 @@ def evaluate_vectors(
     """
     space = model.space
     assert isinstance(space, VectorSpace)
-    journeys = [
-        Journey.checked(model, direction, steps, None, seed, None, similarity) for direction in DIRECTIONS
+    both_ways = [
+        SamplingOptions.checked(model, direction, steps, None, seed, None, similarity)
+        for direction in DIRECTIONS
     ]
     random, halves = np.random.default_rng(seed), []
     for side, (name, data) in enumerate((("source", source), ("target", target))):
@@ -51,8 +52,10 @@ def evaluate_vectors(
         rows = random.permutation(len(table))[: 2 * min(max_points, len(table) // 2)]
         halves.append(np.split(table.values[rows].reshape(len(rows), -1).astype(float), 2))
 
-    def translate(journey: Journey, x: np.ndarray) -> np.ndarray:
-        return carry_rows(journey, space, x.reshape(-1, *space.shape), [1 - journey.origin]).reshape(x.shape)
+    def translate(sampling: SamplingOptions, x: np.ndarray) -> np.ndarray:
+        return carry_rows(sampling, space, x.reshape(-1, *space.shape), [1 - sampling.origin]).reshape(
+            x.shape
+        )
 
     solve = partial(entropic_plan, epsilon=model.epsilon, max_points=max_points)
     (x, other_x), (y, other_y) = halves
@@ -63,8 +66,8 @@ def evaluate_vectors(
     )
     result = {"epsilon": model.epsilon, "points": [len(x), len(y)], "partners": plan.partners}
     views = ((plan, new_target), (plan.reversed(), new_source.reversed()))
-    for direction, journey, (first, second) in zip(DIRECTIONS, journeys, views, strict=True):
-        result[direction] = _compare(partial(translate, journey), first, second, cost_floor, random)
+    for direction, sampling, (first, second) in zip(DIRECTIONS, both_ways, views, strict=True):
+        result[direction] = _compare(partial(translate, sampling), first, second, cost_floor, random)
     return result
 
 

@@ -13,12 +13,12 @@ from ipmf.networks.unet import LATENT_SIZE, UNet
 
 NETWORKS: dict[str, Callable[..., nn.Module]] = {"mlp": MLP, "unet": UNet, "photo": PhotoNet}
 
-Blueprint = dict[str, Any]
+NetworkConfig = dict[str, Any]
 """A name from NETWORKS and that network's arguments, as a model file stores them."""
 
 
-def build(blueprint: Blueprint, shape: tuple[int, ...], latent: bool) -> nn.Module:
-    arguments = dict(blueprint)
+def build(network_config: NetworkConfig, shape: tuple[int, ...], latent: bool) -> nn.Module:
+    arguments = dict(network_config)
     name = arguments.pop("name")
     check_choice("network", name, NETWORKS)
     return NETWORKS[name](shape, **arguments, latent=latent)

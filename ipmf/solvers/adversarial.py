@@ -11,7 +11,7 @@ from torch.nn.functional import softplus
 from ipmf import brownian
 from ipmf.networks.critics import ImageCritic, VectorCritic
 from ipmf.networks.endpoint import Endpoint
-from ipmf.solvers.base import Figures, Objective, Solver
+from ipmf.solvers.base import Metrics, Objective, Solver
 
 _CRITIC_WEIGHT = 0.07  # In the generator's loss, beside a score of about 1.
 _CRITIC_RATE, _CRITIC_MOMENTUM = 3.0, 0.5
@@ -75,12 +75,12 @@ class _Game:
         self.model, self.critic, self.steps = model, critic, steps
         self.drawn: tuple[Tensor, ...] = ()
 
-    def regression_loss(self, x_0: Tensor, x_1: Tensor) -> Figures:
+    def regression_loss(self, x_0: Tensor, x_1: Tensor) -> Metrics:
         x_t, t = self._between(x_0, x_1)
         guess = self.model(x_t, t, *self.model.latents(x_t, torch.zeros_like))
         return {"warm_up_loss": self.model.squared_error(guess, x_1, brownian.per_sample(t, x_t))}
 
-    def generator_loss(self, x_0: Tensor, x_1: Tensor) -> Figures:
+    def generator_loss(self, x_0: Tensor, x_1: Tensor) -> Metrics:
         x_t, t = self._between(x_0, x_1)
         guess, score = (self._squared_error if isinstance(self.critic, ImageCritic) else self._energy_score)(
             x_t, t, x_1
@@ -90,7 +90,7 @@ class _Game:
         self.drawn = x_t, t, real, fake.detach()
         return {"loss": score + _CRITIC_WEIGHT * softplus(-self._judge(fake, x_t, t)).mean()}
 
-    def critic_loss(self, x_0: Tensor, x_1: Tensor) -> Figures:
+    def critic_loss(self, x_0: Tensor, x_1: Tensor) -> Metrics:
         x_t, t, real, fake = self.drawn
         scores = self._judge(torch.cat([real, fake]), torch.cat([x_t, x_t]), t.repeat(2))
         of_real, of_fake = scores.chunk(2)

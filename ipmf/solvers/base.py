@@ -12,7 +12,7 @@ from ipmf.noise import Noise
 from ipmf.samplers import Sampler
 from ipmf.samplers.process import Process
 
-Figures = dict[str, Tensor]
+Metrics = dict[str, Tensor]
 """Named scalars. The first is minimised, and all go into the run's history."""
 
 
@@ -21,7 +21,7 @@ class Objective:
     """One optimiser's job: the module that it moves, and its loss on pairs (x_0, x_1)."""
 
     module: nn.Module
-    loss: Callable[[Tensor, Tensor], Figures]
+    loss: Callable[[Tensor, Tensor], Metrics]
     rate: float = 1.0
     """Of the schedule's learning rate."""
     momentum: float = 0.9

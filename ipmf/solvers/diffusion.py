@@ -9,7 +9,7 @@ from ipmf import brownian
 from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Endpoint
 from ipmf.samplers.process import LAST_TIME
-from ipmf.solvers.base import Figures, Objective, Solver
+from ipmf.solvers.base import Metrics, Objective, Solver
 
 _FEW_STEPS = 2  # A photo chain asks at very few times, and half of each batch is spent on those.
 
@@ -21,7 +21,7 @@ class DiffusionSolver(Solver):
         return [Objective(model, partial(_endpoint_loss, model, steps))]
 
 
-def _endpoint_loss(model: Endpoint, steps: int, x_0: Tensor, x_1: Tensor) -> Figures:
+def _endpoint_loss(model: Endpoint, steps: int, x_0: Tensor, x_1: Tensor) -> Metrics:
     count = len(x_0)
     strata = torch.arange(count, device=x_0.device)  # One time from each, for a steadier gradient.
     t = (strata + torch.rand(count, device=x_0.device)) * (LAST_TIME / count)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ipmf.data.samples import Samples
-from ipmf.networks import Blueprint
+from ipmf.networks import NetworkConfig
 from ipmf.samplers.process import Predictor
 
 Extent = Literal["crop", "view", "whole"]
@@ -44,7 +44,7 @@ class Space(Protocol):
     def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
         """The settings that suit it, given some states of each side."""
 
-    def blueprint(self, device: torch.device, width: int | None) -> Blueprint:
+    def network_config(self, device: torch.device, width: int | None) -> NetworkConfig:
         """A network of a size at which the device gets through enough steps in minutes."""
 
     def extended(self, predict: Predictor) -> Predictor:

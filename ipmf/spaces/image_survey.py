@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ipmf.data.picture import Picture
-from ipmf.data.samples import Album
+from ipmf.data.images.picture import Picture
+from ipmf.data.samples import ImageDataset
 from ipmf.errors import InputError
 from ipmf.spaces.images import FULL_SCALE, ImageSpace, check_finite
 from ipmf.spaces.photos import WORKING_SIZE, PhotoSpace
@@ -36,10 +36,10 @@ class Framing:
 
 
 @dataclass
-class Census:
+class ImageStatistics:
     """What one side's images are like."""
 
-    album: Album
+    dataset: ImageDataset
     """The readable ones."""
     fingerprint: str = ""
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
@@ -51,25 +51,25 @@ class Census:
     """Of the first pictures: their brightness, on a coarse grid."""
 
 
-def take_census(album: Album, skip_bad: bool | None) -> Census:
+def image_statistics(dataset: ImageDataset, skip_bad: bool | None) -> ImageStatistics:
     """`skip_bad` is None where skipping is not on offer."""
-    census, digest = Census(album), hashlib.blake2b(digest_size=8)
+    stats, digest = ImageStatistics(dataset), hashlib.blake2b(digest_size=8)
     good, faults, conversions = [], [], Counter[str]()
-    for index in range(len(album)):
+    for index in range(len(dataset)):
         try:
-            picture = album.load(index)
+            picture = dataset.load(index)
             if picture.pixels.dtype not in FULL_SCALE:
-                check_finite(picture, album.describe(index))
-                census.extremes += [float(picture.pixels.min()), float(picture.pixels.max())]
+                check_finite(picture, dataset.describe(index))
+                stats.extremes += [float(picture.pixels.min()), float(picture.pixels.max())]
         except InputError as error:
             faults.append(str(error))
             continue
         good.append(index)
         digest.update(picture.joined().tobytes())
-        if len(census.thumbnails) < _MOST_THUMBNAILS:
-            census.thumbnails.append(_thumbnail(picture))
-        census.sizes[picture.size] += 1
-        census.channels[picture.channels] += 1
+        if len(stats.thumbnails) < _MOST_THUMBNAILS:
+            stats.thumbnails.append(_thumbnail(picture))
+        stats.sizes[picture.size] += 1
+        stats.channels[picture.channels] += 1
         if picture.notice:
             conversions[picture.notice] += 1
         if picture.alpha is not None:
@@ -82,20 +82,22 @@ def take_census(album: Album, skip_bad: bool | None) -> Census:
             else []
         )
         raise InputError("\n".join(faults[:_MOST_NAMED] + more + cure))
-    if len(census.channels) > 1:
-        if set(census.channels) != {1, 3}:
+    if len(stats.channels) > 1:
+        if set(stats.channels) != {1, 3}:
             raise InputError(
-                f"{album.name} mixes images of {sorted(census.channels)} channels. Only grey and RGB can "
+                f"{dataset.name} mixes images of {sorted(stats.channels)} channels. Only grey and RGB can "
                 "share a side; convert the others."
             )
-        conversions["grey read as RGB"] = census.channels[1]
-    census.notices = [f"Skipped: {fault}" for fault in faults]
-    census.notices += [f"{album.name}: {what} in {count} image(s)" for what, count in conversions.items()]
-    census.album, census.fingerprint = album.select(good), digest.hexdigest()
-    return census
+        conversions["grey read as RGB"] = stats.channels[1]
+    stats.notices = [f"Skipped: {fault}" for fault in faults]
+    stats.notices += [f"{dataset.name}: {what} in {count} image(s)" for what, count in conversions.items()]
+    stats.dataset, stats.fingerprint = dataset.select(good), digest.hexdigest()
+    return stats
 
 
-def choose_space(source: Census, target: Census, framing: Framing) -> tuple[ImageSpace, list[str]]:
+def choose_space(
+    source: ImageStatistics, target: ImageStatistics, framing: Framing
+) -> tuple[ImageSpace, list[str]]:
     """The space, and what it does to the images."""
     size, largest, sizes, notices = framing.size, framing.largest, source.sizes + target.sizes, []
     photos = _are_photos(source, target, framing)
@@ -107,8 +109,9 @@ def choose_space(source: Census, target: Census, framing: Framing) -> tuple[Imag
     if size is None and not crop and len(sizes) == 2 and len(source.sizes) == len(target.sizes) == 1:
         (h_0, w_0), (h_1, w_1) = sizes
         raise InputError(
-            f"The shapes differ: images of {source.album.name} are {w_0} x {h_0}, and those of "
-            f"{target.album.name} are {w_1} x {h_1}. If that is meant, pass --size PX (size=) to resize both."
+            f"The shapes differ: images of {source.dataset.name} are {w_0} x {h_0}, and those of "
+            f"{target.dataset.name} are {w_1} x {h_1}. "
+            "If that is meant, pass --size PX (size=) to resize both."
         )
     if size is None and not photos and len(sizes) == 1 and max(map(max, sizes)) <= largest:
         ((height, width),) = sizes
@@ -124,7 +127,7 @@ def choose_space(source: Census, target: Census, framing: Framing) -> tuple[Imag
             f"The source has {channels[0]} channel(s) and the target {channels[1]}: the fewer are repeated "
             "for training, and an output has its destination's"
         )
-    ranges = [_range_of(census.extremes) for census in (source, target) if census.extremes]
+    ranges = [_range_of(stats.extremes) for stats in (source, target) if stats.extremes]
     value_range = _range_of(source.extremes + target.extremes)
     if len(set(ranges)) > 1 and set(ranges) <= set(_USUAL_RANGES):
         notices.append(
@@ -138,7 +141,7 @@ def choose_space(source: Census, target: Census, framing: Framing) -> tuple[Imag
     return PhotoSpace(*common, working_size, view, framing.flip is not False, framing.fixed_shape), notices
 
 
-def _are_photos(source: Census, target: Census, framing: Framing) -> bool:
+def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> bool:
     """Unless the user says: those too large to train on whole, and those with no place for their subject."""
     if framing.photos is not None or framing.size or framing.crop:
         return bool(framing.photos)
@@ -160,7 +163,9 @@ def _explained_by_position(thumbnails: np.ndarray) -> float:
     return (thumbnails.mean(0).var() - by_chance) / total if total else 0.0
 
 
-def fit_into(space: ImageSpace, source: Census, target: Census, framing: Framing) -> list[str]:
+def fit_into(
+    space: ImageSpace, source: ImageStatistics, target: ImageStatistics, framing: Framing
+) -> list[str]:
     """What a trained model's space does to the images."""
     other_size = framing.size and (framing.size, framing.size) != space.shape[1:]
     if other_size or framing.crop > space.crop:
@@ -168,10 +173,10 @@ def fit_into(space: ImageSpace, source: Census, target: Census, framing: Framing
             f"The init model is for {space.describe()}, and keeps to that. Leave out size and crop."
         )
     notices, sizes = [], source.sizes + target.sizes
-    for census, channels in zip((source, target), space.channels, strict=True):
-        if (found := max(census.channels)) != channels:
+    for stats, channels in zip((source, target), space.channels, strict=True):
+        if (found := max(stats.channels)) != channels:
             raise InputError(
-                f"{census.album.name} has {found} channel(s), but the init model takes {channels}."
+                f"{stats.dataset.name} has {found} channel(s), but the init model takes {channels}."
             )
     changed = sizes.total() - sizes[space.shape[1], space.shape[2]]
     if changed and not isinstance(space, PhotoSpace):

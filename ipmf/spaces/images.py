@@ -12,10 +12,10 @@ from einops import rearrange
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
-from ipmf.data.picture import Picture
-from ipmf.data.samples import Album, Samples, as_album
+from ipmf.data.images.picture import Picture
+from ipmf.data.samples import ImageDataset, Samples, as_image_dataset
 from ipmf.errors import InputError
-from ipmf.networks import Blueprint, unet
+from ipmf.networks import NetworkConfig, unet
 from ipmf.networks.tiling import tiled
 from ipmf.samplers.process import Predictor
 from ipmf.spaces.base import Encoder, Extent
@@ -54,8 +54,10 @@ class ImageSpace:
     kind: ClassVar[str] = "images"
     pixels: ClassVar[bool] = True
 
-    def accept(self, samples: Samples, side: int) -> Album:
-        return samples if isinstance(samples, Album) else as_album(samples, self.channels[side])
+    def accept(self, samples: Samples, side: int) -> ImageDataset:
+        return (
+            samples if isinstance(samples, ImageDataset) else as_image_dataset(samples, self.channels[side])
+        )
 
     def encode(self, picture: Picture, side: int, name: str) -> Tensor:
         """A state of `shape`; for a model of crops, of the size that it translates at if that is larger."""
@@ -124,12 +126,12 @@ class ImageSpace:
         return state if extent == "whole" else random_crop(state, self.shape[1:])
 
     def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
-        album, cache = self.accept(samples, side), StateCache() if cached else None
+        dataset, cache = self.accept(samples, side), StateCache() if cached else None
 
         def whole(index: int) -> Tensor:
             state = cache.get(index) if cache else None
             if state is None:
-                state = self.encode(album.load(index), side, album.describe(index))
+                state = self.encode(dataset.load(index), side, dataset.describe(index))
                 if cache:
                     cache.put(index, state)
             return state
@@ -149,7 +151,7 @@ class ImageSpace:
     def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
         return _DEFAULTS | {"epsilon": 0.44 * contrast(real) * math.sqrt(math.prod(self.shape))}
 
-    def blueprint(self, device: torch.device, width: int | None) -> Blueprint:
+    def network_config(self, device: torch.device, width: int | None) -> NetworkConfig:
         return unet.sized(self.shape, device, width)
 
     def extended(self, predict: Predictor) -> Predictor:

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ipmf.data.picture import Picture
-from ipmf.networks import Blueprint, photo
+from ipmf.data.images.picture import Picture
+from ipmf.networks import NetworkConfig, photo
 from ipmf.networks.tiling import tiled
 from ipmf.samplers.process import Predictor
 from ipmf.spaces.base import Extent
@@ -69,8 +69,10 @@ class PhotoSpace(ImageSpace):
         own = {"epsilon": 0.1 * contrast(real), "batch_size": 16 if device.type == "cuda" else 4}
         return common if self.in_tiles else common | _DEFAULTS | own
 
-    def blueprint(self, device: torch.device, width: int | None) -> Blueprint:
-        return super().blueprint(device, width) if self.in_tiles else photo.sized(self.shape, device, width)
+    def network_config(self, device: torch.device, width: int | None) -> NetworkConfig:
+        return (
+            super().network_config(device, width) if self.in_tiles else photo.sized(self.shape, device, width)
+        )
 
     def extended(self, predict: Predictor) -> Predictor:
         return tiled(predict, self.shape[1:] if self.in_tiles else (_TILE, _TILE))

@@ -9,10 +9,10 @@ import torch
 
 from ipmf.colours import ColourMap, sampled_pixels
 from ipmf.data import inputs
-from ipmf.data.samples import Album, Samples, Table, as_album, holds_images
+from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images
 from ipmf.errors import InputError
 from ipmf.spaces.base import Encoder, Space
-from ipmf.spaces.image_survey import Framing, choose_space, fit_into, take_census
+from ipmf.spaces.image_survey import Framing, choose_space, fit_into, image_statistics
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.marginal import Marginal, split
 from ipmf.spaces.vectors import fingerprint, survey_vectors
@@ -70,15 +70,15 @@ def pose(
     sides = dict(zip(SIDES, (source, target), strict=True))
     first, second = (_look_at(data, name) for name, data in sides.items())
     space: Space
-    if isinstance(first, Album) and isinstance(second, Album):
-        counts = [take_census(album, skip_bad) for album in (first, second)]
+    if isinstance(first, ImageDataset) and isinstance(second, ImageDataset):
+        counts = [image_statistics(dataset, skip_bad) for dataset in (first, second)]
         if isinstance(imposed, ImageSpace):
             space, notices = imposed, fit_into(imposed, counts[0], counts[1], framing)
         else:
             space, notices = choose_space(counts[0], counts[1], framing)
         notices = counts[0].notices + counts[1].notices + notices
-        found: list[Samples] = [census.album for census in counts]
-        digests = [census.fingerprint for census in counts]
+        found: list[Samples] = [statistics.dataset for statistics in counts]
+        digests = [statistics.fingerprint for statistics in counts]
     elif isinstance(first, Table) and isinstance(second, Table):
         if framing.size is not None or framing.crop:
             raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
@@ -89,7 +89,7 @@ def pose(
         )
         digests = [fingerprint(first), fingerprint(second)]
     else:
-        images, vectors = (first, second) if isinstance(first, Album) else (second, first)
+        images, vectors = (first, second) if isinstance(first, ImageDataset) else (second, first)
         raise InputError(
             f"{images.name} holds images, but {vectors.name} holds vectors. A bridge needs one shape."
         )
@@ -116,7 +116,7 @@ def pose(
             held = holding.of(count, space)
             _check_count(found[side], held)
             marginals.append(split(space.encoder(found[side], side), count, held))
-    keys = found[0].keys if isinstance(found[0], Album) else range(len(found[0]))
+    keys = found[0].keys if isinstance(found[0], ImageDataset) else range(len(found[0]))
     names = [str(keys[row]) for row in marginals[0].held_out_rows]
     maps: Sequence[ColourMap] = ()
     if space.pixels:  # A callable is not asked again.
@@ -147,10 +147,10 @@ def _is_supplier(data: Any) -> bool:
 def _look_at(data: Any, name: str) -> Samples:
     samples = _call(data, _SURVEYED_IMAGES, name) if _is_supplier(data) else inputs.read(data, name)
     _check_count(samples)
-    if isinstance(samples, Album):
+    if isinstance(samples, ImageDataset):
         return samples
     if holds_images(samples.values):
-        return as_album(samples)
+        return as_image_dataset(samples)
     return _call(data, _SURVEYED_VECTORS, name) if _is_supplier(data) else samples
 
 

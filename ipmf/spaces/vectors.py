@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ipmf.data.samples import Album, Samples, Table
+from ipmf.data.samples import ImageDataset, Samples, Table
 from ipmf.errors import InputError
-from ipmf.networks import Blueprint, mlp
+from ipmf.networks import NetworkConfig, mlp
 from ipmf.samplers.process import Predictor
 from ipmf.spaces.base import Encoder
 
@@ -53,7 +53,7 @@ class VectorSpace:
 
     def accept(self, samples: Samples, side: int) -> Table:
         """`samples` as finite rows of the model's shape, with columns in the model's order."""
-        if isinstance(samples, Album):
+        if isinstance(samples, ImageDataset):
             raise InputError(
                 f"{samples.name} holds images, but the model is for vectors of shape {self.shape}."
             )
@@ -81,7 +81,7 @@ class VectorSpace:
         epsilon = 0.1 * self.scale**2 * math.sqrt(size)
         return _DEFAULTS | (_FEW_DIMENSIONS if size <= 8 else {}) | {"epsilon": epsilon}
 
-    def blueprint(self, device: torch.device, width: int | None) -> Blueprint:
+    def network_config(self, device: torch.device, width: int | None) -> NetworkConfig:
         return mlp.sized(self.shape, device, width)
 
     def extended(self, predict: Predictor) -> Predictor:

@@ -7,8 +7,8 @@ from typing import Any
 from ipmf.couplings import START_NAMES
 from ipmf.errors import InputError, check_choice, check_positive
 from ipmf.model import Model
+from ipmf.settings import LENGTHS, OF_SDEDIT, Settings
 from ipmf.training.request import Request
-from ipmf.training.settings import LENGTHS, OF_SDEDIT, Settings
 
 COMPARED_WITH = {
     "ot": ("ot", "independent", "reference", "identity", "sdedit"),

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from itertools import cycle, pairwise
 from pathlib import Path
 
-from ipmf import atomic, model_file
 from ipmf.evaluation import figures
 from ipmf.evaluation.images import small_sample_warnings
 from ipmf.evaluation.tables import text_table
-from ipmf.tradeoff.ledger import Ledger
+from ipmf.storage import atomic, model_file
 from ipmf.tradeoff.page import page
 from ipmf.tradeoff.scoring import (
     COPY,
@@ -21,11 +20,12 @@ from ipmf.tradeoff.scoring import (
     off_scale,
     reference,
 )
+from ipmf.tradeoff.state import StudyState
 
 _MARKERS = "osD^vP"
 
 
-def publish(out: Path, record: Ledger, features: str, input_names: Sequence[str]) -> str:
+def publish(out: Path, record: StudyState, features: str, input_names: Sequence[str]) -> str:
     """Write all three, and return the text to print."""
     points, best = record.points, front(record.points)
     labels = {"mse": "MSE", "ssim": "SSIM", "structure": "structure", "distance": f"{features} distance"}
@@ -46,7 +46,7 @@ def publish(out: Path, record: Ledger, features: str, input_names: Sequence[str]
     return "\n".join([table, "", *(f"{title + ':':<7}{out / name}" for title, name in files.items())])
 
 
-def _notes(record: Ledger) -> list[str]:
+def _notes(record: StudyState) -> list[str]:
     centre, warnings = best_balanced(record.points), small_sample_warnings(record.scored)
     errors = [point.figures["mse"] for point in record.points if point.series == DIAL]
     if any(later >= earlier for earlier, later in pairwise(errors)):

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ipmf import atomic
 from ipmf.evaluation import metrics
 from ipmf.evaluation.features import Features
 from ipmf.evaluation.images import DISTANCES
 from ipmf.evaluation.previews import strip
 from ipmf.model import Model
 from ipmf.spaces.problem import Problem
+from ipmf.storage import atomic
 from ipmf.structure import structure
 
 COPY, COLOUR_MAP, UNRELATED, DIAL = "copy the input", "the colour map", "unrelated target", "dial"

@@ -9,21 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ipmf import model_file
 from ipmf.dial import CHANGES
 from ipmf.model import Model
+from ipmf.settings import Settings
 from ipmf.spaces.problem import Problem
+from ipmf.storage import model_file
 from ipmf.tradeoff import dialling
-from ipmf.tradeoff.ledger import Ledger
 from ipmf.tradeoff.plan import Run
 from ipmf.tradeoff.scoring import COLOUR_MAP, COPY, DIAL, UNRELATED, Point, Scorer, best_balanced
-from ipmf.training import editing
+from ipmf.tradeoff.state import StudyState
+from ipmf.training import sdedit_pairs
 from ipmf.training.display import Display, stage_name
-from ipmf.training.preparation import Prepared
 from ipmf.training.request import Request
 from ipmf.training.run import train
 from ipmf.training.seeding import reseed
-from ipmf.training.settings import Settings
+from ipmf.training.setup import Prepared
 
 _ANCESTOR, _RUNS, _FINE_TUNES, SCORING_SHARE = 0.35, 0.35, 0.12, 0.18  # Shares of the time.
 _CALIBRATED = 64  # Images that set the dial's stops.
@@ -37,7 +37,7 @@ class Stages:
     out: Path
     problem: Problem
     base: Settings
-    record: Ledger
+    record: StudyState
     scorer: Scorer
     display: Display
     trials: dict[Run, Prepared]
@@ -102,7 +102,7 @@ class Stages:
         """Real source samples and their partners, as the backward network first meets them."""
         trial, count = self.trials[run], len(self.scorer.x)
         if run.start == "sdedit":
-            x, y = editing.read_edits(self.out / "runs" / run.name / editing.PAIRS_FILE)
+            x, y = sdedit_pairs.read_edits(self.out / "runs" / run.name / sdedit_pairs.PAIRS_FILE)
         else:
             reseed(self.base.seed, "coupling")
             size = self.base.match_size if run.start == "ot" else count  # As in training.

@@ -6,20 +6,21 @@ from dataclasses import replace
 
 from ipmf.errors import InputError
 from ipmf.evaluation.features import Features, choose_features
+from ipmf.settings import OF_SDEDIT, checked
 from ipmf.spaces.problem import Holding, Problem
-from ipmf.tradeoff import ledger, report
-from ipmf.tradeoff.ledger import Ledger
+from ipmf.storage import run_folder
+from ipmf.tradeoff import report, state
 from ipmf.tradeoff.plan import Run, runs_of
 from ipmf.tradeoff.scoring import Scorer
 from ipmf.tradeoff.stages import POSITIONS, SCORING_SHARE, Stages
-from ipmf.training import editing, run_folder
+from ipmf.tradeoff.state import StudyState
+from ipmf.training import sdedit_pairs
 from ipmf.training.display import Display
-from ipmf.training.preparation import Prepared, prepare
+from ipmf.training.distributed import Distributed
 from ipmf.training.request import Request, read_problem
 from ipmf.training.run import announce
 from ipmf.training.seeding import borrowed_generators
-from ipmf.training.settings import OF_SDEDIT, checked
-from ipmf.training.team import Team
+from ipmf.training.setup import Prepared, prepare
 
 _HOLDING = Holding(share=0.1, most_images=512, most_vectors=4096, fewest=2)
 _LENGTH = 3  # The default, in plain runs.
@@ -45,23 +46,23 @@ def study(
             "The init model samples from a potential, which a dial cannot move. Train it with the setting "
             "potential = false."
         )
-    team, display = Team(given.get("device", "auto")), Display(request.shown)
-    if team.size > 1:
+    distributed, display = Distributed(given.get("device", "auto")), Display(request.shown)
+    if distributed.world_size > 1:
         raise InputError(
             "tradeoff runs in one process. Use torchrun for train, and pass that model as --init."
         )
-    resumed = run_folder.holds(out, ledger.NAME, request.folders)
+    resumed = run_folder.holds(out, state.NAME, request.folders)
     earlier = run_folder.inspect(out / "runs" / "ancestor", ()) if resumed and not request.init else None
     with borrowed_generators():
         reading = Run("ancestor", None, None).request(request, None, request.init, None)
-        problem = read_problem(reading, team, earlier, _HOLDING)
-        usual = problem.space.defaults([side.held_out for side in problem.marginals], team.device).get(
+        problem = read_problem(reading, distributed, earlier, _HOLDING)
+        usual = problem.space.defaults([side.held_out for side in problem.marginals], distributed.device).get(
             "start", "ot"
         )
         runs = runs_of(request, starts, epsilons, usual)[: 1 if dial_only else None]  # That one is never run.
         ancestor = Run("ancestor", usual, runs[0].epsilon, iterated=False)
-        trials = {run: _trial(run, request, problem, team) for run in runs}
-        chosen, first = choose_features(features, problem.space, team.device), trials[runs[0]]
+        trials = {run: _trial(run, request, problem, distributed) for run in runs}
+        chosen, first = choose_features(features, problem.space, distributed.device), trials[runs[0]]
         minutes = (
             None if "iterations" in given else given.get("minutes", _LENGTH * (first.settings.minutes or 0))
         )
@@ -71,7 +72,7 @@ def study(
         for trial in (first, *trials.values()):
             plan |= trial.problem.fingerprints
         with run_folder.claim(out, {}, {}):
-            record = Ledger.read(out) if resumed else Ledger(plan)
+            record = StudyState.read(out) if resumed else StudyState(plan)
             run_folder.check_same(out, record.plan, plan, run_folder.ADJUSTABLE)
             announce(first.problem, display)
             record.scored = record.scored or _affordable(first, chosen, minutes, len(trials))
@@ -85,19 +86,19 @@ def study(
             )
 
 
-def _trial(run: Run, request: Request, problem: Problem, team: Team) -> Prepared:
+def _trial(run: Run, request: Request, problem: Problem, distributed: Distributed) -> Prepared:
     """The run, prepared and no more, so that a mistake shows now and not after the runs before it."""
     if min(len(marginal.held_out) for marginal in problem.marginals) < 2:
         raise InputError(
             "tradeoff scores on held-out samples, and needs at least two a side. Raise held_out."
         )
-    trial = prepare(run.request(request, None, request.init, None), problem, team, None)
+    trial = prepare(run.request(request, None, request.init, None), problem, distributed, None)
     if request.init and type(request.init.solver) is not type(trial.model.solver):
         raise InputError(
             "A study keeps the solver of its init model. Leave out --solver, or first convert the model with "
             "`ipmf train --init`."
         )
-    editing.pretrained_editor(trial)
+    sdedit_pairs.pretrained_editor(trial)
     return trial
 
 

@@ -4,14 +4,14 @@ import math
 
 from torch import Tensor, nn
 
-from ipmf import tensor_file
 from ipmf.critic.marginal import MarginalCritic
 from ipmf.critic.penalty import MarginalPenalty
 from ipmf.networks.endpoint import Endpoint
 from ipmf.solvers.base import Objective
-from ipmf.training.preparation import Prepared
+from ipmf.storage import tensor_file
+from ipmf.training.distributed import Distributed
 from ipmf.training.seeding import reseed
-from ipmf.training.team import Team
+from ipmf.training.setup import Prepared
 
 _CROPS_PER_MINUTE, _FEWEST_CROPS, _MOST_CROPS = 200, 512, 3072  # That the marginal critic is first fitted on.
 _MOST_VALUES = 2**26
@@ -20,19 +20,22 @@ _MOST_VALUES = 2**26
 class Critics:
     """The solver's critics and the marginal critics, for each direction."""
 
-    def __init__(self, prepared: Prepared, team: Team, state: dict[str, Tensor]) -> None:
+    def __init__(self, prepared: Prepared, distributed: Distributed, state: dict[str, Tensor]) -> None:
         """`state` is from a run being resumed, or empty."""
         model, problem, self.settings = prepared.model, prepared.problem, prepared.settings
         reseed(self.settings.seed, "critics")
         self.solver, self.marginal = model.solver, list[MarginalCritic]()
         self.of_solver = [model.solver.critic(model.space.shape, model.images) for _ in problem.marginals]
         if prepared.features:
-            features, sides = prepared.features.to(team.device), (problem.marginals, problem.marginals[::-1])
+            features, sides = (
+                prepared.features.to(distributed.device),
+                (problem.marginals, problem.marginals[::-1]),
+            )
             self.marginal = [
                 MarginalCritic(features, model.space, *way)
                 for way in zip(sides, problem.colour_maps, strict=True)
             ]
-        self.all = nn.ModuleList([*self.of_solver, *self.marginal]).to(team.device)
+        self.all = nn.ModuleList([*self.of_solver, *self.marginal]).to(distributed.device)
         if state:
             self.all.load_state_dict(tensor_file.below("critics", state))
         elif self.marginal:
@@ -41,7 +44,7 @@ class Critics:
             room = min(_MOST_CROPS, _MOST_VALUES // math.prod(model.space.shape))
             for critic in self.marginal:
                 critic.fit(max(16, min(room, max(_FEWEST_CROPS, round(wanted)))))
-            team.follow(list(self.all.buffers()))
+            distributed.broadcast(list(self.all.buffers()))
 
     @property
     def judging(self) -> list[MarginalCritic]:

@@ -11,9 +11,9 @@ from torch import Tensor
 from ipmf.critic.features import PRETRAINED
 from ipmf.errors import InputError
 from ipmf.samplers import whole_steps
+from ipmf.settings import NAMES, OF_PHOTOS, OF_SDEDIT, Settings
 from ipmf.solvers import DiffusionSolver, Solver
 from ipmf.spaces.base import Space
-from ipmf.training.settings import NAMES, OF_PHOTOS, OF_SDEDIT, Settings
 
 _COMMON = {
     **dict.fromkeys(NAMES),

@@ -20,10 +20,10 @@ _REPORTED = {
 
 
 class Display:
-    """With `shown=False` it is silent, except that warnings become Python warnings. Only a leader speaks."""
+    """With `shown=False` it is silent, except that warnings become Python warnings. Only rank 0 speaks."""
 
-    def __init__(self, shown: bool, leads: bool = True) -> None:
-        self.leads, shown = leads, shown and leads
+    def __init__(self, shown: bool, is_main: bool = True) -> None:
+        self.is_main, shown = is_main, shown and is_main
         self.console = Console(
             stderr=True, quiet=not shown, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
@@ -51,7 +51,7 @@ class Display:
         self.last_line = time.monotonic()
 
     def warn(self, text: str, label: str = "Warning") -> None:
-        if self.console.quiet and self.leads:
+        if self.console.quiet and self.is_main:
             warnings.warn(text, stacklevel=2)
         self.say(f"{label}: {text}")
 

@@ -2,25 +2,25 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
-from ipmf import tensor_file
 from ipmf.couplings import Start
 from ipmf.hardware import recycled_memory
 from ipmf.model import DIRECTIONS, Model
 from ipmf.spaces.problem import Holding
-from ipmf.training import rivalry
+from ipmf.storage import tensor_file
+from ipmf.storage.run_folder import RunFolder
+from ipmf.training import potentials
 from ipmf.training.critics import Critics
 from ipmf.training.display import Display, clock, stage_name
+from ipmf.training.distributed import Distributed
 from ipmf.training.interrupts import deferred_interrupts
-from ipmf.training.loop import Loop
-from ipmf.training.monitor import Monitor
+from ipmf.training.monitor import Validator
 from ipmf.training.pairs import PairSource
-from ipmf.training.preparation import Prepared
-from ipmf.training.run_folder import RunFolder
 from ipmf.training.schedule import Progress, Turns, schedule_for
 from ipmf.training.seeding import reseed
-from ipmf.training.team import Team
+from ipmf.training.setup import Prepared
+from ipmf.training.trainer import Loop
 
 _MEASURED_VALUES_PER_MINUTE = 2**17  # Keeps the measuring of a short run from eating its time.
 _FEWEST_MEASURED, _MOST_MEASURED_VALUES = 8, 2**23
@@ -28,7 +28,7 @@ _FEWEST_MEASURED, _MOST_MEASURED_VALUES = 8, 2**23
 
 @dataclass(frozen=True)
 class Surroundings:
-    team: Team
+    distributed: Distributed
     display: Display
     folder: RunFolder | None
 
@@ -42,13 +42,14 @@ def launch(
 ) -> Model:
     """Returns the best model. `begin` gives the `time.monotonic` from which a new run counts."""
     model, settings, marginals = prepared.model, prepared.settings, prepared.problem.marginals
-    team, display, folder = around.team, around.display, around.folder
-    resumed = team.ask_leader(lambda: folder.resume(model) if folder else None)
-    model.history, components = team.ask_leader(lambda: (model.history, model.components))
-    if not team.leads:
+    distributed, display, folder = around.distributed, around.display, around.folder
+    resumed = distributed.on_rank_zero(lambda: folder.resume(model) if folder else None)
+    model.history, components = distributed.on_rank_zero(lambda: (model.history, model.components))
+    if not distributed.is_main:
         model.blank_potentials(components)
-    team.follow(list(model.weights().values()))
-    progress, state = resumed or (Progress(), {})
+    distributed.broadcast(list(model.weights().values()))
+    saved_progress, state = resumed or ({}, {})
+    progress = Progress(**saved_progress)
     schedule = schedule_for(settings, progress, turns)
     if progress.finished_length is not None and schedule.length <= progress.finished_length:
         unit = "iterations" if settings.minutes is None else "minutes"
@@ -63,26 +64,28 @@ def launch(
         )
     if folder:
         if not resumed:  # First of all files, so that the folder is known for a run whenever it is killed.
-            folder.write_state(model, progress, state)
+            folder.write_state(model, asdict(progress), state)
         folder.write_settings(model)
 
-    epoch = time.monotonic() - progress.seconds if progress.seconds else begin()
+    clock_start = time.monotonic() - progress.seconds if progress.seconds else begin()
     pairs = PairSource(model, marginals, find_starts(), settings)
     if settings.potential and not (progress.iteration or progress.turn or progress.pool):
-        rivalry.enter(model, marginals, settings, team, display)
+        potentials.enter(model, marginals, settings, distributed, display)
     progress.measured = progress.measured or _measured_count(prepared)
-    critics = Critics(prepared, team, state)
+    critics = Critics(prepared, distributed, state)
     if critics.marginal and not critics.judging:
         display.say(
             "Once their colours are matched, the critic cannot tell the sides apart. It stays off, and the "
             "model will stay at the colour map. More images would show a fainter difference."
         )
     reseed(settings.seed, "monitor")
-    monitor = Monitor(model, prepared.problem, progress.measured, critics.judging)
+    monitor = Validator(model, prepared.problem, progress.measured, critics.judging)
     if prepared.problem.colour_maps and not resumed:
         display.report_baselines(monitor.baselines())
     with deferred_interrupts() as interrupts, recycled_memory():
-        loop = Loop(model, critics, schedule, pairs, monitor, display, folder, team, epoch, interrupts)
+        loop = Loop(
+            model, critics, schedule, pairs, monitor, display, folder, distributed, clock_start, interrupts
+        )
         loop.run(state)
     for origin in model.potentials:
         display.say(

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ipmf import tensor_file
 from ipmf.couplings.starts import Pairs
 from ipmf.hardware import autocast
 from ipmf.model import Model
-from ipmf.solvers.base import Figures, Objective
+from ipmf.settings import Settings
+from ipmf.solvers.base import Metrics, Objective
+from ipmf.storage import tensor_file
 from ipmf.training import muon
 from ipmf.training.critics import Critics
-from ipmf.training.settings import Settings
-from ipmf.training.team import Team
+from ipmf.training.distributed import Distributed
 
 _ADAM_RATE = 0.1  # Of Muon's.
 _AVERAGE_POWER = 12  # The average leans on about the last 1 / power of the steps (Karras et al. 2024).
@@ -57,9 +57,14 @@ class Learner:
     """
 
     def __init__(
-        self, model: Model, critics: Critics, origins: Sequence[int], settings: Settings, team: Team
+        self,
+        model: Model,
+        critics: Critics,
+        origins: Sequence[int],
+        settings: Settings,
+        distributed: Distributed,
     ) -> None:
-        self.settings, self.team = settings, team
+        self.settings, self.distributed = settings, distributed
         self.trained = nn.ModuleList(model.directions[origin] for origin in origins)
         self.average = self.trained if model.solver.online else copy.deepcopy(self.trained)
         self.live = copy.deepcopy(self.trained).train()
@@ -72,10 +77,10 @@ class Learner:
         self.jobs = [_Job(alike, settings) for alike in zip(*objectives, strict=True)]
         self.averaged: list[list[Any]] = [[*each.parameters()] for each in (self.average, self.live)]
 
-    def step(self, batches: Sequence[Pairs], rate: float, count: int, warming: bool) -> list[Figures]:
+    def step(self, batches: Sequence[Pairs], rate: float, count: int, warming: bool) -> list[Metrics]:
         """Take the phase's `count`th step, from 1, on a batch for each direction. Returns their figures."""
         jobs = [job for job in self.jobs if job.warm_up == warming]
-        figures: list[Figures] = [{} for _ in batches]
+        figures: list[Metrics] = [{} for _ in batches]
         for index, (x_0, x_1) in enumerate(batches):
             parts = zip(*(end.chunk(self.settings.accumulate) for end in (x_0, x_1)), strict=True)
             for part, job in product(parts, jobs):
@@ -85,7 +90,7 @@ class Learner:
                 (share * next(iter(found.values()))).backward(inputs=job.weights)
                 for name, value in found.items():
                     figures[index][name] = figures[index].get(name, 0) + share * value.detach()
-        self.team.average([w.grad for job in jobs for w in job.weights if w.grad is not None])
+        self.distributed.all_mean([w.grad for job in jobs for w in job.weights if w.grad is not None])
         for job in jobs:
             job.move(rate)
         with torch.no_grad():

@@ -24,7 +24,7 @@ _MOST_REMEMBERED = 512
 _TIE = 0.3  # In the two directions' balances together, which few held-out images measure roughly.
 
 
-class Monitor:
+class Validator:
     def __init__(self, model: Model, problem: Problem, count: int, critics: Sequence[MarginalCritic]) -> None:
         """On up to `count` held-out samples a side. With `critics`, their probes say what is untranslated."""
         self.model, self.held_out = model, [marginal.held_out[:count] for marginal in problem.marginals]

@@ -11,8 +11,8 @@ from ipmf.couplings import Start
 from ipmf.couplings.starts import Pairs
 from ipmf.hardware import autocast, rows_per_call
 from ipmf.model import Model
+from ipmf.settings import Settings
 from ipmf.spaces.marginal import Marginal
-from ipmf.training.settings import Settings
 
 _POOL_BATCHES = 32
 _SPARE = 4

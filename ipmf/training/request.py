@@ -7,15 +7,15 @@ from typing import Any
 
 from torch import nn
 
-from ipmf import model_file
 from ipmf.errors import InputError
 from ipmf.model import Model
+from ipmf.settings import OF_PHOTOS, checked
 from ipmf.solvers import CUSTOM, Solver, name_of
 from ipmf.spaces.image_survey import Framing
 from ipmf.spaces.problem import Holding, Problem, pose
+from ipmf.storage import model_file
+from ipmf.training.distributed import Distributed
 from ipmf.training.seeding import reseed
-from ipmf.training.settings import OF_PHOTOS, checked
-from ipmf.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ def given_values(request: Request) -> dict[str, Any]:
     return values
 
 
-def read_problem(request: Request, team: Team, earlier: dict[str, Any] | None, holding: Holding) -> Problem:
+def read_problem(
+    request: Request, distributed: Distributed, earlier: dict[str, Any] | None, holding: Holding
+) -> Problem:
     """`earlier` describes a run to be resumed: what was chosen for it then stands."""
     values = given_values(request)
     reseed(values.get("seed", 0), "preparation")
@@ -67,7 +69,7 @@ def read_problem(request: Request, team: Team, earlier: dict[str, Any] | None, h
             size=values.get("size"),
             crop=values.get("crop", False),
             **{name: values.get(name) for name in OF_PHOTOS},
-            largest=128 if team.device.type == "cuda" else 64,
+            largest=128 if distributed.device.type == "cuda" else 64,
             fixed_shape=request.network is not None or not values.get("colour_map", based),
         ),
         skip_bad=values.get("skip_bad", False),

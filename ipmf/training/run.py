@@ -9,14 +9,15 @@ from ipmf.couplings import Start
 from ipmf.evaluation.previews import preview
 from ipmf.model import Model
 from ipmf.spaces.problem import SIDES, Holding, Problem
-from ipmf.training import editing, run_folder
+from ipmf.storage import run_folder
+from ipmf.training import sdedit_pairs
 from ipmf.training.display import Display, clock
+from ipmf.training.distributed import Distributed
 from ipmf.training.launch import Surroundings, launch
-from ipmf.training.preparation import Prepared, prepare
 from ipmf.training.request import Request, read_problem
 from ipmf.training.schedule import ALTERNATING, TOGETHER
 from ipmf.training.seeding import borrowed_generators
-from ipmf.training.team import Team
+from ipmf.training.setup import Prepared, prepare
 
 _MOST_PREPARING = 0.6  # Of a timed run. Past this, ending on time would mean ending untrained.
 
@@ -24,28 +25,32 @@ _MOST_PREPARING = 0.6  # Of a timed run. Past this, ending on time would mean en
 def train(request: Request, began: float | None = None, problem: Problem | None = None) -> Model:
     """`minutes` counts from `began`, a `time.monotonic`. A `problem` is the request's data, already read."""
     began, out = began or time.monotonic(), request.out
-    team = Team(str(request.settings.get("device") or "auto"))
-    earlier = team.ask_leader(lambda: run_folder.inspect(out, request.folders) if out else None)
+    distributed = Distributed(str(request.settings.get("device") or "auto"))
+    earlier = distributed.on_rank_zero(lambda: run_folder.inspect(out, request.folders) if out else None)
     with borrowed_generators():
-        prepared = prepare(request, problem or read_problem(request, team, earlier, Holding()), team, earlier)
+        prepared = prepare(
+            request, problem or read_problem(request, distributed, earlier, Holding()), distributed, earlier
+        )
         _rehearse(prepared, previews=out is not None)
-        pretrained = editing.pretrained_editor(prepared)
+        pretrained = sdedit_pairs.pretrained_editor(prepared)
         claim = (
             run_folder.claim(out, prepared.problem.fingerprints, prepared.defaults)
-            if out and team.leads
+            if out and distributed.is_main
             else nullcontext()
         )
-        with claim as folder, Display(request.shown, team.leads) as display, torch.enable_grad():
-            around = Surroundings(team, display, folder)
+        with claim as folder, Display(request.shown, distributed.is_main) as display, torch.enable_grad():
+            around = Surroundings(distributed, display, folder)
 
             def find_starts() -> list[Start]:
-                return prepared.starts or editing.edited_starts(prepared, pretrained, around)
+                return prepared.starts or sdedit_pairs.edited_starts(prepared, pretrained, around)
 
             if problem is None:
                 announce(prepared.problem, display)
             _announce_training(prepared, request, around)
             turns = TOGETHER if prepared.model.solver.online else ALTERNATING
-            model = launch(prepared, turns, around, lambda: _epoch(began, prepared, display), find_starts)
+            model = launch(
+                prepared, turns, around, lambda: _clock_start(began, prepared, display), find_starts
+            )
     model.directions.requires_grad_(False)
     return model
 
@@ -63,7 +68,7 @@ def _rehearse(prepared: Prepared, previews: bool) -> None:
         preview(model.space, ends, ends)
 
 
-def _epoch(began: float, prepared: Prepared, display: Display) -> float:
+def _clock_start(began: float, prepared: Prepared, display: Display) -> float:
     """When a new run's clock starts."""
     now, minutes = time.monotonic(), prepared.settings.minutes
     if minutes is None or now - began <= _MOST_PREPARING * 60 * minutes:
@@ -84,13 +89,13 @@ def announce(problem: Problem, display: Display) -> None:
 
 def _announce_training(prepared: Prepared, request: Request, around: Surroundings) -> None:
     model, settings, say = prepared.model, prepared.settings, around.display.say
-    network = model.blueprint["name"] if model.blueprint else "your own"
+    network = model.network_config["name"] if model.network_config else "your own"
     weights = (
         f"{model.weight_count:,} weights for both ways"
         if model.solver.online
         else f"{model.weight_count // 2:,} weights each way"
     )
-    processes = f", in {around.team.size} processes" if around.team.size > 1 else ""
+    processes = f", in {around.distributed.world_size} processes" if around.distributed.world_size > 1 else ""
     say(
         f"Network: {network}, {weights}{', from init' if request.init else ''}, "
         f"on {settings.device} in {settings.precision}{processes}"

@@ -8,7 +8,7 @@ and then the backward one's, or a single turn in which both learn at once.
 import math
 from dataclasses import dataclass, field
 
-from ipmf.training.settings import Settings
+from ipmf.settings import Settings
 
 FEWEST_ITERATIONS, MOST_ITERATIONS = 2, 60
 _WARM_UP_STEPS = 10

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from ipmf.data import image_files, inputs, table_files
-from ipmf.data.samples import Album, Table
+from ipmf.data import inputs
+from ipmf.data.images import image_files
+from ipmf.data.samples import ImageDataset, Table
+from ipmf.data.tables import table_files
 from ipmf.errors import InputError
 from ipmf.spaces.images import ImageSpace
-from ipmf.translation.images import carry_album
-from ipmf.translation.journey import Journey
+from ipmf.storage import atomic
+from ipmf.translation.images import carry_images
+from ipmf.translation.options import SamplingOptions
 from ipmf.translation.samples import translate
 
 
@@ -24,10 +27,10 @@ class Outcome:
 
 
 def translate_files(
-    journey: Journey, source: Path, out: Path, advance: Callable[[int, int], None]
+    sampling: SamplingOptions, source: Path, out: Path, advance: Callable[[int, int], None]
 ) -> Outcome:
     """`advance` is told how many inputs are done, and of how many."""
-    samples, space = inputs.read(source, "the input"), journey.model.space
+    samples, space = inputs.read(source, "the input"), sampling.model.space
     source = table_files.split_selector(source)[0]
     if out.exists() and out.is_dir() != source.is_dir():
         kind = "folder" if source.is_dir() else "file"
@@ -35,28 +38,28 @@ def translate_files(
     if out.resolve().is_relative_to(source.resolve()) or (out.exists() and out.samefile(source)):
         raise InputError(f"{out} is the input, or lies inside it. Choose an output elsewhere.")
     if isinstance(samples, Table):
-        write = table_files.format_of(out).write
-        write(out, np.asarray(translate(journey, samples)), samples)
+        encode = table_files.format_of(out).encode
+        atomic.write(out, encode(out, np.asarray(translate(sampling, samples)), samples))
         return Outcome(1, notices=Counter(samples.notices))
-    album = space.accept(samples, journey.origin)
-    assert isinstance(space, ImageSpace) and isinstance(album, Album)
+    dataset = space.accept(samples, sampling.origin)
+    assert isinstance(space, ImageSpace) and isinstance(dataset, ImageDataset)
     if source.is_dir():
-        return _translate_folder(journey, space, album, source, out, advance)
-    side = 1 - journey.origin
-    ((_, original, (state,)),) = carry_album(journey, space, album, [side])
-    image_files.write_picture(out, space.decode(state, original, journey.origin, side))
-    return Outcome(1, notices=Counter(space.conversions(original, journey.origin)))
+        return _translate_folder(sampling, space, dataset, source, out, advance)
+    side = 1 - sampling.origin
+    ((_, original, (state,)),) = carry_images(sampling, space, dataset, [side])
+    atomic.write(out, image_files.encode_picture(out, space.decode(state, original, sampling.origin, side)))
+    return Outcome(1, notices=Counter(space.conversions(original, sampling.origin)))
 
 
 def _translate_folder(
-    journey: Journey,
+    sampling: SamplingOptions,
     space: ImageSpace,
-    album: Album,
+    dataset: ImageDataset,
     source: Path,
     out: Path,
     advance: Callable[[int, int], None],
 ) -> Outcome:
-    taken = {(source / str(key)).resolve() for key in album.keys}
+    taken = {(source / str(key)).resolve() for key in dataset.keys}
 
     def reserve(path: Path) -> Path:
         if path.resolve() in taken:
@@ -66,18 +69,18 @@ def _translate_folder(
         taken.add(path.resolve())
         return path
 
-    outputs = [reserve(out / str(key)) for key in album.keys]
-    outcome, side = Outcome(), 1 - journey.origin
-    for index, original, (state,) in carry_album(journey, space, album, [side], outcome.faults.append):
-        path, picture = outputs[index], space.decode(state, original, journey.origin, side)
-        outcome.notices.update(space.conversions(original, journey.origin))
+    outputs = [reserve(out / str(key)) for key in dataset.keys]
+    outcome, side = Outcome(), 1 - sampling.origin
+    for index, original, (state,) in carry_images(sampling, space, dataset, [side], outcome.faults.append):
+        path, picture = outputs[index], space.decode(state, original, sampling.origin, side)
+        outcome.notices.update(space.conversions(original, sampling.origin))
         try:
             if not image_files.can_hold(path, picture):
                 path = reserve(path.with_name(f"{path.name}.tif"))
                 outcome.notices[".tif added to a name whose format cannot hold the result"] += 1
-            image_files.write_picture(path, picture)
+            atomic.write(path, image_files.encode_picture(path, picture))
             outcome.written += 1
         except InputError as error:
             outcome.faults.append(error)
-        advance(index + 1, len(album))
+        advance(index + 1, len(dataset))
     return outcome

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ipmf.data.picture import Picture
-from ipmf.data.samples import Album
+from ipmf.data.images.picture import Picture
+from ipmf.data.samples import ImageDataset
 from ipmf.errors import InputError
 from ipmf.spaces.images import ImageSpace
-from ipmf.translation.journey import Journey
+from ipmf.translation.options import SamplingOptions
 
 _PIXELS_PER_BATCH = 2**17
 
@@ -23,10 +23,10 @@ class Carried(NamedTuple):
     """One for each time."""
 
 
-def carry_album(
-    journey: Journey,
+def carry_images(
+    sampling: SamplingOptions,
     space: ImageSpace,
-    album: Album,
+    dataset: ImageDataset,
     times: Sequence[float],
     on_fault: Callable[[InputError], None] | None = None,
 ) -> Iterator[Carried]:
@@ -35,22 +35,22 @@ def carry_album(
     pixels = 0
 
     def flush() -> Iterator[Carried]:
-        keys = [album.keys[item.index] for item in pending]
-        frames = journey.states_at(times, torch.stack([item.states[0] for item in pending]), keys)
+        keys = [dataset.keys[item.index] for item in pending]
+        frames = sampling.states_at(times, torch.stack([item.states[0] for item in pending]), keys)
         for row, item in enumerate(pending):
             yield item._replace(states=[frame[row] for frame in frames])
         pending.clear()
 
-    for index in range(len(album)):
+    for index in range(len(dataset)):
         try:
-            picture = album.load(index)
-            state = space.encode(picture, journey.origin, album.describe(index))
+            picture = dataset.load(index)
+            state = space.encode(picture, sampling.origin, dataset.describe(index))
         except InputError as error:
             if on_fault is None:
                 raise
             on_fault(error)
             continue
-        full = len(pending) >= journey.batch_size if journey.batch_size else pixels >= _PIXELS_PER_BATCH
+        full = len(pending) >= sampling.batch_size if sampling.batch_size else pixels >= _PIXELS_PER_BATCH
         if pending and (full or state.shape != pending[0].states[0].shape):
             yield from flush()
             pixels = 0

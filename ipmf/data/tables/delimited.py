@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipmf import atomic
-from ipmf.data.numerals import MARKS, is_number, parse
 from ipmf.data.samples import Layout, Table, names_an_id
+from ipmf.data.tables.numerals import MARKS, is_number, parse
 from ipmf.errors import InputError
 
 _DELIMITERS = "\t;|,"  # The comma is last because it may be a decimal mark beside any of the others.
@@ -207,7 +206,7 @@ def _read_numbers(
     return whole[0], readings[whole[0]]
 
 
-def write_delimited(path: Path, values: np.ndarray, like: Table) -> None:
+def encode_delimited(path: Path, values: np.ndarray, like: Table) -> bytes:
     """Write `values` under the names and beside the labels of `like`, in its dialect."""
     if values.ndim > 2:
         raise InputError(f"{path} cannot hold samples of shape {values.shape[1:]}. Use .npy.")
@@ -225,7 +224,7 @@ def write_delimited(path: Path, values: np.ndarray, like: Table) -> None:
         writer.writerow(map(_as_text, layout.header))
     writer.writerows(zip(*numbers, strict=True))
     text = buffer.getvalue()
-    atomic.write(path, text if text.isascii() else "\ufeff" + text)  # Excel needs the mark to see UTF-8.
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark to see UTF-8.
 
 
 def _as_text(cell: str) -> str:

@@ -2,26 +2,26 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import torch
 from torch import Tensor
 
-from ipmf import model_file, tensor_file
 from ipmf.errors import TrainingError
 from ipmf.model import DIRECTIONS, Model
-from ipmf.solvers.base import Figures
-from ipmf.training import rivalry
+from ipmf.solvers.base import Metrics
+from ipmf.storage import model_file, tensor_file
+from ipmf.storage.run_folder import RunFolder
+from ipmf.training import potentials
 from ipmf.training.calibration import calibrate
 from ipmf.training.critics import Critics
 from ipmf.training.display import Display
+from ipmf.training.distributed import Distributed
 from ipmf.training.learner import Learner
-from ipmf.training.monitor import Monitor, has_converged, is_best
+from ipmf.training.monitor import Validator, has_converged, is_best
 from ipmf.training.pairs import PairSource
-from ipmf.training.run_folder import RunFolder
 from ipmf.training.schedule import Schedule
 from ipmf.training.seeding import reseed
-from ipmf.training.team import Team
 
 SAVE_SECONDS = 20
 
@@ -32,11 +32,11 @@ class Loop:
     critics: Critics
     schedule: Schedule
     pairs: PairSource
-    monitor: Monitor
+    monitor: Validator
     display: Display
     folder: RunFolder | None
-    team: Team
-    epoch: float
+    distributed: Distributed
+    clock_start: float
     """The `time.monotonic` at which the run would have begun, had it never been stopped."""
     interrupts: list[int]
     stopping: float = 0
@@ -52,7 +52,7 @@ class Loop:
             self.monitor.of_networks = list(tensor_file.below("outputs", state).values())
             self.best = tensor_file.below("best", state)
         while not self._is_over():
-            learner = Learner(self.model, self.critics, schedule.origins, schedule.settings, self.team)
+            learner = Learner(self.model, self.critics, schedule.origins, schedule.settings, self.distributed)
             if progress.pool:
                 learner.restore(tensor_file.below("learner", state))
             else:
@@ -81,7 +81,9 @@ class Loop:
 
     def _train_on_pool(self, learner: Learner) -> None:
         schedule, progress, origins = self.schedule, self.schedule.progress, self.schedule.origins
-        reseed(schedule.settings.seed, progress.iteration, progress.turn, progress.pool, self.team.rank)
+        reseed(
+            schedule.settings.seed, progress.iteration, progress.turn, progress.pool, self.distributed.rank
+        )
         pools = [
             self.pairs.batches(origin, progress.iteration > 0, schedule.steps_left()) for origin in origins
         ]
@@ -100,10 +102,10 @@ class Loop:
             self._check_health(learner, origin, found)
         schedule.close_pool()
 
-    def _check_health(self, learner: Learner, origin: int, figures: Sequence[Figures]) -> None:
+    def _check_health(self, learner: Learner, origin: int, figures: Sequence[Metrics]) -> None:
         progress = self.schedule.progress
         means = {name: torch.stack([f[name] for f in figures if name in f]).mean() for name in figures[-1]}
-        self.team.average(list(means.values()))
+        self.distributed.all_mean(list(means.values()))
         weights = torch.stack([weight.sum() for weight in learner.average.parameters()]).sum()
         broken = [name for name, value in (means | {"weights": weights}).items() if not value.isfinite()]
         if broken:
@@ -124,12 +126,12 @@ class Loop:
         for origin in schedule.origins if schedule.settings.calibrate else ():
             reseed(schedule.settings.seed, progress.iteration, origin, "calibration")
             calibrate(self.model.networks_only, origin, self.pairs.marginals)
-        self.team.follow(list(self.model.weights().values()))  # What no gradient moves may differ.
+        self.distributed.broadcast(list(self.model.weights().values()))  # What no gradient moves may differ.
         if schedule.closes_iteration:
             began += self._judge_potentials()  # Few iterations pay for it.
             self._record_iteration()
             self._tick()
-            (progress.overhead_seconds,) = self.team.greatest(time.monotonic() - began)
+            (progress.overhead_seconds,) = self.distributed.all_max(time.monotonic() - began)
         schedule.close_phase()
         self._save_state()
 
@@ -137,17 +139,17 @@ class Loop:
         """If that is due. Returns the seconds that it took."""
         schedule, progress = self.schedule, self.schedule.progress
         may_end = schedule.is_nearly_over() or schedule.settings.tolerance is not None
-        if not (self.model.potentials and (may_end or rivalry.is_due(progress.iteration))):
+        if not (self.model.potentials and (may_end or potentials.is_due(progress.iteration))):
             return 0.0
         began = time.monotonic()
         reseed(schedule.settings.seed, progress.iteration, "rivalry")
-        rivalry.judge(self.model, self.pairs.marginals, self.team, self.display)
-        (seconds,) = self.team.greatest(time.monotonic() - began)
+        potentials.judge(self.model, self.pairs.marginals, self.distributed, self.display)
+        (seconds,) = self.distributed.all_max(time.monotonic() - began)
         progress.judging_seconds = seconds * len(self.model.potentials) / 2
         return seconds
 
     def _record_iteration(self) -> None:
-        progress, measured = self.schedule.progress, self.team.ask_leader(self.monitor.measure)
+        progress, measured = self.schedule.progress, self.distributed.on_rank_zero(self.monitor.measure)
         record = {
             way: measured[way] | figures for way, figures in zip(DIRECTIONS, progress.figures, strict=True)
         }
@@ -172,7 +174,7 @@ class Loop:
             state |= {
                 f"learner.{name}": value for name, value in (learner.state() if learner else {}).items()
             }
-            self.folder.write_state(self.model, self.schedule.progress, state)
+            self.folder.write_state(self.model, asdict(self.schedule.progress), state)
         self.saved_at = time.monotonic()
 
     def _stop(self, learner: Learner) -> None:
@@ -186,8 +188,8 @@ class Loop:
 
     def _tick(self) -> None:
         """All members take the same decisions, since they share this clock and any interrupt."""
-        seconds, self.stopping = self.team.greatest(
-            time.monotonic() - self.epoch, max(self.interrupts, default=0)
+        seconds, self.stopping = self.distributed.all_max(
+            time.monotonic() - self.clock_start, max(self.interrupts, default=0)
         )
         self.schedule.progress.seconds = seconds
         if self.stopping and not self.interrupts:

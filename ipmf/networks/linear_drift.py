@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Tilt(nn.Module):
+class LinearDrift(nn.Module):
     """The drift `x @ matrix + shift`, given as the change that it makes to the predicted endpoint."""
 
     matrix: Tensor

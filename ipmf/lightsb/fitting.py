@@ -16,7 +16,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ipmf.networks.potential import Potential
+from ipmf.lightsb.potential import Potential
 
 _COMPONENTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 24, 32)
 _MOST_VALUES = 2**19  # In all the components' matrices.

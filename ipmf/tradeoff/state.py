@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ipmf import atomic
 from ipmf.errors import InputError
-from ipmf.tensor_file import FORMAT_VERSION
+from ipmf.storage import atomic
+from ipmf.storage.tensor_file import FORMAT_VERSION
 from ipmf.tradeoff.scoring import Point
 
 NAME = "tradeoff.json"
@@ -19,7 +19,7 @@ _LEAST_MINUTES = 0.005
 
 
 @dataclass
-class Ledger:
+class StudyState:
     plan: dict[str, Any]
     """The settings and the data's fingerprints, which a resumed study must repeat."""
     scored: int = 0
@@ -32,7 +32,7 @@ class Ledger:
     points: list[Point] = field(default_factory=list)
 
     @classmethod
-    def read(cls, folder: Path) -> "Ledger":
+    def read(cls, folder: Path) -> "StudyState":
         try:
             fields = json.loads((folder / NAME).read_text("utf-8"))
             if fields.pop("format_version") > FORMAT_VERSION:

@@ -15,7 +15,7 @@ from ipmf.samplers import SAMPLERS
 
 
 @dataclass(frozen=True)
-class Journey:
+class SamplingOptions:
     model: Model
     origin: int
     steps: int | None
@@ -33,7 +33,7 @@ class Journey:
         seed: int | None,
         batch_size: int | None,
         similarity: float | None,
-    ) -> "Journey":
+    ) -> "SamplingOptions":
         for name, value, least in (("steps", steps, 1), ("seed", seed, 0), ("batch_size", batch_size, 1)):
             if value is not None:
                 check_integer(name, value, least)

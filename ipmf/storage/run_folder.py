@@ -1,6 +1,5 @@
 """The run folder. `state.safetensors` is the record that resuming trusts; the rest is for reading."""
 
-import dataclasses
 import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -12,11 +11,10 @@ import filelock
 import tomli_w
 from torch import Tensor
 
-from ipmf import atomic, model_file, tensor_file
 from ipmf.errors import InputError
 from ipmf.model import Model
-from ipmf.training.schedule import Progress
-from ipmf.training.settings import LENGTHS
+from ipmf.settings import LENGTHS
+from ipmf.storage import atomic, model_file, tensor_file
 
 _STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
 ADJUSTABLE = ("device", "precision", "compile", "accumulate", "learning_rate", "iteration_rate")
@@ -27,8 +25,8 @@ class RunFolder:
     def __init__(self, path: Path, fingerprints: dict[str, str], defaults: dict[str, Any]) -> None:
         self.path, self.fingerprints, self.defaults = path, fingerprints, defaults
 
-    def resume(self, model: Model) -> tuple[Progress, dict[str, Tensor]] | None:
-        """If a run is here, put its weights and history into `model`, and give the loop's state."""
+    def resume(self, model: Model) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
+        """If a run is here, put its weights and history into `model`, and give the trainer's state."""
         if not (self.path / _STATE).exists():
             return None
         description, tensors = tensor_file.read(self.path / _STATE, _STATE_KIND)
@@ -42,12 +40,12 @@ class RunFolder:
         except KeyError as error:
             raise InputError(f"{self.path} holds a run of another network. Choose a new folder.") from error
         model.history = description["model"]["history"]
-        return Progress(**description["progress"]), tensor_file.below("loop", tensors)
+        return description["progress"], tensor_file.below("loop", tensors)
 
-    def write_state(self, model: Model, progress: Progress, state: dict[str, Tensor]) -> None:
+    def write_state(self, model: Model, progress: dict[str, Any], state: dict[str, Tensor]) -> None:
         description = {
             "model": model_file.describe(model),
-            "progress": dataclasses.asdict(progress),
+            "progress": progress,
             "fingerprints": self.fingerprints,
             "defaults": self.defaults,
         }

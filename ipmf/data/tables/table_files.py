@@ -10,16 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ipmf import atomic
-from ipmf.data.annotated import read_h5ad, write_h5ad
-from ipmf.data.delimited import read_delimited, write_delimited
 from ipmf.data.samples import Table
+from ipmf.data.tables.annotated import encode_h5ad, read_h5ad
+from ipmf.data.tables.delimited import encode_delimited, read_delimited
 from ipmf.errors import InputError, check_choice
 
 
 class Format(NamedTuple):
     read: Callable[[Path, str | None], Table]
-    write: Callable[[Path, np.ndarray, Table], None]
+    encode: Callable[[Path, np.ndarray, Table], bytes]
 
 
 def split_selector(path: Path) -> tuple[Path, str | None]:
@@ -48,20 +47,20 @@ def _read_numpy(path: Path, key: str | None) -> Table:
         ) from error
 
 
-def _write_numpy(path: Path, values: np.ndarray, like: Table) -> None:
+def _encode_numpy(path: Path, values: np.ndarray, like: Table) -> bytes:
     buffer = io.BytesIO()
     (np.savez if path.suffix.lower() == ".npz" else np.save)(buffer, values)  # type: ignore[operator]
-    atomic.write(path, buffer.getvalue())
+    return buffer.getvalue()
 
 
-_DELIMITED = Format(lambda path, _: read_delimited(path), write_delimited)
+_DELIMITED = Format(lambda path, _: read_delimited(path), encode_delimited)
 
 FORMATS = {
-    ".npy": Format(_read_numpy, _write_numpy),
-    ".npz": Format(_read_numpy, _write_numpy),
+    ".npy": Format(_read_numpy, _encode_numpy),
+    ".npz": Format(_read_numpy, _encode_numpy),
     ".csv": _DELIMITED,
     ".tsv": _DELIMITED,
-    ".h5ad": Format(read_h5ad, write_h5ad),
+    ".h5ad": Format(read_h5ad, encode_h5ad),
 }
 
 

@@ -11,9 +11,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from ipmf import atomic
-from ipmf.data.picture import Picture, check_size, from_pil, to_pil, upright
-from ipmf.data.tiff import encode_tiff, read_tiff
+from ipmf.data.images.picture import Picture, check_size, from_pil, to_pil, upright
+from ipmf.data.images.tiff import encode_tiff, read_tiff
 from ipmf.errors import InputError
 
 FORMATS = {
@@ -97,8 +96,8 @@ def can_hold(path: Path, picture: Picture) -> bool:
     return kind == "TIFF" or (fits and (picture.alpha is None or kind in ("PNG", "WEBP")))
 
 
-def write_picture(path: Path, picture: Picture) -> None:
-    """Write in the format that the suffix names, refusing one that would lose depth or channels."""
+def encode_picture(path: Path, picture: Picture) -> bytes:
+    """In the format that the suffix names, refusing one that would lose depth or channels."""
     kind = FORMATS.get(path.suffix.lower())
     if kind is None:
         raise InputError(f"{path} names no image format. End it in one of {', '.join(FORMATS)}.")
@@ -107,10 +106,6 @@ def write_picture(path: Path, picture: Picture) -> None:
         raise InputError(
             f"{path} cannot hold {picture.channels} channel(s) of {picture.pixels.dtype}{alpha}. Use .tif."
         )
-    atomic.write(path, _encode(picture, kind))
-
-
-def _encode(picture: Picture, kind: str) -> bytes:
     if kind == "PNG":
         import imagecodecs
 

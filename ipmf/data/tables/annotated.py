@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ipmf import atomic
 from ipmf.data.samples import Layout, Table
 from ipmf.errors import InputError, check_choice
 from ipmf.extras import import_extra
@@ -43,7 +42,7 @@ def read_h5ad(path: Path, selector: str | None) -> Table:
     return Table(str(path), values, columns, layout=layout)
 
 
-def write_h5ad(path: Path, values: np.ndarray, like: Table) -> None:
+def encode_h5ad(path: Path, values: np.ndarray, like: Table) -> bytes:
     cells = import_extra("anndata", "anndata", "An .h5ad file").AnnData(values.reshape(len(values), -1))
     if like.columns:
         cells.var_names = list(like.columns)
@@ -54,4 +53,4 @@ def write_h5ad(path: Path, values: np.ndarray, like: Table) -> None:
             cells.obs[name] = list(column)
     with tempfile.TemporaryDirectory() as scratch:
         cells.write_h5ad(draft := Path(scratch, "cells.h5ad"))
-        atomic.write(path, draft.read_bytes())
+        return draft.read_bytes()

@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ipmf import atomic
 from ipmf.errors import InputError
+from ipmf.storage import atomic
 
 FORMAT_VERSION = 2
 

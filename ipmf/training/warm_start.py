@@ -13,7 +13,7 @@ def fingerprint(model: Model) -> str:
     return f"weights with checksum {digest.hexdigest()}"
 
 
-def inherit(model: Model, parent: Model, keep_moments: bool = False) -> None:
+def copy_weights(model: Model, parent: Model, keep_moments: bool = False) -> None:
     """Copy what both have. A latent's weights stay at zero if the parent has none.
 
     With `keep_moments`, the model keeps its own preconditioning.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ipmf.data.picture import Picture, check_size, upright
+from ipmf.data.images.picture import Picture, check_size, upright
 from ipmf.errors import InputError
 
 _PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 1, 2

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ipmf import tensor_file
 from ipmf.couplings import STARTS, Start, sdedit
 from ipmf.couplings.stored import StoredPairs
 from ipmf.hardware import rows_per_call
@@ -18,12 +17,12 @@ from ipmf.model import Model
 from ipmf.networks.endpoint import Moments
 from ipmf.solvers import DiffusionSolver
 from ipmf.spaces.marginal import Marginal
-from ipmf.training import run_folder
-from ipmf.training.inheritance import inherit
+from ipmf.storage import run_folder, tensor_file
 from ipmf.training.launch import Surroundings, launch
-from ipmf.training.preparation import Prepared
 from ipmf.training.schedule import FORWARD_ONLY
 from ipmf.training.seeding import reseed
+from ipmf.training.setup import Prepared
+from ipmf.training.warm_start import copy_weights
 
 PAIRS_FILE, _KIND = "sdedit.safetensors", "ipmf pairs"
 _PRIOR_SHARE, _EDITING_SHARE = 0.25, 0.15  # Of a timed run. A pretrained prior's editing takes both.
@@ -40,12 +39,12 @@ def pretrained_editor(prepared: Prepared) -> sdedit.Editor | None:
 
 def edited_starts(prepared: Prepared, pretrained: sdedit.Editor | None, around: Surroundings) -> list[Start]:
     """Both directions begin from the pairs (source sample, its edit)."""
-    team, path = around.team, around.folder.path / PAIRS_FILE if around.folder else None
-    pairs = team.ask_leader(lambda: read_edits(path) if path and path.exists() else None)
+    distributed, path = around.distributed, around.folder.path / PAIRS_FILE if around.folder else None
+    pairs = distributed.on_rank_zero(lambda: read_edits(path) if path and path.exists() else None)
     if pairs is None:
         edit = pretrained or _trained_editor(prepared, around)
         share = _EDITING_SHARE + (_PRIOR_SHARE if pretrained else 0)
-        pairs = team.ask_leader(lambda: _edit_some(prepared, edit, share))
+        pairs = distributed.on_rank_zero(lambda: _edit_some(prepared, edit, share))
         around.display.say(f"SDEdit made {len(pairs[0]):,} pairs at strength {prepared.settings.strength:g}.")
         if path:
             tensor_file.write(path, _KIND, {}, dict(zip(("inputs", "outputs"), pairs, strict=True)))
@@ -109,13 +108,13 @@ def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
         main.space,
         settings.epsilon,
         DiffusionSolver(),
-        main.blueprint,
+        main.network_config,
         main.steps,
         "bridge",
         settings.as_dict(),
     )
     model.build(moments, main.endpoint(0).network)
-    inherit(model, main, keep_moments=True)
+    copy_weights(model, main, keep_moments=True)
     model.directions.to(main.device)
     problem, starts = (
         replace(prepared.problem, marginals=(point, target), colour_maps=()),

@@ -1,4 +1,4 @@
-"""The processes that share a run. One process is a team too, for which all of this does nothing."""
+"""The processes that share a run. For one process alone, all of this does nothing."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -12,14 +12,14 @@ from ipmf.errors import InputError
 from ipmf.hardware import choose_device
 
 _Result = TypeVar("_Result")
-_PATIENCE = timedelta(days=7)  # The leader may work alone for hours. A member that dies is noticed at once.
+_PATIENCE = timedelta(days=7)  # Rank 0 may work alone for hours. A rank that dies is noticed at once.
 
 
-class Team:
-    """Every member holds the whole model and draws its own pairs. The leader alone measures and writes."""
+class Distributed:
+    """Every rank holds the whole model and draws its own pairs. Rank 0 alone measures and writes."""
 
     def __init__(self, device: str) -> None:
-        self.rank, self.size, self.device = 0, 1, choose_device(device)
+        self.rank, self.world_size, self.device = 0, 1, choose_device(device)
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             self._join()
 
@@ -27,44 +27,44 @@ class Team:
         from accelerate import PartialState
 
         state = PartialState(cpu=self.device.type != "cuda")
-        self.rank, self.size, self.device = state.process_index, state.num_processes, state.device
+        self.rank, self.world_size, self.device = state.process_index, state.num_processes, state.device
         # Decisions travel between the hosts, so that no GPU has to be waited for.
         self._hosts: Any = distributed.new_group(backend="gloo", timeout=_PATIENCE)
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         return self.rank == 0
 
-    def average(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each by its mean over the members, in one exchange."""
-        if self.size > 1 and tensors:
+    def all_mean(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each by its mean over the ranks, in one exchange."""
+        if self.world_size > 1 and tensors:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
             distributed.all_reduce(flat)
-            parts = flat.div_(self.size).split([tensor.numel() for tensor in tensors])
+            parts = flat.div_(self.world_size).split([tensor.numel() for tensor in tensors])
             for tensor, part in zip(tensors, parts, strict=True):
                 tensor.copy_(part.view(tensor.shape))
 
-    def follow(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each by the leader's."""
-        for tensor in tensors if self.size > 1 else ():
+    def broadcast(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each by rank 0's."""
+        for tensor in tensors if self.world_size > 1 else ():
             plain = tensor.contiguous()
             distributed.broadcast(plain, 0)
             tensor.copy_(plain)
 
-    def greatest(self, *values: float) -> list[float]:
-        """Of each value, the greatest that any member has."""
-        if self.size == 1:
+    def all_max(self, *values: float) -> list[float]:
+        """Of each value, the greatest that any rank has."""
+        if self.world_size == 1:
             return list(values)
         shared = torch.tensor(values, dtype=torch.float64)
         distributed.all_reduce(shared, distributed.ReduceOp.MAX, self._hosts)
         return shared.tolist()
 
-    def ask_leader(self, question: Callable[[], _Result]) -> _Result:
-        """The leader's answer, or its refusal, for every member."""
-        if self.size == 1:
+    def on_rank_zero(self, question: Callable[[], _Result]) -> _Result:
+        """Rank 0's answer, or its refusal, for every rank."""
+        if self.world_size == 1:
             return question()
         box: list[Any] = [None]
-        if self.leads:
+        if self.is_main:
             try:
                 box[0] = question()
             except InputError as error:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ipmf import tensor_file
 from ipmf.dial import Dial, network_weights
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
 from ipmf.hardware import choose_device
@@ -21,6 +20,7 @@ from ipmf.spaces.base import Space
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.photos import PhotoSpace
 from ipmf.spaces.vectors import VectorSpace
+from ipmf.storage import tensor_file
 from ipmf.version import __version__
 
 KIND = "ipmf model"
@@ -38,7 +38,7 @@ def describe(model: Model) -> dict[str, Any]:
         "data": {"kind": model.space.kind, **vars(model.space)},
         "epsilon": model.epsilon,
         "solver": name_of(model.solver),
-        "network": model.blueprint,
+        "network": model.network_config,
         "weights": model.weight_count,
         "potentials": model.components,
         "steps": model.steps,
@@ -106,7 +106,7 @@ def load(path: Path, device: str, network: nn.Module | None = None, solver: Solv
         check_integer("steps", description["steps"], 1)
         check_choice("sampler", description["sampler"], SAMPLERS)
         kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
-        model = Model(space_of(description), solver=solver, blueprint=description["network"], **kept)
+        model = Model(space_of(description), solver=solver, network_config=description["network"], **kept)
         model.kept_iteration = description.get("kept_iteration")
         if description.get("dial"):
             model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
@@ -125,8 +125,8 @@ def _check_request(
     model: Model, network: nn.Module | None, components: list[int], tensors: dict[str, Tensor]
 ) -> None:
     """Refuse a description that asks for more than the file holds, before anything is allocated."""
-    blueprint = model.blueprint or {}
-    if blueprint.get("depth", 0) > MAX_DEPTH or len(blueprint.get("widths", ())) > MAX_LEVELS:
+    network_config = model.network_config or {}
+    if network_config.get("depth", 0) > MAX_DEPTH or len(network_config.get("widths", ())) > MAX_LEVELS:
         raise InputError(f"its network is past the limit of depth {MAX_DEPTH} and {MAX_LEVELS} levels.")
     sketch = dataclasses.replace(model, directions=nn.ModuleList())
     with torch.device("meta"):

@@ -6,9 +6,9 @@ import re
 import sys
 from pathlib import Path
 
-from ipmf import atomic, model_file
 from ipmf.errors import InputError
 from ipmf.model import Model
+from ipmf.storage import atomic, model_file
 
 _REPOSITORY = re.compile(r"(hf://)?(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?")
 _CARD = """---

@@ -21,14 +21,14 @@ from ipmf.hardware import has_fast_bfloat16
 from ipmf.model import Model
 from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Moments
+from ipmf.settings import LENGTHS, Settings
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.spaces.problem import Problem
-from ipmf.training import inheritance
+from ipmf.training import warm_start
 from ipmf.training.defaults import Circumstances, resolve
+from ipmf.training.distributed import Distributed
 from ipmf.training.request import Request, given_values
 from ipmf.training.seeding import reseed
-from ipmf.training.settings import LENGTHS, Settings
-from ipmf.training.team import Team
 
 _MOMENT_VALUES, _MOMENT_ROWS = 2**23, 16384
 
@@ -46,13 +46,19 @@ class Prepared:
     """The marginal critic's, if there is one."""
 
 
-def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, Any] | None) -> Prepared:
+def prepare(
+    request: Request, problem: Problem, distributed: Distributed, earlier: dict[str, Any] | None
+) -> Prepared:
     """`earlier` describes a run to be resumed."""
-    values, init, space = given_values(request) | {"device": str(team.device)}, request.init, problem.space
+    values, init, space = (
+        given_values(request) | {"device": str(distributed.device)},
+        request.init,
+        problem.space,
+    )
     if earlier and not values.keys() & LENGTHS:
         values |= {name: value for name, value in earlier["model"]["settings"].items() if name in LENGTHS}
     if values.get("precision", "auto") == "auto":
-        values["precision"] = "bfloat16" if has_fast_bfloat16(team.device) else "float32"
+        values["precision"] = "bfloat16" if has_fast_bfloat16(distributed.device) else "float32"
     kept = _standing_choices(values, init, earlier)
     solver = request.settings.get("solver")
     if not isinstance(solver, Solver):
@@ -68,18 +74,18 @@ def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, A
     features = None
     if settings.critic:
         features, settings, problem = _critic_features(
-            settings, problem, team, "critic_features" in kept | values
+            settings, problem, distributed, "critic_features" in kept | values
         )
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
-    blueprint = _blueprint(request, problem, settings, earlier)
+    network_config = _network_config(request, problem, settings, earlier)
     model = Model(
-        space, settings.epsilon, solver, blueprint, settings.steps, settings.sampler, settings.as_dict()
+        space, settings.epsilon, solver, network_config, settings.steps, settings.sampler, settings.as_dict()
     )
     network = request.network
-    if init and blueprint is None:  # The user's own, which comes frozen.
+    if init and network_config is None:  # The user's own, which comes frozen.
         network = copy.deepcopy(init.endpoint(0).network).requires_grad_(True)
-    if blueprint is None:
+    if network_config is None:
         _try_network(network, real[0][:2], networks.latent_size(space.shape, model.images) * solver.chain)
         if settings.start == "sdedit" and not settings.prior:  # The prior is a copy, with no latent.
             _try_network(network, real[0][:2], 0)
@@ -87,7 +93,7 @@ def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, A
     for origin, endpoint in enumerate(model.directions):
         if isinstance(endpoint, ColourEndpoint):
             endpoint.follow(problem.colour_maps[origin], real[1 - origin])
-    model.directions.to(team.device)
+    model.directions.to(distributed.device)
     if init:
         problem = _with_parent(problem, model, init, pretrained)
     starts, problem = _starts(request, problem, settings)
@@ -95,7 +101,7 @@ def prepare(request: Request, problem: Problem, team: Team, earlier: dict[str, A
 
 
 def _critic_features(
-    settings: Settings, problem: Problem, team: Team, binding: bool
+    settings: Settings, problem: Problem, distributed: Distributed, binding: bool
 ) -> tuple[FrozenFeatures, Settings, Problem]:
     """Only a default that no run has begun with may give way to pixels."""
     assert settings.critic_features is not None
@@ -104,7 +110,7 @@ def _critic_features(
         features = load_features(settings.critic_features)
     except InputError as error:
         fault = str(error)
-    if not team.greatest(features is None)[0] and features:
+    if not distributed.all_max(features is None)[0] and features:
         return features, settings, problem
     if binding:
         raise InputError(fault)
@@ -138,9 +144,9 @@ def _standing_choices(
     return kept
 
 
-def _blueprint(
+def _network_config(
     request: Request, problem: Problem, settings: Settings, earlier: dict[str, Any] | None
-) -> networks.Blueprint | None:
+) -> networks.NetworkConfig | None:
     if request.init:
         rewired = any(
             bool(getattr(settings, name)) != bool(request.init.settings.get(name))
@@ -150,7 +156,7 @@ def _blueprint(
             raise InputError(
                 "The network is the init model's. Leave out network, width, precondition and colour_map."
             )
-        return request.init.blueprint
+        return request.init.network_config
     if request.network is not None:
         return None
     if (
@@ -159,15 +165,15 @@ def _blueprint(
         and problem.fingerprints.items() <= earlier["fingerprints"].items()
     ):
         return earlier["model"]["network"]
-    return problem.space.blueprint(torch.device(settings.device), settings.width)
+    return problem.space.network_config(torch.device(settings.device), settings.width)
 
 
 def _with_parent(problem: Problem, model: Model, parent: Model, pretrained: bool) -> Problem:
-    inheritance.inherit(model, parent)
+    warm_start.copy_weights(model, parent)
     notice = "the online solver has one network and the others two, so init suits only the forward direction"
     return replace(
         problem,
-        fingerprints=problem.fingerprints | {"init": inheritance.fingerprint(parent)},
+        fingerprints=problem.fingerprints | {"init": warm_start.fingerprint(parent)},
         notices=problem.notices + ([] if pretrained else [notice]),
     )
 

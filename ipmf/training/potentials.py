@@ -12,14 +12,14 @@ import torch
 from torch import Tensor
 
 from ipmf.evaluation.metrics import neighbour_mismatch
+from ipmf.lightsb.fitting import fit_potential
+from ipmf.lightsb.potential import Potential
 from ipmf.model import DIRECTIONS, Model
-from ipmf.networks.potential import Potential
+from ipmf.settings import Settings
 from ipmf.spaces.marginal import Marginal
 from ipmf.training.display import Display
-from ipmf.training.potential_fit import fit_potential
+from ipmf.training.distributed import Distributed
 from ipmf.training.seeding import reseed
-from ipmf.training.settings import Settings
-from ipmf.training.team import Team
 
 _FITTED_ROWS, _JUDGED_ROWS = 65536, 4096
 _TIME_SHARE = 0.12  # Of a timed run, for each potential.
@@ -27,7 +27,11 @@ _STANDARD_ERRORS = 3
 
 
 def enter(
-    model: Model, marginals: Sequence[Marginal], settings: Settings, team: Team, display: Display
+    model: Model,
+    marginals: Sequence[Marginal],
+    settings: Settings,
+    distributed: Distributed,
+    display: Display,
 ) -> None:
     """Give each direction a potential."""
 
@@ -41,7 +45,9 @@ def enter(
             for x, y in (ends, ends[::-1])
         ]
 
-    model.potentials = {origin: each.to(model.device) for origin, each in enumerate(team.ask_leader(fitted))}
+    model.potentials = {
+        origin: each.to(model.device) for origin, each in enumerate(distributed.on_rank_zero(fitted))
+    }
     display.say("Fitted mixture potentials of {} / {} components.".format(*model.components))
 
 
@@ -50,9 +56,9 @@ def is_due(iteration: int) -> bool:
     return iteration in (0, 2, 8, 32)
 
 
-def judge(model: Model, marginals: Sequence[Marginal], team: Team, display: Display) -> None:
+def judge(model: Model, marginals: Sequence[Marginal], distributed: Distributed, display: Display) -> None:
     """Drop each potential that its network has overtaken."""
-    for origin in team.ask_leader(
+    for origin in distributed.on_rank_zero(
         lambda: [each for each in model.potentials if _loses(model, each, marginals)]
     ):
         del model.potentials[origin]

@@ -1,0 +1,1 @@
+"""Image files, to and from pictures."""

@@ -1,0 +1,1 @@
+"""Bridges with a Gaussian-mixture potential, after LightSB (Korotin et al. 2024)."""

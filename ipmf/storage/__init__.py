@@ -1,0 +1,1 @@
+"""Our own files: atomic writes, the model file, the run folder and the Hub."""
