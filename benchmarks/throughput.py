@@ -13,12 +13,15 @@ from reporting import add_arguments, publish
 from torch.utils.flop_counter import FlopCounterMode
 
 from ipmf import Bridge
+from ipmf.batch import Batch
 from ipmf.hardware import recycled_memory
+from ipmf.solvers.base import ALTERNATING
 from ipmf.spaces.problem import Holding
 from ipmf.training.critics import Critics
-from ipmf.training.distributed import Distributed
 from ipmf.training.learner import Learner
 from ipmf.training.request import Request, read_problem
+from ipmf.training.runtime.distributed import Distributed
+from ipmf.training.schedule import Progress, Schedule
 from ipmf.training.setup import prepare
 
 BATCH, MATRIX = 64, 2048
@@ -36,10 +39,11 @@ def of_ipmf(x, settings):
     network, distributed = settings.pop("network", None), Distributed("cpu")
     request = Request(x, x, settings | {"batch_size": BATCH, "held_out": 1}, network=network)
     run = prepare(request, read_problem(request, distributed, None, Holding()), distributed, None)
-    learner = Learner(run.model, Critics(run, distributed, {}), [0], run.settings, distributed)
+    schedule = Schedule(run.settings, Progress(), ALTERNATING)
+    learner = Learner(run.model, Critics(run, distributed, {}), schedule, distributed)
 
     def step():
-        learner.step([(x, x.flip(0))], 1e-3, 1, False)
+        learner.step([Batch(x, x.flip(0))])
 
     def plain_step():
         learner.live.eval()  # Winograd's convolution is only for training.

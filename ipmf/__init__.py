@@ -15,15 +15,18 @@ if TYPE_CHECKING:
     from ipmf.bridge import Bridge, load
     from ipmf.evaluation.evaluate import evaluate
     from ipmf.solvers import AdversarialSolver, DiffusionSolver, OnlineSolver
+    from ipmf.training.callbacks.base import Callback, TrainingState
     from ipmf.training.fit import fit
 
 __all__ = [
     "AdversarialSolver",
     "Bridge",
+    "Callback",
     "DiffusionSolver",
     "InputError",
     "OnlineSolver",
     "TrainingError",
+    "TrainingState",
     "__version__",
     "evaluate",
     "exact",
@@ -34,6 +37,7 @@ __all__ = [
 _HOMES = {
     "Bridge": "ipmf.bridge",
     **dict.fromkeys(("AdversarialSolver", "DiffusionSolver", "OnlineSolver"), "ipmf.solvers"),
+    **dict.fromkeys(("Callback", "TrainingState"), "ipmf.training.callbacks.base"),
     "evaluate": "ipmf.evaluation.evaluate",
     "fit": "ipmf.training.fit",
     "load": "ipmf.bridge",

@@ -9,11 +9,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from ipmf.data import inputs
-from ipmf.errors import InputError
 from ipmf.model import Model, origin_of
 from ipmf.samplers.sde import SDE
 from ipmf.solvers import Solver
-from ipmf.spaces.vectors import VectorSpace
 from ipmf.storage import hub, model_file
 from ipmf.translation.options import SamplingOptions, checked_times
 from ipmf.translation.samples import trace, translate
@@ -100,17 +98,12 @@ class Bridge:
         States are flat, (n, size): vectors in your own units, and images channels first on [-1, 1].
         torchsde's time only increases, so the backward SDE's time 0 is the target.
         """
-        if self._model.solver.chain:
-            raise InputError("An adversarial model is a chain of a few steps, and has no SDE. Use sample.")
-        space, device, process = (
-            self._model.space,
-            self._model.device,
-            self._model.process(origin_of(direction)),
-        )
+        self._model.solver.check_sde()
+        space, device = self._model.space, self._model.device
+        process = self._model.process(origin_of(direction))
 
         def drift(y: Tensor, t: float) -> Tensor:
-            centred = y - y.new_tensor(space.offset) if isinstance(space, VectorSpace) else y
-            states = (centred / space.scale).float().to(device).reshape(-1, *space.shape)
+            states = space.from_units(y.reshape(-1, *space.shape)).float().to(device)
             return space.scale * process.drift(states, t).flatten(1).to(y.device).to(y.dtype)
 
         return SDE(drift, self.epsilon)

@@ -27,9 +27,6 @@ DIRECTIONS = ("forward", "backward")
 """A direction's index is also that of the side it leaves from, its `origin`: 0 source, 1 target."""
 
 
-_BACKWARD_SHIFT = 2.0  # Half the period of the time embedding, so half of its features change sign.
-
-
 def origin_of(direction: str) -> int:
     check_choice("direction", direction, DIRECTIONS)
     return DIRECTIONS.index(direction)
@@ -56,26 +53,23 @@ class Model:
     """The iteration that the weights are from, where a run has chosen its best."""
 
     def build(self, moments: Sequence[Moments], network: nn.Module | None) -> None:
-        """Make untrained directions, from the network_config or else from copies of `network`."""
-        shape, chain, online = self.space.shape, self.solver.chain, self.solver.online
-        for origin in (0, 1):
-            if not (online and origin):
-                inner = (
-                    networks.build(self.network_config, shape, chain)
-                    if self.network_config
-                    else copy.deepcopy(network)
-                )
-            assert inner is not None
+        """Make untrained directions, from the configuration or else from copies of `network`."""
+        shape, latent = self.space.shape, self.solver.takes_latent
+
+        def make() -> nn.Module:
+            if network is not None and self.network_config is None:
+                return copy.deepcopy(network)
+            assert self.network_config is not None
+            return networks.build(self.network_config, shape, latent)
+
+        kind = ColourEndpoint if self.settings.get("colour_map") else Endpoint
+        for origin, (inner, time_shift) in enumerate(self.solver.networks(make)):
+            latent_map = self.network_config is not None and getattr(inner, "latent_map", False)
             wiring = Wiring(
-                networks.latent_size(shape, self.images) if chain else 0,
-                _BACKWARD_SHIFT * origin * online,
-                self.settings["precondition"],
-                isinstance(inner, networks.PhotoNet),
+                self.space.latent_size * latent, time_shift, self.settings["precondition"], latent_map
             )
             self.directions.append(
-                (ColourEndpoint if self.settings.get("colour_map") else Endpoint)(
-                    inner, moments[origin], moments[1 - origin], self.state_epsilon, wiring
-                )
+                kind(inner, moments[origin], moments[1 - origin], self.state_epsilon, wiring)
             )
         if self.settings.get("calibrate"):  # Kept inside a direction, it is saved and moved with it.
             for module in self.directions:
@@ -101,8 +95,8 @@ class Model:
         return replace(self, potentials={})
 
     @property
-    def images(self) -> bool:
-        return self.space.pixels
+    def shares_network(self) -> bool:
+        return self.endpoint(0).network is self.endpoint(1).network
 
     @property
     def state_epsilon(self) -> float:
@@ -167,26 +161,14 @@ class Model:
             return Process(self.potentials[origin], self.state_epsilon)
         endpoint = self.endpoint(origin)
 
-        def tilted(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
-            return endpoint(x, t, *latent) + self.tilt(origin)(x, t)
+        def calibrated(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
+            return endpoint(x, t, *latent) + self.linear_drift(origin)(x, t)
 
-        predict: Predictor = tilted if self.settings.get("calibrate") else endpoint
-        return Process(self.space.extended(predict), self.state_epsilon, self.images, endpoint.latents)
+        predict: Predictor = calibrated if self.settings.get("calibrate") else endpoint
+        return Process(self.space.extended(predict), self.state_epsilon, self.space.bounded, endpoint.latents)
 
-    def tilt(self, origin: int) -> LinearDrift:
+    def linear_drift(self, origin: int) -> LinearDrift:
         return cast(LinearDrift, self.directions[origin].tilt)
-
-    def check(self, steps: int | None, sampler: str | None) -> None:
-        """Refuse a way of sampling that this model does not have."""
-        if self.solver.chain and steps not in (None, self.steps):
-            raise InputError(
-                f"This model is a chain of {self.steps} steps, and cannot take {steps}. Leave out steps, or "
-                f"train a chain with the setting steps = {steps}."
-            )
-        if self.solver.chain and sampler not in (None, "bridge"):
-            raise InputError(
-                f"This model is a chain, and the {sampler} sampler needs an SDE. Leave out sampler."
-            )
 
     @torch.no_grad()
     def simulate(

@@ -14,13 +14,12 @@ from ipmf.training.learner import Learner
 root, rank, step, seen = Path(sys.argv[1]), os.environ["RANK"], Learner.step, {}
 
 
-def noting_step(learner, batches, *rest):
-    figures = step(learner, batches, *rest)
+def noting_step(learner, batches):
+    step(learner, batches)
     modules = {
         f"live.{index}.{k}": w for index, job in enumerate(learner.jobs) for k, w in enumerate(job.weights)
     }
-    seen.update(modules | {"batch": batches[0][1]})
-    return figures
+    seen.update(modules | {"batch": batches[0].x_1})
 
 
 Learner.step = noting_step

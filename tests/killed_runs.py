@@ -15,12 +15,12 @@ import torchvision  # noqa: F401
 from support import TINY, squares
 
 import ipmf
-from ipmf.training import trainer
+from ipmf.training.callbacks import checkpoint
 from ipmf.training.learner import Learner
 
 solver, root = sys.argv[1], Path(sys.argv[2])
 torch.set_num_threads(1)  # A pool of threads would not survive the fork.
-trainer.SAVE_SECONDS = 0  # Saves after every pool, so that kills fall between saves within a phase.
+checkpoint.SAVE_SECONDS = 0  # Saves after every pool, so that kills fall between saves within a phase.
 settings = TINY | {
     "iterations": 2,
     "first_steps": 40,

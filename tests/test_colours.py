@@ -8,7 +8,7 @@ from support import psnr, scenes
 
 from ipmf.colours import ColourMap, sampled_pixels
 from ipmf.spaces.detail import with_detail
-from ipmf.spaces.images import resized
+from ipmf.spaces.pixels import resized
 
 
 def states(images):

@@ -55,7 +55,7 @@ def test_each_network_learns_real_ends_from_the_others_simulation(monkeypatch):
         return y
 
     def noting_step(learner, batches, *rest):
-        ((x_0, x_1),) = batches
+        x_0, x_1 = batches[0].x_0, batches[0].x_1
         fitted.append((simulated[-1], {tuple(row) for row in torch.cat([x_0, x_1], 1).tolist()}, x_1))
         return step(learner, batches, *rest)
 
@@ -133,7 +133,7 @@ def test_a_start_that_sorts_its_pairs_does_not_skew_a_small_pool(monkeypatch):
 
     seen, step = [], Learner.step
     monkeypatch.setattr(
-        Learner, "step", lambda *arguments: seen.append(arguments[1][0][1]) or step(*arguments)
+        Learner, "step", lambda *arguments: seen.append(arguments[1][0].x_1) or step(*arguments)
     )
     settings = TINY | {"iterations": 0, "first_steps": 1, "batch_size": 32}
     space = ipmf.fit(X, Y, start=by_first_column, **settings)._model.space

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import ipmf
 
-ORDER = """version errors extras hardware noise brownian colours structure batch procedure exact networks
-samplers lightsb solvers data spaces critic couplings settings dial model storage translation bridge
-evaluation training tradeoff demos cli""".split()  # noqa: SIM905
+ORDER = """version errors extras hardware noise brownian colours structure batch roles procedure exact
+networks samplers lightsb data spaces solvers critic couplings settings dial model storage translation
+bridge evaluation training tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):
@@ -24,3 +24,13 @@ def test_imports_run_one_way():
         if not part.startswith("__"):
             allowed = {part} | ({"errors"} if part == "exact" else set(ORDER[: ORDER.index(part)]))
             assert set(imports(path)) <= allowed, path
+
+
+def test_few_files_ask_whether_the_data_are_images():
+    root = Path(ipmf.__file__).parent
+    asks = re.compile(
+        r"space\.pixels|\bif images\b|isinstance\([^)]*(Space|ImageDataset|Table|ImageCritic)\b"
+    )
+    asking = {path.relative_to(root) for path in root.rglob("*.py") if asks.search(path.read_text("utf-8"))}
+    outside = {path.as_posix() for path in asking if path.parts[0] not in ("spaces", "data", "evaluation")}
+    assert outside == {"solvers/base.py", "solvers/adversarial.py", "tradeoff/dialling.py"}

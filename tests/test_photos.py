@@ -136,7 +136,7 @@ def test_pairs_of_another_size_share_their_crop(monkeypatch):
     monkeypatch.setattr(Learner, "step", lambda *given: seen.append(given[1][0]) or step(*given))
     doubled = (1 - SOFT).repeat(2, 1).repeat(2, 2)
     ipmf.fit(SOFT, 1 - SOFT, pairs=(SOFT, doubled), **QUICK)
-    assert (seen[0][0] + seen[0][1]).abs().mean() < 0.02
+    assert (seen[0].x_0 + seen[0].x_1).abs().mean() < 0.02
     with pytest.raises(InputError, match="differ in aspect"):
         ipmf.fit(SOFT, 1 - SOFT, pairs=(SOFT, doubled[:, :80]), **QUICK)
 

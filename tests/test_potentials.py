@@ -74,7 +74,7 @@ def test_a_run_with_potentials_resumes_exactly(tmp_path, cli):
     data = blobs(1200)
     ipmf.fit(*data, out=tmp_path / "whole", **TINY)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ipmf.training.trainer.Loop._record_iteration", lambda self: 1 / 0)
+        patch.setattr("ipmf.evaluation.validation.Validator.measure", lambda self: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             ipmf.fit(*data, out=tmp_path / "parts", **TINY)
     ipmf.fit(*data, out=tmp_path / "parts", **TINY)

@@ -77,10 +77,15 @@ def test_an_interrupt_saves_a_usable_model_and_resumes_exactly(monkeypatch, tmp_
         TINY | {"first_steps": 40, "reuse": 1, "match_size": 8, "width": 32},
     )
     ipmf.fit(*data, out=tmp_path / "whole", **settings)
-    at_step(monkeypatch, 3, lambda _: signal.raise_signal(number))
+    learners = []
+    at_step(monkeypatch, 3, lambda learner: (learners.append(learner), signal.raise_signal(number)))
     with pytest.raises(raised):
         ipmf.fit(*data, out=tmp_path / "cut", **settings)
-    assert ipmf.load(tmp_path / "cut").sample(data[0]).mean() > 128
+    saved = ipmf.load(tmp_path / "cut", device="cpu")._model.endpoint(0)
+    torch.testing.assert_close(saved.state_dict(), learners[0].average[0].state_dict(), rtol=0, atol=0)
+    assert all(
+        weight.any() for name, weight in saved.named_parameters() if "leave" in name
+    )  # They begin at 0.
     ipmf.fit(*data, out=tmp_path / "cut", **settings)
     assert same_weights(tmp_path / "cut" / MODEL, tmp_path / "whole" / MODEL)
 

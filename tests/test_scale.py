@@ -14,7 +14,7 @@ from support import TINY, blobs, squares
 
 import ipmf
 from ipmf import networks
-from ipmf.networks import unet, winograd
+from ipmf.networks import winograd
 from ipmf.solvers import SOLVERS
 from ipmf.spaces import state_cache
 
@@ -74,7 +74,7 @@ def test_the_network_compiles_as_one_graph_and_gives_the_same_model(solver, monk
 @pytest.mark.parametrize("side", [32, 100, 256])
 def test_the_gpus_networks_run_in_bfloat16_and_attend(side):
     shape = (3, side, side)
-    network_config = unet.sized(shape, torch.device("cuda"), width=8)
+    network_config = networks.configure("unet", shape, torch.device("cuda"), width=8)
     network = networks.build(network_config, shape, latent=False)
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.05)

@@ -7,7 +7,7 @@ import pytest
 from support import TINY, blobs
 
 import ipmf
-from ipmf.training import monitor
+from ipmf.evaluation import validation
 from ipmf.training.learner import Learner
 
 
@@ -17,12 +17,12 @@ def slow_machine(monkeypatch):
 
     def install(step_seconds, measure_seconds):
         now, rates = [1.0], []
-        step, measure = Learner.step, monitor.Validator.measure
+        step, measure = Learner.step, validation.Validator.measure
 
-        def slow_step(learner, batches, rate, *rest):
+        def slow_step(learner, batches):
             now[0] += step_seconds
-            rates.append(rate)
-            return step(learner, batches, rate, *rest)
+            rates.append(learner.schedule.learning_rate())
+            return step(learner, batches)
 
         def slow_measure(self):
             now[0] += measure_seconds
@@ -30,7 +30,7 @@ def slow_machine(monkeypatch):
 
         monkeypatch.setattr(time, "monotonic", lambda: now[0])
         monkeypatch.setattr(Learner, "step", slow_step)
-        monkeypatch.setattr(monitor.Validator, "measure", slow_measure)
+        monkeypatch.setattr(validation.Validator, "measure", slow_measure)
         return now, rates
 
     return install
@@ -105,6 +105,6 @@ def test_slow_data_does_not_eat_the_training_time(slow_machine):
 )
 def test_a_growing_marginal_error_is_warned_of_once(monkeypatch, recwarn, errors, warned):
     both_ways = iter([value for error in errors for value in (error, 0.0)])
-    monkeypatch.setattr(monitor, "energy_distance", lambda *_: next(both_ways))
+    monkeypatch.setattr(validation, "energy_distance", lambda *_: next(both_ways))
     ipmf.fit(*blobs(), **TINY | {"iterations": 4})
     assert sum("forward marginal error keeps growing" in str(each.message) for each in recwarn) == warned

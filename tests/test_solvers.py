@@ -49,10 +49,17 @@ def test_a_chains_latents_follow_the_row_and_not_the_batch(chain):
     np.testing.assert_allclose(chain.sample(X, seed=1, batch_size=64), chain.sample(X, seed=1), atol=1e-5)
 
 
-def test_a_chain_of_crops_translates_a_larger_image():
-    with pytest.warns(UserWarning, match="cropped"):
-        trained = ipmf.fit(squares(0), squares(1), solver="adversarial", size=8, crop=True, **TINY)
-    assert trained.sample(squares(0, 2, size=21)).mean() > 128
+@pytest.mark.filterwarnings("ignore:.*(cropped|ignore their inputs)")
+def test_a_chain_of_crops_translates_every_part_of_a_larger_image():
+    grey = squares(1)[..., :1].repeat(3, 3)
+    settings = TINY | {"solver": "adversarial", "size": 8, "crop": True, "iterations": 0, "width": 16}
+
+    def colourfulness(**more):
+        """Of each third of the rows and of the columns."""
+        y = ipmf.fit(squares(0), grey, **settings | more).sample(squares(0, 4, size=21), seed=0)
+        return y.std(3).reshape(4, 3, 7, 3, 7).mean((0, 2, 4))
+
+    assert (colourfulness(first_steps=80) < 0.5 * colourfulness(learning_rate=1e-12)).all()
 
 
 def test_a_run_keeps_its_critics_and_a_model_file_does_not(tmp_path):

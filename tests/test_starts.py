@@ -18,7 +18,7 @@ from ipmf.training.learner import Learner
 def first_batch(monkeypatch):
     seen, step = [], Learner.step
     monkeypatch.setattr(Learner, "step", lambda *given: seen.append(given[1][0]) or step(*given))
-    return lambda: seen[0]
+    return lambda: (seen[0].x_0, seen[0].x_1)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def test_sdedit_with_an_exact_prior_gives_the_gaussian_posterior(strength):
         return mean + variance / (t[0] * variance + epsilon * (1 - t[0])) * (x - mean)
 
     torch.manual_seed(0)
-    edits = sdedit.from_bridge(Process(exact, epsilon), torch.tensor([mean]), strength)(
+    edits = sdedit.from_bridge(Process(exact, epsilon), torch.tensor([mean]), strength, calls=128)(
         torch.full((10**5, 1), -2.0)
     )
     noise = sdedit.noise_variance(strength)

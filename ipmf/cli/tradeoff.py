@@ -37,6 +37,7 @@ def tradeoff(
     dial_only: Annotated[
         bool, Option("--dial-only", help="Compare no starts: only give the --init model a dial.")
     ] = False,
+    network: options.Network = None,
     size: options.Size = None,
     crop: options.Crop = False,
     photos: options.Photos = None,

@@ -12,23 +12,17 @@ def train(
     source: options.Source,
     out: options.Out,
     target: options.Target = None,
-    minutes: Annotated[
-        float | None, Option(help="The run's length. Default: 10 for images, 2 for vectors.")
-    ] = None,
+    minutes: Annotated[float | None, options.flag("minutes", usually="10 for images, 2 for vectors")] = None,
     iterations: options.Iterations = None,
-    epsilon: Annotated[
-        float | None, Option(help="Smaller stays nearer the input. Default: scaled to the data.")
-    ] = None,
+    epsilon: Annotated[float | None, options.flag("epsilon", usually="scaled to the data")] = None,
     solver: options.Solver = None,
     schedule: options.Schedule = None,
-    start: Annotated[
-        str | None,
-        Option(help="ot (the default), colour (that of photos), independent, reference, identity or sdedit."),
-    ] = None,
+    start: Annotated[str | None, options.flag("start", usually="colour for photos, else ot")] = None,
     strength: options.Strength = None,
     prior: options.Prior = None,
     pairs: options.Pairs = None,
     init: options.Init = None,
+    network: options.Network = None,
     size: options.Size = None,
     crop: options.Crop = False,
     photos: options.Photos = None,
@@ -38,9 +32,12 @@ def train(
     seed: options.Seed = None,
     device: options.Device = None,
     config: options.Config = None,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Log metrics and previews to OUT/tensorboard.")
+    ] = False,
 ) -> None:
     """Train a bridge between SOURCE and TARGET."""
     flags, began = dict(locals()), time.monotonic()  # Importing torch counts towards --minutes.
-    from ipmf.training import run
+    from ipmf.training import fit
 
-    run.train(options.request_from(**flags), began)
+    fit.train(options.request_from(**flags), began)

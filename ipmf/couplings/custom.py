@@ -11,7 +11,6 @@ from torch import Tensor
 from ipmf.couplings.starts import Pairs
 from ipmf.errors import InputError
 from ipmf.spaces.base import Space
-from ipmf.spaces.vectors import VectorSpace
 
 _FORM = "A start is called as start(x_0, x_1) on a source and a target batch, and returns two such batches."
 
@@ -35,11 +34,7 @@ class CustomStart:
         return first[rows], second[rows]
 
     def _shown(self, states: Tensor) -> Tensor:
-        return (
-            torch.from_numpy(self.space.decode(states)).float()
-            if isinstance(self.space, VectorSpace)
-            else states.cpu()
-        )
+        return self.space.to_units(states.cpu().double()).float()
 
     def _taken(self, end: Any, like: Tensor) -> Tensor:
         values = end.detach().cpu().double().numpy() if isinstance(end, Tensor) else np.asarray(end, float)
@@ -49,6 +44,4 @@ class CustomStart:
             )
         if not np.isfinite(values).all():
             raise InputError("The start returned NaN or infinite values.")
-        return (
-            self.space.encode(values) if isinstance(self.space, VectorSpace) else torch.from_numpy(values)
-        ).to(like)
+        return self.space.from_units(torch.tensor(values)).to(like)

@@ -16,12 +16,12 @@ from ipmf.errors import InputError
 from ipmf.extras import import_extra
 from ipmf.samplers.native import follow_bridges
 from ipmf.samplers.process import Process
-from ipmf.spaces.images import resized, with_channels
+from ipmf.spaces.pixels import resized, with_channels
 
 Editor = Callable[[Tensor], Tensor]
 """Edits a batch of states, with noise from torch's global generator."""
 
-_IMAGE_CALLS, _VECTOR_CALLS, _PRETRAINED_CALLS = 8, 128, 16
+_PRETRAINED_CALLS = 16
 
 
 def noise_variance(strength: float) -> float:
@@ -34,10 +34,10 @@ def prior_epsilon(variance: float, strength: float) -> float:
     return min(max(variance, noise_variance(strength) / 12), 30 * variance)
 
 
-def from_bridge(process: Process, point: Tensor, strength: float) -> Editor:
+def from_bridge(process: Process, point: Tensor, strength: float, calls: int) -> Editor:
     """A bridge from one `point` to the target is a diffusion model of it, which is joined part of the way."""
     begin = process.epsilon / (process.epsilon + noise_variance(strength))
-    grid = torch.linspace(begin, 1, 1 + (_IMAGE_CALLS if process.bounded else _VECTOR_CALLS)).tolist()
+    grid = torch.linspace(begin, 1, 1 + calls).tolist()
 
     @torch.no_grad()
     def edit(x: Tensor) -> Tensor:

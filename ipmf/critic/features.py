@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ipmf.colours import mixed
 from ipmf.errors import InputError
-from ipmf.spaces.images import with_channels
+from ipmf.spaces.pixels import with_channels
 
 PRETRAINED, PIXELS = "timm/resnet18.a1_in1k", "pixels"
 PATCH = 4

@@ -15,8 +15,8 @@ from ipmf.critic.features import PATCH, FrozenFeatures
 from ipmf.critic.head import Head
 from ipmf.critic.probe import Probe
 from ipmf.spaces.base import Space
-from ipmf.spaces.images import random_crop
 from ipmf.spaces.marginal import Marginal
+from ipmf.spaces.pixels import random_crop
 
 GUESSING = 2 * math.log(2)
 """The loss of heads that cannot tell outputs from real samples."""

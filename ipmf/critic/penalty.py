@@ -4,11 +4,11 @@ Its weight is a Lagrange multiplier, which dual ascent raises while the marginal
 """
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import torch
 from torch import Tensor
 
+from ipmf.batch import Batch
 from ipmf.critic.marginal import GUESSING, MarginalCritic, rescaled
 from ipmf.networks.endpoint import Endpoint
 from ipmf.samplers.native import bridge
@@ -41,15 +41,15 @@ class MarginalPenalty:
     def added_to(self, objectives: list[Objective]) -> list[Objective]:
         """A solver's objectives with the penalty in the model's, and then the critic's own."""
         return [
-            replace(each, loss=partial(self._model_loss, each), momentum=_MOMENTUM)
+            replace(each, penalty=self._penalised, momentum=_MOMENTUM)
             if each.module is self.model and not each.warm_up
             else each
             for each in objectives
         ] + [Objective(self.critic.heads, self._critic_loss, momentum=_MOMENTUM)]
 
-    def _model_loss(self, own: Objective, x_0: Tensor, x_1: Tensor) -> Metrics:
-        critic, model, figures = self.critic, self.model, own.loss(x_0, x_1)
-        x = critic.sides[0].draw(_JUDGED * len(x_0)).to(x_0.device)
+    def _penalised(self, metrics: Metrics, batch: Batch) -> Metrics:
+        critic, model = self.critic, self.model
+        x = critic.sides[0].draw(_JUDGED * len(batch)).to(batch.x_0.device)
         process = Process(model, model.epsilon, True, model.latents)
         y = bridge(process, x, min(self.steps, _MOST_CALLS), torch.randn_like)
         features = critic.frozen(rescaled(y))
@@ -61,10 +61,10 @@ class MarginalPenalty:
         penalty = critic.heads_loss(maps, 1) + (_PROBE_WEIGHT + _OVERLAP_WEIGHT * overlap) * linear
         # The pairs begin at no real input, so without this the network could treat those as it liked.
         anchored = self.anchor * model.squared_error(y, critic.colour_map(x), y.new_zeros(()))
-        (name, matching), *_ = figures.items()
+        (name, matching), *_ = metrics.items()
         weight = self.greatest_weight * evidence * critic.share
         total = matching + anchored + weight * penalty
-        return figures | {name: total, "matching_loss": matching, "critic_weight": weight}
+        return metrics | {name: total, "matching_loss": matching, "critic_weight": weight}
 
     def _critic_loss(self, x_0: Tensor, x_1: Tensor) -> Metrics:
         critic, (maps, miss, kept) = self.critic, self.drawn

@@ -48,6 +48,19 @@ class Table:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def keys(self) -> Sequence[int]:
+        return range(len(self))
+
+    @property
+    def result_type(self) -> np.dtype:
+        """That of the values, if they are floats."""
+        return self.values.dtype.newbyteorder("=") if self.values.dtype.kind == "f" else np.dtype(np.float64)
+
+    def assemble(self, parts: list[np.ndarray]) -> Any:
+        """Blocks of rows, as one result of the kind that was given."""
+        return self.restore(np.concatenate([self.values[:0].astype(self.result_type), *parts]))
+
     def reshaped(self, values: np.ndarray, undo: Callable[[np.ndarray], np.ndarray]) -> "Table":
         """The same table seen as `values`, whose results pass through `undo` on the way back."""
         return replace(self, values=values, restore=lambda result: self.restore(undo(result)))
@@ -63,6 +76,7 @@ class ImageDataset:
     load: Callable[[int], Picture]
     restore: Callable[[list[Picture]], Any]
     from_array: bool = False
+    notices: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -70,6 +84,9 @@ class ImageDataset:
     def describe(self, index: int) -> str:
         key = self.keys[index]
         return f"{key} in {self.name}" if isinstance(key, str) else f"image {key} of {self.name}"
+
+    def assemble(self, parts: list[Picture]) -> Any:
+        return self.restore(parts)
 
     def select(self, indices: Sequence[int]) -> "ImageDataset":
         keys = [self.keys[index] for index in indices]

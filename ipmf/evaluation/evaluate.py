@@ -43,7 +43,7 @@ def evaluate(
         check_integer("max_points", max_points, 4)
     model = bridge._model
     chosen = choose_features(features, model.space, model.device)
-    if model.images:
+    if model.space.pixels:
         return evaluate_images(model, source, target, chosen, steps, seed, similarity, max_points or 10_000)
     return evaluate_vectors(model, source, target, steps, seed, similarity, max_points or 1000)
 

@@ -1,13 +1,10 @@
 """Figures on batches of samples (n, ...)."""
 
-import math
-
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
 _BLOCK = 2048  # Rows of a distance matrix held at once.
-_NEIGHBOURS = (8, 32, 128)
 
 
 def transport_cost(x: Tensor, y: Tensor) -> float:
@@ -25,26 +22,6 @@ def energy_distance(x: Tensor, y: Tensor) -> float:
 
 def _total_distance(x: Tensor, y: Tensor) -> float:
     return sum(float(torch.cdist(block, y).sum()) for block in x.split(_BLOCK))
-
-
-def neighbour_mismatch(y: Tensor, real: Tensor) -> Tensor:
-    """How far the share of a sample's neighbours that are of its own kind exceeds a half (Schilling 1986).
-
-    Few neighbours see fine structure, and many the shape at large. The unit is the standard error of the
-    difference between two such figures.
-    """
-    if not y.isfinite().all():
-        return torch.full((len(_NEIGHBOURS),), math.inf)
-    pooled = torch.cat([y, real]) - real.mean(0)
-    is_real = torch.arange(len(pooled)) >= len(y)
-    alike = torch.zeros(max(_NEIGHBOURS))
-    for part, kinds in zip(pooled.split(_BLOCK // 8), is_real.split(_BLOCK // 8), strict=True):
-        distances = torch.addmm(pooled.square().sum(1), part, pooled.T, alpha=-2)
-        nearest = distances.topk(len(alike) + 1, largest=False).indices[:, 1:]
-        alike += (is_real[nearest] == kinds[:, None]).sum(0)
-    return torch.stack(
-        [(alike[:count].mean() / len(pooled) - 0.5) * math.sqrt(len(pooled) * count) for count in _NEIGHBOURS]
-    )
 
 
 def mse(x: Tensor, y: Tensor) -> float:

@@ -14,6 +14,7 @@ from ipmf.spaces.base import Space
 from ipmf.spaces.vectors import VectorSpace
 
 _COLUMNS, _LEAST_SIDE = 12, 96
+_MOST_IN_STRIP, _STRIP_WIDTH = 10, 1024  # Images in a row, and its pixels.
 
 
 def preview(space: Space, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
@@ -21,6 +22,11 @@ def preview(space: Space, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -
     if isinstance(space, VectorSpace):
         return _scatter(space, inputs, outputs)
     return image_rows([inputs[0], outputs[0], inputs[1], outputs[1]])
+
+
+def strip_length(space: Space, states: Tensor) -> int:
+    """How many images fit in a strip. Vectors are not shown one by one."""
+    return max(1, min(_MOST_IN_STRIP, _STRIP_WIDTH // states.shape[-1])) if space.pixels else 0
 
 
 def strip(space: Space, states: Tensor, most: int) -> bytes:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ipmf.data import inputs
+from ipmf.data.samples import Table
 from ipmf.errors import InputError
 from ipmf.evaluation.metrics import energy_distance
 from ipmf.evaluation.tables import text_table
@@ -16,7 +17,7 @@ from ipmf.exact.discrete import Plan, entropic_plan
 from ipmf.model import DIRECTIONS, Model
 from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.options import SamplingOptions
-from ipmf.translation.vectors import carry_rows
+from ipmf.translation.samples import translate
 
 _DRAWS = 64  # For each input, to estimate its conditional mean.
 _SHUFFLES = 8
@@ -52,10 +53,8 @@ def evaluate_vectors(
         rows = random.permutation(len(table))[: 2 * min(max_points, len(table) // 2)]
         halves.append(np.split(table.values[rows].reshape(len(rows), -1).astype(float), 2))
 
-    def translate(sampling: SamplingOptions, x: np.ndarray) -> np.ndarray:
-        return carry_rows(sampling, space, x.reshape(-1, *space.shape), [1 - sampling.origin]).reshape(
-            x.shape
-        )
+    def translate_flat(sampling: SamplingOptions, x: np.ndarray) -> np.ndarray:
+        return translate(sampling, Table("x", x.reshape(-1, *space.shape))).reshape(x.shape)
 
     solve = partial(entropic_plan, epsilon=model.epsilon, max_points=max_points)
     (x, other_x), (y, other_y) = halves
@@ -67,12 +66,12 @@ def evaluate_vectors(
     result = {"epsilon": model.epsilon, "points": [len(x), len(y)], "partners": plan.partners}
     views = ((plan, new_target), (plan.reversed(), new_source.reversed()))
     for direction, sampling, (first, second) in zip(DIRECTIONS, both_ways, views, strict=True):
-        result[direction] = _compare(partial(translate, sampling), first, second, cost_floor, random)
+        result[direction] = _compare(partial(translate_flat, sampling), first, second, cost_floor, random)
     return result
 
 
 def _compare(
-    translate: Callable[[np.ndarray], np.ndarray],
+    carry: Callable[[np.ndarray], np.ndarray],
     plan: Plan,
     other: Plan,
     cost_floor: float,
@@ -80,7 +79,7 @@ def _compare(
 ) -> dict[str, dict[str, float]]:
     """`other` is the plan from the same inputs to another sample of the destination."""
     x, real = plan.source, np.concatenate([plan.target, other.target])
-    draws = translate(np.tile(x, (_DRAWS, 1))).reshape(_DRAWS, *x.shape)
+    draws = carry(np.tile(x, (_DRAWS, 1))).reshape(_DRAWS, *x.shape)
     spread = real.var(0).sum() or 1.0
 
     def mean_error(means: np.ndarray, own_noise: float = 0.0) -> float:

@@ -15,6 +15,9 @@ from torch.nn.functional import one_hot
 
 from ipmf.noise import Noise
 
+MOST_NUMBERS, FEWEST_SAMPLES = 256, 1024
+"""In a sample, and on each side, for a potential to be fitted."""
+
 
 class Potential(nn.Module):
     """Stands in for a network. Each S_k is held as its `axes` (columns) and its `gains` along them."""

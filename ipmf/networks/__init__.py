@@ -1,15 +1,15 @@
 """Networks `(x, t[, latent]) -> like x`, by name."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
 
 from ipmf.errors import check_choice
 from ipmf.networks.mlp import MLP
 from ipmf.networks.photo import PhotoNet
-from ipmf.networks.unet import LATENT_SIZE, UNet
+from ipmf.networks.unet import UNet
 
 NETWORKS: dict[str, Callable[..., nn.Module]] = {"mlp": MLP, "unet": UNet, "photo": PhotoNet}
 
@@ -24,6 +24,12 @@ def build(network_config: NetworkConfig, shape: tuple[int, ...], latent: bool) -
     return NETWORKS[name](shape, **arguments, latent=latent)
 
 
-def latent_size(shape: tuple[int, ...], images: bool) -> int:
-    """Vectors vary in every coordinate. Pictures get their local variety from the noise in the state."""
-    return LATENT_SIZE if images else math.prod(shape)
+def configure(name: str, shape: tuple[int, ...], device: torch.device, width: int | None) -> NetworkConfig:
+    """A network with a `sized` method chooses its own arguments. Any other gets `width`, if that is set."""
+    if sized := getattr(NETWORKS[name], "sized", None):
+        return {"name": name, **sized(shape, device, width)}
+    return {"name": name} | ({"width": width} if width else {})
+
+
+def takes_any_size(name: str) -> bool:
+    return getattr(NETWORKS[name], "any_size", False)

@@ -26,6 +26,12 @@ class MLP(nn.Module):
             self.latent_enter = zeroed(nn.Linear(size, width, bias=False))
             self.latent_gate = zeroed(nn.Linear(TIME_FEATURES, 1))
 
+    @staticmethod
+    def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+        size = math.prod(shape)
+        fitting = next(w for most, w in ((8, 64), (64, 128), (256, 256), (math.inf, 512)) if size <= most)
+        return {"width": width or fitting * (2 if device.type == "cuda" else 1), "depth": 3}
+
     def forward(self, x: Tensor, t: Tensor, latent: Tensor | None = None) -> Tensor:
         flat, time = x.flatten(1), self.time(t)
         hidden, passed = self.enter(flat), self.gate(time) * flat
@@ -36,9 +42,3 @@ class MLP(nn.Module):
         for block in self.blocks:
             hidden = hidden + block(silu(hidden))
         return (self.leave(silu(hidden)) + passed).view_as(x)
-
-
-def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
-    size = math.prod(shape)
-    fitting = next(w for most, w in ((8, 64), (64, 128), (256, 256), (math.inf, 512)) if size <= most)
-    return {"name": "mlp", "width": width or fitting * (2 if device.type == "cuda" else 1), "depth": 3}

@@ -22,6 +22,10 @@ class PhotoNet(nn.Module):
     learnt upsampling draws a grid. `latent` is a map of noise, from which it can invent texture.
     """
 
+    any_size = True
+    latent_map = True
+    """Its third argument is a number for each pixel."""
+
     def __init__(self, shape: tuple[int, ...], widths: Sequence[int], fine: int, latent: bool = True) -> None:
         super().__init__()
         channels, self.multiple = shape[0], max(_DETAIL, 2 ** len(widths))
@@ -33,6 +37,13 @@ class PhotoNet(nn.Module):
         self.fine = _conv(channels, fine)
         self.leave = zeroed(nn.Conv2d(fine, channels + 1, 1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @staticmethod
+    def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+        roomy = device.type == "cuda"
+        first = width or (64 if roomy else 32)
+        widths = [first * level for level in range(1, 5 if roomy else 4)]
+        return {"widths": widths, "fine": max(math.ceil(first / 2), 2 * shape[0])}
 
     def forward(self, x: Tensor, t: Tensor, latent: Tensor) -> Tensor:
         height, width = x.shape[2:]
@@ -71,10 +82,3 @@ def _conv(inputs: int, outputs: int) -> nn.Conv2d:
 
 def _enlarged(x: Tensor, factor: int) -> Tensor:
     return interpolate(x, scale_factor=factor, mode="bilinear")
-
-
-def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
-    roomy = device.type == "cuda"
-    first = width or (64 if roomy else 32)
-    widths = [first * level for level in range(1, 5 if roomy else 4)]
-    return {"name": "photo", "widths": widths, "fine": max(math.ceil(first / 2), 2 * shape[0])}

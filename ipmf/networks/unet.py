@@ -95,6 +95,19 @@ class UNet(nn.Module):
             self.latent_enter = zeroed(nn.Linear(LATENT_SIZE, TIME_FEATURES, bias=False))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
+    @staticmethod
+    def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+        roomy, side = device.type == "cuda", max(shape[1:])
+        patch = 1 if side <= 12 else 2 if side <= (128 if roomy else 48) else 4
+        coarsest = 8 if roomy else 4
+        levels = max(2, min(5, round(math.log2(side / patch / coarsest)) + 1))
+        # Narrower than its folded input, the first level could not even pass the picture on.
+        first = width or max(64 if roomy else 32, 16 * math.ceil(shape[0] * patch**2 / 12))
+        widths = [
+            max(first, min(first * 2**level, 4 * (width or (64 if roomy else 32)))) for level in range(levels)
+        ]
+        return {"widths": widths, "patch": patch, "depth": 2 if roomy else 1, "attention": roomy}
+
     def forward(self, x: Tensor, t: Tensor, latent: Tensor | None = None) -> Tensor:
         height, width = x.shape[-2:]
         padded = pad(x, (0, -width % self.multiple, 0, -height % self.multiple))
@@ -122,16 +135,3 @@ class _Stage(nn.ModuleList):
         for block in self:
             x = block(x, context)
         return x
-
-
-def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
-    roomy, side = device.type == "cuda", max(shape[1:])
-    patch = 1 if side <= 12 else 2 if side <= (128 if roomy else 48) else 4
-    coarsest = 8 if roomy else 4
-    levels = max(2, min(5, round(math.log2(side / patch / coarsest)) + 1))
-    # Narrower than its folded input, the first level could not even pass the picture on.
-    first = width or max(64 if roomy else 32, 16 * math.ceil(shape[0] * patch**2 / 12))
-    widths = [
-        max(first, min(first * 2**level, 4 * (width or (64 if roomy else 32)))) for level in range(levels)
-    ]
-    return {"name": "unet", "widths": widths, "patch": patch, "depth": 2 if roomy else 1, "attention": roomy}

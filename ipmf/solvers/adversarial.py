@@ -9,17 +9,17 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from ipmf import brownian
+from ipmf.errors import InputError
 from ipmf.networks.critics import ImageCritic, VectorCritic
 from ipmf.networks.endpoint import Endpoint
+from ipmf.procedure import reciprocal_projection
 from ipmf.solvers.base import Metrics, Objective, Solver
 
 _CRITIC_WEIGHT = 0.07  # In the generator's loss, beside a score of about 1.
 _CRITIC_RATE, _CRITIC_MOMENTUM = 3.0, 0.5
 _R1_WEIGHT, _R1_SHARE = 0.1, 0.25  # The penalty needs a second backward pass, so it takes part of a batch.
 _CHANCE = 2 * math.log(2)  # The loss of a critic that guesses.
-
-
-_VECTOR_DEFAULTS = {"warm_up": 0.3, "batch_size": 512, "iteration_rate": 0.01}
+_CHAIN = {"steps": 4, "sampler": "bridge"}
 
 
 class AdversarialSolver(Solver):
@@ -29,13 +29,9 @@ class AdversarialSolver(Solver):
     towards it. A critic tells that step from one towards the true endpoint.
     """
 
-    chain = True
-
-    def defaults(self, images: bool) -> dict[str, Any]:
-        own = (
-            {"warm_up": 0.85, "iteration_rate": 0.003, "iteration_steps": 130} if images else _VECTOR_DEFAULTS
-        )
-        return {"steps": 4, "sampler": "bridge", **own}
+    takes_latent = True
+    image_defaults = _CHAIN | {"warm_up": 0.85, "iteration_rate": 0.003, "iteration_steps": 130}
+    vector_defaults = _CHAIN | {"warm_up": 0.3, "iteration_rate": 0.01, "batch_size": 512}
 
     def critic(self, shape: tuple[int, ...], images: bool) -> nn.Module:
         return ImageCritic(shape) if images else VectorCritic(shape)
@@ -66,6 +62,30 @@ class AdversarialSolver(Solver):
                 "Lower learning_rate and iteration_rate."
             )
         return None
+
+    def bound_settings(self, steps: int) -> dict[str, Any]:
+        return {"steps": steps, "simulation_steps": steps, "sampler": "bridge"}
+
+    def check_settings(self, settings: Mapping[str, Any]) -> None:
+        if not self.bound_settings(settings["steps"]).items() <= settings.items():
+            raise InputError(
+                f"The adversarial solver's chain always takes its {settings['steps']} steps. "
+                "Leave out simulation_steps and sampler."
+            )
+
+    def check_sampling(self, trained_steps: int, steps: int | None, sampler: str | None) -> None:
+        if steps not in (None, trained_steps):
+            raise InputError(
+                f"This model is a chain of {trained_steps} steps, and cannot take {steps}. Leave out steps, "
+                f"or train a chain with the setting steps = {steps}."
+            )
+        if sampler not in (None, "bridge"):
+            raise InputError(
+                f"This model is a chain, and the {sampler} sampler needs an SDE. Leave out sampler."
+            )
+
+    def check_sde(self) -> None:
+        raise InputError("An adversarial model is a chain of a few steps, and has no SDE. Use sample.")
 
 
 class _Game:
@@ -120,8 +140,7 @@ class _Game:
         """A state on each pair's bridge, and its time on the grid."""
         rows = torch.arange(len(x_0), device=x_0.device)
         t = (rows + torch.randint(self.steps, (), device=x_0.device)) % self.steps / self.steps
-        time = brownian.per_sample(t, x_0)
-        return brownian.sample(x_0, x_1, time, self.model.epsilon, torch.randn_like(x_0)), t
+        return reciprocal_projection(x_0, x_1, t, self.model.epsilon), t
 
     def _generate(self, x_t: Tensor, t: Tensor) -> Tensor:
         return self.model(x_t, t, *self.model.latents(x_t, torch.randn_like))

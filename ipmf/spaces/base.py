@@ -1,6 +1,7 @@
-"""What training and a model need to know of a kind of data."""
+"""What training and translation need to know of a kind of data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
@@ -8,11 +9,14 @@ import torch
 from torch import Tensor
 
 from ipmf.data.samples import Samples
-from ipmf.networks import NetworkConfig
+from ipmf.errors import InputError
 from ipmf.samplers.process import Predictor
 
 Extent = Literal["crop", "view", "whole"]
 """How much of a picture a state holds: what is trained on, what is scored and shown, or all of it."""
+
+OnFault = Callable[[InputError], None] | None
+"""Takes the error of a sample that cannot be read, which is then left out. With None it is raised."""
 
 
 class Encoder(Protocol):
@@ -20,13 +24,35 @@ class Encoder(Protocol):
         """The states of the samples at `indices`. Whole ones may differ in size, so ask for one at a time."""
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """Some of `samples` as states, ready to be translated, with what decoding needs of the originals."""
+
+    samples: Samples
+    side: int
+    indices: Sequence[int]
+    originals: Any
+    states: Tensor
+    keys: Sequence[object]
+    """Each seeds the noise of `rows_per_key` states, so that results do not depend on the batching."""
+    rows_per_key: int = 1
+    notices: Sequence[str] = ()
+    """What was done to them that their owner might not expect."""
+
+
 class Space(Protocol):
     """A frozen dataclass, whose fields a model file stores."""
 
     kind: ClassVar[str]
     """Its name in a model file."""
+    task: ClassVar[str]
+    """Its models' tag on the Hub."""
     pixels: ClassVar[bool]
-    """Whether states are pictures, (channels, height, width), bounded by -1 and 1."""
+    """Whether states are pictures, (channels, height, width)."""
+    bounded: ClassVar[bool]
+    """Whether real states lie between -1 and 1."""
+    sdedit_calls: ClassVar[int]
+    """Of a trained prior, for each edit."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -36,18 +62,48 @@ class Space(Protocol):
     def scale(self) -> float:
         """The length, in the units of epsilon, of one unit of state."""
 
+    def describe(self) -> str: ...
+
+    # Users' values to states, and back.
+
     def accept(self, samples: Samples, side: int) -> Samples:
         """`samples` in the form that this space encodes, or else an InputError."""
 
-    def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder: ...
+    def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
+        """For training, which draws samples in any order."""
 
-    def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
-        """The settings that suit it, given some states of each side."""
+    def encode_batches(
+        self, samples: Samples, side: int, batch_size: int | None, on_fault: OnFault = None
+    ) -> Iterator[Encoded]:
+        """For translation: all of the accepted `samples`, in order and in bounded memory."""
 
-    def network_config(self, device: torch.device, width: int | None) -> NetworkConfig:
-        """A network of a size at which the device gets through enough steps in minutes."""
+    def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[Any]:
+        """What `batch` became, as parts for `batch.samples.assemble`; with `t`, a point on its paths."""
+
+    def to_units(self, states: Tensor) -> Tensor:
+        """In the units of epsilon, as a user's own start and an SDE see them."""
+
+    def from_units(self, values: Tensor) -> Tensor: ...
+
+    # The networks and settings that suit it.
+
+    @property
+    def network(self) -> str:
+        """The default, a name in `NETWORKS`."""
+
+    @property
+    def latent_size(self) -> int: ...
 
     def extended(self, predict: Predictor) -> Predictor:
         """`predict`, which was trained at `shape`, for every state that a translation may bring."""
 
-    def describe(self) -> str: ...
+    def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
+        """Given some states of each side."""
+
+    def aids(self, real: Sequence[Tensor], epsilon: float) -> dict[str, Any]:
+        """The defaults that depend on epsilon too."""
+
+    def suits_potential(self, real: Sequence[Tensor]) -> bool: ...
+
+    def check_settings(self, settings: Mapping[str, Any]) -> None:
+        """Refuse those that are for another kind of data."""

@@ -1,7 +1,7 @@
 """How pictures become states: pixels on [-1, 1], at the model's size and number of channels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, ClassVar
@@ -10,19 +10,19 @@ import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
 
 from ipmf.data.images.picture import Picture
 from ipmf.data.samples import ImageDataset, Samples, as_image_dataset
 from ipmf.errors import InputError
-from ipmf.networks import NetworkConfig, unet
+from ipmf.networks import unet
 from ipmf.networks.tiling import tiled
 from ipmf.samplers.process import Predictor
-from ipmf.spaces.base import Encoder, Extent
+from ipmf.spaces.base import Encoded, Encoder, Extent, OnFault
+from ipmf.spaces.image_batches import grouped
+from ipmf.spaces.pixels import contrast, padded, random_crop, resized, with_channels
 from ipmf.spaces.state_cache import StateCache
 
 FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
-_LEAST_CONTRAST = 1e-4
 _DEFAULTS = {
     "minutes": 10.0,
     "batch_size": 64,
@@ -33,6 +33,7 @@ _DEFAULTS = {
     "first_steps": 3000,
     "iteration_steps": 250,
     "anchor": 0.4,
+    "edits": 4096,
     "match_size": 2048,
     "sampler": "bridge",
     "steps": 8,
@@ -52,7 +53,10 @@ class ImageSpace:
     """Whether the model saw crops at the images' own scale, and not whole images resized."""
     scale: ClassVar[float] = 1.0
     kind: ClassVar[str] = "images"
+    task: ClassVar[str] = "image-to-image"
     pixels: ClassVar[bool] = True
+    bounded: ClassVar[bool] = True
+    sdedit_calls: ClassVar[int] = 8
 
     def accept(self, samples: Samples, side: int) -> ImageDataset:
         return (
@@ -148,11 +152,53 @@ class ImageSpace:
 
         return encode
 
+    def encode_batches(
+        self, samples: Samples, side: int, batch_size: int | None, on_fault: OnFault = None
+    ) -> Iterator[Encoded]:
+        dataset = self.accept(samples, side)
+        for group in grouped(
+            dataset, lambda picture, name: self.encode(picture, side, name), batch_size, on_fault
+        ):
+            indices, pictures, states = zip(*group, strict=True)
+            keys = [dataset.keys[index] for index in indices]
+            notices = [notice for picture in pictures for notice in self.conversions(picture, side)]
+            yield Encoded(dataset, side, indices, pictures, torch.stack(states), keys, notices=notices)
+
+    def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[Picture]:
+        for state, original in zip(states, batch.originals, strict=True):
+            if t is None:
+                yield self.decode(state, original, batch.side, 1 - batch.side)
+            else:
+                clip = not self.accept(batch.samples, batch.side).from_array
+                picture = self.decode(state, original, batch.side, None, clip)
+                yield _echo(original, picture) if t == batch.side else picture
+
+    def to_units(self, states: Tensor) -> Tensor:
+        return states
+
+    def from_units(self, values: Tensor) -> Tensor:
+        return values
+
     def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
         return _DEFAULTS | {"epsilon": 0.44 * contrast(real) * math.sqrt(math.prod(self.shape))}
 
-    def network_config(self, device: torch.device, width: int | None) -> NetworkConfig:
-        return unet.sized(self.shape, device, width)
+    def aids(self, real: Sequence[Tensor], epsilon: float) -> dict[str, Any]:
+        return {}
+
+    def suits_potential(self, real: Sequence[Tensor]) -> bool:
+        return False
+
+    def check_settings(self, settings: Mapping[str, Any]) -> None:
+        if settings["calibrate"]:
+            raise InputError("calibrate is for vectors. Leave it out.")
+
+    @property
+    def network(self) -> str:
+        return "unet"
+
+    @property
+    def latent_size(self) -> int:
+        return unet.LATENT_SIZE  # Pictures get their local variety from the noise in the state.
 
     def extended(self, predict: Predictor) -> Predictor:
         return tiled(predict, self.shape[1:])
@@ -180,46 +226,12 @@ class ImageSpace:
         return self.range if white is None else (0, white)
 
 
+def _echo(original: Picture, like: Picture) -> Picture:
+    """The input itself, untouched by resizing or rounding, with the type and channels of `like`."""
+    pixels = original.pixels[..., np.arange(like.channels) % original.channels]
+    return Picture(pixels.astype(like.pixels.dtype), original.alpha)
+
+
 def check_finite(picture: Picture, name: str) -> None:
     if not np.isfinite(picture.pixels).all():
         raise InputError(f"{name} holds NaN or infinite pixels. Fill them in, or remove the image.")
-
-
-def with_channels(state: Tensor, count: int) -> Tensor:
-    """More channels by repeating them in turn, or fewer by averaging those repeats."""
-    if len(state) == count:
-        return state
-    if len(state) < count:
-        return state[torch.arange(count) % len(state)]
-    return torch.stack([state[index::count].mean(0) for index in range(count)])
-
-
-def resized(state: Tensor, size: tuple[int, ...]) -> Tensor:
-    if state.shape[1:] == size:
-        return state
-    return interpolate(state[None], size, mode="bilinear", antialias=True)[0]
-
-
-def padded(state: Tensor, size: Sequence[int]) -> Tensor:
-    """To at least `size`, by repeating the last row and column."""
-    short = [max(0, needed - found) for needed, found in zip(size, state.shape[1:], strict=True)]
-    return pad(state, (0, short[1], 0, short[0]), mode="replicate") if any(short) else state
-
-
-def random_crop(state: Tensor, size: Sequence[int]) -> Tensor:
-    if state.shape[1:] != tuple(size):
-        for axis, length in enumerate(size, 1):
-            state = state.narrow(axis, int(torch.randint(state.shape[axis] - length + 1, ())), length)
-    return state
-
-
-def contrast(sides: Sequence[Tensor]) -> float:
-    """The fainter side's, since noise wipes out whatever is fainter than itself. The other needs some too."""
-    faint, strong = sorted(map(_local_contrast, sides))
-    return max(_LEAST_CONTRAST, faint, strong / 8)
-
-
-def _local_contrast(images: Tensor) -> float:
-    """The variance between neighbouring pixels, in a typical image."""
-    steps = [images.diff(dim=axis).square().mean((1, 2, 3)) / 2 for axis in (2, 3) if images.shape[axis] > 1]
-    return float(torch.stack(steps).mean(0).median()) if steps else 0.0

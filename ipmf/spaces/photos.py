@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from ipmf.data.images.picture import Picture
-from ipmf.networks import NetworkConfig, photo
 from ipmf.networks.tiling import tiled
 from ipmf.samplers.process import Predictor
 from ipmf.spaces.base import Extent
 from ipmf.spaces.detail import with_detail
-from ipmf.spaces.images import ImageSpace, contrast, padded, random_crop, resized
+from ipmf.spaces.images import ImageSpace
+from ipmf.spaces.pixels import contrast, padded, random_crop, resized
 
 WORKING_SIZE = 512
 _TILE = 1024  # The longest side that the network takes in one call.
@@ -69,10 +69,9 @@ class PhotoSpace(ImageSpace):
         own = {"epsilon": 0.1 * contrast(real), "batch_size": 16 if device.type == "cuda" else 4}
         return common if self.in_tiles else common | _DEFAULTS | own
 
-    def network_config(self, device: torch.device, width: int | None) -> NetworkConfig:
-        return (
-            super().network_config(device, width) if self.in_tiles else photo.sized(self.shape, device, width)
-        )
+    @property
+    def network(self) -> str:
+        return super().network if self.in_tiles else "photo"
 
     def extended(self, predict: Predictor) -> Predictor:
         return tiled(predict, self.shape[1:] if self.in_tiles else (_TILE, _TILE))

@@ -116,8 +116,7 @@ def pose(
             held = holding.of(count, space)
             _check_count(found[side], held)
             marginals.append(split(space.encoder(found[side], side), count, held))
-    keys = found[0].keys if isinstance(found[0], ImageDataset) else range(len(found[0]))
-    names = [str(keys[row]) for row in marginals[0].held_out_rows]
+    names = [str(found[0].keys[row]) for row in marginals[0].held_out_rows]
     maps: Sequence[ColourMap] = ()
     if space.pixels:  # A callable is not asked again.
         seen = [

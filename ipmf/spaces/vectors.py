@@ -5,7 +5,7 @@ A single scale changes only the unit of epsilon, never the problem.
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -15,11 +15,14 @@ from torch import Tensor
 
 from ipmf.data.samples import ImageDataset, Samples, Table
 from ipmf.errors import InputError
-from ipmf.networks import NetworkConfig, mlp
+from ipmf.lightsb.potential import FEWEST_SAMPLES, MOST_NUMBERS
 from ipmf.samplers.process import Predictor
-from ipmf.spaces.base import Encoder
+from ipmf.spaces.base import Encoded, Encoder, OnFault
 
 _CHUNK = 2**20  # Values looked at in one go, so that a memory-mapped file is never read whole.
+_ROWS_PER_BATCH = 4096
+_ROWS_PER_KEY = 64  # A noise stream for every row would cost more than the network does.
+_MOST_CALIBRATED = 512
 _DEFAULTS = {
     "minutes": 2.0,
     "batch_size": 512,
@@ -30,6 +33,7 @@ _DEFAULTS = {
     "first_steps": 600,
     "iteration_steps": 100,
     "anchor": 0.0,
+    "edits": 32768,
     "match_size": 256,
     "sampler": "half-noise",
     "steps": 16,
@@ -49,7 +53,10 @@ class VectorSpace:
     range: tuple[float, float]
     columns: tuple[str, ...] | None = None
     kind: ClassVar[str] = "vectors"
+    task: ClassVar[str] = "optimal-transport"
     pixels: ClassVar[bool] = False
+    bounded: ClassVar[bool] = False
+    sdedit_calls: ClassVar[int] = 128
 
     def accept(self, samples: Samples, side: int) -> Table:
         """`samples` as finite rows of the model's shape, with columns in the model's order."""
@@ -65,11 +72,33 @@ class VectorSpace:
         return table
 
     def encode(self, rows: np.ndarray) -> Tensor:
-        centred = np.asarray(rows, np.float64) - np.reshape(self.offset, self.shape)
-        return torch.from_numpy(centred / self.scale).float()
+        return self.from_units(torch.from_numpy(np.array(rows, np.float64))).float()
 
     def decode(self, states: Tensor) -> np.ndarray:
-        return states.cpu().double().numpy() * self.scale + np.reshape(self.offset, self.shape)
+        return self.to_units(states.cpu().double()).numpy()
+
+    def to_units(self, states: Tensor) -> Tensor:
+        return states * self.scale + states.new_tensor(self.offset).view(self.shape)
+
+    def from_units(self, values: Tensor) -> Tensor:
+        return (values - values.new_tensor(self.offset).view(self.shape)) / self.scale
+
+    def encode_batches(
+        self, samples: Samples, side: int, batch_size: int | None, on_fault: OnFault = None
+    ) -> Iterator[Encoded]:
+        assert isinstance(samples, Table)
+        wanted = batch_size or min(_ROWS_PER_BATCH, _CHUNK // math.prod(self.shape))
+        size = _ROWS_PER_KEY * max(1, wanted // _ROWS_PER_KEY)
+        for first in range(0, len(samples), size):
+            rows = samples.values[first : first + size]
+            indices = range(first, first + len(rows))
+            yield Encoded(
+                samples, side, indices, rows, self.encode(rows), indices[::_ROWS_PER_KEY], _ROWS_PER_KEY
+            )
+
+    def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[np.ndarray]:
+        assert isinstance(batch.samples, Table)
+        yield (batch.originals if t == batch.side else self.decode(states)).astype(batch.samples.result_type)
 
     def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
         table = self.accept(samples, side)
@@ -81,8 +110,36 @@ class VectorSpace:
         epsilon = 0.1 * self.scale**2 * math.sqrt(size)
         return _DEFAULTS | (_FEW_DIMENSIONS if size <= 8 else {}) | {"epsilon": epsilon}
 
-    def network_config(self, device: torch.device, width: int | None) -> NetworkConfig:
-        return mlp.sized(self.shape, device, width)
+    def aids(self, real: Sequence[Tensor], epsilon: float) -> dict[str, Any]:
+        tops = [torch.svd_lowrank((x - x.mean(0)).flatten(1), q=1, niter=8)[1][0] ** 2 / len(x) for x in real]
+        widest_variance = self.scale**2 * float(sum(tops)) / 2
+        # An IPF step removes about epsilon / variance of a marginal's error. Below this, fitting adds more.
+        if epsilon >= widest_variance / 50:
+            return {}
+        small = math.prod(self.shape) <= _MOST_CALIBRATED
+        return {"anchor": 0.1, "calibrate": True} if small else {"anchor": 0.25}
+
+    def suits_potential(self, real: Sequence[Tensor]) -> bool:
+        return math.prod(self.shape) <= MOST_NUMBERS and min(map(len, real)) >= FEWEST_SAMPLES
+
+    def check_settings(self, settings: Mapping[str, Any]) -> None:
+        if settings["calibrate"] and math.prod(self.shape) > _MOST_CALIBRATED:
+            raise InputError(f"calibrate is for vectors of at most {_MOST_CALIBRATED} numbers. Leave it out.")
+        for name in ("critic", "colour_map"):
+            if settings.get(name):
+                raise InputError(f"{name} is for images. Leave it out.")
+        if settings["start"] == "colour":
+            raise InputError("The colour start is for images. Choose another start.")
+        if settings.get("prior"):
+            raise InputError("A pretrained prior is for images. Leave prior out, and one is trained.")
+
+    @property
+    def network(self) -> str:
+        return "mlp"
+
+    @property
+    def latent_size(self) -> int:
+        return math.prod(self.shape)  # Vectors vary in every coordinate.
 
     def extended(self, predict: Predictor) -> Predictor:
         return predict

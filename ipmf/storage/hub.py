@@ -65,7 +65,8 @@ def export(model: Model, folder: Path, half: bool) -> None:
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Choose a new or empty folder.")
     description = model_file.describe(model)
     shown = {name: description[name] for name in ("data", "network", "iterations", "settings")}
-    tag = "image-to-image" if model.images else "optimal-transport"
     model_file.save(model, folder / model_file.NAME_IN_RUN, half)
     # JSON escapes line breaks, so no name of the user's can close the fence.
-    atomic.write(folder / "README.md", _CARD.format(tag=tag, description=json.dumps(shown, indent=2)))
+    atomic.write(
+        folder / "README.md", _CARD.format(tag=model.space.task, description=json.dumps(shown, indent=2))
+    )

@@ -1,7 +1,7 @@
 """The model file: one safetensors file that needs no flags, no data and no pickle to load."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,7 @@ from ipmf.networks.endpoint import Moments
 from ipmf.samplers import SAMPLERS
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.spaces.base import Space
-from ipmf.spaces.images import ImageSpace
-from ipmf.spaces.photos import PhotoSpace
-from ipmf.spaces.vectors import VectorSpace
+from ipmf.spaces.kinds import SPACES
 from ipmf.storage import tensor_file
 from ipmf.version import __version__
 
@@ -27,9 +25,6 @@ KIND = "ipmf model"
 NAME_IN_RUN = "model.safetensors"
 MAX_WEIGHTS = 4_000_000_000
 MAX_DEPTH, MAX_LEVELS = 64, 10
-_SPACES: dict[str, Callable[..., Space]] = {
-    space.kind: space for space in (ImageSpace, PhotoSpace, VectorSpace)
-}
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -83,7 +78,7 @@ def space_of(description: dict[str, Any]) -> Space:
     fields: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in description["data"].items()
     }
-    return _SPACES[fields.pop("kind")](**fields)
+    return SPACES[fields.pop("kind")](**fields)
 
 
 def load(path: Path, device: str, network: nn.Module | None = None, solver: Solver | None = None) -> Model:

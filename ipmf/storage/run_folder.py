@@ -13,17 +13,19 @@ from torch import Tensor
 
 from ipmf.errors import InputError
 from ipmf.model import Model
-from ipmf.settings import LENGTHS
+from ipmf.settings import ADJUSTABLE, LENGTHS
 from ipmf.storage import atomic, model_file, tensor_file
 
 _STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
-ADJUSTABLE = ("device", "precision", "compile", "accumulate", "learning_rate", "iteration_rate")
-"""Settings that may change on resuming: for another machine, or to cure a run that failed."""
 
 
 class RunFolder:
     def __init__(self, path: Path, fingerprints: dict[str, str], defaults: dict[str, Any]) -> None:
         self.path, self.fingerprints, self.defaults = path, fingerprints, defaults
+
+    @property
+    def model_path(self) -> Path:
+        return self.path / model_file.NAME_IN_RUN
 
     def resume(self, model: Model) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
         """If a run is here, put its weights and history into `model`, and give the trainer's state."""
@@ -56,7 +58,7 @@ class RunFolder:
         atomic.write(self.path / "settings.toml", tomli_w.dumps(model.settings))
 
     def write_model(self, model: Model) -> None:
-        model_file.save(model, self.path / model_file.NAME_IN_RUN)
+        model_file.save(model, self.model_path)
 
     def write_iteration(self, model: Model, preview: bytes, best: bool) -> None:
         name = f"{len(model.history) - 1:03d}"

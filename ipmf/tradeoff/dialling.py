@@ -1,6 +1,6 @@
 """Gives a model its dial, from two fine-tunes of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +13,10 @@ from ipmf.couplings.starts import Pairs
 from ipmf.dial import CENTRE, Dial, packed
 from ipmf.evaluation.metrics import mse
 from ipmf.model import Model
+from ipmf.spaces.base import Space
 
 _CLOSE_AMOUNTS = (0.05, 0.12, 0.25, 0.5, 1.0, 1.6, 2.5)  # Past 1 for a fine-tune that was too short to copy.
+_MOST_IMAGES = 64  # That set the stops.
 _CLOSE_ENOUGH = 0.25  # The MSE at similarity 1, over that at the centre.
 _AWAY_AMOUNTS = (
     0.0,
@@ -22,6 +24,14 @@ _AWAY_AMOUNTS = (
     0.12,
 )  # Of `close`, taken away. Networks move too little, and this moves them more.
 _LEAST_LOOSENING = 1.15  # The MSE at similarity 0, over that at the centre.
+
+
+def loose_start(space: Space) -> Callable[[Tensor, Tensor], Pairs] | str:
+    return by_quarters if space.pixels else "independent"
+
+
+def samples_for_stops(space: Space, scored: int) -> int:
+    return min(scored, _MOST_IMAGES) if space.pixels else scored
 
 
 def by_quarters(x_0: Tensor, x_1: Tensor) -> Pairs:

@@ -9,15 +9,14 @@ from torch import Tensor
 from ipmf.evaluation import metrics
 from ipmf.evaluation.features import Features
 from ipmf.evaluation.images import DISTANCES
-from ipmf.evaluation.previews import strip
+from ipmf.evaluation.previews import strip, strip_length
+from ipmf.evaluation.similarity import similarity
 from ipmf.model import Model
 from ipmf.spaces.problem import Problem
 from ipmf.storage import atomic
-from ipmf.structure import structure
 
 COPY, COLOUR_MAP, UNRELATED, DIAL = "copy the input", "the colour map", "unrelated target", "dial"
 REFERENCES = (COPY, COLOUR_MAP, UNRELATED)
-_MOST_SHOWN, _STRIP_WIDTH = 10, 1024  # Images in a row, and its pixels.
 _SLACK = 0.25  # Of the marginal error of copying.
 
 
@@ -41,15 +40,12 @@ class Scorer:
         self.space, self.features, self.folder = problem.space, features, folder
         self.x, self.real = problem.marginals[0].held_out[:count], problem.marginals[1].held_out
         self.of_x, self.of_real = features(self.x), features(self.real)
-        self.shown = max(1, min(_MOST_SHOWN, _STRIP_WIDTH // self.x.shape[-1])) if self.space.pixels else 0
+        self.shown = strip_length(self.space, self.x)
 
     def figures(self, x: Tensor, y: Tensor) -> dict[str, float]:
         of_x, of_y = self.of_x if x is self.x else self.features(x), self.features(y)
-        figures = {"mse": self.space.scale**2 * metrics.mse(x, y)}
+        figures = similarity(self.space, x, y, of_x, of_y)
         figures["marginal_error"] = self.space.scale * metrics.energy_distance(y, self.real)
-        if self.space.pixels:
-            figures["structure"] = float(structure(x, y))
-            figures |= {"ssim": metrics.ssim(x, y), "distance": metrics.cosine_distance(of_x, of_y)}
         return figures | {name: distance(of_y, self.of_real) for name, distance in DISTANCES.items()}
 
     def point(self, series: str, stage: str, y: Tensor, file: str | None = None) -> Point:

@@ -19,14 +19,13 @@ from ipmf.tradeoff.plan import Run
 from ipmf.tradeoff.scoring import COLOUR_MAP, COPY, DIAL, UNRELATED, Point, Scorer, best_balanced
 from ipmf.tradeoff.state import StudyState
 from ipmf.training import sdedit_pairs
-from ipmf.training.display import Display, stage_name
+from ipmf.training.fit import train
 from ipmf.training.request import Request
-from ipmf.training.run import train
-from ipmf.training.seeding import reseed
+from ipmf.training.runtime.display import Display, stage_name
+from ipmf.training.runtime.seeding import reseed
 from ipmf.training.setup import Prepared
 
 _ANCESTOR, _RUNS, _FINE_TUNES, SCORING_SHARE = 0.35, 0.35, 0.12, 0.18  # Shares of the time.
-_CALIBRATED = 64  # Images that set the dial's stops.
 POSITIONS = (0, 0.25, 0.5, 0.625, 0.75, 0.875, 1)
 """Of the dial, at which it is scored."""
 
@@ -115,7 +114,7 @@ class Stages:
 
     def _fine_tune(self, change: str, minutes: float | None) -> None:
         centre, base = self._centre(), self.base
-        start: Any = dialling.by_quarters if centre.images else "independent"
+        start: Any = dialling.loose_start(centre.space)
         settings: dict[str, Any] = {}
         if change == "close":
             start, settings = dialling.copies, dict.fromkeys(("guidance", "critic_features")) | {"critic": 0}
@@ -127,7 +126,7 @@ class Stages:
 
     def _make_dial(self) -> None:
         reseed(self.base.seed, DIAL)
-        count = min(len(self.scorer.x), _CALIBRATED) if self.scorer.x.ndim == 4 else len(self.scorer.x)
+        count = dialling.samples_for_stops(self.problem.space, len(self.scorer.x))
         samples = [marginal.draw(count, "view") for marginal in self.problem.marginals]
         loose, close = (self._load(f"runs/{change}") for change in CHANGES)
         model, file = dialling.with_dial(self._centre(), loose, close, samples), model_file.NAME_IN_RUN

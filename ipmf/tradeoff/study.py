@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ipmf.errors import InputError
 from ipmf.evaluation.features import Features, choose_features
-from ipmf.settings import OF_SDEDIT, checked
+from ipmf.settings import ADJUSTABLE, OF_SDEDIT, checked
 from ipmf.spaces.problem import Holding, Problem
 from ipmf.storage import run_folder
 from ipmf.tradeoff import report, state
@@ -15,16 +15,17 @@ from ipmf.tradeoff.scoring import Scorer
 from ipmf.tradeoff.stages import POSITIONS, SCORING_SHARE, Stages
 from ipmf.tradeoff.state import StudyState
 from ipmf.training import sdedit_pairs
-from ipmf.training.display import Display
-from ipmf.training.distributed import Distributed
+from ipmf.training.announcements import announce_data
 from ipmf.training.request import Request, read_problem
-from ipmf.training.run import announce
-from ipmf.training.seeding import borrowed_generators
+from ipmf.training.runtime.display import Display
+from ipmf.training.runtime.distributed import Distributed
+from ipmf.training.runtime.seeding import borrowed_generators
 from ipmf.training.setup import Prepared, prepare
 
 _HOLDING = Holding(share=0.1, most_images=512, most_vectors=4096, fewest=2)
 _LENGTH = 3  # The default, in plain runs.
 _POINTS_PER_RUN, _FEWEST_SCORED = 4, 8
+_TIMED_VALUES = 2**15  # Scored once beforehand, to learn how long scoring takes.
 
 
 def study(
@@ -73,8 +74,8 @@ def study(
             plan |= trial.problem.fingerprints
         with run_folder.claim(out, {}, {}):
             record = StudyState.read(out) if resumed else StudyState(plan)
-            run_folder.check_same(out, record.plan, plan, run_folder.ADJUSTABLE)
-            announce(first.problem, display)
+            run_folder.check_same(out, record.plan, plan, ADJUSTABLE)
+            announce_data(first.problem, display)
             record.scored = record.scored or _affordable(first, chosen, minutes, len(trials))
             record.write(out)
             scorer = Scorer(problem, chosen, record.scored, out)
@@ -107,7 +108,7 @@ def _affordable(trial: Prepared, features: Features, minutes: float | None, runs
     x, began = trial.problem.marginals[0].held_out, time.monotonic()
     if minutes is None:
         return len(x)
-    tried = x[: 2 * _FEWEST_SCORED] if trial.model.images else x
+    tried = x[: max(2 * _FEWEST_SCORED, _TIMED_VALUES // x[0].numel())]
     features(trial.model.carry(tried, 0, seed=0))
     seconds = (time.monotonic() - began) / len(tried) * (_POINTS_PER_RUN * runs + len(POSITIONS) + 4)
     return min(len(x), max(_FEWEST_SCORED, int(60 * minutes * SCORING_SHARE / max(seconds, 1e-9))))

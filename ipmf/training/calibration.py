@@ -1,7 +1,7 @@
-"""Tilts a direction's drift until its outputs have the destination's mean and covariance.
+"""Adds a linear term to a direction's drift, until its outputs have the destination's mean and covariance.
 
 At small epsilon an IPF step barely mends a marginal, and a fitted network's outputs stay a few percent
-too narrow. The tilt is the gradient of a quadratic, and is zero where the marginal is already right.
+too narrow. The term is the gradient of a quadratic, and is zero where the marginal is already right.
 """
 
 import math
@@ -15,13 +15,13 @@ from ipmf.noise import keyed_noise
 from ipmf.spaces.marginal import Marginal
 
 _MOST_ROWS, _ROWS_PER_CALL = 16384, 2048
-_TAIL = 0.001  # Clipped from each end of each coordinate, so that outliers do not steer the tilt.
+_TAIL = 0.001  # Clipped from each end of each coordinate, so that outliers do not steer it.
 _RIDGE = 1e-4
 _MOST_STRETCH = 1.2
 
 
 def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
-    """Take one step from the tilt as it stands, and keep it only if it helps."""
+    """Take one step from the term as it stands, and keep it only if it helps."""
     x, real = (marginals[side].draw_up_to(_MOST_ROWS) for side in (origin, 1 - origin))
     if min(len(x), len(real)) < 16 * math.prod(model.space.shape):
         return  # Their covariances would be mostly noise.
@@ -46,7 +46,7 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
         )
         matrix = vectors * (values.clamp(1 / _MOST_STRETCH, _MOST_STRETCH) - 1) @ vectors.T
         gap = real_mean - mean
-        # About the middle of the way, where the states are on average while the tilt acts.
+        # About the middle of the way, where the states are on average while it acts.
         middle = (mean + x.flatten(1).mean(0)) / 2
         return (
             matrix,
@@ -54,13 +54,13 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
             float(gap @ gap + (half @ vectors * (values - 1)).square().sum()),
         )
 
-    tilt = model.tilt(origin)
-    before = {name: value.clone() for name, value in tilt.state_dict().items()}
+    drift = model.linear_drift(origin)
+    before = {name: value.clone() for name, value in drift.state_dict().items()}
     matrix, shift, error = correction()
-    tilt.matrix += matrix.float().to(model.device)
-    tilt.shift += shift.float().to(model.device)
+    drift.matrix += matrix.float().to(model.device)
+    drift.shift += shift.float().to(model.device)
     if not correction()[2] < error:
-        tilt.load_state_dict(before)
+        drift.load_state_dict(before)
 
 
 def _power(matrix: Tensor, exponent: float) -> Tensor:

@@ -9,8 +9,8 @@ from ipmf.critic.penalty import MarginalPenalty
 from ipmf.networks.endpoint import Endpoint
 from ipmf.solvers.base import Objective
 from ipmf.storage import tensor_file
-from ipmf.training.distributed import Distributed
-from ipmf.training.seeding import reseed
+from ipmf.training.runtime.distributed import Distributed
+from ipmf.training.runtime.seeding import reseed
 from ipmf.training.setup import Prepared
 
 _CROPS_PER_MINUTE, _FEWEST_CROPS, _MOST_CROPS = 200, 512, 3072  # That the marginal critic is first fitted on.
@@ -25,7 +25,7 @@ class Critics:
         model, problem, self.settings = prepared.model, prepared.problem, prepared.settings
         reseed(self.settings.seed, "critics")
         self.solver, self.marginal = model.solver, list[MarginalCritic]()
-        self.of_solver = [model.solver.critic(model.space.shape, model.images) for _ in problem.marginals]
+        self.of_solver = [model.solver.critic_for(model.space) for _ in problem.marginals]
         if prepared.features:
             features, sides = (
                 prepared.features.to(distributed.device),

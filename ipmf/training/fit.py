@@ -1,18 +1,37 @@
 """The entry point of training."""
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
+from ipmf import procedure
 from ipmf.bridge import Bridge, load
+from ipmf.couplings import Start
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.solvers import Solver
-from ipmf.training.request import Request
-from ipmf.training.run import train
+from ipmf.spaces.problem import Holding, Problem
+from ipmf.storage import run_folder
+from ipmf.training import sdedit_pairs
+from ipmf.training.announcements import announce_data, announce_finished, announce_training
+from ipmf.training.callbacks import user
+from ipmf.training.callbacks.tensorboard import writer_class
+from ipmf.training.launch import launch
+from ipmf.training.request import Request, read_problem
+from ipmf.training.run import Run, Runtime
+from ipmf.training.runtime.display import Display, clock
+from ipmf.training.runtime.distributed import Distributed
+from ipmf.training.runtime.seeding import borrowed_generators
+from ipmf.training.setup import Prepared, prepare, rehearse
+
+_MOST_PREPARING = 0.6  # Of a timed run. Past this, ending on time would mean ending untrained.
 
 
 def fit(
@@ -26,10 +45,12 @@ def fit(
     iterations: int | None = None,
     out: str | os.PathLike[str] | None = None,
     seed: int = 0,
-    network: nn.Module | None = None,
+    network: nn.Module | str | None = None,
     init: str | os.PathLike[str] | Bridge | None = None,
     pairs: tuple[Any, Any] | None = None,
     progress: bool = True,
+    callbacks: Sequence[Any] = (),
+    tensorboard: bool = False,
     **settings: Any,
 ) -> Bridge:
     """Train a Schrödinger bridge between two unpaired sets of samples.
@@ -51,10 +72,13 @@ def fit(
             is reproducible from its seed.
         out: A run folder to write, or to resume.
         seed: Seeds everything, the global generators that callables draw from included.
-        network: Your own module, called as `network(x, t)` and copied for each direction.
+        network: "mlp", "unet" or "photo"; or your own module, called as `network(x, t)` and copied for each
+            direction. By default it suits the data.
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
         pairs: Your own start, as (inputs, outputs): two folders with matching names, or two arrays.
         progress: Whether to report on standard error.
+        callbacks: Objects with some of the methods of `ipmf.Callback`, which watch the run and may stop it.
+        tensorboard: Whether to log the metrics and previews for TensorBoard, in `out`.
         **settings: The rarer ones, listed in docs/settings.md.
 
     Raises:
@@ -64,7 +88,63 @@ def fit(
     settings |= {"epsilon": epsilon, "solver": solver, "start": start, "seed": seed}
     settings |= {"minutes": minutes, "iterations": iterations}
     folder = None if out is None else Path(out).expanduser()
-    return Bridge(train(Request(source, target, settings, folder, network, parent_of(init), pairs, progress)))
+    if isinstance(network, str):
+        settings["network"], network = network, None
+    parent = parent_of(init)
+    return Bridge(
+        train(
+            Request(
+                source, target, settings, folder, network, parent, pairs, progress, callbacks, tensorboard
+            )
+        )
+    )
+
+
+def train(request: Request, began: float | None = None, problem: Problem | None = None) -> Model:
+    """`minutes` counts from `began`, a `time.monotonic`. A `problem` is the request's data, already read."""
+    began, out, callbacks = began or time.monotonic(), request.out, user.adapted(request.callbacks)
+    if request.tensorboard:
+        writer_class(out)
+    distributed = Distributed(str(request.settings.get("device") or "auto"))
+    earlier = distributed.on_rank_zero(lambda: run_folder.inspect(out, request.folders) if out else None)
+    with borrowed_generators():
+        data = problem or read_problem(request, distributed, earlier, Holding())
+        prepared = prepare(request, data, distributed, earlier)
+        rehearse(prepared, previews=out is not None)
+        pretrained = sdedit_pairs.pretrained_editor(prepared)
+        claim = (
+            run_folder.claim(out, prepared.problem.fingerprints, prepared.defaults)
+            if out and distributed.is_main
+            else nullcontext()
+        )
+        with claim as folder, Display(request.shown, distributed.is_main) as display, torch.enable_grad():
+            runtime = Runtime(distributed, display, folder)
+
+            def find_starts() -> list[Start]:
+                return prepared.starts or sdedit_pairs.edited_starts(prepared, pretrained, runtime)
+
+            if problem is None:
+                announce_data(prepared.problem, display)
+            announce_training(prepared, request, runtime)
+            run = Run.open(prepared, prepared.model.solver.turns, runtime)
+            if run.is_finished:
+                announce_finished(run)
+            else:
+                begin = partial(_clock_start, began, prepared, display)
+                with launch(run, prepared, begin, find_starts, callbacks, request.tensorboard) as trainer:
+                    procedure.ipmf(trainer)
+    model = run.best_model()
+    model.directions.requires_grad_(False)
+    return model
+
+
+def _clock_start(began: float, prepared: Prepared, display: Display) -> float:
+    """When a new run's clock starts."""
+    now, minutes = time.monotonic(), prepared.settings.minutes
+    if minutes is None or now - began <= _MOST_PREPARING * 60 * minutes:
+        return began
+    display.say(f"Getting ready took {clock(now - began)}, so the {minutes:g} minutes count from now.")
+    return now
 
 
 def parent_of(init: str | os.PathLike[str] | Bridge | None) -> Model | None:

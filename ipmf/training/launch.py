@@ -1,105 +1,98 @@
-"""Takes a prepared run to its end, from wherever its folder says that it had got to."""
+"""Gives an open run its trainer, with everything that it trains on and all that watches it."""
 
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict
 
 from ipmf.couplings import Start
+from ipmf.evaluation.diagnostics import summary
+from ipmf.evaluation.validation import Validator
 from ipmf.hardware import recycled_memory
-from ipmf.model import DIRECTIONS, Model
 from ipmf.spaces.problem import Holding
 from ipmf.storage import tensor_file
-from ipmf.storage.run_folder import RunFolder
 from ipmf.training import potentials
+from ipmf.training.callbacks.base import Callback
+from ipmf.training.callbacks.checkpoint import Checkpoint
+from ipmf.training.callbacks.progress import ProgressReport
+from ipmf.training.callbacks.tensorboard import TensorBoard
+from ipmf.training.callbacks.validation import Validation
 from ipmf.training.critics import Critics
-from ipmf.training.display import Display, clock, stage_name
-from ipmf.training.distributed import Distributed
-from ipmf.training.interrupts import deferred_interrupts
-from ipmf.training.monitor import Validator
 from ipmf.training.pairs import PairSource
-from ipmf.training.schedule import Progress, Turns, schedule_for
-from ipmf.training.seeding import reseed
+from ipmf.training.run import Run
+from ipmf.training.runtime.display import clock
+from ipmf.training.runtime.interrupts import deferred_interrupts
+from ipmf.training.runtime.seeding import reseed
 from ipmf.training.setup import Prepared
-from ipmf.training.trainer import Loop
+from ipmf.training.trainer import Trainer
 
 _MEASURED_VALUES_PER_MINUTE = 2**17  # Keeps the measuring of a short run from eating its time.
 _FEWEST_MEASURED, _MOST_MEASURED_VALUES = 8, 2**23
 
 
-@dataclass(frozen=True)
-class Surroundings:
-    distributed: Distributed
-    display: Display
-    folder: RunFolder | None
-
-
+@contextmanager
 def launch(
+    run: Run,
     prepared: Prepared,
-    turns: Turns,
-    around: Surroundings,
     begin: Callable[[], float],
     find_starts: Callable[[], list[Start]],
-) -> Model:
-    """Returns the best model. `begin` gives the `time.monotonic` from which a new run counts."""
-    model, settings, marginals = prepared.model, prepared.settings, prepared.problem.marginals
-    distributed, display, folder = around.distributed, around.display, around.folder
-    resumed = distributed.on_rank_zero(lambda: folder.resume(model) if folder else None)
-    model.history, components = distributed.on_rank_zero(lambda: (model.history, model.components))
-    if not distributed.is_main:
-        model.blank_potentials(components)
-    distributed.broadcast(list(model.weights().values()))
-    saved_progress, state = resumed or ({}, {})
-    progress = Progress(**saved_progress)
-    schedule = schedule_for(settings, progress, turns)
-    if progress.finished_length is not None and schedule.length <= progress.finished_length:
-        unit = "iterations" if settings.minutes is None else "minutes"
-        display.say(
-            f"This run is finished. To extend it, give more than {progress.finished_length:g} {unit}."
-        )
-        return model.with_weights(tensor_file.below("best", state), progress.best_iteration)
+    callbacks: Sequence[Callback] = (),
+    tensorboard: bool = False,
+) -> Iterator[Trainer]:
+    """`begin` gives the `time.monotonic` from which a new run counts."""
+    model, progress, settings, marginals = (
+        run.model,
+        run.progress,
+        prepared.settings,
+        prepared.problem.marginals,
+    )
+    distributed, display, folder = run.runtime.distributed, run.runtime.display, run.runtime.folder
     progress.finished_length = None
-    if resumed:
+    if run.resumed:
         display.say(
             f"Resuming in iteration {progress.iteration}, after {clock(progress.seconds)} of training."
         )
     if folder:
-        if not resumed:  # First of all files, so that the folder is known for a run whenever it is killed.
-            folder.write_state(model, asdict(progress), state)
+        if (
+            not run.resumed
+        ):  # First of all files, so that the folder is known for a run whenever it is killed.
+            folder.write_state(model, asdict(progress), {})
         folder.write_settings(model)
 
     clock_start = time.monotonic() - progress.seconds if progress.seconds else begin()
     pairs = PairSource(model, marginals, find_starts(), settings)
     if settings.potential and not (progress.iteration or progress.turn or progress.pool):
-        potentials.enter(model, marginals, settings, distributed, display)
-    progress.measured = progress.measured or _measured_count(prepared)
-    critics = Critics(prepared, distributed, state)
+        potentials.fit(model, marginals, settings, distributed, display)
+    critics = Critics(prepared, distributed, run.saved)
     if critics.marginal and not critics.judging:
         display.say(
             "Once their colours are matched, the critic cannot tell the sides apart. It stays off, and the "
             "model will stay at the colour map. More images would show a fainter difference."
         )
-    reseed(settings.seed, "monitor")
-    monitor = Validator(model, prepared.problem, progress.measured, critics.judging)
-    if prepared.problem.colour_maps and not resumed:
-        display.report_baselines(monitor.baselines())
-    with deferred_interrupts() as interrupts, recycled_memory():
-        loop = Loop(
-            model, critics, schedule, pairs, monitor, display, folder, distributed, clock_start, interrupts
-        )
-        loop.run(state)
-    for origin in model.potentials:
-        display.say(
-            f"The {DIRECTIONS[origin]} network did no better than the potential, so the model keeps that."
-        )
-    saved = f" The model is in {folder.path}." if folder else ""
-    count = len(model.history) - 1
-    done = f"{count} {settings.schedule.upper()} iterations" if count else "the first fit"
-    display.say(f"Finished {done} in {clock(progress.seconds)}.{saved}")
-    if progress.best_iteration is not None and progress.best_iteration < count:
-        display.say(
-            f"{stage_name(progress.best_iteration)} was clearly better than the last, and is the model."
-        )
-    return model.with_weights(loop.best, progress.best_iteration)
+    validator = _validator(run, prepared, critics)
+    with ExitStack() as stack:
+        watching: list[Callback] = [Validation(run, validator)]
+        if folder:
+            watching.append(Checkpoint(run, folder, validator, critics))
+        if folder and tensorboard:
+            watching.append(
+                stack.enter_context(closing(TensorBoard(folder.path, validator, progress.total_steps)))
+            )
+        if distributed.is_main:
+            watching += [ProgressReport(run, validator), *callbacks]
+        stack.enter_context(recycled_memory())
+        yield Trainer(run, critics, pairs, watching, clock_start, stack.enter_context(deferred_interrupts()))
+
+
+def _validator(run: Run, prepared: Prepared, critics: Critics) -> Validator:
+    run.progress.measured = run.progress.measured or _measured_count(prepared)
+    reseed(prepared.settings.seed, "monitor")
+    validator = Validator(run.model, prepared.problem, run.progress.measured, critics.judging)
+    validator.of_networks = list(tensor_file.below("outputs", run.saved).values())
+    if prepared.problem.colour_maps and not run.resumed:
+        for name, record in validator.baselines().items():
+            run.runtime.display.say(f"Baseline, {name}: {summary(record)}")
+    return validator
 
 
 def _measured_count(prepared: Prepared) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ipmf.couplings.starts import Pairs
+from ipmf.batch import Batch
 from ipmf.hardware import autocast
 from ipmf.model import Model
 from ipmf.settings import Settings
@@ -17,7 +17,8 @@ from ipmf.solvers.base import Metrics, Objective
 from ipmf.storage import tensor_file
 from ipmf.training import muon
 from ipmf.training.critics import Critics
-from ipmf.training.distributed import Distributed
+from ipmf.training.runtime.distributed import Distributed
+from ipmf.training.schedule import Schedule
 
 _ADAM_RATE = 0.1  # Of Muon's.
 _AVERAGE_POWER = 12  # The average leans on about the last 1 / power of the steps (Karras et al. 2024).
@@ -27,14 +28,16 @@ class _Job:
     """One objective of the solver, for each direction in training, and its optimisers."""
 
     def __init__(self, objectives: Sequence[Objective], settings: Settings) -> None:
-        self.losses, first = [each.loss for each in objectives], objectives[0]
+        self.objectives, first = objectives, objectives[0]
         self.rate, self.warm_up = first.rate, first.warm_up
         modules = nn.ModuleList(each.module for each in objectives)
         self.weights = [weight for weight in modules.parameters() if weight.requires_grad]
         layers = modules.modules() if settings.optimiser == "muon" else ()
         wide = {id(layer.weight) for layer in layers if muon.suits(layer)}
         self.adam_share = _ADAM_RATE if settings.optimiser == "muon" else 1
-        self.muon = muon.Muon((w for w in self.weights if id(w) in wide), first.momentum, settings.dtype)
+        self.muon = muon.Muon(
+            (w for w in self.weights if id(w) in wide), first.momentum, getattr(torch, settings.precision)
+        )
         self.adam = torch.optim.Adam(
             [{"params": [weight for weight in self.weights if id(weight) not in wide]}],
             betas=(first.momentum, 0.99),
@@ -50,23 +53,15 @@ class _Job:
 
 
 class Learner:
-    """Trains copies of the model's directions `origins`, and keeps their exponential moving average.
+    """Trains copies of the directions whose turn it is, and keeps their exponential moving average."""
 
-    The model stays as it is until `commit`, so that it can simulate pairs meanwhile. An online solver's
-    model is the average itself.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        critics: Critics,
-        origins: Sequence[int],
-        settings: Settings,
-        distributed: Distributed,
-    ) -> None:
-        self.settings, self.distributed = settings, distributed
+    def __init__(self, model: Model, critics: Critics, schedule: Schedule, distributed: Distributed) -> None:
+        settings, origins = schedule.settings, schedule.origins
+        self.schedule, self.distributed = schedule, distributed
+        self.metrics: list[list[Metrics]] = []
+        """Of each direction, at each step on this pool."""
         self.trained = nn.ModuleList(model.directions[origin] for origin in origins)
-        self.average = self.trained if model.solver.online else copy.deepcopy(self.trained)
+        self.average = model.solver.moving_average(self.trained)
         self.live = copy.deepcopy(self.trained).train()
         for live in self.live if settings.compile else ():
             live.compile()
@@ -77,30 +72,40 @@ class Learner:
         self.jobs = [_Job(alike, settings) for alike in zip(*objectives, strict=True)]
         self.averaged: list[list[Any]] = [[*each.parameters()] for each in (self.average, self.live)]
 
-    def step(self, batches: Sequence[Pairs], rate: float, count: int, warming: bool) -> list[Metrics]:
-        """Take the phase's `count`th step, from 1, on a batch for each direction. Returns their figures."""
-        jobs = [job for job in self.jobs if job.warm_up == warming]
-        figures: list[Metrics] = [{} for _ in batches]
-        for index, (x_0, x_1) in enumerate(batches):
-            parts = zip(*(end.chunk(self.settings.accumulate) for end in (x_0, x_1)), strict=True)
-            for part, job in product(parts, jobs):
-                share = len(part[0]) / len(x_0)
-                with autocast(x_0.device, self.settings.dtype):
-                    found = job.losses[index](*part)
+    def step(self, batches: Sequence[Batch]) -> None:
+        """A gradient step, with a batch for each direction."""
+        schedule, settings = self.schedule, self.schedule.settings
+        jobs = [job for job in self.jobs if job.warm_up == schedule.is_warming()]
+        means: list[Metrics] = [{} for _ in batches]
+        for index, batch in enumerate(batches):
+            for part, job in product(batch.chunk(settings.accumulate), jobs):
+                objective, share = job.objectives[index], len(part) / len(batch)
+                with autocast(part.x_0.device, settings.precision):
+                    found = objective.loss(part.x_0, part.x_1)
+                    found = objective.penalty(found, part) if objective.penalty else found
                 (share * next(iter(found.values()))).backward(inputs=job.weights)
                 for name, value in found.items():
-                    figures[index][name] = figures[index].get(name, 0) + share * value.detach()
+                    means[index][name] = means[index].get(name, 0) + share * value.detach()
         self.distributed.all_mean([w.grad for job in jobs for w in job.weights if w.grad is not None])
         for job in jobs:
-            job.move(rate)
+            job.move(schedule.learning_rate())
+        count = schedule.progress.step + 1
         with torch.no_grad():
             torch._foreach_lerp_(*self.averaged, 1 - (1 - 1 / count) ** _AVERAGE_POWER)  # type: ignore[call-overload]
-        return figures
+        self.metrics.append(means)
 
-    def close_pool(self) -> None:
-        """A user's network may gather statistics as it trains, which no gradient moves."""
+    def close_pool(self) -> list[Metrics]:
+        """Returns each direction's mean metrics over the pool and the ranks."""
+        # A user's network may gather statistics as it trains, which no gradient moves.
         for averaged, live in zip(self.average.buffers(), self.live.buffers(), strict=True):
             averaged.copy_(live)
+        means = [
+            {name: torch.stack([step[name] for step in steps if name in step]).mean() for name in steps[-1]}
+            for steps in zip(*self.metrics, strict=True)
+        ]
+        self.distributed.all_mean([value for each in means for value in each.values()])
+        self.metrics = []
+        return means
 
     def commit(self) -> None:
         self.trained.load_state_dict(self.average.state_dict())

@@ -1,12 +1,13 @@
 """What the user asked for, checked as far as it can be alone, and the data that it names."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from ipmf import networks
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.settings import OF_PHOTOS, checked
@@ -14,8 +15,8 @@ from ipmf.solvers import CUSTOM, Solver, name_of
 from ipmf.spaces.image_survey import Framing
 from ipmf.spaces.problem import Holding, Problem, pose
 from ipmf.storage import model_file
-from ipmf.training.distributed import Distributed
-from ipmf.training.seeding import reseed
+from ipmf.training.runtime.distributed import Distributed
+from ipmf.training.runtime.seeding import reseed
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Request:
     init: Model | None = None
     pairs: Any = None
     shown: bool = True
+    callbacks: Sequence[Any] = ()
+    tensorboard: bool = False
 
     @property
     def folders(self) -> list[Any]:
@@ -62,6 +65,7 @@ def read_problem(
     values = given_values(request)
     reseed(values.get("seed", 0), "preparation")
     based = values.get("precondition", True) and not values.get("plain")
+    any_size = request.network is None and networks.takes_any_size(values.get("network", "photo"))
     return pose(
         request.source,
         request.target,
@@ -70,7 +74,7 @@ def read_problem(
             crop=values.get("crop", False),
             **{name: values.get(name) for name in OF_PHOTOS},
             largest=128 if distributed.device.type == "cuda" else 64,
-            fixed_shape=request.network is not None or not values.get("colour_map", based),
+            fixed_shape=not (any_size and values.get("colour_map", based)),
         ),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),

@@ -9,16 +9,12 @@ import math
 from dataclasses import dataclass, field
 
 from ipmf.settings import Settings
+from ipmf.solvers.base import TOGETHER, Turns
 
 FEWEST_ITERATIONS, MOST_ITERATIONS = 2, 60
 _WARM_UP_STEPS = 10
 _FINAL_RATE = 0.1  # Of iteration_rate, at the end of the run.
 _MOST_OVERHEAD = 0.15  # The share of an iteration that may go to measuring and saving it.
-
-
-Turns = tuple[tuple[int, ...], ...]
-"""The origins of the directions that learn in each phase of an iteration."""
-ALTERNATING, TOGETHER, FORWARD_ONLY = ((0,), (1,)), ((0, 1),), ((0,),)
 
 
 @dataclass
@@ -31,6 +27,7 @@ class Progress:
     """Pools of pairs used up in this phase."""
     step: int = 0
     """Gradient steps taken in this phase."""
+    total_steps: int = 0
     seconds: float = 0.0
     window: list[float] = field(default_factory=list)
     """In a timed run, the seconds at which this phase began and is to end."""

@@ -10,17 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf import procedure
 from ipmf.couplings import STARTS, Start, sdedit
 from ipmf.couplings.stored import StoredPairs
 from ipmf.hardware import rows_per_call
 from ipmf.model import Model
 from ipmf.networks.endpoint import Moments
 from ipmf.solvers import DiffusionSolver
+from ipmf.solvers.base import FORWARD_ONLY
 from ipmf.spaces.marginal import Marginal
 from ipmf.storage import run_folder, tensor_file
-from ipmf.training.launch import Surroundings, launch
-from ipmf.training.schedule import FORWARD_ONLY
-from ipmf.training.seeding import reseed
+from ipmf.training.launch import launch
+from ipmf.training.run import Run, Runtime
+from ipmf.training.runtime.seeding import reseed
 from ipmf.training.setup import Prepared
 from ipmf.training.warm_start import copy_weights
 
@@ -37,15 +39,17 @@ def pretrained_editor(prepared: Prepared) -> sdedit.Editor | None:
     return sdedit.from_diffusers(settings.prior, settings.strength, model.space.shape[0], model.device)
 
 
-def edited_starts(prepared: Prepared, pretrained: sdedit.Editor | None, around: Surroundings) -> list[Start]:
+def edited_starts(prepared: Prepared, pretrained: sdedit.Editor | None, runtime: Runtime) -> list[Start]:
     """Both directions begin from the pairs (source sample, its edit)."""
-    distributed, path = around.distributed, around.folder.path / PAIRS_FILE if around.folder else None
+    distributed, path = runtime.distributed, runtime.folder.path / PAIRS_FILE if runtime.folder else None
     pairs = distributed.on_rank_zero(lambda: read_edits(path) if path and path.exists() else None)
     if pairs is None:
-        edit = pretrained or _trained_editor(prepared, around)
+        edit = pretrained or _trained_editor(prepared, runtime)
         share = _EDITING_SHARE + (_PRIOR_SHARE if pretrained else 0)
         pairs = distributed.on_rank_zero(lambda: _edit_some(prepared, edit, share))
-        around.display.say(f"SDEdit made {len(pairs[0]):,} pairs at strength {prepared.settings.strength:g}.")
+        runtime.display.say(
+            f"SDEdit made {len(pairs[0]):,} pairs at strength {prepared.settings.strength:g}."
+        )
         if path:
             tensor_file.write(path, _KIND, {}, dict(zip(("inputs", "outputs"), pairs, strict=True)))
     return [StoredPairs([end.__getitem__ for end in pairs], len(pairs[0]), origin) for origin in (0, 1)]
@@ -71,7 +75,7 @@ def _edit_some(prepared: Prepared, edit: sdedit.Editor, share: float) -> tuple[T
     return x[: len(y)], y
 
 
-def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
+def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
     """The prior is a run of its own: a first fit from the target's mean to the target."""
     main, (_, target), given = prepared.model, prepared.problem.marginals, prepared.settings
     reseed(given.seed, "prior")
@@ -120,9 +124,14 @@ def _trained_editor(prepared: Prepared, around: Surroundings) -> sdedit.Editor:
         replace(prepared.problem, marginals=(point, target), colour_maps=()),
         [STARTS["independent"]] * 2,
     )
-    around.display.say("Training a diffusion model of the target, for SDEdit.")
-    outer = around.folder
+    runtime.display.say("Training a diffusion model of the target, for SDEdit.")
+    outer = runtime.folder
     with run_folder.claim(outer.path / "prior", outer.fingerprints, {}) if outer else nullcontext() as folder:
         prior = Prepared(problem, settings, model, starts, {})
-        launch(prior, FORWARD_ONLY, replace(around, folder=folder), time.monotonic, lambda: starts)
-    return sdedit.from_bridge(model.process(0), moments[0].mean.to(main.device), given.strength)
+        run = Run.open(prior, FORWARD_ONLY, replace(runtime, folder=folder))
+        if not run.is_finished:
+            with launch(run, prior, time.monotonic, lambda: starts) as trainer:
+                procedure.ipmf(trainer)
+    return sdedit.from_bridge(
+        model.process(0), moments[0].mean.to(main.device), given.strength, main.space.sdedit_calls
+    )

@@ -8,27 +8,29 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from ipmf import networks
 from ipmf.couplings import STARTS, Start
 from ipmf.couplings.custom import CustomStart
 from ipmf.couplings.starts import colour
-from ipmf.couplings.stored import StoredPairs, read_pairs
+from ipmf.couplings.stored import StoredPairs
 from ipmf.critic.features import PIXELS, FrozenFeatures, load_features
 from ipmf.errors import InputError
+from ipmf.evaluation.previews import preview
 from ipmf.hardware import has_fast_bfloat16
 from ipmf.model import Model
 from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Moments
+from ipmf.networks.trial import try_named, try_own
 from ipmf.settings import LENGTHS, Settings
 from ipmf.solvers import SOLVERS, Solver, name_of
+from ipmf.spaces.pairs import read_pairs
 from ipmf.spaces.problem import Problem
 from ipmf.training import warm_start
 from ipmf.training.defaults import Circumstances, resolve
-from ipmf.training.distributed import Distributed
 from ipmf.training.request import Request, given_values
-from ipmf.training.seeding import reseed
+from ipmf.training.runtime.distributed import Distributed
+from ipmf.training.runtime.seeding import reseed
 
 _MOMENT_VALUES, _MOMENT_ROWS = 2**23, 16384
 
@@ -68,8 +70,8 @@ def prepare(
     reseed(values.get("seed", 0), "model")
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // math.prod(space.shape)))
     real = [marginal.draw_up_to(count) for marginal in problem.marginals]
-    pretrained = init is not None and init.solver.online == solver.online
-    wants_networks = not init.potentials if init else request.network is not None
+    pretrained = init is not None and init.solver.turns == solver.turns
+    wants_networks = not init.potentials if init else request.network is not None or "network" in values
     settings = resolve(kept | values, Circumstances(space, real, solver, pretrained, wants_networks))
     features = None
     if settings.critic:
@@ -78,6 +80,8 @@ def prepare(
         )
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
+    if settings.network:
+        try_named(settings.network, settings.width, real[0][:2], space.latent_size * solver.takes_latent)
     network_config = _network_config(request, problem, settings, earlier)
     model = Model(
         space, settings.epsilon, solver, network_config, settings.steps, settings.sampler, settings.as_dict()
@@ -86,9 +90,9 @@ def prepare(
     if init and network_config is None:  # The user's own, which comes frozen.
         network = copy.deepcopy(init.endpoint(0).network).requires_grad_(True)
     if network_config is None:
-        _try_network(network, real[0][:2], networks.latent_size(space.shape, model.images) * solver.chain)
+        try_own(network, real[0][:2], space.latent_size * solver.takes_latent)
         if settings.start == "sdedit" and not settings.prior:  # The prior is a copy, with no latent.
-            _try_network(network, real[0][:2], 0)
+            try_own(network, real[0][:2], 0)
     model.build([Moments.of(samples) for samples in real], network)
     for origin, endpoint in enumerate(model.directions):
         if isinstance(endpoint, ColourEndpoint):
@@ -132,8 +136,8 @@ def _standing_choices(
         }
         if "colour_map" in init.settings:
             kept["colour_map"] = init.settings["colour_map"]
-        if init.solver.chain and values.get("solver", kept["solver"]) == kept["solver"]:
-            kept["steps"] = init.steps
+        if values.get("solver", kept["solver"]) == kept["solver"]:
+            kept |= init.solver.bound_settings(values.get("steps", init.steps))
     if earlier:
         resumed = kept | earlier["defaults"]
         # With another solver or start the run is refused, and its defaults would only muddle the message.
@@ -152,7 +156,7 @@ def _network_config(
             bool(getattr(settings, name)) != bool(request.init.settings.get(name))
             for name in ("precondition", "colour_map")
         )
-        if request.network is not None or settings.width or rewired:
+        if request.network is not None or settings.network or settings.width or rewired:
             raise InputError(
                 "The network is the init model's. Leave out network, width, precondition and colour_map."
             )
@@ -165,7 +169,8 @@ def _network_config(
         and problem.fingerprints.items() <= earlier["fingerprints"].items()
     ):
         return earlier["model"]["network"]
-    return problem.space.network_config(torch.device(settings.device), settings.width)
+    space, device = problem.space, torch.device(settings.device)
+    return networks.configure(settings.network or space.network, space.shape, device, settings.width)
 
 
 def _with_parent(problem: Problem, model: Model, parent: Model, pretrained: bool) -> Problem:
@@ -192,19 +197,14 @@ def _starts(request: Request, problem: Problem, settings: Settings) -> tuple[lis
     return [CustomStart(request.settings["start"], problem.space, origin) for origin in (0, 1)], problem
 
 
-def _try_network(network: Any, x: Tensor, latent_size: int) -> None:
-    latent = [torch.zeros(len(x), latent_size)] if latent_size else []
-    form = (
-        "A network is a torch.nn.Module with trainable weights. It is called as "
-        f"network(x, t{', latent' * len(latent)}), with x of shape {tuple(x.shape)}, t of shape ({len(x)},)"
-        f"{f' and latent of shape {(len(x), latent_size)}' * len(latent)}, and returns a tensor like x."
-    )
-    if not (isinstance(network, nn.Module) and any(each.requires_grad for each in network.parameters())):
-        raise InputError(form)
-    try:
-        with torch.no_grad():
-            result = copy.deepcopy(network).cpu().eval()(x, torch.full((len(x),), 0.5), *latent)
-    except Exception as error:  # The user's code may raise anything.
-        raise InputError(f"The network failed on a trial batch ({error}). {form}") from error
-    if getattr(result, "shape", None) != x.shape:
-        raise InputError(f"The network returned {getattr(result, 'shape', type(result).__name__)}. {form}")
+def rehearse(prepared: Prepared, previews: bool) -> None:
+    """Try each part on two samples, so that faults show now and slow imports stay out of timed phases."""
+    model, settings = prepared.model, prepared.settings
+    ends = [marginal.draw(2) for marginal in prepared.problem.marginals]
+    for start in prepared.starts[:1]:
+        start(ends[0], ends[1], model.state_epsilon)
+    for steps in (settings.steps, settings.simulation_steps):
+        model.simulate(ends[0], 0, torch.randn_like, steps)
+    torch.optim.Adam(model.directions.parameters())
+    if previews:
+        preview(model.space, ends, ends)

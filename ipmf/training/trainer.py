@@ -1,116 +1,136 @@
-"""The training loop."""
+"""Carries out `procedure.ipmf`: keeps its clock, feeds it batches, and tells the callbacks."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from ipmf.batch import Batch
 from ipmf.errors import TrainingError
-from ipmf.model import DIRECTIONS, Model
+from ipmf.evaluation.diagnostics import has_converged
+from ipmf.model import DIRECTIONS
+from ipmf.roles import Coupling
 from ipmf.solvers.base import Metrics
-from ipmf.storage import model_file, tensor_file
-from ipmf.storage.run_folder import RunFolder
+from ipmf.storage import tensor_file
 from ipmf.training import potentials
 from ipmf.training.calibration import calibrate
+from ipmf.training.callbacks.base import Callback, TrainingState
 from ipmf.training.critics import Critics
-from ipmf.training.display import Display
-from ipmf.training.distributed import Distributed
 from ipmf.training.learner import Learner
-from ipmf.training.monitor import Validator, has_converged, is_best
 from ipmf.training.pairs import PairSource
-from ipmf.training.schedule import Schedule
-from ipmf.training.seeding import reseed
-
-SAVE_SECONDS = 20
+from ipmf.training.run import Run
+from ipmf.training.runtime.seeding import reseed
 
 
 @dataclass
-class Loop:
-    model: Model
+class Trainer:
+    run: Run
     critics: Critics
-    schedule: Schedule
     pairs: PairSource
-    monitor: Validator
-    display: Display
-    folder: RunFolder | None
-    distributed: Distributed
+    callbacks: Sequence[Callback]
     clock_start: float
     """The `time.monotonic` at which the run would have begun, had it never been stopped."""
     interrupts: list[int]
-    stopping: float = 0
-    """The number of a signal that the whole team knows of."""
-    best: dict[str, Tensor] = field(default_factory=dict)
-    """For images, the weights of the best iteration so far."""
-    saved_at: float = field(default_factory=time.monotonic)
+    stopping: bool = False
+    """Whether every rank knows of a signal, or of a callback's wish to stop."""
 
-    def run(self, state: dict[str, Tensor]) -> None:
-        """Train until the schedule ends or an interrupt comes. `state` is from a run being resumed."""
-        schedule, progress = self.schedule, self.schedule.progress
-        if state:
-            self.monitor.of_networks = list(tensor_file.below("outputs", state).values())
-            self.best = tensor_file.below("best", state)
+    def __post_init__(self) -> None:
+        self.model, self.schedule, self.progress = self.run.model, self.run.schedule, self.run.progress
+        self.settings, self.state = self.schedule.settings, TrainingState(self.run)
+        self.distributed, self.display = self.run.runtime.distributed, self.run.runtime.display
+
+    # What the procedure asks for: see `roles.Trainer`.
+
+    @property
+    def bidirectional(self) -> bool:
+        return self.settings.schedule == "ipmf"
+
+    def start(self, origin: int, count: int) -> Batch:
+        return self.pairs.start(origin, count)
+
+    def draw(self, side: int, count: int) -> Tensor:
+        return self.pairs.draw(side, count)
+
+    def simulate(self, x: Tensor, side: int) -> Tensor:
+        return self.pairs.simulate(x, side)
+
+    def iterations(self) -> Iterator[int]:
         while not self._is_over():
-            learner = Learner(self.model, self.critics, schedule.origins, schedule.settings, self.distributed)
-            if progress.pool:
-                learner.restore(tensor_file.below("learner", state))
+            if self.stopping:
+                return self._stop()
+            yield self.progress.iteration
+        if self.schedule.is_over():  # A run that converged early may go on under a lower tolerance.
+            self.progress.finished_length = self.schedule.length
+        self._notify("_on_resumable")
+        self._notify("_on_finish")
+        return self._notify("on_end")
+
+    def turns(self) -> Iterator[Learner]:
+        iteration = self.progress.iteration
+        while self.progress.iteration == iteration:
+            learner = Learner(self.model, self.critics, self.schedule, self.distributed)
+            if self.progress.pool:
+                learner.restore(tensor_file.below("learner", self.run.saved))
             else:
                 self._tick()
-                schedule.open_phase()
-            while schedule.phase_share() < 1:
-                self._train_on_pool(learner)
                 if self.stopping:
-                    return self._stop(learner)
-                if time.monotonic() - self.saved_at > SAVE_SECONDS:
-                    self._save_state(learner)
-            self._close_phase(learner)
-        if schedule.is_over():  # A run that converged early may go on under a lower tolerance.
-            progress.finished_length = schedule.length
-        return self._save_state()
+                    return
+                self.schedule.open_phase()
+            self.run.learner, self.run.phase = learner, (iteration, self.schedule.origins)
+            yield learner
+            learner.commit()
+            self.run.learner = None
+            if self.stopping:
+                return
+            self._close_phase()
+
+    def batches(self, coupling: Coupling) -> Iterator[Sequence[Batch]]:
+        schedule, progress, learner = self.schedule, self.progress, self.run.learner
+        assert learner is not None
+        while schedule.phase_share() < 1:
+            reseed(
+                self.settings.seed, progress.iteration, progress.turn, progress.pool, self.distributed.rank
+            )
+            first_fit, steps_left = progress.iteration == 0, schedule.steps_left()
+            pools = [
+                self.pairs.batches(coupling, origin, first_fit, steps_left) for origin in schedule.origins
+            ]
+            for batches in zip(*pools, strict=True):
+                yield batches
+                progress.step += 1
+                progress.total_steps += 1
+                self._notify("on_step")
+                self._tick()
+                if self.stopping or schedule.phase_share() >= 1:
+                    break
+            del pools  # Or two would be held while the next is made.
+            for origin, means in zip(schedule.origins, learner.close_pool(), strict=True):
+                self._check_health(learner, origin, means)
+            schedule.close_pool()
+            if self.stopping:
+                return
+            self._notify("_on_resumable")
+
+    # Between its steps.
 
     def _is_over(self) -> bool:
-        progress = self.schedule.progress
-        if progress.turn or progress.pool:
+        if self.progress.turn or self.progress.pool:
             return False
         self._tick()
-        if has_converged(self.model.history, self.schedule.settings.tolerance):
+        if has_converged(self.model.history, self.settings.tolerance):
             self.display.say("Converged: the coupling changed by less than the tolerance.")
             return True
         return self.schedule.is_over()
 
-    def _train_on_pool(self, learner: Learner) -> None:
-        schedule, progress, origins = self.schedule, self.schedule.progress, self.schedule.origins
-        reseed(
-            schedule.settings.seed, progress.iteration, progress.turn, progress.pool, self.distributed.rank
-        )
-        pools = [
-            self.pairs.batches(origin, progress.iteration > 0, schedule.steps_left()) for origin in origins
-        ]
-        figures = []
-        for batches in zip(*pools, strict=True):
-            figures.append(
-                learner.step(batches, schedule.learning_rate(), progress.step + 1, schedule.is_warming())
-            )
-            progress.step += 1
-            self._tick()
-            self.display.advance(progress.iteration, origins, schedule.run_share(), progress.seconds)
-            if self.stopping or schedule.phase_share() >= 1:
-                break
-        learner.close_pool()
-        for origin, found in zip(origins, zip(*figures, strict=True), strict=True):
-            self._check_health(learner, origin, found)
-        schedule.close_pool()
-
-    def _check_health(self, learner: Learner, origin: int, figures: Sequence[Metrics]) -> None:
-        progress = self.schedule.progress
-        means = {name: torch.stack([f[name] for f in figures if name in f]).mean() for name in figures[-1]}
-        self.distributed.all_mean(list(means.values()))
+    def _check_health(self, learner: Learner, origin: int, means: Metrics) -> None:
+        progress, folder = self.progress, self.run.runtime.folder
         weights = torch.stack([weight.sum() for weight in learner.average.parameters()]).sum()
         broken = [name for name, value in (means | {"weights": weights}).items() if not value.isfinite()]
         if broken:
             rate = "iteration_rate" if progress.iteration else "learning_rate"
-            kept = f" What {self.folder.path} holds is from before that." if self.folder else ""
+            kept = f" What {folder.path} holds is from before that." if folder else ""
             raise TrainingError(
                 f"Training diverged: the {DIRECTIONS[origin]} {broken[0].replace('_', ' ')} stopped being "
                 f"finite in iteration {progress.iteration}.{kept} Try a lower {rate}, or precision='float32'."
@@ -120,77 +140,47 @@ class Loop:
         if fault and not self.model.solver.diagnose(before):
             self.display.warn(f"In iteration {progress.iteration}, the {DIRECTIONS[origin]} {fault}")
 
-    def _close_phase(self, learner: Learner) -> None:
-        schedule, progress, began = self.schedule, self.schedule.progress, time.monotonic()
-        learner.commit()
-        for origin in schedule.origins if schedule.settings.calibrate else ():
-            reseed(schedule.settings.seed, progress.iteration, origin, "calibration")
+    def _close_phase(self) -> None:
+        schedule, progress, began = self.schedule, self.progress, time.monotonic()
+        for origin in schedule.origins if self.settings.calibrate else ():
+            reseed(self.settings.seed, progress.iteration, origin, "calibration")
             calibrate(self.model.networks_only, origin, self.pairs.marginals)
         self.distributed.broadcast(list(self.model.weights().values()))  # What no gradient moves may differ.
+        self._notify("on_phase_end")
         if schedule.closes_iteration:
-            began += self._judge_potentials()  # Few iterations pay for it.
-            self._record_iteration()
+            began += self._select_potentials()  # Few iterations pay for it.
+            self._notify("on_iteration_end")
             self._tick()
             (progress.overhead_seconds,) = self.distributed.all_max(time.monotonic() - began)
         schedule.close_phase()
-        self._save_state()
+        self._notify("_on_resumable")
 
-    def _judge_potentials(self) -> float:
+    def _select_potentials(self) -> float:
         """If that is due. Returns the seconds that it took."""
-        schedule, progress = self.schedule, self.schedule.progress
-        may_end = schedule.is_nearly_over() or schedule.settings.tolerance is not None
-        if not (self.model.potentials and (may_end or potentials.is_due(progress.iteration))):
+        may_end = self.schedule.is_nearly_over() or self.settings.tolerance is not None
+        if not (self.model.potentials and (may_end or potentials.is_due(self.progress.iteration))):
             return 0.0
         began = time.monotonic()
-        reseed(schedule.settings.seed, progress.iteration, "rivalry")
-        potentials.judge(self.model, self.pairs.marginals, self.distributed, self.display)
+        reseed(self.settings.seed, self.progress.iteration, "rivalry")
+        potentials.select(self.model, self.pairs.marginals, self.distributed, self.display)
         (seconds,) = self.distributed.all_max(time.monotonic() - began)
-        progress.judging_seconds = seconds * len(self.model.potentials) / 2
+        self.progress.judging_seconds = seconds * len(self.model.potentials) / 2
         return seconds
 
-    def _record_iteration(self) -> None:
-        progress, measured = self.schedule.progress, self.distributed.on_rank_zero(self.monitor.measure)
-        record = {
-            way: measured[way] | figures for way, figures in zip(DIRECTIONS, progress.figures, strict=True)
-        }
-        self.model.history.append(
-            {"iteration": progress.iteration, "seconds": round(progress.seconds, 2), **record}
-        )
-        self.display.report(self.model.history[-1])
-        for warning in self.monitor.warnings():
-            self.display.warn(warning)
-        improved = self.model.images and is_best(self.model.history)
-        if improved:
-            self.best = {name: weight.cpu().clone() for name, weight in self.model.weights().items()}
-            progress.best_iteration = progress.iteration
-        if self.folder:
-            self.folder.write_iteration(self.model, self.monitor.preview(), improved)
-            self.folder.write_model(self.model.with_weights(self.best, progress.best_iteration))
+    def _stop(self) -> None:
+        """The saved state stays as it is, between two pools, from where resuming is exact."""
+        self._notify("_on_stop")
+        self._notify("on_end")
 
-    def _save_state(self, learner: Learner | None = None) -> None:
-        if self.folder:
-            state = {f"outputs.{origin}": outputs for origin, outputs in enumerate(self.monitor.of_networks)}
-            state |= self.critics.state() | {f"best.{name}": value for name, value in self.best.items()}
-            state |= {
-                f"learner.{name}": value for name, value in (learner.state() if learner else {}).items()
-            }
-            self.folder.write_state(self.model, asdict(self.schedule.progress), state)
-        self.saved_at = time.monotonic()
-
-    def _stop(self, learner: Learner) -> None:
-        """The state stays as last saved, between two pools, from where resuming is exact."""
-        learner.commit()
-        if self.folder:
-            self.folder.write_model(self.model.with_weights(self.best, self.schedule.progress.best_iteration))
-            self.display.say(
-                f"Stopped. Saved {self.folder.path / model_file.NAME_IN_RUN}; the same command resumes."
-            )
+    def _notify(self, event: str) -> None:
+        for callback in self.callbacks:
+            getattr(callback, event)(self.state)
 
     def _tick(self) -> None:
-        """All members take the same decisions, since they share this clock and any interrupt."""
-        seconds, self.stopping = self.distributed.all_max(
-            time.monotonic() - self.clock_start, max(self.interrupts, default=0)
+        """All ranks take the same decisions, since they share this clock and any reason to stop."""
+        self.progress.seconds, signal, requested = self.distributed.all_max(
+            time.monotonic() - self.clock_start, max(self.interrupts, default=0), self.run.stop_requested
         )
-        self.schedule.progress.seconds = seconds
-        if self.stopping and not self.interrupts:
-            self.interrupts.append(int(self.stopping))
+        self.stopping = bool(signal or requested)
+        if signal and not self.interrupts:
+            self.interrupts.append(int(signal))

@@ -4,19 +4,17 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from ipmf.data import inputs
 from ipmf.data.images import image_files
-from ipmf.data.samples import ImageDataset, Table
+from ipmf.data.outputs import file_encoder
+from ipmf.data.samples import Samples
 from ipmf.data.tables import table_files
 from ipmf.errors import InputError
-from ipmf.spaces.images import ImageSpace
 from ipmf.storage import atomic
-from ipmf.translation.images import carry_images
 from ipmf.translation.options import SamplingOptions
-from ipmf.translation.samples import translate
+from ipmf.translation.samples import translated_batches
 
 
 @dataclass
@@ -37,29 +35,22 @@ def translate_files(
         raise InputError(f"{source} is a {kind}, so the output must be one too, and {out} is not.")
     if out.resolve().is_relative_to(source.resolve()) or (out.exists() and out.samefile(source)):
         raise InputError(f"{out} is the input, or lies inside it. Choose an output elsewhere.")
-    if isinstance(samples, Table):
-        encode = table_files.format_of(out).encode
-        atomic.write(out, encode(out, np.asarray(translate(sampling, samples)), samples))
-        return Outcome(1, notices=Counter(samples.notices))
-    dataset = space.accept(samples, sampling.origin)
-    assert isinstance(space, ImageSpace) and isinstance(dataset, ImageDataset)
+    accepted = space.accept(samples, sampling.origin)
     if source.is_dir():
-        return _translate_folder(sampling, space, dataset, source, out, advance)
-    side = 1 - sampling.origin
-    ((_, original, (state,)),) = carry_images(sampling, space, dataset, [side])
-    atomic.write(out, image_files.encode_picture(out, space.decode(state, original, sampling.origin, side)))
-    return Outcome(1, notices=Counter(space.conversions(original, sampling.origin)))
+        return _translate_folder(sampling, accepted, source, out, advance)
+    encode, results, notices = file_encoder(out, samples, accepted), list[Any](), [*samples.notices]
+    for batch, parts in translated_batches(sampling, accepted):
+        results += parts
+        notices += batch.notices
+    atomic.write(out, encode(results))
+    return Outcome(1, notices=Counter(dict.fromkeys(notices, 1)))
 
 
 def _translate_folder(
-    sampling: SamplingOptions,
-    space: ImageSpace,
-    dataset: ImageDataset,
-    source: Path,
-    out: Path,
-    advance: Callable[[int, int], None],
+    sampling: SamplingOptions, samples: Samples, source: Path, out: Path, advance: Callable[[int, int], None]
 ) -> Outcome:
-    taken = {(source / str(key)).resolve() for key in dataset.keys}
+    names = [str(key) for key in samples.keys]
+    taken = {(source / name).resolve() for name in names}
 
     def reserve(path: Path) -> Path:
         if path.resolve() in taken:
@@ -69,18 +60,18 @@ def _translate_folder(
         taken.add(path.resolve())
         return path
 
-    outputs = [reserve(out / str(key)) for key in dataset.keys]
-    outcome, side = Outcome(), 1 - sampling.origin
-    for index, original, (state,) in carry_images(sampling, space, dataset, [side], outcome.faults.append):
-        path, picture = outputs[index], space.decode(state, original, sampling.origin, side)
-        outcome.notices.update(space.conversions(original, sampling.origin))
-        try:
-            if not image_files.can_hold(path, picture):
-                path = reserve(path.with_name(f"{path.name}.tif"))
-                outcome.notices[".tif added to a name whose format cannot hold the result"] += 1
-            atomic.write(path, image_files.encode_picture(path, picture))
-            outcome.written += 1
-        except InputError as error:
-            outcome.faults.append(error)
-        advance(index + 1, len(dataset))
+    outputs, outcome = [reserve(out / name) for name in names], Outcome()
+    for batch, pictures in translated_batches(sampling, samples, outcome.faults.append):
+        outcome.notices.update(batch.notices)
+        for index, picture in zip(batch.indices, pictures, strict=True):
+            path = outputs[index]
+            try:
+                if not image_files.can_hold(path, picture):
+                    path = reserve(path.with_name(f"{path.name}.tif"))
+                    outcome.notices[".tif added to a name whose format cannot hold the result"] += 1
+                atomic.write(path, image_files.encode_picture(path, picture))
+                outcome.written += 1
+            except InputError as error:
+                outcome.faults.append(error)
+            advance(index + 1, len(samples))
     return outcome

@@ -39,7 +39,7 @@ class SamplingOptions:
                 check_integer(name, value, least)
         if sampler is not None:
             check_choice("sampler", sampler, SAMPLERS)
-        model.check(steps, sampler)
+        model.solver.check_sampling(model.steps, steps, sampler)
         seed = secrets.randbits(63) if seed is None else seed
         origin = origin_of(direction)
         return cls(model.at(similarity, origin), origin, steps, sampler, seed, batch_size)

@@ -3,20 +3,11 @@
 import time
 import warnings
 from types import TracebackType
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ipmf.model import DIRECTIONS
-
 _LINE_SECONDS = 30  # Between lines of progress, where there is no terminal to redraw a bar in.
-
-
-_REPORTED = {
-    "images": ("mse", "ssim", "structure", "untranslated", "coupling_change"),
-    "vectors": ("marginal_error", "transport_cost", "coupling_change"),
-}
 
 
 class Display:
@@ -55,28 +46,11 @@ class Display:
             warnings.warn(text, stacklevel=2)
         self.say(f"{label}: {text}")
 
-    def advance(self, iteration: int, origins: tuple[int, ...], share: float, seconds: float) -> None:
-        stage = f"{stage_name(iteration)}, {' and '.join(DIRECTIONS[origin] for origin in origins)}"
+    def advance(self, stage: str, share: float, seconds: float) -> None:
         left = f"{share:.0%} done, {clock(seconds * (1 - share) / max(share, 1e-9))} left"
         self.bar.update(self.task, description=stage, completed=share, left=left)
         if self.bar.disable and time.monotonic() - self.last_line > _LINE_SECONDS:
             self.say(f"{stage}: {left}")
-
-    def report(self, record: dict[str, Any]) -> None:
-        self.say(f"{stage_name(record['iteration'])} at {clock(record['seconds'])}: {_figures(record)}")
-
-    def report_baselines(self, records: dict[str, dict[str, Any]]) -> None:
-        for name, record in records.items():
-            self.say(f"Baseline, {name}: {_figures(record)}")
-
-
-def _figures(record: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name.replace('_', ' ')} "
-        + " / ".join(f"{record[direction][name]:.3g}" for direction in DIRECTIONS)
-        for name in _REPORTED["images" if "ssim" in record["forward"] else "vectors"]
-        if all(record[direction].get(name) is not None for direction in DIRECTIONS)
-    )
 
 
 def stage_name(iteration: int) -> str:

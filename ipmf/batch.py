@@ -1,0 +1,65 @@
+"""Pairs, as they travel from a coupling to a loss."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Row i of `x_0` is coupled with row i of `x_1`. Time runs the way of the direction that learns."""
+
+    x_0: Tensor
+    x_1: Tensor
+    condition: Tensor | None = None
+    """What each pair is conditioned on, such as a label."""
+
+    def __len__(self) -> int:
+        return len(self.x_0)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Batch":
+        return Batch(self.x_0[rows], self.x_1[rows], None if self.condition is None else self.condition[rows])
+
+    @classmethod
+    def cat(cls, batches: Sequence["Batch"]) -> "Batch":
+        if len(batches) == 1:
+            return batches[0]
+        fields = zip(*(vars(batch).values() for batch in batches), strict=True)
+        return cls(*(torch.cat(parts) for parts in fields if parts[0] is not None))
+
+    def chunk(self, parts: int) -> list["Batch"]:
+        size = -(-len(self) // parts)
+        return [self[first : first + size] for first in range(0, len(self), size)]
+
+    def shuffled(self, parts: int, rounds: int) -> Iterator["Batch"]:
+        """Every pair `rounds` times, in `parts` batches each time."""
+        for _ in range(rounds):
+            for rows in torch.randperm(len(self), device=self.x_0.device).chunk(parts):
+                yield self[rows]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The makings of `count * reuse` batches. A solver chooses when their pairs are drawn."""
+
+    draw: Callable[[int], Batch]
+    """That many pairs of the current coupling."""
+    fresh: int
+    """How many of those go into a batch."""
+    anchors: Batch | None
+    """Pairs of the starting coupling, which fill up `count` batches."""
+    count: int
+    reuse: int
+
+    def stored(self) -> Iterator[Batch]:
+        """All pairs are drawn at once, and each is used `reuse` times."""
+        anchors = [self.anchors] if self.anchors else []
+        return Batch.cat([*anchors, self.draw(self.count * self.fresh)]).shuffled(self.count, self.reuse)
+
+    def streamed(self) -> Iterator[Batch]:
+        """Each batch is drawn as it is needed."""
+        anchors = self.anchors.shuffled(self.count, self.reuse) if self.anchors else None
+        for _ in range(self.count * self.reuse):
+            yield Batch.cat([self.draw(self.fresh), *([next(anchors)] if anchors else [])])

@@ -1,0 +1,107 @@
+"""Reads a run's history: what to report, what to warn of, which iteration is best, and when to stop."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ipmf.model import DIRECTIONS
+
+_GROWING_FOR = 3  # Iterations in a row.
+_SLIDE, _COPYING = 0.05, 0.5  # A rise in the untranslated share, and a level of it, that are warned of.
+_PROBE_SLIDE = 0.3  # The same rise by the probe, which few photos measure roughly.
+_MEMORISING, _IGNORING = 0.25, 0.05
+_TIE = 0.3  # In the two directions' balances together, which few held-out images measure roughly.
+_REPORTED = {
+    "images": ("mse", "ssim", "structure", "untranslated", "coupling_change"),
+    "vectors": ("marginal_error", "transport_cost", "coupling_change"),
+}
+
+
+def summary(record: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name.replace('_', ' ')} "
+        + " / ".join(f"{record[direction][name]:.3g}" for direction in DIRECTIONS)
+        for name in _REPORTED["images" if "ssim" in record["forward"] else "vectors"]
+        if all(record[direction].get(name) is not None for direction in DIRECTIONS)
+    )
+
+
+def new_warnings(history: Sequence[dict[str, Any]], noises: Sequence[float], criticised: bool) -> list[str]:
+    """Of whatever has just become a trend. `noises` is how far each marginal error wanders by chance."""
+    found = []
+    for direction, noise in zip(DIRECTIONS, noises, strict=True):
+        records = [record[direction] for record in history]
+        errors = [record["marginal_error"] for record in records]
+        if (fault := fault_of(records[-1])) and fault not in map(fault_of, records[:-1]):
+            found.append(f"The {direction} model's outputs {fault}")
+        if is_copying(records) and not any(is_copying(records[:end]) for end in range(1, len(records))):
+            found.append(
+                f"The {direction} model is sliding into copying its input: "
+                f"{records[-1]['untranslated']:.0%} of the distance to real samples is left. "
+                + (
+                    "A larger critic helps."
+                    if criticised
+                    else "The ot start, or a larger anchor or epsilon, helps."
+                )
+            )
+        elif None not in errors and is_growing(errors, noise) and not is_growing(errors[:-1], noise):
+            found.append(
+                f"The {direction} marginal error keeps growing, so an earlier iteration may be the "
+                "better model. A larger epsilon, anchor or iteration_steps helps."
+            )
+    return found
+
+
+def is_growing(errors: Sequence[float], noise: float) -> bool:
+    recent = list(errors[-_GROWING_FOR - 1 :])
+    rising = len(recent) > _GROWING_FOR and recent == sorted(set(recent))
+    return rising and recent[-1] > 1.5 * max(recent[0], 0) + noise
+
+
+def is_copying(records: Sequence[dict[str, Any]]) -> bool:
+    """Whether outputs have come nearer their inputs while looking less translated than they once did."""
+    if len(records) < 2 or any(record.get("untranslated") is None for record in records):
+        return False
+    last, best = records[-1], min(records[:-1], key=lambda record: record["untranslated"])
+    slid = last["untranslated"] > min(
+        1.5 * best["untranslated"] + _SLIDE, max(_COPYING, best["untranslated"])
+    )
+    if "critic_weight" in last:
+        slid = last["untranslated"] > best["untranslated"] + _PROBE_SLIDE
+    return slid and last["mse"] < best["mse"]
+
+
+def fault_of(record: dict[str, Any]) -> str | None:
+    """What is wrong with one direction's pictures, however real they look."""
+    if (record.get("memorised") or 0) > _MEMORISING:
+        return (
+            "repeat training images: many are nearer to one than to their own input. More images, a smaller "
+            "epsilon, or for photographs the setting photos = true, helps."
+        )
+    if record.get("input_dependence") is not None and record["input_dependence"] < _IGNORING:
+        return (
+            "ignore their inputs: they fit other inputs about as well. A smaller epsilon or critic, or for "
+            "photographs the setting photos = true, helps."
+        )
+    return None
+
+
+def is_best(history: Sequence[dict[str, Any]]) -> bool:
+    """Whether no earlier iteration is clearly better. A tie goes to the later, which is nearer the bridge."""
+    records = [[record[direction] for direction in DIRECTIONS] for record in history]
+    faults = [sum(fault_of(each) is not None for each in both) for both in records]
+    if faults[-1] > min(faults):
+        return False
+    balances = [
+        [each.get("balance") for each in both]
+        for both, n in zip(records, faults, strict=True)
+        if n == faults[-1]
+    ]
+    return any(None in both for both in balances) or sum(balances[-1]) <= min(map(sum, balances)) + _TIE
+
+
+def has_converged(history: Sequence[dict[str, Any]], tolerance: float | None) -> bool:
+    """Whether the last iteration changed both directions' couplings by less than `tolerance`."""
+    changes = [
+        record[direction]["coupling_change"] for record in history[1:][-1:] for direction in DIRECTIONS
+    ]
+    return tolerance is not None and bool(changes) and max(changes) < tolerance

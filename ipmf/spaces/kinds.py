@@ -1,0 +1,12 @@
+"""Every kind of space, by its name in a model file."""
+
+from collections.abc import Callable
+
+from ipmf.spaces.base import Space
+from ipmf.spaces.images import ImageSpace
+from ipmf.spaces.photos import PhotoSpace
+from ipmf.spaces.vectors import VectorSpace
+
+SPACES: dict[str, Callable[..., Space]] = {
+    space.kind: space for space in (ImageSpace, PhotoSpace, VectorSpace)
+}

@@ -1,0 +1,49 @@
+"""Operations on pictures as states, (channels, height, width)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+_LEAST_CONTRAST = 1e-4
+
+
+def with_channels(state: Tensor, count: int) -> Tensor:
+    """More channels by repeating them in turn, or fewer by averaging those repeats."""
+    if len(state) == count:
+        return state
+    if len(state) < count:
+        return state[torch.arange(count) % len(state)]
+    return torch.stack([state[index::count].mean(0) for index in range(count)])
+
+
+def resized(state: Tensor, size: tuple[int, ...]) -> Tensor:
+    if state.shape[1:] == size:
+        return state
+    return interpolate(state[None], size, mode="bilinear", antialias=True)[0]
+
+
+def padded(state: Tensor, size: Sequence[int]) -> Tensor:
+    """To at least `size`, by repeating the last row and column."""
+    short = [max(0, needed - found) for needed, found in zip(size, state.shape[1:], strict=True)]
+    return pad(state, (0, short[1], 0, short[0]), mode="replicate") if any(short) else state
+
+
+def random_crop(state: Tensor, size: Sequence[int]) -> Tensor:
+    if state.shape[1:] != tuple(size):
+        for axis, length in enumerate(size, 1):
+            state = state.narrow(axis, int(torch.randint(state.shape[axis] - length + 1, ())), length)
+    return state
+
+
+def contrast(sides: Sequence[Tensor]) -> float:
+    """The fainter side's, since noise wipes out whatever is fainter than itself. The other needs some too."""
+    faint, strong = sorted(map(_local_contrast, sides))
+    return max(_LEAST_CONTRAST, faint, strong / 8)
+
+
+def _local_contrast(images: Tensor) -> float:
+    """The variance between neighbouring pixels, in a typical image."""
+    steps = [images.diff(dim=axis).square().mean((1, 2, 3)) / 2 for axis in (2, 3) if images.shape[axis] > 1]
+    return float(torch.stack(steps).mean(0).median()) if steps else 0.0

@@ -1,0 +1,60 @@
+"""What a run says before it trains: the data that it found, and what it chose."""
+
+from ipmf.spaces.problem import SIDES, Problem
+from ipmf.training.request import Request
+from ipmf.training.run import Run, Runtime
+from ipmf.training.runtime.display import Display
+from ipmf.training.setup import Prepared
+
+
+def announce_data(problem: Problem, display: Display) -> None:
+    for name, marginal in zip(SIDES, problem.marginals, strict=True):
+        held = len(marginal.held_out)
+        count = "drawn from a callable" if marginal.count is None else f"{marginal.count + held:,} samples"
+        display.say(f"{name.capitalize()}: {count}, {held:,} held out")
+    display.say(f"Data: {problem.space.describe()}")
+    for notice in problem.notices:
+        display.warn(notice, "Note")
+
+
+def announce_training(prepared: Prepared, request: Request, runtime: Runtime) -> None:
+    model, settings, say = prepared.model, prepared.settings, runtime.display.say
+    network = model.network_config["name"] if model.network_config else "your own"
+    weights = (
+        f"{model.weight_count:,} weights for both ways"
+        if model.shares_network
+        else f"{model.weight_count // 2:,} weights each way"
+    )
+    processes = (
+        f", in {runtime.distributed.world_size} processes" if runtime.distributed.world_size > 1 else ""
+    )
+    say(
+        f"Network: {network}, {weights}{', from init' if request.init else ''}, "
+        f"on {settings.device} in {settings.precision}{processes}"
+    )
+    length = (
+        f"{settings.iterations} iterations" if settings.minutes is None else f"{settings.minutes:g} minutes"
+    )
+    chosen = " (scaled to the data)" if "epsilon" in prepared.defaults and not request.init else ""
+    say(
+        f"Training: epsilon {settings.epsilon:g}{chosen}, {settings.solver} solver, "
+        f"{'one-directional IMF, ' if settings.schedule == 'imf' else ''}{settings.start} start, "
+        f"anchor {settings.anchor:g}, {'calibrated, ' if settings.calibrate else ''}{length}"
+    )
+    if settings.critic:
+        base = "the colour map as base, and " if settings.colour_map else ""
+        say(
+            f"Aids: {base}a critic on {settings.critic_features} with weight up to {settings.critic:g} and "
+            f"guidance {settings.guidance or 0:g}; {settings.steps} network call(s). --plain turns them off."
+        )
+    if settings.steps == 1 and "epsilon" not in prepared.defaults and not request.init:
+        runtime.display.warn(
+            "one call adds no noise, so epsilon has little effect. Raise steps, or see critic", "Note"
+        )
+    say("Figures are on held-out samples, forward / backward.")
+
+
+def announce_finished(run: Run) -> None:
+    unit = "iterations" if run.schedule.settings.minutes is None else "minutes"
+    length = run.progress.finished_length
+    run.runtime.display.say(f"This run is finished. To extend it, give more than {length:g} {unit}.")

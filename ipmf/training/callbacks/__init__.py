@@ -1,0 +1,1 @@
+"""What watches a run: the protocol, the callbacks that every run has, and loggers."""

@@ -1,0 +1,87 @@
+"""The callback protocol, which is public."""
+
+import copy
+from typing import Any
+
+from ipmf.bridge import Bridge
+from ipmf.model import DIRECTIONS
+from ipmf.training.run import Run
+
+
+class TrainingState:
+    """A view of a run, which follows it as it goes. Keep its values, not the view."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def iteration(self) -> int:
+        """0 is the first fit."""
+        return self._run.phase[0]
+
+    @property
+    def directions(self) -> tuple[str, ...]:
+        """Those that learn in this phase."""
+        return tuple(DIRECTIONS[origin] for origin in self._run.phase[1])
+
+    @property
+    def step(self) -> int:
+        """Gradient steps since the run began."""
+        return self._run.progress.total_steps
+
+    @property
+    def seconds(self) -> float:
+        return self._run.progress.seconds
+
+    @property
+    def losses(self) -> dict[str, dict[str, float]]:
+        """By direction, the solver's at the step just taken. Empty outside `on_step`."""
+        learner = self._run.learner
+        if not (learner and learner.metrics):
+            return {}
+        return {
+            direction: {name: float(value) for name, value in found.items()}
+            for direction, found in zip(self.directions, learner.metrics[-1], strict=True)
+        }
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The last entry of `Bridge.history`. Empty until the first fit has ended."""
+        return copy.deepcopy(self._run.model.history[-1]) if self._run.model.history else {}
+
+    @property
+    def bridge(self) -> Bridge:
+        """A copy of the model as it is now, to sample from, keep or save."""
+        return Bridge(self._run.snapshot())
+
+    def stop(self) -> None:
+        """End the run before its next step. `fit` returns, and a run folder can be resumed."""
+        self._run.stop_requested = True
+
+
+class Callback:
+    """Watches a run: `ipmf.fit(..., callbacks=[...])`. Override the methods that you need.
+
+    Any object with some of these methods will do. With several processes, only rank 0 calls them.
+    """
+
+    def on_step(self, state: TrainingState) -> None:
+        """After each gradient step."""
+
+    def on_phase_end(self, state: TrainingState) -> None:
+        """After a Markovian projection: `state.directions` have been fitted."""
+
+    def on_iteration_end(self, state: TrainingState) -> None:
+        """After the first fit and each IPMF iteration, with its held-out `state.metrics`."""
+
+    def on_end(self, state: TrainingState) -> None:
+        """After the run has finished or been stopped, but not after an error."""
+
+    def _on_resumable(self, state: TrainingState) -> None:
+        """At a point from which a saved run would go on exactly."""
+
+    def _on_finish(self, state: TrainingState) -> None:
+        """Before `on_end`, if the run came to its end."""
+
+    def _on_stop(self, state: TrainingState) -> None:
+        """Before `on_end`, if it was cut short."""
