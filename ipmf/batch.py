@@ -27,7 +27,7 @@ class Batch:
         if len(batches) == 1:
             return batches[0]
         fields = zip(*(vars(batch).values() for batch in batches), strict=True)
-        return cls(*(torch.cat(parts) for parts in fields if parts[0] is not None))
+        return cls(*(torch.cat(parts) for parts in fields if any(part is not None for part in parts)))
 
     def chunk(self, parts: int) -> list["Batch"]:
         size = -(-len(self) // parts)

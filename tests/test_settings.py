@@ -57,7 +57,8 @@ def test_photos_go_in_tiles_through_a_network_of_one_shape():
 @pytest.mark.parametrize(
     ("data", "name", "message"),
     [
-        ((X, Y), "unet", "cannot be built for samples of shape"),
+        ((X, Y), "unet", "does not suit this solver on samples of shape"),
+        ((X, Y), "photo", "does not suit this solver on samples of shape"),
         ((squares(0), squares(1)), "unit", "Did you mean 'unet'"),
     ],
 )

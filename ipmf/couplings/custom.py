@@ -44,4 +44,4 @@ class CustomStart:
             )
         if not np.isfinite(values).all():
             raise InputError("The start returned NaN or infinite values.")
-        return self.space.from_units(torch.tensor(values)).to(like)
+        return self.space.from_units(torch.from_numpy(values.copy())).to(like)

@@ -1,6 +1,6 @@
 """Results as the bytes of a file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from ipmf.data.samples import Samples, Table
 from ipmf.data.tables.table_files import format_of
 
 
-def file_encoder(path: Path, like: Samples, accepted: Samples) -> Callable[[list[Any]], bytes]:
+def file_encoder(path: Path, like: Samples, accepted: Samples) -> Callable[[Iterable[Any]], bytes]:
     """Takes the parts that the `accepted` samples became. `like` is their file as it was read."""
     if isinstance(like, Table):
         encode = format_of(path).encode

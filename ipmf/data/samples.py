@@ -1,7 +1,7 @@
 """The two forms that all input is read into, each remembering how to give results back in kind."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -57,9 +57,13 @@ class Table:
         """That of the values, if they are floats."""
         return self.values.dtype.newbyteorder("=") if self.values.dtype.kind == "f" else np.dtype(np.float64)
 
-    def assemble(self, parts: list[np.ndarray]) -> Any:
+    def assemble(self, parts: Iterable[np.ndarray]) -> Any:
         """Blocks of rows, as one result of the kind that was given."""
-        return self.restore(np.concatenate([self.values[:0].astype(self.result_type), *parts]))
+        values, first = np.empty(self.values.shape, self.result_type), 0
+        for part in parts:
+            values[first : first + len(part)] = part
+            first += len(part)
+        return self.restore(values)
 
     def reshaped(self, values: np.ndarray, undo: Callable[[np.ndarray], np.ndarray]) -> "Table":
         """The same table seen as `values`, whose results pass through `undo` on the way back."""
@@ -85,8 +89,8 @@ class ImageDataset:
         key = self.keys[index]
         return f"{key} in {self.name}" if isinstance(key, str) else f"image {key} of {self.name}"
 
-    def assemble(self, parts: list[Picture]) -> Any:
-        return self.restore(parts)
+    def assemble(self, parts: Iterable[Picture]) -> Any:
+        return self.restore(list(parts))
 
     def select(self, indices: Sequence[int]) -> "ImageDataset":
         keys = [self.keys[index] for index in indices]

@@ -15,11 +15,12 @@ def try_named(name: str, width: int | None, x: Tensor, latent_size: int) -> None
     try:
         with torch.random.fork_rng(devices=[]):
             network = networks.build(networks.configure(name, shape, x.device, width), shape, latent_size > 0)
+        _try(network, x, [x[:, :1]] if getattr(network, "latent_map", False) else _latent(x, latent_size))
     except Exception as error:  # One that was added to NETWORKS may raise anything.
         raise InputError(
-            f"The network {name!r} cannot be built for samples of shape {shape} ({error}). Choose another."
+            f"The network {name!r} does not suit this solver on samples of shape {shape} "
+            f"({error.__cause__ or error}). Choose another, or leave network out."
         ) from error
-    _try(network, x, [x[:, :1]] if getattr(network, "latent_map", False) else _latent(x, latent_size))
 
 
 def try_own(network: Any, x: Tensor, latent_size: int) -> None:

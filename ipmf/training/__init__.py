@@ -1,1 +1,1 @@
-"""The one training loop, and what surrounds it: settings, schedule, run folder and reporting."""
+"""Carries out the procedure: its setup, its schedule, its pairs and its gradient steps."""

@@ -29,7 +29,7 @@ class Circumstances:
     pretrained: bool
     """Whether both directions begin from trained weights."""
     wants_networks: bool
-    """Whether the user brings networks, of their own or in a model without potentials."""
+    """Whether the user chose other networks than the default, or a model without potentials."""
 
 
 def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:

@@ -53,9 +53,8 @@ def launch(
             f"Resuming in iteration {progress.iteration}, after {clock(progress.seconds)} of training."
         )
     if folder:
-        if (
-            not run.resumed
-        ):  # First of all files, so that the folder is known for a run whenever it is killed.
+        if not run.resumed:
+            # First of all files, so that the folder is known for a run whenever it is killed.
             folder.write_state(model, asdict(progress), {})
         folder.write_settings(model)
 

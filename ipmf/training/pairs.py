@@ -45,11 +45,9 @@ class PairSource:
         # A small match has chance imbalances, which a network would learn. So match more, and keep some.
         match_size = self.settings.match_size
         drawn = max(count, min(match_size, _SPARE * count, self._room))
-        ends = [self.draw(side, drawn).split(match_size) for side in (origin, 1 - origin)]
-        matched = (
-            self.starts[origin](x_0, x_1, self.model.state_epsilon) for x_0, x_1 in zip(*ends, strict=True)
-        )
-        return Batch.cat([Batch(*pairs)[:count] for pairs in matched])
+        parts = (self.draw(side, drawn).split(match_size) for side in (origin, 1 - origin))
+        start, epsilon = self.starts[origin], self.model.state_epsilon
+        return Batch.cat([Batch(*start(x_0, x_1, epsilon))[:count] for x_0, x_1 in zip(*parts, strict=True)])
 
     def batches(self, coupling: Coupling, origin: int, first_fit: bool, steps_left: int) -> Iterator[Batch]:
         """One pool's, for the direction that leaves from `origin`."""

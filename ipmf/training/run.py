@@ -50,7 +50,9 @@ class Run:
         distributed.broadcast(list(model.weights().values()))
         progress, saved = resumed or ({}, {})
         schedule = schedule_for(prepared.settings, Progress(**progress), turns)
-        return cls(model, schedule, runtime, resumed is not None, saved, tensor_file.below("best", saved))
+        run = cls(model, schedule, runtime, resumed is not None, saved, tensor_file.below("best", saved))
+        run.phase = max(0, len(model.history) - 1), turns[-1]
+        return run
 
     @property
     def progress(self) -> Progress:

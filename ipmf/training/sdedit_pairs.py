@@ -86,9 +86,8 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
         lambda count: (lambda rows, extent="crop": centre[rows], np.zeros(count, int)), real[:0], None
     )
     point = replace(point, held_out=point.draw(len(target.held_out)))
-    if (
-        target.held_out.shape[1:] != real.shape[1:]
-    ):  # Photos are held out at a larger size than they train at.
+    if target.held_out.shape[1:] != real.shape[1:]:
+        # Photos are held out at a larger size than they train at.
         target = replace(target, held_out=target.held_out[..., : real.shape[2], : real.shape[3]])
     assert given.strength is not None
     epsilon = sdedit.prior_epsilon(float(moments[1].variance), given.strength)

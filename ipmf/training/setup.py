@@ -71,7 +71,8 @@ def prepare(
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // math.prod(space.shape)))
     real = [marginal.draw_up_to(count) for marginal in problem.marginals]
     pretrained = init is not None and init.solver.turns == solver.turns
-    wants_networks = not init.potentials if init else request.network is not None or "network" in values
+    other_network = request.network is not None or values.get("network", space.network) != space.network
+    wants_networks = not init.potentials if init else other_network
     settings = resolve(kept | values, Circumstances(space, real, solver, pretrained, wants_networks))
     features = None
     if settings.critic:

@@ -1,7 +1,7 @@
 """A file to a file, or a folder to a folder with the same relative names."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,11 +38,14 @@ def translate_files(
     accepted = space.accept(samples, sampling.origin)
     if source.is_dir():
         return _translate_folder(sampling, accepted, source, out, advance)
-    encode, results, notices = file_encoder(out, samples, accepted), list[Any](), [*samples.notices]
-    for batch, parts in translated_batches(sampling, accepted):
-        results += parts
-        notices += batch.notices
-    atomic.write(out, encode(results))
+    notices = [*samples.notices]
+
+    def results() -> Iterator[Any]:
+        for batch, parts in translated_batches(sampling, accepted):
+            notices.extend(batch.notices)
+            yield from parts
+
+    atomic.write(out, file_encoder(out, samples, accepted)(results()))
     return Outcome(1, notices=Counter(dict.fromkeys(notices, 1)))
 
 

@@ -23,7 +23,7 @@ def translated_batches(
 
 def translate(sampling: SamplingOptions, samples: Samples) -> Any:
     accepted = sampling.model.space.accept(samples, sampling.origin)
-    return accepted.assemble([part for _, parts in translated_batches(sampling, accepted) for part in parts])
+    return accepted.assemble(part for _, parts in translated_batches(sampling, accepted) for part in parts)
 
 
 def trace(sampling: SamplingOptions, samples: Samples, times: Sequence[float]) -> Any:
