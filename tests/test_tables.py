@@ -16,6 +16,7 @@ from support import TINY, blobs
 import ipmf
 from ipmf import InputError
 from ipmf.data.inputs import read
+from ipmf.data.tables.delimited import encode_delimited
 
 VALUES = [[1.5, -2.25], [1234.5, 0.004]]
 
@@ -40,6 +41,9 @@ def table(tmp_path, text, encoding="utf-8"):
         "a,b,,\n 1.5 , -2.25,,\n1234.5,0.004,,\n",
         "id,a,b\n17,1.5,-2.25\n4,1234.5,0.004\n",
         ",a,b\n0,1.5,-2.25\n0,1234.5,0.004\n",
+        '"a" , "b"\n"1.5" , "-2.25"\n1234.5,0.004\n\x1a',
+        'a,"the\nkind",b\n1.5,"T\ncell",-2.25\n1234.5,,0.004,,\n',
+        "a,b,kind\n1.5,-2.25,\n1234.5,0.004,T cell\n",
         "a,cell,b\n1.5,c1,-2.25\n1234.5,c2,0.004\n",
     ],
 )
@@ -53,9 +57,11 @@ def test_tables_without_names(tmp_path, header):
     assert table(tmp_path, f"{header}1.5,-2.25\n1234.5,0.004\n").values.tolist() == VALUES
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
-def test_windows_encodings(tmp_path, encoding):
-    assert table(tmp_path, "größe,b\n1.5,2\n", encoding).columns == ("größe", "b")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_encodings(tmp_path, encoding):
+    found = table(tmp_path, "größe,b\n1.5,2\n", encoding)
+    assert found.columns == ("größe", "b")
+    assert ["Windows-1252" in notice for notice in found.notices] == [True] * (encoding == "cp1252")
 
 
 @given(
@@ -91,6 +97,11 @@ def test_any_mix_of_habits_reads_exactly(tmp_path_factory, values, dialect, newl
         ("a;b\n1,234;5\n2,500;6\n", "row 2, column 'a': '1,234' may hold"),
         ("a;b\n1,5;2.5\n2,5;3\n", "row 2, column 'b'"),
         ("a,b\n1,2\n1,5,2\n3,4\n", "row 3: 3 cells, not 2"),
+        ("a,b,id\n1.5,2,7\n1.5,8\n", "row 3: 2 cells, not 3"),
+        ("a,b\n7,1.5,2\n8,2.5,3\n", "row 2: 3 cells, not 2"),
+        ('a,b\n2.5,"1,2"\n3.5,4\n', "row 2, column 'b': '1,2' is not a number"),
+        ('a,b\n1,2\n3,"4\n5,6\n', "row 3. Look for an unclosed quote"),
+        ("a,b\n1,2\x005\n", "not a text file"),
         ("x\n1,5\n2,25\n", "one number or two"),
         ("n,a\n1,.5\n2,.5\n3,.5\n4,.5\n5,.5\n", "only counts the rows"),
         ("id,a\nx,1\nTotal,1\n", "row 3 sums up"),
@@ -138,6 +149,18 @@ def test_output_keeps_names_ids_and_dialect_and_disarms_formulas(named, tmp_path
     np.testing.assert_allclose(
         found[[*"abc"]], ipmf.load(named).sample(np.array([[1, 2, 0.5], [3, 4, 1.5]]), seed=0)
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.1,1e-07\r\n-0.30000000000000004,1e+22\r\n",
+        '\ufeffgröße;id;b\r\n0,1;"p;q.r";1e-07\r\n-2,5;;3,0\r\n',
+    ],
+)
+def test_a_table_is_written_as_it_was_read(tmp_path, text):
+    found = table(tmp_path, text)
+    assert encode_delimited(tmp_path / "out.csv", found.values, found) == text.encode()
 
 
 def test_a_series_keeps_its_order_and_a_sparse_matrix_is_read():

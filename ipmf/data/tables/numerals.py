@@ -1,30 +1,28 @@
 """Numbers as people type them: either decimal mark, with or without thousands separators."""
 
 import re
-from contextlib import suppress
 
-MARKS = (".", ",")
+import numpy as np
+
+_SPACERS = " '\u00a0\u202f\u2009\u2019"
+_SIGN = "[-+\u2212]?"
 _OTHER = {".": ",", ",": "."}
+# Groups must be of three digits: pandas' own `thousands` would read "1,2" as 12.
 _PATTERNS = {
     mark: re.compile(
-        rf"[+-]?(?=[{mark}]?\d)(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?",
+        rf"{_SIGN}(?=[{mark}]?\d)(\d*|[1-9]\d?\d?([{other}{_SPACERS}]\d{{3}})+)([{mark}]\d*)?([eE]{_SIGN}\d+)?",
         re.ASCII,
     )
     for mark, other in _OTHER.items()
 }
-_TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
 
 
-def parse(text: str, mark: str) -> float | None:
-    """The number that `text` spells with `mark` as its decimal mark, if it spells one."""
-    text = text.translate(_TYPOGRAPHY)
-    if not _PATTERNS[mark].fullmatch(text):
-        return None
-    with suppress(ValueError):
-        if _OTHER[mark] not in text:
-            return float(text.replace(mark, "."))
-    return float(re.sub(f"[{_OTHER[mark]} ']", "", text).replace(mark, "."))
+def is_number(text: str, marks: str = ".,") -> bool:
+    return any(_PATTERNS[mark].fullmatch(text) for mark in marks)
 
 
-def is_number(text: str) -> bool:
-    return any(parse(text, mark) is not None for mark in MARKS)
+def parse(cells: np.ndarray, mark: str) -> np.ndarray:
+    """The numbers that `cells` spell with `mark` as the decimal mark, and NaN where they spell none."""
+    spelt = "\n".join(cell if _PATTERNS[mark].fullmatch(cell) else "nan" for cell in cells.flat)
+    plain = spelt.translate(str.maketrans(f"{mark}\u2212", ".-", _OTHER[mark] + _SPACERS))
+    return np.array(plain.split(), float).reshape(cells.shape)  # pandas' `to_numeric` loses the last digit.
