@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchsde
 from PIL import Image
-from support import TINY, blobs, squares
+from support import TINY, bars, blobs, squares, upright_share
 
 import ipmf
 from ipmf import InputError
@@ -116,11 +116,16 @@ def test_torchsde_integrates_the_sde_to_the_samplers_law(vector_bridge, directio
     torch.testing.assert_close(y.mean(0), ours.mean(0), atol=0.06, rtol=0)
 
 
-def test_the_sde_of_images_is_on_flat_states(image_bridge):
-    path = torchsde.sdeint(
-        image_bridge.sde(), torch.full((2, 432), -0.6), torch.tensor([0.0, 1.0]), method="euler", dt=0.125
-    )
-    assert path[-1].mean() > 0.3, "the target is bright"
+def test_the_sde_of_images_translates_flat_states():
+    lengths = {"iterations": 0, "first_steps": 150, "batch_size": 32, "match_size": 256}
+    bridge = ipmf.fit(bars(600, 0, False), bars(600, 1, True), progress=False, **lengths)
+    x = bars(100, 2, False)
+    flat = torch.from_numpy(x).permute(0, 3, 1, 2).flatten(1) / 127.5 - 1
+    motion = torchsde.BrownianInterval(0.0, 1.0, size=flat.shape, entropy=0, dt=1 / 32)
+    path = torchsde.sdeint(bridge.sde(), flat, torch.tensor([0.0, 1.0]), bm=motion, method="euler", dt=1 / 32)
+    y = path[-1].view(-1, 3, 8, 8).permute(0, 2, 3, 1).numpy() + 1
+    assert upright_share(y) > 0.6, "an untrained bridge turns none"
+    assert (y.sum((1, 2)).argmax(1) == x.sum((1, 2)).argmax(1)).mean() > 0.8, "a bar keeps its colour"
 
 
 def test_an_output_has_the_channels_of_its_destination():

@@ -37,9 +37,22 @@ def test_the_shoes_demo(cli, tmp_path, monkeypatch):
     assert (Path(shoes.__file__).parent / "fashion_mnist" / "shoes.npz").stat().st_size <= 2_000_000
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(shoes, "load_shoes", lambda: {name: images[:100] for name, images in data.items()})
-    assert cli("demo", "--minutes", 0.05).status == 0
-    assert Image.open("ipmf-demo/shoes/before-after.png").size > (28 * 12, 28 * 4)
-    assert ipmf.load("ipmf-demo/shoes").sample(data["test_sneakers"]).mean() > data["test_sneakers"].mean()
+    # Steps take the place of minutes, so that the result does not depend on the machine's speed.
+    short = {"iterations": 0, "first_steps": 60, "batch_size": 16, "progress": False}
+    monkeypatch.setattr(shoes, "fit", lambda *sides, minutes, out: ipmf.fit(*sides, out=out, **short))
+    assert cli("demo").status == 0
+    picture = Image.open("ipmf-demo/shoes/before-after.png")
+    assert picture.width > 28 * 12
+    assert picture.height > 28 * 4
+
+    # Even an untrained bridge gives the boots' mean and variance, so it is the one to beat.
+    untrained = ipmf.fit(data["sneakers"][:100], data["boots"][:100], **short | {"first_steps": 1})
+    unseen = data["test_sneakers"][:100], data["test_boots"][:100]
+    found, baseline = (
+        ipmf.evaluate(bridge, *unseen)["forward"]["edges_frechet"]["bridge"]
+        for bridge in (ipmf.load("ipmf-demo/shoes"), untrained)
+    )
+    assert found < 0.85 * baseline
 
 
 def test_a_planar_demo(cli, tmp_path, monkeypatch):
