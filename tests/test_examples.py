@@ -1,7 +1,6 @@
 """The examples and the benchmarks' table writer, at a small size."""
 
 import runpy
-import shutil
 import struct
 import sys
 from pathlib import Path
@@ -11,9 +10,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import blobs
+from support import blobs, squares
 
 import ipmf
+from ipmf.exact import gaussian
 from ipmf.settings import read_toml
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -26,82 +26,138 @@ def example(tmp_path, monkeypatch):
         return runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
 
     monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
     return run
+
+
+def assert_runs_from_dark_to_bright(bridge, **options):
+    """Shows which side is which. It needs no training, since a bridge starts with each side's mean."""
+    for side, direction in enumerate(("forward", "backward")):
+        y = bridge.sample(squares(side, 4), direction, seed=0, **options)
+        assert y.mean() == pytest.approx(squares(1 - side).mean(), abs=25)
+
+
+def assert_on_the_swiss_roll(points):
+    angle = torch.linspace(1.5, 4.5, 500) * torch.pi
+    roll = angle[:, None] * torch.stack([angle.cos(), angle.sin()], 1) / 7.5
+    distances, nearest = torch.cdist(points, roll).min(1)
+    assert distances.square().mean().sqrt() < 0.16, "the data has 0.11, and an untrained bridge 0.4"
+    np.testing.assert_allclose(np.histogram(nearest, 4)[0] / len(points), 0.25, atol=0.05)
 
 
 def test_translate(example):
     example("translate")
-    first, nearest, *_, freest = np.split(np.asarray(Image.open("dial.png"), float), 6, axis=1)
-    assert np.square(nearest - first).mean() < np.square(freest - first).mean() / 2
+    first, *outputs = np.split(np.asarray(Image.open("dial.png"), float), 6, axis=1)
+    nearest, *_, freest = (np.square(y - first).mean() for y in outputs)
+    assert nearest < freest / 2
+    own, *colours = (y.sum((0, 1)) / y.sum() for y in (first, *outputs))
+    np.testing.assert_allclose(colours, [own] * 5, atol=0.08)
 
 
 def test_own_folders(example, folders, tmp_path):
-    for folder in folders:
-        shutil.copytree(folder, tmp_path / folder.name.replace("train", "test"))
+    for side, name in enumerate(("testA", "testB")):
+        Path(name).mkdir()
+        for index, image in enumerate(squares(side)[-4:]):
+            Image.fromarray(image).save(f"{name}/{index}.png")
     example("own_folders", tmp_path, "--minutes", 0.02)
-    assert len(list(Path("runs/own/translated").iterdir())) == 6
+    bridge = ipmf.load("runs/own")
+    assert_runs_from_dark_to_bright(bridge)
+    written = [Image.open(path) for path in sorted(Path("runs/own/translated").iterdir())]
+    np.testing.assert_array_equal(np.stack(written), np.stack(bridge.sample("testA", seed=0)))
 
 
 def test_own_network_and_start(example):
-    assert example("own_network_and_start", 1)["radii"].mean() == pytest.approx(3, abs=0.2)
+    radii = example("own_network_and_start", 1)["radii"]
+    assert radii.mean() == pytest.approx(3, abs=0.2)
+    assert radii.std() < 0.4, "a Gaussian as wide as the ring has 1.4"
 
 
 def test_torchsde_sampling(example):
     found = example("torchsde_sampling")
-    assert abs(found["paths"][-1].norm(dim=1).mean() - found["ends"].norm(dim=1).mean()) < 0.05
+    assert_on_the_swiss_roll(found["ends"])
+    assert_on_the_swiss_roll(found["paths"][-1])
 
 
 def test_single_cells(example):
-    for name, cells in zip(("early", "late"), blobs(500), strict=True):
-        np.save(name, cells)
-    example("single_cells", "early.npy", "late.npy", "--minutes", 0.05)
-    assert np.load("between.npy").mean() == pytest.approx(2, abs=0.5)
+    early, late = blobs(2000)
+    np.save("early", early)
+    np.save("late", late)
+    epsilon = example("single_cells", "early.npy", "late.npy", "--minutes", 0.05)["bridge"].epsilon
+    assert epsilon == pytest.approx(0.65, rel=0.05)
+    cross = gaussian.bridge(gaussian.Gaussian(0, 1), gaussian.Gaussian(4, 4), epsilon).cross.item()
+    halfway = [[1, (1 + cross) / 2], [(1 + cross) / 2, (1 + 4 + 2 * cross + epsilon) / 4]]
+    between = np.load("between.npy")
+    assert between.mean() == pytest.approx(2, abs=0.15)
+    np.testing.assert_allclose(np.cov(early.ravel(), between.ravel()), halfway, rtol=0.12)
 
 
 def test_several_gpus(example, folders):
-    example("several_gpus", *folders, "--minutes", 0.02, "--batch", 4)
-    assert ipmf.load("runs/several.safetensors").history
+    trained = example("several_gpus", *folders, "--minutes", 0.02, "--batch", 4)["bridge"]
+    saved, x = ipmf.load("runs/several.safetensors"), squares(0, 4)
+    assert_runs_from_dark_to_bright(saved)
+    np.testing.assert_allclose(saved.sample(x, seed=0).astype(float), trained.sample(x, seed=0), atol=1)
 
 
 def test_colored_mnist(example):
     raw, labels = Path("data/MNIST/raw"), bytes([3, 2, 7, 3])
     raw.mkdir(parents=True)
-    for split in ("train", "t10k"):
-        (raw / f"{split}-images-idx3-ubyte").write_bytes(
-            struct.pack(">4I", 2051, 4, 28, 28) + b"\xff" * 4 * 784
-        )
+    inks = np.random.default_rng(0).integers(0, 256, (2, 4, 28, 28), np.uint8)
+    for split, ink in zip(("train", "t10k"), inks, strict=True):
+        (raw / f"{split}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 2051, 4, 28, 28) + ink.tobytes())
         (raw / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 2049, 4) + labels)
     example("colored_mnist", "digits")
-    assert [len(list(Path("digits", name).iterdir())) for name in ("trainA", "testB")] == [2, 1]
-    image = np.asarray(Image.open("digits/testA/00001.png"))
-    assert (image.shape, image[0].max(), image[16, 16].max(), image[16, 16].min()) == ((32, 32, 3), 0, 255, 0)
+    hues = set()
+    for split, ink in zip(("train", "test"), np.pad(inks, [(0, 0), (0, 0), (2, 2), (2, 2)]), strict=True):
+        for side, rows in (("A", [0, 3]), ("B", [1])):
+            images = np.stack([Image.open(path) for path in sorted(Path("digits", split + side).iterdir())])
+            np.testing.assert_array_equal(images.max(3), ink[rows])
+            assert not images.min(3).any(), "the colours are saturated"
+            hues |= {tuple(image.max((0, 1))) for image in images}
+    assert len(hues) == 6
 
 
 def test_celeba(example, monkeypatch):
+    photos = np.random.default_rng(0).integers(0, 256, (3, 218, 178, 3), np.uint8)
+
     class Faces(list):
         attr_names = ("Smiling", "Male")
 
         def __init__(self, root, split, transform, download):
-            face = transform(Image.new("RGB", (178, 218)))
-            super().__init__((face, torch.tensor([1, male])) for male in (1, 0, 0))
+            faces = map(transform, map(Image.fromarray, photos))
+            super().__init__(zip(faces, torch.tensor([[0, 1], [1, 0], [0, 0]]), strict=True))
 
     monkeypatch.setattr("torchvision.datasets.CelebA", Faces)
     example("celeba", "faces")
-    assert [Image.open(path).size for path in Path("faces/trainB").iterdir()] == [(178, 178)] * 2
+    for name, rows in (("trainA", [0]), ("trainB", [1, 2])):
+        faces = np.stack([Image.open(path) for path in sorted(Path("faces", name).iterdir())])
+        np.testing.assert_array_equal(faces, photos[rows, 20:198])
 
 
 @pytest.mark.parametrize("name", ["colored-mnist", "celeba", "afhq"])
 def test_the_papers_settings(name, folders):
     small = {"size": 8, "width": 4, "iterations": 1, "first_steps": 2, "iteration_steps": 1, "batch_size": 8}
-    assert len(ipmf.fit(*folders, **read_toml(EXAMPLES / "paper" / f"{name}.toml") | small).history) == 2
+    settings = read_toml(EXAMPLES / "paper" / f"{name}.toml")
+    bridge = ipmf.fit(*folders, **settings | small)
+    assert (len(bridge.history), bridge.epsilon) == (2, settings["epsilon"])
 
 
-@pytest.mark.parametrize("name", ["colored-mnist", "colored-mnist-adversarial", "eurosat", "swiss-roll"])
-def test_the_recipes_of_the_checkpoints(example, folders, tmp_path, name):
+@pytest.mark.parametrize("name", ["colored-mnist", "colored-mnist-adversarial", "eurosat"])
+def test_the_recipes_of_the_image_checkpoints(example, folders, tmp_path, name):
     example("checkpoints", name, tmp_path, "--out", "made", "--scale", 0.005)
-    x = np.zeros((2, 2)) if name == "swiss-roll" else Image.open(folders[0] / "0.png")
     similarity = 0.2 if name == "colored-mnist" else None
-    assert np.shape(ipmf.load(f"made/{name}.safetensors").sample(x, similarity=similarity)) == np.shape(x)
+    assert_runs_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"), similarity=similarity)
+
+
+def test_the_recipe_of_the_swiss_roll(example):
+    example("checkpoints", "swiss-roll", "--out", "made", "--scale", 0.2)
+    assert_on_the_swiss_roll(ipmf.load("made/swiss-roll.safetensors").sample(torch.randn(2000, 2), seed=0))
+
+
+def test_the_digits_start_pairs_by_shape_and_copies_the_colour():
+    by_shape = runpy.run_path(str(EXAMPLES / "checkpoints.py"))["by_shape"]
+    shapes, colours = torch.eye(3).view(3, 1, 1, 3), torch.eye(3).view(3, 3, 1, 1)
+    x_0, x_1 = 2 * shapes * colours - 1, shapes.roll(1, 0) * colours - 1  # Fainter, and in other colours.
+    torch.testing.assert_close(by_shape(x_0, x_1), (x_0, shapes * colours - 1))
 
 
 def test_a_benchmark_replaces_only_its_own_table(tmp_path):
