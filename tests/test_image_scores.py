@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 import torch
-from scipy import linalg, ndimage
+from scipy import linalg
+from skimage.metrics import structural_similarity
 from support import TINY, bars, same_weights
 
 import ipmf
@@ -45,15 +46,13 @@ def test_kernel_distance_has_no_bias(random):
     assert mean_over_draws(0.5) == pytest.approx(3 * 0.5**2 + 3 * 0.25**2 + 0.5**2, rel=0.1)
 
 
-def test_ssim_against_scipys_filter(random):
-    x = random.random((20, 30))
-    y = 0.7 * x + 0.2 * random.random(x.shape)
-    m_x, m_y, xx, yy, xy = (
-        ndimage.gaussian_filter(z, 1.5, radius=5)[5:-5, 5:-5] for z in (x, y, x * x, y * y, x * y)
-    )
-    structure = (2 * (xy - m_x * m_y) + 9e-4) / (xx - m_x**2 + yy - m_y**2 + 9e-4)
-    expected = (structure * (2 * m_x * m_y + 1e-4) / (m_x**2 + m_y**2 + 1e-4)).mean()
-    assert metrics.ssim(*(torch.tensor(2 * z - 1)[None, None] for z in (x, y))) == pytest.approx(expected)
+@pytest.mark.parametrize("brightness", [1, 0.03])  # The two constants matter in the dark.
+def test_ssim_against_scikit_image(random, brightness):
+    x = brightness * random.random((2, 3, 20, 30))
+    y = 0.5 * x + 0.2 * brightness * random.random(x.shape)
+    wang = {"gaussian_weights": True, "use_sample_covariance": False, "data_range": 1, "channel_axis": 0}
+    expected = np.mean([structural_similarity(*pair, **wang) for pair in zip(x, y, strict=True)])
+    assert metrics.ssim(torch.tensor(2 * x - 1), torch.tensor(2 * y - 1)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 2, 40), (7, 100, 100)])
