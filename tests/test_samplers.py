@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from ipmf import InputError
+from ipmf.exact import gaussian
 from ipmf.exact.mixtures import Mixtures
 from ipmf.networks.tiling import tiled
 from ipmf.noise import keyed_noise
@@ -31,6 +32,34 @@ def test_reaches_the_true_conditional(name):
     assert y.mean() == pytest.approx(-1 + PULL * (CENTRE + 1), abs=0.015)
     # Bridge steps lose the spread of the endpoint about its mean: a share of order log(steps) / steps.
     assert y.var() == pytest.approx(PULL * VARIANCE, rel=0.06 if name == "bridge" else 0.03)
+
+
+def error_on_a_gaussian_bridge(name, steps):
+    """Of the mean, the gain and the variance of X_1 given X_0, with no Monte Carlo error.
+
+    The drift is linear, so a result is linear in the start and in each draw of noise. Row 0 has neither,
+    row 1 starts at 1, and each further row gets one draw of 1: their differences are the coefficients.
+    """
+    truth = gaussian.bridge(gaussian.Gaussian(0, 1), gaussian.Gaussian(CENTRE, 4), EPSILON)
+    cross = truth.cross.item()
+
+    def endpoint(x, t):
+        t = t[:, None]
+        variance = (1 - t) ** 2 + 4 * t**2 + t * (1 - t) * (2 * cross + EPSILON)
+        return CENTRE + ((1 - t) * cross + 4 * t) / variance * (x - t * CENTRE)
+
+    _, x, *impulses = torch.eye(steps + 2, dtype=torch.float64)[..., None]
+    y = SAMPLERS[name](Process(endpoint, EPSILON), x, steps, lambda _: impulses.pop()).ravel()
+    found = np.array([y[0], y[1] - y[0], (y[2:] - y[0]).square().sum()])
+    return np.abs(found - [CENTRE, truth.gain.item(), truth.conditional_covariance.item()]).sum()
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_order_of_convergence(name):
+    coarse, fine = (error_on_a_gaussian_bridge(name, steps) for steps in (16, 64))
+    # The noise is additive, so Milstein's method is Euler's. The error of bridge steps has a logarithm.
+    orders = {"bridge": 0.8, "euler": 1, "milstein": 1, "half-noise": 2, "heun": 2, "midpoint": 2, "srk": 2}
+    assert np.log2(coarse / fine) / 2 == pytest.approx(orders[name.removeprefix("torchsde:")], rel=0.1)
 
 
 @pytest.mark.parametrize("bounded", [False, True])
