@@ -81,8 +81,8 @@ def _read_cells(path: Path, text: str) -> tuple[str, "DataFrame"]:
     present, filled = np.logical_or.accumulate(raw[:, ::-1] != "", axis=1)[:, ::-1], cells != ""
     if not filled.any():
         raise InputError(f"{path} is empty. It needs one row of numbers for each sample.")
-    grid = pd.DataFrame(np.where(present, cells, None)[:, filled.any(0)], dtype=object)
-    return delimiter, grid[filled.any(1)]
+    cells[~present] = None
+    return delimiter, pd.DataFrame(cells[:, filled.any(0)], dtype=object)[filled.any(1)]
 
 
 def _is_title(row: "Series", following: "Series", width: int) -> bool:
