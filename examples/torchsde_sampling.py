@@ -14,7 +14,7 @@ import ipmf
 bridge = ipmf.load(Path(__file__).parents[1] / "checkpoints" / "swiss-roll.safetensors")
 x = torch.randn(2000, 2, generator=torch.Generator().manual_seed(0))
 
-ends = bridge.sample(x, sampler="torchsde:heun", steps=32, seed=0)  # The easy way.
+ends = bridge.sample(x, sampler="torchsde:heun", steps=256, seed=0)  # The easy way.
 
 # torchsde takes its seed from the Brownian motion. A step that is exact in binary leaves no sliver.
 step = 1 / 64

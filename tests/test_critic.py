@@ -75,6 +75,15 @@ def test_the_probe_is_not_fooled_by_many_crops_of_few_scenes():
     assert significance(0.5) > 5
 
 
+@pytest.mark.parametrize(("count", "expected"), [(20, 0), (800, 0.75)])
+def test_guidance_does_not_follow_a_difference_that_is_mostly_chance(count, expected):
+    # The true squared distance is 50 x 0.1^2 = 0.5, and chance adds 2 x 50 / count.
+    torch.manual_seed(0)
+    crops = torch.randn(2, count, 1, 50)
+    (probe := Probe(50)).fit(crops[0] + 0.1, crops[1])
+    assert probe.reliability == pytest.approx(expected, abs=0.15)
+
+
 def test_it_learns_a_blur_that_no_colour_map_can():
     lengths = {"first_steps": 120, "iterations": 2, "iteration_steps": 40}
     bridge, x = ipmf.fit(SHARP, SOFT, **PHOTO | lengths), scenes(8, 2)

@@ -56,7 +56,8 @@ class MarginalPenalty:
         maps = critic.whitened(features)
         # Where the sides are far apart the heads learn at once, and no output is in doubt.
         overlap, evidence = max(0.0, 1 - critic.probe.gap / 2), critic.evidence
-        linear, miss = critic.probe.loss(critic.pooled(features), self.guidance * evidence * overlap)
+        beyond = self.guidance * evidence * overlap * critic.probe.reliability
+        linear, miss = critic.probe.loss(critic.pooled(features), beyond)
         self.drawn = [each.detach() for each in maps], miss, structure(x, y.detach())
         penalty = critic.heads_loss(maps, 1) + (_PROBE_WEIGHT + _OVERLAP_WEIGHT * overlap) * linear
         # The pairs begin at no real input, so without this the network could treat those as it liked.

@@ -67,6 +67,11 @@ class Probe(nn.Module):
         """The gap, in standard deviations of chance."""
         return self.gap / max(float(self.chance[1]), 1e-9)
 
+    @property
+    def reliability(self) -> float:
+        """From 0 to 1: how much of `base` is signal, and not the chance of which pictures there are."""
+        return max(0.0, 1 - float(self.chance[0]) / max(self.gap, 1e-9))
+
     def loss(self, features: Tensor, beyond: float) -> tuple[Tensor, Tensor]:
         """Draws the outputs' mean to a point `beyond` times the gap past the destination's.
 

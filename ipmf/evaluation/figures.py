@@ -16,7 +16,8 @@ PALETTE = (
     "#CC79A7",
     "#E69F00",
     "#56B4E9",
-)  # Okabe and Ito's, for colour-blind readers too.
+)
+"""Okabe and Ito's, for colour-blind readers too."""
 DASHES = ("-", "--", "-.", ":")
 SOURCE, OUTPUT, TARGET = PALETTE[0], PALETTE[1], "#AAAAAA"
 

@@ -21,7 +21,7 @@ _DEFAULTS = {
     "start": "colour",
     "colour_map": True,
     "critic": 10.0,
-    "guidance": 4.0,
+    "guidance": 3.0,
     "anchor": 0.5,
     "steps": 1,
     "simulation_steps": 1,

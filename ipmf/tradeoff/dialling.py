@@ -18,11 +18,8 @@ from ipmf.spaces.base import Space
 _CLOSE_AMOUNTS = (0.05, 0.12, 0.25, 0.5, 1.0, 1.6, 2.5)  # Past 1 for a fine-tune that was too short to copy.
 _MOST_IMAGES = 64  # That set the stops.
 _CLOSE_ENOUGH = 0.25  # The MSE at similarity 1, over that at the centre.
-_AWAY_AMOUNTS = (
-    0.0,
-    0.04,
-    0.12,
-)  # Of `close`, taken away. Networks move too little, and this moves them more.
+_AWAY_AMOUNTS = (0.0, 0.04, 0.12)
+"""Of `close`, taken away. Networks move too little, and this moves them more."""
 _LEAST_LOOSENING = 1.15  # The MSE at similarity 0, over that at the centre.
 
 
