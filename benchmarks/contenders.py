@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 import ipmf
-from ipmf.hardware import recycled_memory
 
 NAMES = ("ipmf", "DSBM recipe", "torchcfm")
 
@@ -95,9 +94,8 @@ class CFM:
 
     def fit(self, source, target, minutes):
         ends, end = [self._states(side) for side in (source, target)], time.monotonic() + 60 * minutes
-        with recycled_memory():
-            while time.monotonic() < end:
-                self.step(*(side[torch.randint(len(side), (self.batch,))] for side in ends))
+        while time.monotonic() < end:
+            self.step(*(side[torch.randint(len(side), (self.batch,))] for side in ends))
 
     @torch.no_grad()
     def sample(self, x, until=1.0):

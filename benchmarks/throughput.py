@@ -14,7 +14,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ipmf import Bridge
 from ipmf.batch import Batch
-from ipmf.hardware import recycled_memory
 from ipmf.solvers.base import ALTERNATING
 from ipmf.spaces.problem import Holding
 from ipmf.training.critics import Critics
@@ -35,7 +34,7 @@ def seconds(work, repeats):
 
 
 def of_ipmf(x, settings):
-    """A gradient step, a step whose operations are all torch's plain ones, and a translation."""
+    """A gradient step, a translation, and its number of calls."""
     network, distributed = settings.pop("network", None), Distributed("cpu")
     request = Request(x, x, settings | {"batch_size": BATCH, "held_out": 1}, network=network)
     run = prepare(request, read_problem(request, distributed, None, Holding()), distributed, None)
@@ -45,12 +44,7 @@ def of_ipmf(x, settings):
     def step():
         learner.step([Batch(x, x.flip(0))])
 
-    def plain_step():
-        learner.live.eval()  # Winograd's convolution is only for training.
-        step()
-        learner.live.train()
-
-    return step, plain_step, lambda: Bridge(run.model).sample(x, seed=0), run.model.steps
+    return step, lambda: Bridge(run.model).sample(x, seed=0), run.model.steps
 
 
 def of_cfm(x):
@@ -59,19 +53,18 @@ def of_cfm(x):
     def step():
         cfm.step(x, x.flip(0))
 
-    return step, step, lambda: cfm.sample(x), cfm.calls
+    return step, lambda: cfm.sample(x), cfm.calls
 
 
 def measure(name, rounds):
     x, matrix = torch.rand(BATCH, 3, 32, 32), torch.randn(MATRIX, MATRIX)
     settings = dsbm(x.shape[1:]) if name == "DSBM recipe" else {}
-    step, plain_step, translate, calls = of_cfm(x) if name == "torchcfm" else of_ipmf(x, settings)
+    step, translate, calls = of_cfm(x) if name == "torchcfm" else of_ipmf(x, settings)
     with FlopCounterMode(display=False) as counter:
-        plain_step()
-    with recycled_memory():
-        repeats = max(1, round(1 / seconds(step, 2)))
-        # In turns, so that a machine whose speed wanders is the same machine for both.
-        times = [(seconds(step, repeats), seconds(lambda: matrix @ matrix, 4)) for _ in range(rounds)]
+        step()
+    repeats = max(1, round(1 / seconds(step, 2)))
+    # In turns, so that a machine whose speed wanders is the same machine for both.
+    times = [(seconds(step, repeats), seconds(lambda: matrix @ matrix, 4)) for _ in range(rounds)]
     a_step, a_product = map(statistics.median, zip(*times, strict=True))
     rate, most = counter.get_total_flops() / a_step, 2 * MATRIX**3 / a_product
     translating = seconds(translate, 1 if calls > 8 else 5)

@@ -1,17 +1,12 @@
-"""Which device and number format to compute in, and how to use its memory."""
+"""Which device and number format to compute in."""
 
-import ctypes
 import math
-import platform
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 
 from ipmf.errors import InputError
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for these options.
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -47,21 +42,3 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
 def rows_per_call(shape: tuple[int, ...], device: torch.device) -> int:
     """How many states to give a network at once, without gradients. On a CPU they stay within its cache."""
     return max(1, min(2048, 2**19 // math.prod(shape))) * (1 if device.type == "cpu" else 8)
-
-
-@contextmanager
-def recycled_memory() -> Iterator[None]:
-    """Keep freed memory for the next training step. glibc would hand it back, and fault it in again.
-
-    Afterwards its thresholds are those that it reaches by itself once it has seen large blocks.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(_MMAP_THRESHOLD, 2**25)
-    libc.mallopt(_TRIM_THRESHOLD, 2**30)
-    try:
-        yield
-    finally:
-        libc.mallopt(_TRIM_THRESHOLD, 2**26)

@@ -83,9 +83,9 @@ def test_an_interrupt_saves_a_usable_model_and_resumes_exactly(monkeypatch, tmp_
         ipmf.fit(*data, out=tmp_path / "cut", **settings)
     saved = ipmf.load(tmp_path / "cut", device="cpu")._model.endpoint(0)
     torch.testing.assert_close(saved.state_dict(), learners[0].average[0].state_dict(), rtol=0, atol=0)
-    assert all(
-        weight.any() for name, weight in saved.named_parameters() if "leave" in name
-    ), "they begin at 0"
+    assert all(weight.any() for name, weight in saved.named_parameters() if "leave" in name), (
+        "they begin at 0"
+    )
     ipmf.fit(*data, out=tmp_path / "cut", **settings)
     assert same_weights(tmp_path / "cut" / MODEL, tmp_path / "whole" / MODEL)
 

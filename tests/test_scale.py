@@ -14,7 +14,6 @@ from support import TINY, blobs, squares
 
 import ipmf
 from ipmf import networks
-from ipmf.networks import winograd
 from ipmf.solvers import SOLVERS
 from ipmf.spaces import state_cache
 
@@ -92,16 +91,3 @@ def test_images_past_the_memory_cache_train_the_same(image_bridge, monkeypatch, 
     np.testing.assert_array_equal(
         ipmf.fit(x, squares(1), **TINY).sample(x, seed=0), image_bridge.sample(x, seed=0)
     )
-
-
-@pytest.mark.parametrize("size", [(4, 4), (8, 16), (12, 4)])
-def test_winograds_convolution_is_torchs_with_the_same_gradients(size, monkeypatch):
-    torch.manual_seed(0)
-    layer, x, calls = winograd.Conv3x3(64), torch.randn(3, 64, *size, requires_grad=True), []
-    convolve, slope, found = winograd.convolve, torch.randn_like(x), []
-    monkeypatch.setattr(winograd, "convolve", lambda *arguments: calls.append(1) or convolve(*arguments))
-    for training in (True, False):
-        y = layer.train(training)(x)
-        found.append([y, *torch.autograd.grad(y, [x, *layer.parameters()], slope)])
-    assert len(calls) == 1
-    torch.testing.assert_close(*found, atol=3e-4, rtol=1e-4)

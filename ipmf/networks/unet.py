@@ -18,7 +18,6 @@ from torch.nn.functional import (
 )
 
 from ipmf.networks.layers import TIME_FEATURES, TimeEmbedding, zeroed
-from ipmf.networks.winograd import Conv3x3
 
 LATENT_SIZE = 16
 _HEAD_WIDTH = 64
@@ -29,9 +28,9 @@ class Block(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first = Conv3x3(width)
+        self.first = nn.Conv2d(width, width, 3, padding=1)
         self.modulate = zeroed(nn.Linear(TIME_FEATURES, 2 * width))
-        self.second = zeroed(Conv3x3(width))
+        self.second = zeroed(nn.Conv2d(width, width, 3, padding=1))
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
         gain, shift = rearrange(self.modulate(context), "n (two c) -> two n c 1 1", two=2)

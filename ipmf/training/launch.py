@@ -8,7 +8,6 @@ from dataclasses import asdict
 from ipmf.couplings import Start
 from ipmf.evaluation.diagnostics import summary
 from ipmf.evaluation.validation import Validator
-from ipmf.hardware import recycled_memory
 from ipmf.spaces.problem import Holding
 from ipmf.storage import tensor_file
 from ipmf.training import potentials
@@ -79,7 +78,6 @@ def launch(
             )
         if distributed.is_main:
             watching += [ProgressReport(run, validator), *callbacks]
-        stack.enter_context(recycled_memory())
         yield Trainer(run, critics, pairs, watching, clock_start, stack.enter_context(deferred_interrupts()))
 
 
