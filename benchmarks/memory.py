@@ -1,15 +1,12 @@
 """The peak memory of training on folders of more and more images. Needs Linux or macOS."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from reporting import add_arguments, publish
+from reporting import add_arguments, cost, publish
 
 # Most images are drawn, so the caches fill. A narrow network is quick, and makes the data's share larger.
 SETTINGS = "iterations = 0\nwidth = 8\nreuse = 1\nstart = 'independent'\nfirst_steps = {steps}\n"
@@ -24,11 +21,7 @@ def peak_megabytes(root: Path, count: int, steps: int) -> float:
                 root / side / f"{index}.bmp"
             )
     (root / "settings.toml").write_text(SETTINGS.format(steps=steps))
-    command = ["-m", "ipmf", "train", root, "--out", root / "run", "--config", root / "settings.toml"]
-    _, status, usage = os.wait4(subprocess.Popen([sys.executable, *command]).pid, 0)
-    if status:
-        raise SystemExit("The run failed.")
-    return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return cost("-m", "ipmf", "train", root, "--out", root / "run", "--config", root / "settings.toml")[1]
 
 
 def main() -> None:

@@ -4,25 +4,16 @@ Each figure is of the whole command `ipmf translate`, but for the rate, which le
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 from PIL import Image
-from reporting import add_arguments, publish
+from reporting import add_arguments, cost, publish
 
 
 def translate(model: Path, source: Path, out: Path) -> tuple[float, float]:
     """Seconds, and peak megabytes."""
-    began = time.monotonic()
-    command = [sys.executable, "-m", "ipmf", "translate", model, source, "--out", out]
-    _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
-    if status:
-        raise SystemExit("The translation failed.")
-    return time.monotonic() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return cost("-m", "ipmf", "translate", model, source, "--out", out)
 
 
 def main() -> None:

@@ -1,6 +1,10 @@
-"""What the benchmarks share: their common flags, and putting a table into docs/benchmarks.md."""
+"""What the benchmarks share: flags, timing a command, and putting a table into docs/benchmarks.md."""
 
+import os
 import re
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 from ipmf.evaluation.tables import text_table
@@ -18,6 +22,15 @@ def add_arguments(parser, seeds=(0, 1, 2)):
 def listed(values, form):
     """One figure for each seed."""
     return ", ".join(format(value, form) for value in values)
+
+
+def cost(*arguments):
+    """The seconds and the peak megabytes of Python with those arguments. Needs Linux or macOS."""
+    began = time.monotonic()
+    _, status, usage = os.wait4(subprocess.Popen([sys.executable, *arguments]).pid, 0)
+    if status:
+        raise SystemExit(f"python {' '.join(map(str, arguments))} failed.")
+    return time.monotonic() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def publish(args, name, columns, rows):

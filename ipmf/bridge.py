@@ -4,17 +4,22 @@ import copy
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor, nn
 
 from ipmf.data import inputs
+from ipmf.evaluation.paths import plot
 from ipmf.model import Model, origin_of
 from ipmf.samplers.sde import SDE
 from ipmf.solvers import Solver
-from ipmf.storage import hub, model_file
+from ipmf.storage import hub, model_file, summary
+from ipmf.translation.module import Translator
 from ipmf.translation.options import SamplingOptions, checked_times
-from ipmf.translation.samples import trace, translate
+from ipmf.translation.samples import translate
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Bridge:
@@ -28,6 +33,9 @@ class Bridge:
 
     def __repr__(self) -> str:
         return f"<Bridge of {self._model.space.describe()}; epsilon {self.epsilon:.4g}>"
+
+    def _repr_html_(self) -> str:
+        return summary.as_html(model_file.describe(self._model))
 
     @property
     def epsilon(self) -> float:
@@ -49,12 +57,14 @@ class Bridge:
         similarity: float | None = None,
         sampler: str | None = None,
         batch_size: int | None = None,
+        draws: int | None = None,
+        deterministic: bool = False,
     ) -> Any:
         """Translate `x`, and return the result in the same kind and shape.
 
         Args:
-            x: An array, a tensor, a DataFrame, a PIL image, a list, a Dataset or a path; one sample or
-                many. Image files come back as PIL images, and table files as arrays.
+            x: An array, a tensor, a DataFrame, an AnnData, a PIL image, a list, a Dataset or a path; one
+                sample or many. Image files come back as PIL images, and table files as arrays.
             direction: "forward" from the source, or "backward" from the target.
             steps: Network calls for each sample. By default, the model's own number. A direction
                 that kept its potential is drawn exactly, with none, unless a `sampler` is named.
@@ -63,11 +73,34 @@ class Bridge:
                 default, 0.5, is the bridge as it was trained.
             sampler: "bridge", "half-noise", "euler", or one of torchsde's, such as "torchsde:heun".
             batch_size: Samples moved at once. It bounds memory and does not change the result.
+            draws: So many results for each sample, with independent noise: shape (draws, *x.shape), or a
+                list for what is not an array or a tensor.
+            deterministic: Follow the probability-flow ODE, which has no noise and the same marginals, in 32
+                calls by default. Photo and adversarial models have none, and run with their noise at zero.
         """
         sampling = SamplingOptions.checked(
-            self._model, direction, steps, sampler, seed, batch_size, similarity
+            self._model, direction, steps, sampler, seed, batch_size, similarity, draws, deterministic
         )
         return translate(sampling, inputs.read(x, "x"))
+
+    def generate(
+        self,
+        count: int,
+        seed: int | None = None,
+        *,
+        steps: int | None = None,
+        sampler: str | None = None,
+        batch_size: int | None = None,
+        deterministic: bool = False,
+    ) -> Any:
+        """New samples of the target, from a model that `ipmf.fit(None, target)` trained.
+
+        Returns an array like the target, or a DataFrame if its columns had names. See `sample` for the rest.
+        """
+        sampling = SamplingOptions.checked(
+            self._model, "forward", steps, sampler, seed, batch_size, None, None, deterministic
+        )
+        return translate(sampling, sampling.noise(count))
 
     def trajectory(
         self,
@@ -80,6 +113,7 @@ class Bridge:
         similarity: float | None = None,
         sampler: str | None = None,
         batch_size: int | None = None,
+        deterministic: bool = False,
     ) -> Any:
         """One path for each sample of `x`, seen at `times`: shape (len(times), *x.shape).
 
@@ -88,9 +122,48 @@ class Bridge:
         that their variance is right; PIL images come back as a list with an entry for each time.
         """
         sampling = SamplingOptions.checked(
-            self._model, direction, steps, sampler, seed, batch_size, similarity
+            self._model, direction, steps, sampler, seed, batch_size, similarity, None, deterministic
         )
-        return trace(sampling, inputs.read(x, "x"), checked_times(times))
+        return translate(sampling, inputs.read(x, "x"), checked_times(times))
+
+    def plot(
+        self,
+        x: Any = None,
+        direction: str = "forward",
+        *,
+        paths: bool = False,
+        seed: int | None = 0,
+        similarity: float | None = None,
+        deterministic: bool = False,
+    ) -> "Figure":
+        """A matplotlib figure of the first samples of `x`, before and after; with `paths`, on the way too.
+
+        Of vectors it shows the first two coordinates. A model from noise needs no `x`.
+        """
+        sampling = SamplingOptions.checked(
+            self._model, direction, None, None, seed, None, similarity, None, deterministic
+        )
+        from_noise = x is None and self._model.space.from_noise and sampling.origin == 0
+        return plot(sampling, sampling.noise(1000) if from_noise else inputs.read(x, "x"), paths)
+
+    def module(
+        self,
+        direction: str = "forward",
+        *,
+        deterministic: bool = False,
+        steps: int | None = None,
+        similarity: float | None = None,
+    ) -> nn.Module:
+        """One direction as a module that gradients flow through, and that `torch.export` accepts.
+
+        It maps a batch of floats in your units: vectors, or images (n, c, h, w), on [0, 1] for a model of
+        8-bit ones. Its weights are frozen copies. Any noise comes from torch's global generator.
+        """
+        return Translator(
+            SamplingOptions.checked(
+                self._model, direction, steps, None, 0, None, similarity, None, deterministic
+            )
+        )
 
     def sde(self, direction: str = "forward") -> SDE:
         """One direction as an SDE for `torchsde.sdeint`, to be integrated from 0 to 1.
@@ -102,9 +175,9 @@ class Bridge:
         space, device = self._model.space, self._model.device
         process = self._model.process(origin_of(direction))
 
-        def drift(y: Tensor, t: float) -> Tensor:
+        def drift(y: Tensor, t: Tensor) -> Tensor:
             states = space.from_units(y.reshape(-1, *space.shape)).float().to(device)
-            return space.scale * process.drift(states, t).flatten(1).to(y.device).to(y.dtype)
+            return space.scale * process.drift(states, t.to(states)).flatten(1).to(y.device).to(y.dtype)
 
         return SDE(drift, self.epsilon)
 

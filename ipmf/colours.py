@@ -87,7 +87,7 @@ def bend(curves: Tensor, x: Tensor) -> Tensor:
     low, high = values[:, :1], values[:, -1:]
     place = ((x.flatten(2) - low) * (SEGMENTS / (high - low))).clamp(0, SEGMENTS)
     index = place.detach().nan_to_num().long().clamp_max(SEGMENTS - 1)
-    start, rise = (each.expand(len(x), -1, -1).gather(2, index) for each in (bends, bends.diff()))
+    start, rise = (each.expand(x.shape[0], -1, -1).gather(2, index) for each in (bends, bends.diff()))
     return start.addcmul(place - index, rise).view(x.shape)
 
 

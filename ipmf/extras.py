@@ -1,6 +1,7 @@
-"""Imports the libraries that only some users need, when they are needed."""
+"""Imports the libraries that only some users need, when they are needed, and checks what they load."""
 
 import importlib
+from collections.abc import Collection
 from typing import Any
 
 from ipmf.errors import InputError
@@ -14,3 +15,11 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         raise InputError(
             f'{purpose} needs {module} ({error}). In ipmf\'s folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+def check_loaded(missing: Collection[str]) -> None:
+    """transformers and diffusers fill in at random the weights that a checkpoint lacks."""
+    if missing:
+        raise ValueError(
+            f"{len(missing)} weights are missing from it, such as {min(missing)}, and would be random"
+        )

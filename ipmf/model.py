@@ -18,7 +18,7 @@ from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Endpoint, Moments, Wiring
 from ipmf.networks.linear_drift import LinearDrift
 from ipmf.noise import Noise, keyed_noise
-from ipmf.samplers import SAMPLERS, whole_steps
+from ipmf.samplers import SAMPLERS, flow, whole_steps
 from ipmf.samplers.process import Predictor, Process
 from ipmf.solvers import Solver
 from ipmf.spaces.base import Space
@@ -51,6 +51,10 @@ class Model:
     """By origin. A direction that has one samples from it, and not from its network."""
     kept_iteration: int | None = None
     """The iteration that the weights are from, where a run has chosen its best."""
+    untrained: list[str] = field(default_factory=list)
+    """The directions whose first fit had not ended when the run was stopped."""
+    whole: bool = False
+    """Whether states go through the network whole, however large."""
 
     def build(self, moments: Sequence[Moments], network: nn.Module | None) -> None:
         """Make untrained directions, from the configuration or else from copies of `network`."""
@@ -58,7 +62,7 @@ class Model:
 
         def make() -> nn.Module:
             if network is not None and self.network_config is None:
-                return copy.deepcopy(network)
+                return copy.deepcopy(network).float()
             assert self.network_config is not None
             return networks.build(self.network_config, shape, latent)
 
@@ -165,12 +169,13 @@ class Model:
             return endpoint(x, t, *latent) + self.linear_drift(origin)(x, t)
 
         predict: Predictor = calibrated if self.settings.get("calibrate") else endpoint
-        return Process(self.space.extended(predict), self.state_epsilon, self.space.bounded, endpoint.latents)
+        bounded = self.space.bounded and not (origin == 1 and self.space.from_noise)
+        extended = predict if self.whole else self.space.extended(predict)
+        return Process(extended, self.state_epsilon, bounded, endpoint.latents)
 
     def linear_drift(self, origin: int) -> LinearDrift:
         return cast(LinearDrift, self.directions[origin].tilt)
 
-    @torch.no_grad()
     def simulate(
         self, x: Tensor, origin: int, noise: Noise, steps: int | None = None, sampler: str | None = None
     ) -> Tensor:
@@ -180,6 +185,20 @@ class Model:
         method, steps = SAMPLERS[sampler or self.sampler], steps or whole_steps(self.steps, sampler)
         return self.solver.simulate(self.process(origin), x.to(self.device), steps, method, noise)
 
+    def flow(self, x: Tensor, origin: int, steps: int | None, elapsed: Sequence[float]) -> list[Tensor]:
+        """Where states are after each of those times, with no noise.
+
+        Networks that draw from a latent have no ODE. They run with all noise at zero, on a straight path.
+        """
+        x = x.to(self.device)
+        if self.endpoint(origin).draws:
+            end = self.simulate(x, origin, torch.zeros_like, steps)
+            return [end if t == 1 else x.lerp(end, t) for t in elapsed]
+        return flow.probability_flow(
+            self.process(origin), self.process(1 - origin), x, steps or flow.CALLS, elapsed
+        )
+
+    @torch.no_grad()
     def carry(self, x: Tensor, origin: int, seed: int) -> Tensor:
         """`simulate` any number of states with seeded noise, and bring them back to the CPU."""
         parts = x.split(rows_per_call(x.shape[1:], self.device))

@@ -1,7 +1,7 @@
 """Seeded noise in which a sample's draws do not depend on the batch that it travels in."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
@@ -28,3 +28,12 @@ def keyed_noise(seed: int, keys: Iterable[object], rows_per_key: int = 1) -> Noi
         return torch.from_numpy(blocks).flatten(0, 1)[: len(like)].to(like)
 
     return draw
+
+
+def side_by_side(noises: Sequence[Noise]) -> Noise:
+    """Each feeds an equal part of the rows."""
+
+    def draw(like: Tensor) -> Tensor:
+        return torch.cat([noise(part) for noise, part in zip(noises, like.chunk(len(noises)), strict=True)])
+
+    return draw if len(noises) > 1 else noises[0]

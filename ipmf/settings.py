@@ -36,6 +36,14 @@ def _text(name: str, value: Any) -> str:
     return str(value)
 
 
+def _number_as_text(name: str, value: Any) -> str:
+    """As a number, NaN would not equal itself when a run is resumed."""
+    try:
+        return str(float(value))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a number, not {value!r}.") from error
+
+
 def _switch(name: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise InputError(f"{name} must be true or false, not {value!r}.")
@@ -106,6 +114,7 @@ class Settings:
         _at_least(16), "For photographs, the longest shorter side that the network works at."
     )
     flip: bool | None = _setting(_switch, "For photographs, mirror half of the crops.")
+    no_data: str | None = _setting(_number_as_text, "The pixel value that marks missing data, or nan.")
     skip_bad: bool = _setting(_switch, "Train without the images that cannot be read.", False)
     held_out: int | None = _setting(_at_least(1), "Samples a side that are measured on and never trained on.")
     device: str = _setting(

@@ -1,11 +1,14 @@
 """The examples and the benchmarks' table writer, at a small size."""
 
+import re
 import runpy
 import struct
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 import torch
@@ -166,3 +169,21 @@ def test_a_benchmark_replaces_only_its_own_table(tmp_path):
     page.write_text("<!-- a -->\n| old |\n\n<!-- b -->\n| other |\n")
     publish(SimpleNamespace(write=True), "a", ["new"], [[1]])
     assert page.read_text() == "<!-- a -->\n| new |\n| --- |\n| 1   |\n\n<!-- b -->\n| other |\n"
+
+
+def test_the_notebook(tmp_path):
+    text = (EXAMPLES / "tour.ipynb").read_text("utf-8")
+    notebook = nbformat.reads(text.replace("minutes=MINUTES", "iterations=1, first_steps=200"), 4)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    said, shown = (
+        "".join(each.get("text", "") for each in outputs),
+        [each.get("data", {}) for each in outputs],
+    )
+    assert float(re.search(r"off by (\S+)", said)[1]) < 0.05
+    assert float(re.search(r"radius of (\d\.\d+)", said)[1]) == pytest.approx(4, abs=0.1)
+    assert "First fit at" in said
+    assert "\x1b" not in said, "a terminal's bar"
+    assert sum("image/png" in each for each in shown) == 3
+    bar, summary = (each["text/html"] for each in shown if "text/html" in each)
+    assert (bar, "vectors of shape (2,)" in summary) == ("", True)

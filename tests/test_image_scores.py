@@ -132,12 +132,32 @@ def test_a_transformers_model_sees_what_its_own_processor_would_give_it(untraine
     assert "tiny@16_kernel" in result["backward"]
 
 
+def test_half_precision_and_clip_load_and_missing_weights_are_refused(untrained, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    text = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    vision = text | {"patch_size": 4, "image_size": 8}
+    clip = (
+        transformers.CLIPModel(transformers.CLIPConfig(text_config=text, vision_config=vision)).half().eval()
+    )
+    classifier = transformers.ViTForImageClassification(transformers.ViTConfig(**vision))
+    processor = transformers.CLIPImageProcessor(size={"shortest_edge": 8}, crop_size=8)
+    for name, network in (("clip", clip), ("classifier", classifier)):
+        for part in (network, processor):
+            part.save_pretrained(tmp_path / name)
+    space, cpu = untrained._model.space, torch.device("cpu")
+    expected = clip.float().vision_model(**processor(list(LYING[:3]), return_tensors="pt")).pooler_output
+    found = choose_features(str(tmp_path / "clip"), space, cpu)(states(LYING[:3]))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    with pytest.raises(InputError, match=r"weights are missing from it, such as pooler"):
+        choose_features(str(tmp_path / "classifier"), space, cpu)
+
+
 def test_inceptions_features_are_torch_fidelitys_own(untrained, tmp_path, monkeypatch):
     kind = pytest.importorskip("torch_fidelity").FeatureExtractorInceptionV3
     monkeypatch.setattr(kind, "load_state_dict", lambda *_: None)  # The real network, left untrained.
     torch.save({}, path := tmp_path / "weights.pth")
     torch.manual_seed(0)
-    (expected,) = kind("inception", ["2048"], path)(torch.from_numpy(LYING[:1]).permute(0, 3, 1, 2))
+    (expected,) = kind("inception", ["2048"], path).eval()(torch.from_numpy(LYING[:1]).permute(0, 3, 1, 2))
     torch.manual_seed(0)
     features = choose_features(f"inception:{path}", untrained._model.space, torch.device("cpu"))
     assert expected.shape == (1, 2048)

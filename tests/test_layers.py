@@ -7,7 +7,7 @@ import ipmf
 
 ORDER = """version errors extras hardware noise brownian colours structure batch roles procedure exact
 networks samplers lightsb data spaces solvers critic couplings settings dial model storage translation
-bridge evaluation training tradeoff demos cli""".split()  # noqa: SIM905
+evaluation bridge training tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):

@@ -9,6 +9,7 @@ from support import TINY, same_weights, squares
 import ipmf
 from ipmf import InputError
 from ipmf.couplings import sdedit
+from ipmf.networks.endpoint import Moments
 from ipmf.samplers.process import Process
 from ipmf.training import sdedit_pairs
 from ipmf.training.learner import Learner
@@ -31,17 +32,20 @@ def tiny_prior(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("strength", [0.2, 0.4])
-def test_sdedit_with_an_exact_prior_gives_the_gaussian_posterior(strength):
+@pytest.mark.parametrize(("strength", "source"), [(0.2, 2.0), (0.4, 2.0), (0.4, 0.0)])
+def test_sdedit_with_an_exact_prior_gives_the_gaussian_posterior(strength, source):
     mean, variance, epsilon = 1.0, 2.0, 3.0  # The target is N(mean, variance).
 
     def exact(x, t):
-        return mean + variance / (t[0] * variance + epsilon * (1 - t[0])) * (x - mean)
+        t = t[0].clamp_min(1e-6)
+        return mean + t * variance / (t**2 * variance + (1 - t) * (source * (1 - t) + epsilon * t)) * (
+            x - mean
+        )
 
     torch.manual_seed(0)
-    edits = sdedit.from_bridge(Process(exact, epsilon), torch.tensor([mean]), strength, calls=128)(
-        torch.full((10**5, 1), -2.0)
-    )
+    edits = sdedit.from_bridge(
+        Process(exact, epsilon), Moments(torch.tensor([mean]), source), strength, calls=128
+    )(torch.full((10**5, 1), -2.0))
     noise = sdedit.noise_variance(strength)
     gain = variance / (variance + noise)
     assert edits.mean() == pytest.approx(mean + gain * (-2 - mean), abs=0.02)
@@ -84,6 +88,29 @@ def test_a_diffusers_prior_edits_more_the_greater_the_strength(tiny_prior, tmp_p
         assert not (out / "prior").exists()
         errors.append((x - y).square().mean())
     assert errors[0] < 0.03 < 0.1 < errors[1]
+
+
+def test_a_prior_is_sampled_as_a_ddpm_or_refused(tiny_prior, tmp_path):
+    diffusers, cpu = pytest.importorskip("diffusers"), torch.device("cpu")
+    network = diffusers.UNet2DModel.from_pretrained(tiny_prior, subfolder="unet")
+    weights = network.state_dict()
+    weights |= {name: torch.cat([each, each + 9]) for name, each in weights.items() if "conv_out" in name}
+    learned = diffusers.UNet2DModel.from_config(network.config, out_channels=6)
+    learned.load_state_dict(weights)
+
+    def edits(name, network, scheduler):
+        diffusers.DDPMPipeline(network, scheduler).save_pretrained(tmp_path / name)
+        edit = sdedit.from_diffusers(str(tmp_path / name), 0.3, 3, cpu)
+        torch.manual_seed(0)
+        return edit(torch.zeros(2, 3, 16, 16))
+
+    expected = edits("plain", network, diffusers.DDPMScheduler())
+    torch.testing.assert_close(edits("ddim", network, diffusers.DDIMScheduler()), expected)
+    with_variances = edits("learned", learned, diffusers.DDPMScheduler(variance_type="learned_range"))
+    torch.testing.assert_close(with_variances, expected, atol=1e-4, rtol=0)
+    for kind in ("ScoreSdeVeScheduler", "CMStochasticIterativeScheduler", "FlowMatchEulerDiscreteScheduler"):
+        with pytest.raises(ipmf.InputError, match=f"its scheduler is {kind}"):
+            edits(kind, network, getattr(diffusers, kind)())
 
 
 def test_pairs_are_matched_by_name_whatever_the_suffix(cli, folders, tiny_config, tmp_path, first_batch):

@@ -16,6 +16,7 @@ from support import TINY, blobs
 import ipmf
 from ipmf import InputError
 from ipmf.data.inputs import read
+from ipmf.data.tables import cells as text_cells
 from ipmf.data.tables.delimited import encode_delimited
 
 VALUES = [[1.5, -2.25], [1234.5, 0.004]]
@@ -45,6 +46,15 @@ def table(tmp_path, text, encoding="utf-8"):
         'a,"the\nkind",b\n1.5,"T\ncell",-2.25\n1234.5,,0.004,,\n',
         "a,b,kind\n1.5,-2.25,\n1234.5,0.004,T cell\n",
         "a,cell,b\n1.5,c1,-2.25\n1234.5,c2,0.004\n",
+        "day,a,b\n2024-01-01,1.5,-2.25\n2024-01-02,1234.5,0.004\n",
+        "day;a;b;at\n31.1.2024;1,5;-2,25;12:30\n1.2.2024;1234,5;0,004;9:05\n",
+        "a,b,tags\n1.5,-2.25,p;q\n1234.5,0.004,r;s\n",
+        "a,b,dose,method\n1.5,-2.25,6h,mean\n1234.5,0.004,6h,mean\n",
+        "a,b,day\n1.5,-2.25,01/02/2024\n1234.5,0.004,3 Feb 2024\n",
+        '"a"\t"b"\n"c1"\t1.5\t-2.25\n"c2"\t1234.5\t0.004\n',
+        '"a" "b"\n"1" 1.5 -2.25\n"2" 1234.5 0.004\n',
+        '"","X","a","b"\n"1",1,1.5,-2.25\n"2",2,1234.5,0.004\n',
+        ",Unnamed: 0.1,Unnamed: 0,a,b\n0,0,0,1.5,-2.25\n1,1,1,1234.5,0.004\n",
     ],
 )
 def test_ways_to_save_one_table(tmp_path, text):
@@ -91,6 +101,8 @@ def test_any_mix_of_habits_reads_exactly(tmp_path_factory, values, dialect, newl
         ("a,b\n1,2\n\n3,\n", "row 4, column 'b': the cell is empty"),
         ("a,b\n1,NA\n3,4\n", "row 2, column 'b': 'NA' is not a number"),
         ("a,b\n1,5 kg\n3,4 kg\n", "row 2, column 'b'"),
+        ("a,b\n1,USD 5.50\n3,USD 4.25\n", "row 2, column 'b'"),
+        ('a,b\n1,"1,23,456"\n3,"2,34,567"\n', "row 2, column 'b'"),
         ("a,b\n1,1e999\n", "row 2, column 'b'"),
         ("1.5,oops\n3,4\n", "row 1, column '2'"),
         (",2.5\n3,4\n", "row 1, column '1': the cell is empty"),
@@ -118,6 +130,67 @@ def test_any_mix_of_habits_reads_exactly(tmp_path_factory, values, dialect, newl
 def test_doubt_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         table(tmp_path, text)
+
+
+def test_years_may_name_columns_and_numpy_separates_by_spaces(tmp_path):
+    assert table(tmp_path, "country,2019,2020\nPeru,1.5,2\n").columns == ("2019", "2020")
+    np.savetxt(tmp_path / "x.csv", VALUES)
+    assert read(tmp_path / "x.csv", "x").values.tolist() == VALUES
+
+
+def test_words_may_begin_with_a_digit(tmp_path):
+    found = table(tmp_path, "firm,x\nAlder,0.1\n3K,0.3\nBirch,0.5\n")
+    assert (found.layout.labels, found.columns) == ({"firm": ["Alder", "3K", "Birch"]}, ("x",))
+
+
+@pytest.fixture
+def in_blocks(tmp_path, monkeypatch):
+    """Reads a hundred alike rows, with a `late` one as row 72, in blocks of 32."""
+    monkeypatch.setattr(text_cells, "FIRST_BLOCK", 0)
+    monkeypatch.setattr(text_cells, "BLOCK", 0)
+    return lambda head, row, late, encoding="utf-8": table(
+        tmp_path, "\n".join([head, *[row] * 70, late, *[row] * 29]), encoding
+    )
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "late", "expected"),
+    [
+        ("a,b,id", "1.5,2,x", "0.30000000000000004,1e-7, y ", [0.30000000000000004, 1e-7]),
+        ("a,b,id", "1.5,2,x", '"1,234.5",\u22122,"two\nlines"\n\n,,', [1234.5, -2]),
+        ("a;b;id", "1,5;2;x", "1.234;0,25;y", [1234, 0.25]),
+        ("a;b;id", "1;2;x", "1,5;0,25;y", [1.5, 0.25]),
+        ("a,b,id,note", "1.5,2,x,", "3,4,y,late", [3, 4]),
+        ("a,,b,id,", "1.5,,2,x,", "3,,4,y", [3, 4]),
+    ],
+)
+def test_later_blocks_are_read_as_the_first(in_blocks, head, row, late, expected):
+    found = in_blocks(head, row, late)
+    assert (len(found), len(found.layout.labels["id"]), found.values[70].tolist()) == (100, 100, expected)
+    assert (np.delete(found.values, 70, 0) == found.values[0]).all()
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "late", "message"),
+    [
+        ("a,b", "1.5,2", "1.5,NA", "column 'b': 'NA' is not"),
+        ("a,b", "1.5,2", "1.5,inf", "column 'b': 'inf' is not"),
+        ("a,b", "1.5,2", "1,5,2", "a cell outside"),
+        ("a,b,id", "1.5,2,7", "1.5,7", "2 cells, not 3"),
+        ("a,,b", "1.5,,2", "1.5,3,2", "a cell outside"),
+        ("a;b", "1,5;2", "1.5;2", "column 'a': '1.5' is not"),
+        ("a;b", "1;2", "1.234;2", "thousands separator"),
+        ("a;b", "1;2", "1.000;2", "thousands separator"),
+    ],
+)
+def test_later_blocks_are_refused_as_the_first(in_blocks, head, row, late, message):
+    with pytest.raises(InputError, match=f"row 72.*{message}"):
+        in_blocks(head, row, late)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_an_accent_may_come_late(in_blocks, encoding):
+    assert in_blocks("id,a", "x,1.5", "größe,2", encoding).layout.labels["id"][70] == "größe"
 
 
 @pytest.fixture(scope="module")

@@ -42,6 +42,8 @@ def main() -> None:
         "run": ipmf.fit(*data, out=folder / "run", **SETTINGS),
         "images": ipmf.fit(*images, **SETTINGS),
         "images-chain": ipmf.fit(*images, solver="adversarial", **SETTINGS),
+        "faint": ipmf.fit(images[0] / 20, images[1], **SETTINGS),
+        "noise": ipmf.fit(None, data[1], **SETTINGS),
         "chain": ipmf.fit(*data, solver="adversarial", **SETTINGS),
         "online": ipmf.fit(*data, solver="online", calibrate=True, **SETTINGS),
         "potential": ipmf.fit(*vectors, **SETTINGS),
@@ -54,7 +56,8 @@ def main() -> None:
     for name, bridge in bridges.items():
         if name != "run":
             bridge.save(folder / f"{name}.safetensors", half=name == "images-chain")
-        x = {"images": images[0, :2], "photos": photos[0, :2]}.get(name.partition("-")[0], vectors[0, :4])
+        inputs = {"images": images[0, :2], "faint": images[0, :2] / 20, "photos": photos[0, :2]}
+        x = inputs.get(name.partition("-")[0], vectors[0, :4])
         similarity = 0.2 if name == "dial" else None
         ends = [bridge.sample(x, way, seed=0, similarity=similarity) for way in ("forward", "backward")]
         expected[name] = np.stack([x, *ends])

@@ -1,11 +1,13 @@
 """The command line: parsing and printing only. Commands import their work late, to keep --help quick."""
 
+import re
 import signal
 import sys
+from pathlib import Path
 
 import typer
 
-from ipmf.cli import demo, evaluate, export, info, tradeoff, train, translate
+from ipmf.cli import demo, evaluate, export, generate, info, tradeoff, train, translate
 from ipmf.errors import InputError, TrainingError
 from ipmf.version import __version__
 
@@ -19,6 +21,7 @@ app = typer.Typer(
 for command in (
     train.train,
     translate.translate,
+    generate.generate,
     evaluate.evaluate,
     tradeoff.tradeoff,
     info.info,
@@ -38,7 +41,7 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 def main(arguments: list[str] | None = None) -> None:
     """Exits with 2 on a user's mistake, 1 on any other failure, and 130 on Ctrl-C."""
     try:
-        app(arguments, prog_name="ipmf")
+        app([*map(_at_home, sys.argv[1:] if arguments is None else arguments)], prog_name="ipmf")
     except InputError as error:
         _fail(str(error), 2)
     except TrainingError as error:
@@ -55,6 +58,11 @@ def main(arguments: list[str] | None = None) -> None:
         )
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
+
+
+def _at_home(argument: str) -> str:
+    """A shell expands no `~` after `--out=` or in quotes, and on Windows none at all."""
+    return re.sub(r"^(--[\w-]+=)?~(?=[/\\]|$)", lambda match: f"{match[1] or ''}{Path.home()}", argument)
 
 
 def _fail(message: str, status: int) -> None:

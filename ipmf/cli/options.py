@@ -67,23 +67,29 @@ def request_from(
     pairs: tuple[Path, Path] | None,
     photos: bool | None,
     tensorboard: bool = False,
+    from_noise: bool = False,
     **flags: Any,
 ) -> "Request":
     """`flags` are settings. Those that are None or False were not given."""
     from ipmf.training.fit import parent_of
     from ipmf.training.request import Request
 
-    if target is None:
+    sides: tuple[Path | None, Path | None] = source, target
+    if from_noise:
+        if target is not None:
+            raise InputError(
+                f"With --from-noise the source is noise, so give only the target, not {source} too."
+            )
+        sides = None, source
+    elif target is None:
         if not ((source / "trainA").is_dir() and (source / "trainB").is_dir()):
             raise InputError(
                 f"No TARGET is given, and {source} does not hold trainA and trainB. Give both sides."
             )
-        source, target = source / "trainA", source / "trainB"
+        sides = source / "trainA", source / "trainB"
     flags = {name: value for name, value in flags.items() if value is not None and value is not False}
     flags |= {} if photos is None else {"photos": photos}
     given = read_toml(config) if config else {}
     if flags.keys() & LENGTHS:
         given |= dict.fromkeys(LENGTHS)
-    return Request(
-        source, target, given | flags, out, init=parent_of(init), pairs=pairs, tensorboard=tensorboard
-    )
+    return Request(*sides, given | flags, out, init=parent_of(init), pairs=pairs, tensorboard=tensorboard)

@@ -12,6 +12,10 @@ def train(
     source: options.Source,
     out: options.Out,
     target: options.Target = None,
+    from_noise: Annotated[
+        bool,
+        Option("--from-noise", help="Learn to generate the one side that is given, from Gaussian noise."),
+    ] = False,
     minutes: Annotated[float | None, options.flag("minutes", usually="10 for images, 2 for vectors")] = None,
     iterations: options.Iterations = None,
     epsilon: Annotated[float | None, options.flag("epsilon", usually="scaled to the data")] = None,

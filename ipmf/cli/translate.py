@@ -3,48 +3,45 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option, echo
+from typer import Argument, Option
 
-from ipmf.cli import options
+from ipmf.cli import options, writing
+from ipmf.errors import InputError
 
 
 def translate(
     model: options.Model,
     source: Annotated[Path, Argument(metavar="INPUT", help="An image, a folder of images or a table file.")],
-    out: Annotated[Path, Option(help="A file for a file; a folder for a folder.")],
+    out: Annotated[Path, Option(help="A file for a file; a folder for a folder; or a .gif of the path.")],
     direction: Annotated[str, Option(help="forward or backward.")] = "forward",
-    steps: Annotated[int | None, Option(help="Network calls for each sample. Default: the model's.")] = None,
-    seed: Annotated[int, Option(help="Another seed gives other translations.")] = 0,
+    time: Annotated[float | None, Option(metavar="0..1", help="A point on the way. 0 is the source.")] = None,
+    draws: Annotated[int | None, Option(help="So many results for each input.")] = None,
+    deterministic: writing.Deterministic = False,
+    steps: writing.Steps = None,
+    seed: writing.Seed = 0,
     similarity: options.Similarity = None,
-    sampler: Annotated[str | None, Option(help="bridge, half-noise, euler or torchsde:METHOD.")] = None,
-    batch_size: Annotated[int | None, Option(help="Lower it to save memory.")] = None,
-    device: Annotated[str, Option(help="auto takes CUDA or MPS if present.")] = "auto",
+    sampler: writing.Sampler = None,
+    batch_size: writing.BatchSize = None,
+    device: writing.Device = "auto",
+    overwrite: writing.Overwrite = False,
 ) -> None:
     """Translate INPUT with a trained bridge."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    from ipmf.data import inputs
+    from ipmf.data.tables.table_files import split_selector
     from ipmf.storage import hub, model_file
-    from ipmf.translation.files import translate_files
+    from ipmf.translation.files import Job
     from ipmf.translation.options import SamplingOptions
 
+    if time is not None and not 0 <= time <= 1:
+        raise InputError(f"--time must be from 0 to 1, not {time}.")
+    trained = model_file.load(hub.locate(model), device)
     sampling = SamplingOptions.checked(
-        model_file.load(hub.locate(model), device), direction, steps, sampler, seed, batch_size, similarity
+        trained, direction, steps, sampler, seed, batch_size, similarity, draws, deterministic
     )
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Translating", total=None)
-        outcome = translate_files(
-            sampling, source, out, lambda done, total: bar.update(task, completed=done, total=total)
-        )
-    for notice, count in outcome.notices.items():
-        echo(f"Note: {notice}" + (f" ({count} files)" if count > 1 else ""), err=True)
-    echo(f"Wrote {outcome.written} file(s) to {out}", err=True)
-    if outcome.faults:
-        echo(
-            "\n".join(
-                [f"Error: {len(outcome.faults)} file(s) were not translated:", *map(str, outcome.faults)]
-            ),
-            err=True,
-        )
-        raise Exit(2)
+    job, samples, place = (
+        Job(sampling, out, overwrite, time),
+        inputs.read(source, "the input"),
+        split_selector(source)[0],
+    )
+    job.check_apart_from(place)
+    writing.carry_out(job, samples, place.is_dir(), place)

@@ -5,6 +5,7 @@ A strength is a share of DDPM's linear noise schedule: at 0 nothing changes, and
 
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ from torch import Tensor
 
 from ipmf import brownian
 from ipmf.errors import InputError
-from ipmf.extras import import_extra
-from ipmf.samplers.native import follow_bridges
+from ipmf.extras import check_loaded, import_extra
+from ipmf.networks.endpoint import Moments
 from ipmf.samplers.process import Process
 from ipmf.spaces.pixels import resized, with_channels
 
@@ -34,15 +35,25 @@ def prior_epsilon(variance: float, strength: float) -> float:
     return min(max(variance, noise_variance(strength) / 12), 30 * variance)
 
 
-def from_bridge(process: Process, point: Tensor, strength: float, calls: int) -> Editor:
-    """A bridge from one `point` to the target is a diffusion model of it, which is joined part of the way."""
-    begin = process.epsilon / (process.epsilon + noise_variance(strength))
+def from_bridge(process: Process, source: Moments, strength: float, calls: int) -> Editor:
+    """A first fit on independent pairs from a Gaussian `source` is a diffusion model, joined part of the way.
+
+    Its state at time t is `(1 - t) mean + t (y + noise)`, and DDPM's steps take that noise away.
+    """
+    noise, epsilon, spread = noise_variance(strength), process.epsilon, float(source.variance)
+    begin = 1 / (1 + 2 * noise / (epsilon + math.sqrt(epsilon**2 + 4 * spread * noise)))
     grid = torch.linspace(begin, 1, 1 + calls).tolist()
+
+    def noise_at(t: float) -> float:
+        return (spread * (1 - t) ** 2 + epsilon * t * (1 - t)) / t**2
 
     @torch.no_grad()
     def edit(x: Tensor) -> Tensor:
-        noised = brownian.sample(point.expand_as(x), x, begin, process.epsilon, torch.randn_like(x))
-        return follow_bridges(process, noised, grid, torch.randn_like)
+        x = x + math.sqrt(noise) * torch.randn_like(x)
+        for t, u in pairwise(grid):
+            y = process.endpoint(source.mean.lerp(x, t), t, torch.randn_like)
+            x = brownian.sample(y, x, noise_at(u) / noise_at(t), noise_at(t), torch.randn_like(x))
+        return x
 
     return edit
 
@@ -58,16 +69,17 @@ def from_diffusers(name: str, strength: float, channels: int, device: torch.devi
     times = torch.linspace(first, 0, _PRETRAINED_CALLS).round().long().unique_consecutive().tolist()
     scheduler.set_timesteps(timesteps=times)
 
-    def converted(states: Tensor, count: int, sides: tuple[int, ...]) -> Tensor:
-        return torch.stack([resized(with_channels(state, count), sides) for state in states])
-
     @torch.no_grad()
     def edit(x: Tensor) -> Tensor:
-        y = converted(x, wanted, (size, size) if isinstance(size, int) else tuple(size or x.shape[2:]))
+        y = resized(
+            with_channels(x, wanted), (size, size) if isinstance(size, int) else tuple(size or x.shape[2:])
+        )
         y = scheduler.add_noise(y, torch.randn_like(y), torch.tensor([first]))
         for t in scheduler.timesteps:
-            y = scheduler.step(network(y, t).sample, t, y).prev_sample
-        return converted(y.clamp(-1, 1), channels, x.shape[2:])
+            y = scheduler.step(network(y, t).sample[:, :wanted], t, y).prev_sample  # Any more are variances.
+        if not y.isfinite().all():
+            raise InputError(f"The prior {name} gives edits that are not finite. Choose another.")
+        return resized(with_channels(y.clamp(-1, 1), channels), x.shape[2:])
 
     return edit
 
@@ -88,15 +100,20 @@ def _load(name: str) -> tuple[Any, Any]:
                     f"The prior {name} is conditional or latent, and SDEdit here needs a model of pixels. "
                     "Edit your images with its own pipeline, and pass the results with --pairs."
                 )
-            return (
-                diffusers.UNet2DModel.from_pretrained(
-                    place, subfolder=folders[0], use_safetensors=True
-                ).eval(),
-                # In few steps, the larger variance that some models ask for leaves grain.
-                diffusers.DDPMScheduler.from_pretrained(
-                    place, subfolder=folders[1], variance_type="fixed_small"
-                ),
+            schedule = diffusers.DDPMScheduler.load_config(place, subfolder=folders[1])
+            if "beta_schedule" not in schedule or config.get("time_embedding_type") == "fourier":
+                raise InputError(
+                    f"The prior {name} is not trained on DDPM's noise: its scheduler is "
+                    f"{schedule.get('_class_name')}. Edit your images with its own pipeline, and pass the "
+                    "results with --pairs."
+                )
+            network, loading = diffusers.UNet2DModel.from_pretrained(
+                place, subfolder=folders[0], use_safetensors=True, output_loading_info=True
             )
+            check_loaded(loading["missing_keys"])
+            # In few steps, the larger variance that some models ask for leaves grain.
+            scheduler = diffusers.DDPMScheduler.from_config(schedule, variance_type="fixed_small")
+            return network.float().eval(), scheduler
         except InputError:
             raise
         except (OSError, ValueError) as error:

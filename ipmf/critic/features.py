@@ -48,7 +48,9 @@ class ResNetFeatures(FrozenFeatures):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         mean, spread = x.new_tensor(_IMAGENET)[..., None, None]
-        rgb = (mixed(with_channels(torch.eye(x.shape[1]), 3).to(x), x) / 2 + 0.5 - mean) / spread
+        rgb = (
+            mixed(with_channels(torch.eye(x.shape[1])[:, None], 3)[:, 0].to(x), x) / 2 + 0.5 - mean
+        ) / spread
         folded = pad(pixel_unshuffle(rgb, 2), (2, 1, 2, 1)).contiguous(memory_format=torch.channels_last)
         hidden, maps = relu(self.pool(conv2d(folded, self.kernel, self.bias))), super().forward(x)
         for stage in self.stages:

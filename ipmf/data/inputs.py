@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,18 @@ from PIL import Image
 
 from ipmf.data.images import image_files
 from ipmf.data.images.picture import Picture, from_pil, to_pil
-from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images, names_an_id
-from ipmf.data.tables import table_files
+from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images, listed
+from ipmf.data.tables import annotated, frames, table_files
 from ipmf.errors import InputError
 
 _PATH = (str, os.PathLike)
+_FROM_PANDAS = {"polars": "from_pandas", "pyarrow": "table"}
+_SAMPLE_KEYS = ("image", "img", "pixel_values", "x", "data", "features", "input")
 
 
 def read(data: Any, name: str) -> Samples:
     """`name` stands for the data in messages, unless it is a path."""
-    pandas = sys.modules.get("pandas")  # Nobody can hold a frame without having imported it.
+    pandas, anndata = map(sys.modules.get, ("pandas", "anndata"))  # Whoever holds their objects has them.
     if isinstance(data, _PATH):
         return _read_path(Path(data).expanduser())
     if isinstance(data, np.ndarray | torch.Tensor):
@@ -29,18 +32,28 @@ def read(data: Any, name: str) -> Samples:
     if isinstance(data, Image.Image):
         return ImageDataset(name, [0], lambda _: from_pil(data), lambda pictures: to_pil(pictures[0]))
     if pandas and isinstance(data, pandas.DataFrame):
-        return _read_frame(data, name)
+        return frames.read_frame(data, name)
     if pandas and isinstance(data, pandas.Series):
-        return Table(
-            name, data.to_numpy(), restore=lambda result: pandas.Series(result, data.index, name=data.name)
+        return frames.read_series(data, name)
+    if anndata and isinstance(data, anndata.AnnData):
+        return annotated.read_cells(data, name)
+    library = type(data).__module__.partition(".")[0]
+    if library in _FROM_PANDAS and hasattr(data, "to_pandas") and hasattr(data, "columns"):
+        table, convert = frames.read_frame(data.to_pandas(**frames.UNCHANGED), name), _FROM_PANDAS[library]
+        return replace(
+            table, restore=lambda result: getattr(sys.modules[library], convert)(table.restore(result))
         )
+    if isinstance(data, np.void):
+        return _read_array(np.atleast_1d(data), name)
+    if (named := _by_name(data)) is not None:
+        return _read_columns([named] if all(map(_is_scalar, named.values())) else named, name)
     if hasattr(data, "toarray"):  # SciPy's sparse matrices.
         return _read_array(data.toarray(), name)
-    if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not isinstance(data, dict):
+    if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
         return _read_items(data, name)
     raise InputError(
-        f"{name} is a {type(data).__name__}. Pass a path, an array, a tensor, a DataFrame, PIL images or "
-        "a Dataset that has a length; for training, a callable n -> samples serves too."
+        f"{name} is a {type(data).__name__}. Pass a path, an array, a tensor, a DataFrame, an AnnData, PIL "
+        "images or a Dataset that has a length; for training, a callable n -> samples serves too."
     )
 
 
@@ -66,43 +79,62 @@ def _read_array(array: np.ndarray | torch.Tensor, name: str) -> Table:
     if isinstance(array, np.ndarray):
         if np.ma.is_masked(array):
             raise InputError(f"{name} has masked values. Fill them in, or remove those rows.")
-        return Table(name, np.asarray(array), restore=np.ascontiguousarray)
+        if not array.dtype.names:
+            return Table(name, np.asarray(array), restore=np.ascontiguousarray)
+        table = _read_columns(array, name)
+        return replace(table, restore=lambda result: table.restore(result).to_records(index=False))
 
     def restore(result: np.ndarray) -> torch.Tensor:
-        dtype = array.dtype if array.is_floating_point() else None
+        dtype = array.dtype if array.is_floating_point() and result.dtype.kind == "f" else None
         return torch.from_numpy(np.ascontiguousarray(result)).to(array.device, dtype)
 
-    readable = array.float() if array.dtype == torch.bfloat16 else array
-    return Table(name, readable.numpy(force=True), restore=restore)
+    return Table(name, _as_array(array), restore=restore)
 
 
-def _read_frame(frame: Any, name: str) -> Table:
-    if len(set(map(str, frame.columns))) < len(frame.columns):
-        raise InputError(f"{name} has two columns of one name. Rename one.")
-    kept = [key for key in frame.columns if frame[key].dtype.kind in "biuf" and not names_an_id(str(key))]
-    labels = [key for key in frame.columns if key not in kept]
-    for key in labels:
-        numbers = sys.modules["pandas"].to_numeric(frame[key], errors="coerce")
-        if (
-            frame[key].dtype.name != "category"
-            and frame[key].dtype.kind == "O"
-            and not names_an_id(str(key))
-            and numbers.notna().any()
-        ):
-            row = frame.index[numbers.isna().argmax()]
-            raise InputError(f"{name}, row {row!r}, column {key!r}: text among numbers. Convert the column.")
-    if not kept:
-        raise InputError(f"{name} has no column of numbers.")
+def _by_name(item: Any) -> dict[Any, Any] | None:
+    """A dict, or a row that has names, with tensors as arrays."""
+    if hasattr(item, "_asdict") and all(map(_is_scalar, item)):
+        item = item._asdict()
+    elif hasattr(item, "iloc") and item.ndim == 1 and item.index.dtype.kind not in "iu":
+        item = item.to_dict()
+    if not isinstance(item, Mapping):
+        return None
+    return {
+        key: _as_array(value)[()] if isinstance(value, torch.Tensor) else value for key, value in item.items()
+    }
 
-    def restore(result: np.ndarray) -> Any:
-        translated = frame.copy()
-        translated[kept] = result
-        return translated
 
-    notices = (f"{name}: {', '.join(map(repr, labels))} kept as text, not modelled",) if labels else ()
-    return Table(
-        name, frame[kept].to_numpy(float, na_value=np.nan), tuple(map(str, kept)), restore, notices=notices
-    )
+def _is_scalar(value: Any) -> bool:
+    return not (isinstance(value, Image.Image | list | tuple) or getattr(value, "ndim", 0) > 0)
+
+
+def _as_array(tensor: torch.Tensor) -> np.ndarray:
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
+
+
+def _read_columns(columns: Any, name: str) -> Table:
+    """A dict of columns, or a list of rows as dicts. Results are DataFrames."""
+    import pandas as pd
+
+    try:
+        frame = pd.DataFrame(columns)
+    except ValueError as error:
+        raise InputError(f"{name} is a dict, but not one of columns of one length ({error}).") from error
+    return frames.read_frame(frame, name)
+
+
+def _sample_key(item: Mapping[Any, Any], name: str) -> Any:
+    """Which entry of a Dataset's dicts is the sample. None, if they are rows of a table."""
+    keys = [key for key, value in item.items() if not _is_scalar(value)]
+    if len(keys) > 1:
+        usual = [key for key in keys if str(key).lower() in _SAMPLE_KEYS]
+        if len(usual) != 1:
+            raise InputError(
+                f"The items of {name} are dicts, and any of {listed(keys)} may be the sample. Pass a list "
+                f"of those, as in [item[{keys[0]!r}] for item in {name}]."
+            )
+        return usual[0]
+    return keys[0] if keys else None
 
 
 def _read_items(items: Sequence[Any], name: str) -> Samples:
@@ -110,8 +142,14 @@ def _read_items(items: Sequence[Any], name: str) -> Samples:
     if len(items) == 0:
         raise InputError(f"{name} is empty.")
 
+    head, key, notices = _by_name(items[0]), None, tuple[str, ...]()
+    if head is not None:
+        if (key := _sample_key(head, name)) is None:
+            return _read_columns([_by_name(items[index]) for index in range(len(items))], name)
+        notices = (f"{name}: of each item, only {key!r} is used",) if len(head) > 1 else ()
+
     def item(index: int) -> Any:
-        found = items[index]
+        found = items[index] if key is None else items[index][key]
         labelled = isinstance(found, tuple | list) and found and not np.isscalar(found[0])
         return found[0] if labelled and not isinstance(items, list | tuple) else found
 
@@ -127,10 +165,10 @@ def _read_items(items: Sequence[Any], name: str) -> Samples:
     if isinstance(first, _PATH):
         return ImageDataset(name, [Path(item(index)).name for index in range(count)], picture, _as_pil_list)
     if isinstance(first, Image.Image):
-        return ImageDataset(name, range(count), picture, _as_pil_list)
+        return ImageDataset(name, range(count), picture, _as_pil_list, notices=notices)
     if holds_images((one := _stack([first], name)).values):
-        return ImageDataset(name, range(count), picture, as_image_dataset(one).restore, from_array=True)
-    return _stack([item(index) for index in range(count)], name)
+        return replace(as_image_dataset(one), keys=range(count), load=picture, notices=notices)
+    return replace(_stack([item(index) for index in range(count)], name), notices=notices)
 
 
 def _stack(rows: list[Any], name: str) -> Table:

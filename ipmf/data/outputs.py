@@ -1,19 +1,67 @@
-"""Results as the bytes of a file."""
+"""Results as files."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from einops import rearrange
 
-from ipmf.data.images.image_files import encode_picture
-from ipmf.data.samples import Samples, Table
-from ipmf.data.tables.table_files import format_of
+from ipmf.data.images import image_files
+from ipmf.data.images.picture import Picture
+from ipmf.data.samples import ImageDataset, Samples, Table
+from ipmf.data.tables import table_files
+from ipmf.errors import InputError
 
 
-def file_encoder(path: Path, like: Samples, accepted: Samples) -> Callable[[Iterable[Any]], bytes]:
-    """Takes the parts that the `accepted` samples became. `like` is their file as it was read."""
-    if isinstance(like, Table):
-        encode = format_of(path).encode
-        return lambda parts: encode(path, np.asarray(accepted.assemble(parts)), like)
-    return lambda parts: encode_picture(path, *parts)
+def for_files(samples: Samples) -> Samples:
+    return replace(samples, to_files=True) if isinstance(samples, ImageDataset) else samples
+
+
+def is_folder_for(path: Path, samples: Samples) -> bool:
+    """Whether these are pictures, and `path` names no file format."""
+    is_file = image_files.is_image(path) or path.suffix.lower() in table_files.FORMATS
+    return isinstance(samples, ImageDataset) and not is_file
+
+
+def numbered(path: Path, draws: int | None) -> list[Path]:
+    """A picture's file for each draw."""
+    if draws is None:
+        return [path]
+    return [path.with_stem(f"{path.stem}-{draw:0{len(str(draws - 1))}d}") for draw in range(draws)]
+
+
+def planned(path: Path, like: Samples, draws: int | None) -> list[Path]:
+    """The files that results go to, once `path` is seen to name a format for them."""
+    if isinstance(like, Table) or (like.from_array and path.suffix.lower() in (".npy", ".npz")):
+        table_files.format_of(path)
+        return [path]
+    if path.suffix.lower() not in image_files.FORMATS:
+        raise InputError(f"{path} names no image format. End it in one of {', '.join(image_files.FORMATS)}.")
+    return numbered(path, draws)
+
+
+def encoded(
+    paths: Sequence[Path], like: Samples, accepted: Samples, results: Sequence[list[Any]], drawn: bool
+) -> Iterator[tuple[bytes, list[str]]]:
+    """Each planned file's content and notices. `results` has each draw's parts for `accepted`."""
+    if paths[0].suffix.lower() in image_files.FORMATS:
+        for path, pictures in zip(paths, results, strict=True):
+            picture = pictures[0] if len(pictures) == 1 else _sheet(pictures)
+            yield image_files.encode_picture(path, picture), image_files.losses(path, picture)
+    else:
+        values = np.stack([np.asarray(accepted.assemble(parts)) for parts in results])
+        table = like if isinstance(like, Table) else Table(like.name, values)
+        content = table_files.format_of(paths[0]).encode(
+            paths[0], values if drawn else values[0], table, drawn
+        )
+        yield content, table_files.losses(paths[0], table)
+
+
+def _sheet(pictures: Sequence[Picture]) -> Picture:
+    """Pictures of one size, side by side in about a square."""
+    columns, tiles = math.ceil(math.sqrt(len(pictures))), [picture.pixels for picture in pictures]
+    tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
+    return Picture(rearrange(tiles, "(r k) h w c -> (r h) (k w) c", k=columns))

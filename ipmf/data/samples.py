@@ -1,7 +1,7 @@
 """The two forms that all input is read into, each remembering how to give results back in kind."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from ipmf.data.images.picture import Picture
 from ipmf.errors import InputError
 
-_ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0|.*[_ .-]id)|.*[a-z]I[dD]")
+_ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0(\.\d+)*|.*[_ .-]id)|.*[a-z]I[dD]")
 
 
 def names_an_id(column: str) -> bool:
@@ -22,10 +22,16 @@ class Layout:
     """What a table file holds besides its numbers, so that results can be written the same way."""
 
     header: tuple[str, ...] = ()
-    labels: dict[str, Sequence[str]] = field(default_factory=dict)
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """Id and text columns, by name. They are carried along, not modelled."""
     delimiter: str = ","
     decimal: str = "."
+    original: Any = None
+    """Whatever else a reader keeps for the writer of its own format."""
+    extras: tuple[str, ...] = ()
+    """What only that format can hold."""
+    left: tuple[str, ...] = ()
+    """What the file holds that was not read."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,12 @@ class Table:
     restore: Callable[[np.ndarray], Any] = np.asarray
     layout: Layout = field(default_factory=Layout)
     notices: tuple[str, ...] = ()
+    as_row: Callable[[], "Table"] | None = None
+    """For flat values with names: the same as one sample, whose columns those name."""
+    other_columns: tuple[str, ...] | None = None
+    """Names that a model may know the columns by, in this order."""
+    alternatives: Mapping[str, int] = field(default_factory=dict)
+    """How to choose each other matrix of its container, and that one's number of columns."""
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "biuf":
@@ -81,9 +93,17 @@ class ImageDataset:
     restore: Callable[[list[Picture]], Any]
     from_array: bool = False
     notices: tuple[str, ...] = ()
+    axes: str = "hwc"
+    """Of each image, in an array that they came from."""
+    to_files: bool = False
+    """Whether results are written, and not given back."""
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def as_pil(self) -> bool:
+        return not (self.from_array or self.to_files)
 
     def describe(self, index: int) -> str:
         key = self.keys[index]
@@ -119,7 +139,7 @@ def as_image_dataset(table: Table, channels: int | None = None) -> ImageDataset:
         flat = table.reshaped(
             values[..., None], lambda result: result[..., 0] if result.shape[3] == 1 else result
         )
-        return _stacked(flat)
+        return replace(_stacked(flat), axes="hw")
     if values.ndim != 4:
         raise InputError(
             f"{table.name} has shape {shape}, but images are (n, c, h, w), (n, h, w, c) or (n, h, w)."
@@ -127,6 +147,7 @@ def as_image_dataset(table: Table, channels: int | None = None) -> ImageDataset:
     known = channels is not None and (shape[1] == channels) != (shape[3] == channels)
     if shape[1] == channels if known else shape[1] <= shape[3]:
         table = table.reshaped(np.moveaxis(values, 1, 3), lambda result: np.moveaxis(result, 3, 1))
+        return replace(_stacked(table), axes="chw")
     return _stacked(table)
 
 
@@ -137,5 +158,16 @@ def _stacked(table: Table) -> ImageDataset:
         return table.restore(np.stack([p.pixels for p in pictures]) if pictures else table.values.copy())
 
     return ImageDataset(
-        table.name, range(len(table)), lambda index: Picture.of(table.values[index]), restore, True
+        table.name,
+        range(len(table)),
+        lambda index: Picture.of(table.values[index]),
+        restore,
+        True,
+        table.notices,
     )
+
+
+def listed(names: Iterable[object], most: int = 6) -> str:
+    """For a message."""
+    shown = [*map(repr, names)]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

@@ -1,19 +1,24 @@
 """The entry point of evaluation."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from ipmf.bridge import Bridge
 from ipmf.errors import check_integer
 from ipmf.evaluation.features import choose_features
 from ipmf.evaluation.images import evaluate_images, images_as_text
 from ipmf.evaluation.vectors import evaluate_vectors, vectors_as_text
+from ipmf.hardware import memory_advice, own_modes
+
+if TYPE_CHECKING:
+    import ipmf
 
 
+@own_modes()
+@memory_advice("Lower max_points.")
 def evaluate(
-    bridge: Bridge,
+    bridge: "ipmf.Bridge",
     source: Any,
     target: Any,
     *,

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate
 
 from ipmf.errors import InputError
 from ipmf.evaluation.edges import edge_features
-from ipmf.extras import import_extra
+from ipmf.extras import check_loaded, import_extra
 from ipmf.spaces.base import Space
 
 _BATCH = 32
@@ -67,7 +67,9 @@ def _inception(weights: str, device: torch.device) -> Features:
     """The 2015 network of FID and KID, from torch-fidelity. `weights` names a file, or they are fetched."""
     fidelity = import_extra("torch_fidelity", "inception", "Inception's features")
     try:
-        network = fidelity.FeatureExtractorInceptionV3("inception", ["2048"], weights or None).to(device)
+        network = (
+            fidelity.FeatureExtractorInceptionV3("inception", ["2048"], weights or None).eval().to(device)
+        )
     except Exception as error:  # A download and torch's reader fail in many ways.
         raise InputError(
             f"Cannot get Inception's weights ({str(error).splitlines()[0]}). Name a copy of torch-fidelity's "
@@ -93,7 +95,11 @@ def _from_hub(choice: str, device: torch.device) -> Features:
     place = str(folder) if folder.is_dir() else name
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(place)
-        network = transformers.AutoModel.from_pretrained(place, use_safetensors=True).eval().to(device)
+        whole, loading = transformers.AutoModel.from_pretrained(
+            place, use_safetensors=True, output_loading_info=True
+        )
+        check_loaded(loading["missing_keys"])
+        network = getattr(whole, "vision_model", whole).float().eval().to(device)  # CLIP has text's too.
         side = int(match[2]) if match else _side_of(processor)
         mean, spread = (
             torch.tensor(each).view(-1, 1, 1) for each in (processor.image_mean, processor.image_std)

@@ -1,6 +1,7 @@
 """The look that all plots share. They are drawn without pyplot, so they need no screen."""
 
 import io
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -29,6 +30,7 @@ def panels(rows: int, columns: int, inches: float = 3.4, fitted: bool = True) ->
     figure = Figure(
         figsize=(inches * columns, 0.92 * inches * rows), layout="constrained" if fitted else None
     )
+    figure._repr_png_ = partial(render, figure, dpi=100)  # type: ignore[attr-defined]  # For notebooks.
     axes = figure.subplots(rows, columns, squeeze=False)
     for panel in axes.flat:
         panel.spines[["top", "right"]].set_visible(False)

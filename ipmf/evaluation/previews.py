@@ -41,16 +41,20 @@ def strip(space: Space, states: Tensor, most: int) -> bytes:
 
 
 def image_rows(rows: Sequence[Tensor], least_side: int = _LEAST_SIDE) -> bytes:
-    """Each batch (n, c, h, w) on [-1, 1] as a row. Beyond three channels, the first three are shown."""
+    """Each batch (n, c, h, w) on [-1, 1] as a row."""
+    columns, buffer = min(_COLUMNS, *map(len, rows)), io.BytesIO()
+    image_grid(torch.cat([row[:columns] for row in rows]), columns, least_side).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def image_grid(tiles: Tensor, columns: int, least_side: int = _LEAST_SIDE) -> Image.Image:
+    """Beyond three channels, the first three are shown."""
     from torchvision.utils import make_grid
 
-    columns = min(_COLUMNS, *map(len, rows))
-    tiles = torch.cat([row[:columns] for row in rows])
     tiles = tiles[:, torch.arange(3) % tiles.shape[1]].clamp(-1, 1) * 127.5 + 127.5
     grid = make_grid(tiles, columns, padding=1, pad_value=255).round().byte().permute(1, 2, 0).numpy()
-    zoom, buffer = max(1, least_side // max(tiles.shape[2:])), io.BytesIO()
-    Image.fromarray(grid.repeat(zoom, 0).repeat(zoom, 1)).save(buffer, "PNG")
-    return buffer.getvalue()
+    zoom = max(1, least_side // max(tiles.shape[2:]))
+    return Image.fromarray(grid.repeat(zoom, 0).repeat(zoom, 1))
 
 
 def _scatter(space: VectorSpace, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:

@@ -70,9 +70,12 @@ class Validator:
     def _picture_metrics(self, origin: int, y: Tensor) -> dict[str, float | None]:
         x, training = self.held_out[origin], self.training.get(1 - origin)
         again = self.model.carry(x[:_TRANSLATED_TWICE], origin, seed=1)
-        return self._comparison(origin, y) | {
+        figures = self._comparison(origin, y)
+        if self.model.space.from_noise:  # Outputs need not be like noise, nor keep anything of it.
+            figures |= {"untranslated": None, "balance": None}
+        return figures | {
             "diversity": metrics.mse(again, y[: len(again)]),
-            "input_dependence": input_dependence(x, y) if (x != x[0]).any() else None,
+            "input_dependence": input_dependence(x, y) if self.colour_maps and (x != x[0]).any() else None,
             "memorised": training.repeated(x, y) if training else None,
         }
 

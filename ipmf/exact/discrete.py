@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import entr
 
 from ipmf.errors import InputError, check_integer, check_positive
+from ipmf.exact._arrays import as_floats, in_order_of
 from ipmf.exact._sinkhorn import sinkhorn
 
 __all__ = ["Plan", "entropic_plan", "exact_plan"]
@@ -105,7 +106,7 @@ def _points(
 ) -> tuple[np.ndarray, np.ndarray]:
     check_integer("max_points", max_points, 1)
     random, sides = np.random.default_rng(seed), []
-    for name, samples in (("source", np.asarray(source)), ("target", np.asarray(target))):
+    for name, samples in (("source", as_floats(source)), ("target", in_order_of(target, source))):
         if samples.ndim == 0 or samples.size == 0 or not np.isfinite(samples).all():
             raise InputError(f"The {name} must be an array (samples, ...) of finite numbers, and not empty.")
         if len(samples) > max_points:
@@ -113,7 +114,7 @@ def _points(
                 f"Using {max_points} of the {name}'s {len(samples)} points; see max_points.", stacklevel=3
             )
             samples = samples[random.choice(len(samples), max_points, replace=False)]
-        sides.append(samples.reshape(len(samples), -1).astype(float))
+        sides.append(samples.reshape(len(samples), -1).copy())
     if sides[0].shape[1] != sides[1].shape[1]:
         raise InputError(f"The source has {sides[0].shape[1]} dimensions and the target {sides[1].shape[1]}.")
     return sides[0], sides[1]

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
+from ipmf.exact._arrays import as_floats
 from ipmf.exact._sinkhorn import sinkhorn
 
 __all__ = ["Problem", "Result"]
@@ -36,7 +37,7 @@ class Problem:
         self, source: ArrayLike, target: ArrayLike, epsilon: float, axes: Sequence[ArrayLike] | None = None
     ) -> None:
         check_positive("epsilon", epsilon)
-        a, b = np.asarray(source, float), np.asarray(target, float)
+        a, b = as_floats(source), as_floats(target)
         if a.shape != b.shape or a.ndim not in (1, 2) or a.size > MAX_CELLS:
             raise InputError(
                 f"Give histograms of one 1-D or 2-D shape, of at most {MAX_CELLS} cells, "
@@ -47,7 +48,7 @@ class Problem:
         lines = (
             [np.linspace(0, 1, length) for length in a.shape]
             if axes is None
-            else [np.asarray(axis, float) for axis in axes]
+            else [as_floats(axis) for axis in axes]
         )
         if [line.shape for line in lines] != [(length,) for length in a.shape]:
             raise InputError(f"axes must be a list of one coordinate array for each axis of {a.shape}.")
@@ -95,7 +96,7 @@ class Problem:
             }
             check_choice("start", start, kernels)
             start = _with_row_sums(kernels[start], self.source)
-        plan = np.asarray(start, float)
+        plan = as_floats(start)
         if plan.shape != self._step.shape or not (
             np.isfinite(plan).all() and plan.min() >= 0 and plan.sum() > 0
         ):

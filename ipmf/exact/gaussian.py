@@ -12,6 +12,7 @@ from numpy.linalg import norm, solve
 from scipy.integrate import solve_ivp
 
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
+from ipmf.exact._arrays import as_floats, in_order_of
 from ipmf.exact._linalg import root
 
 __all__ = [
@@ -36,8 +37,8 @@ class Gaussian:
 
     def __post_init__(self) -> None:
         mean, covariance = (
-            np.atleast_1d(np.asarray(self.mean, float)),
-            np.atleast_2d(np.asarray(self.covariance, float)),
+            np.atleast_1d(as_floats(self.mean)),
+            np.atleast_2d(as_floats(self.covariance)),
         )
         if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
             raise InputError(
@@ -86,6 +87,7 @@ class Coupling:
     @classmethod
     def estimate(cls, x_0: np.ndarray, x_1: np.ndarray) -> "Coupling":
         """From the moments of paired samples, each (n, d)."""
+        x_0, x_1 = as_floats(x_0), in_order_of(x_1, x_0)
         joint, d = np.cov(np.hstack([x_0, x_1]).T), x_0.shape[1]
         return cls(Gaussian(x_0.mean(0), joint[:d, :d]), Gaussian(x_1.mean(0), joint[d:, d:]), joint[:d, d:])
 
@@ -217,7 +219,7 @@ def _grid(times: int | Sequence[float]) -> list[float]:
     if np.ndim(times) == 0:
         check_integer("times", times, 1)
         return np.linspace(0, 1, times + 2).tolist()  # type: ignore[operator]
-    grid = [0.0, *np.asarray(times, float), 1.0]
+    grid = [0.0, *as_floats(times), 1.0]
     if len(grid) < 3 or not all(t < u for t, u in pairwise(grid)):
         raise InputError(f"Inner times must increase and lie strictly between 0 and 1, not {times!r}.")
     return grid

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from ipmf.errors import InputError, check_integer, check_positive
+from ipmf.exact._arrays import as_floats
 from ipmf.exact._linalg import bures_wasserstein
 
 __all__ = ["Mixtures"]
@@ -40,7 +41,7 @@ class Mixtures:
 
     def translate(self, x: np.ndarray, seed: Seed = None) -> np.ndarray:
         """The true sampler: one draw of X_1 given each row of `x`."""
-        random = np.random.default_rng(seed)
+        x, random = as_floats(x), np.random.default_rng(seed)
         chosen = (random.random((len(x), 1)) > self._weights(x, 0).cumsum(1)[:, :-1]).sum(1)
         pull = self.epsilon / (self.variance + self.epsilon)
         return (
@@ -51,7 +52,7 @@ class Mixtures:
 
     def drift(self, x: np.ndarray, t: float) -> np.ndarray:
         """The true forward drift at states `x` (n, dimension) and time `t`."""
-        pull = self.epsilon / (self.variance + self.epsilon * (1 - t))
+        x, pull = as_floats(x), self.epsilon / (self.variance + self.epsilon * (1 - t))
         return pull * (self._weights(x, t) @ self.centres - x)
 
     def cbw_uvp(
@@ -66,7 +67,7 @@ class Mixtures:
         _, random = np.random.default_rng(seed).spawn(2)
         points = self.sample_source(inputs, random)
         repeated = points.repeat(_SAMPLES_PER_INPUT, axis=0)
-        outputs = np.asarray(translate(repeated), float)
+        outputs = as_floats(translate(repeated))
         if outputs.shape != repeated.shape or not np.isfinite(outputs).all():
             raise InputError(
                 f"translate must return finite values of shape {repeated.shape}, and gave {outputs.shape}."

@@ -6,13 +6,12 @@ v is a sum of Gaussians with means r_k and covariances `epsilon S_k`. Given x_0 
 """
 
 import math
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
+from ipmf.hardware import full_precision
 from ipmf.noise import Noise
 
 MOST_NUMBERS, FEWEST_SAMPLES = 256, 1024
@@ -20,7 +19,10 @@ MOST_NUMBERS, FEWEST_SAMPLES = 256, 1024
 
 
 class Potential(nn.Module):
-    """Stands in for a network. Each S_k is held as its `axes` (columns) and its `gains` along them."""
+    """Stands in for a network. Each S_k is held as its `axes` (columns) and its `gains` along them.
+
+    Its weights' exponents are divided by epsilon, so in bfloat16 it would choose the wrong component.
+    """
 
     log_weights: Tensor
     means: Tensor
@@ -38,13 +40,13 @@ class Potential(nn.Module):
 
     def forward(self, x_t: Tensor, t: Tensor) -> Tensor:
         """The mean of X_1. All of `t` (n,) are one time, as in a sampler's step."""
-        with _full_precision(x_t):
+        with full_precision(x_t.device):
             weights, ends = self._components(x_t, t[0])
             return self._assembled(weights[..., None] * ends).view_as(x_t)
 
     def sample(self, x_0: Tensor, noise: Noise) -> Tensor:
         """An exact draw of X_1."""
-        with _full_precision(x_0):
+        with full_precision(x_0.device):
             weights, ends = self._components(x_0, x_0.new_zeros(()))
             uniform = (1 + (noise(weights[:, :1]) / math.sqrt(2)).erf()) / 2
             chosen = one_hot((uniform > weights.cumsum(1)[:, :-1]).sum(1), len(self.means))
@@ -62,9 +64,3 @@ class Potential(nn.Module):
 
     def _assembled(self, along: Tensor) -> Tensor:
         return torch.einsum("nkj,kij->ni", along, self.axes)
-
-
-def _full_precision(like: Tensor) -> AbstractContextManager[Any]:
-    """The weights' exponents are divided by epsilon, so bfloat16 would choose the wrong component."""
-    kind = like.device.type
-    return torch.autocast(kind, enabled=False) if torch.amp.is_autocast_available(kind) else nullcontext()

@@ -44,7 +44,7 @@ class Wiring:
         """The network's arguments after `x` and `t`."""
         if self.latent_map:
             return (noise(x[:, :1]),)
-        return (noise(x.new_empty(len(x), self.latent_size)),) if self.latent_size else ()
+        return (noise(x.new_zeros(x.shape[0], self.latent_size)),) if self.latent_size else ()
 
 
 class Endpoint(nn.Module):
@@ -62,6 +62,8 @@ class Endpoint(nn.Module):
         self.network, self.epsilon = network, epsilon
         self.latents, self.time_shift = wiring.latents, wiring.time_shift
         self.preconditioned = wiring.preconditioned
+        self.draws = bool(wiring.latent_size or wiring.latent_map)
+        """Whether it draws an endpoint from a latent. If so, it defines no drift."""
         for end, moments in enumerate((origin, destination)):
             self.register_buffer(f"mean_{end}", moments.mean.clone())
             self.register_buffer(f"variance_{end}", moments.variance.clone())

@@ -47,9 +47,10 @@ class PhotoNet(nn.Module):
 
     def forward(self, x: Tensor, t: Tensor, latent: Tensor) -> Tensor:
         height, width = x.shape[2:]
-        both = pad(
-            torch.cat([x, latent], 1), (0, -width % self.multiple, 0, -height % self.multiple), "replicate"
+        below, beside = (
+            (size + self.multiple - 1) // self.multiple * self.multiple - size for size in (height, width)
         )
+        both = pad(torch.cat([x, latent], 1), (0, beside, 0, below), "replicate")
         x = both[:, :-1].contiguous(memory_format=torch.channels_last)
         hidden = self.enter(pixel_unshuffle(both, 2).contiguous(memory_format=torch.channels_last))
         skips = [self.fine(x)]
@@ -60,7 +61,9 @@ class PhotoNet(nn.Module):
             hidden = _enlarged(up(block(hidden, t)), 2) + skips.pop()
         out = self.leave(silu(hidden))
         detail = x - _enlarged(avg_pool2d(x, _DETAIL), _DETAIL)
-        return (out[:, 1:] + out[:, :1] * detail)[..., :height, :width]
+        return pad(
+            out[:, 1:] + out[:, :1] * detail, (0, -beside, 0, -below)
+        )  # A slice would bind export's sizes.
 
 
 class _Block(nn.Module):

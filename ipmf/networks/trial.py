@@ -42,7 +42,7 @@ def _try(network: Any, x: Tensor, latent: list[Tensor]) -> None:
         raise InputError(form)
     try:
         with torch.no_grad():
-            result = copy.deepcopy(network).cpu().eval()(x, torch.full((len(x),), 0.5), *latent)
+            result = copy.deepcopy(network).cpu().float().eval()(x, torch.full((len(x),), 0.5), *latent)
     except Exception as error:  # The user's code may raise anything.
         raise InputError(f"The network failed on a trial batch ({error}). {form}") from error
     if getattr(result, "shape", None) != x.shape:

@@ -27,10 +27,15 @@ class Process:
     latents: Callable[[Tensor, Noise], tuple[Tensor, ...]] | None = None
     """Draws what `predict` takes after the state and the time."""
 
-    def endpoint(self, x_t: Tensor, t: float, noise: Noise = torch.zeros_like) -> Tensor:
+    def endpoint(self, x_t: Tensor, t: brownian.Time, noise: Noise = torch.zeros_like) -> Tensor:
         latent = self.latents(x_t, noise) if self.latents else ()
-        x_1 = self.predict(x_t, x_t.new_full((len(x_t),), min(t, LAST_TIME)), *latent)
+        x_1 = self.predict(x_t, x_t.new_ones(x_t.shape[0]) * _capped(t), *latent)
         return x_1.clamp(-1, 1) if self.bounded else x_1
 
-    def drift(self, x_t: Tensor, t: float) -> Tensor:
-        return brownian.drift(x_t, self.endpoint(x_t, t), min(t, LAST_TIME))
+    def drift(self, x_t: Tensor, t: brownian.Time) -> Tensor:
+        return brownian.drift(x_t, self.endpoint(x_t, t), _capped(t))
+
+
+def _capped(t: brownian.Time) -> brownian.Time:
+    """A tensor stays one, or tracing would fix its value."""
+    return t.clamp(max=LAST_TIME) if isinstance(t, Tensor) else min(t, LAST_TIME)

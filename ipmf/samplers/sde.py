@@ -28,14 +28,14 @@ class SDE(nn.Module):
 
     noise_type = "diagonal"
 
-    def __init__(self, drift: Callable[[Tensor, float], Tensor], epsilon: float) -> None:
+    def __init__(self, drift: Callable[[Tensor, Tensor], Tensor], epsilon: float) -> None:
         super().__init__()
         self.drift = drift
         self.epsilon = epsilon
         self.sde_type = "ito"
 
     def f(self, t: Tensor, y: Tensor) -> Tensor:
-        return self.drift(y, float(t))
+        return self.drift(y, torch.as_tensor(t))
 
     def g(self, t: Tensor, y: Tensor) -> Tensor:
         return torch.full_like(y, self.epsilon**0.5)

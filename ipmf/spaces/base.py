@@ -43,6 +43,7 @@ class Encoded:
 class Space(Protocol):
     """A frozen dataclass, whose fields a model file stores."""
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     kind: ClassVar[str]
     """Its name in a model file."""
     task: ClassVar[str]
@@ -62,6 +63,15 @@ class Space(Protocol):
     def scale(self) -> float:
         """The length, in the units of epsilon, of one unit of state."""
 
+    @property
+    def from_noise(self) -> bool:
+        """Whether the source is standard normal noise, which is its own state."""
+
+    def with_noise_source(self, target: Samples) -> "Space": ...
+
+    def noise(self, count: int, seed: int) -> Samples:
+        """Samples of such a source, whose results come in the form that the target had."""
+
     def describe(self) -> str: ...
 
     # Users' values to states, and back.
@@ -79,6 +89,19 @@ class Space(Protocol):
 
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[Any]:
         """What `batch` became, as parts for `batch.samples.assemble`; with `t`, a point on its paths."""
+
+    def encode_tensor(self, x: Tensor, side: int) -> Tensor:
+        """A batch of floats in the side's units, in operations that can be differentiated and exported."""
+
+    def decode_tensor(self, states: Tensor, x: Tensor, origin: int) -> Tensor:
+        """Likewise, what `x` became."""
+
+    def tensor_shape(self, side: int) -> tuple[int, ...]:
+        """Of one such sample, at the size that was trained on."""
+
+    @property
+    def any_size(self) -> bool:
+        """Whether the network takes pictures of any height and width in one call."""
 
     def to_units(self, states: Tensor) -> Tensor:
         """In the units of epsilon, as a user's own start and an SDE see them."""

@@ -3,18 +3,22 @@
 import hashlib
 import statistics
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from ipmf.data.images.picture import Picture
 from ipmf.data.samples import ImageDataset
 from ipmf.errors import InputError
-from ipmf.spaces.images import FULL_SCALE, ImageSpace, check_finite
+from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.photos import WORKING_SIZE, PhotoSpace
+from ipmf.spaces.unit_survey import UnitSurvey, reconciled
+from ipmf.spaces.units import NOISE, Units
 
-_USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
 _MOST_NAMED = 10
+_MOST_MISSING = 0.5  # Of a picture that is trained on.
 _MOST_THUMBNAILS, _GRID = 512, 16
 _SMALLEST_PHOTO, _LARGEST_VIEW = 48, 256
 _CENTRED = 0.1  # The share of the variance that position explains: over 0.2 for digits, under 0.02 for tiles.
@@ -33,6 +37,8 @@ class Framing:
     """The longest side that is trained on, unless `size` is given."""
     fixed_shape: bool
     """Whether the network must always see one shape, so that photos go through it in tiles."""
+    no_data: str | None = None
+    """The value that marks missing pixels, in pictures that declare none."""
 
 
 @dataclass
@@ -44,25 +50,33 @@ class ImageStatistics:
     fingerprint: str = ""
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     channels: Counter[int] = field(default_factory=Counter)
-    extremes: list[float] = field(default_factory=list)
-    """Least and greatest values of pixels that have no full scale of their own."""
+    units: Units = field(init=False)
+    blank: int = 0
+    """Pictures that are left out for being mostly no-data."""
     notices: list[str] = field(default_factory=list)
     thumbnails: list[np.ndarray] = field(default_factory=list)
     """Of the first pictures: their brightness, on a coarse grid."""
 
 
-def image_statistics(dataset: ImageDataset, skip_bad: bool | None) -> ImageStatistics:
+def image_statistics(
+    dataset: ImageDataset, skip_bad: bool | None, no_data: str | None = None
+) -> ImageStatistics:
     """`skip_bad` is None where skipping is not on offer."""
-    stats, digest = ImageStatistics(dataset), hashlib.blake2b(digest_size=8)
-    good, faults, conversions = [], [], Counter[str]()
+    if no_data:
+        dataset = replace(dataset, load=partial(_declaring, dataset.load, float(no_data)))
+    stats, digest, values = ImageStatistics(dataset), hashlib.blake2b(digest_size=8), UnitSurvey()
+    good, faults, conversions = [], dict[int, str](), Counter[str]()
     for index in range(len(dataset)):
         try:
             picture = dataset.load(index)
-            if picture.pixels.dtype not in FULL_SCALE:
-                check_finite(picture, dataset.describe(index))
-                stats.extremes += [float(picture.pixels.min()), float(picture.pixels.max())]
+            missing = picture.missing()
+            if missing is not None and missing.mean() > _MOST_MISSING and skip_bad is not None:
+                conversions["mostly no-data, so left out,"] += 1
+                stats.blank += 1
+                continue
+            values.add(index, picture, dataset.describe(index))
         except InputError as error:
-            faults.append(str(error))
+            faults[index] = str(error)
             continue
         good.append(index)
         digest.update(picture.joined().tobytes())
@@ -70,18 +84,22 @@ def image_statistics(dataset: ImageDataset, skip_bad: bool | None) -> ImageStati
             stats.thumbnails.append(_thumbnail(picture))
         stats.sizes[picture.size] += 1
         stats.channels[picture.channels] += 1
-        if picture.notice:
-            conversions[picture.notice] += 1
-        if picture.alpha is not None:
-            conversions["alpha composited over white"] += 1
+        found = {
+            picture.notice: picture.notice,
+            "alpha composited over white": picture.alpha is not None,
+            "no-data replaced by the pixels around it": missing is not None,
+            "ICC profile not applied": picture.metadata.profile,
+        }
+        conversions.update(str(what) for what, applies in found.items() if applies)
+    if not (good or faults):
+        raise InputError(f"Every image of {dataset.name} is mostly no-data. Cut them to where there is data.")
+    of_units: list[str] = []
+    if good:
+        stats.units, of_units, misfits = values.conclude(dataset)
+        good, faults = [index for index in good if index not in misfits], faults | misfits
     if faults and not (skip_bad and good):
-        more = [f"... and {len(faults) - _MOST_NAMED} more."] if len(faults) > _MOST_NAMED else []
-        cure = (
-            ["To train without such images, pass --skip-bad (skip_bad=True)."]
-            if good and skip_bad is False
-            else []
-        )
-        raise InputError("\n".join(faults[:_MOST_NAMED] + more + cure))
+        cure = ["To train without such images, pass --skip-bad (skip_bad=True)."] * (skip_bad is False)
+        raise InputError("\n".join(_shortened([*faults.values()]) + cure * bool(good)))
     if len(stats.channels) > 1:
         if set(stats.channels) != {1, 3}:
             raise InputError(
@@ -89,17 +107,29 @@ def image_statistics(dataset: ImageDataset, skip_bad: bool | None) -> ImageStati
                 "share a side; convert the others."
             )
         conversions["grey read as RGB"] = stats.channels[1]
-    stats.notices = [f"Skipped: {fault}" for fault in faults]
+    stats.notices = [f"Skipped: {fault}" for fault in faults.values()] + [
+        *dataset.notices,
+        *_shortened(of_units),
+    ]
     stats.notices += [f"{dataset.name}: {what} in {count} image(s)" for what, count in conversions.items()]
     stats.dataset, stats.fingerprint = dataset.select(good), digest.hexdigest()
     return stats
+
+
+def _declaring(load: Callable[[int], Picture], no_data: float, index: int) -> Picture:
+    picture = load(index)
+    return replace(picture, no_data=no_data) if picture.no_data is None else picture
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    return lines[:_MOST_NAMED] + [f"... and {len(lines) - _MOST_NAMED} more."] * (len(lines) > _MOST_NAMED)
 
 
 def choose_space(
     source: ImageStatistics, target: ImageStatistics, framing: Framing
 ) -> tuple[ImageSpace, list[str]]:
     """The space, and what it does to the images."""
-    size, largest, sizes, notices = framing.size, framing.largest, source.sizes + target.sizes, []
+    size, largest, sizes, notices = framing.size, framing.largest, _sizes(source, target), []
     photos = _are_photos(source, target, framing)
     crop, working_size = framing.crop or photos, framing.working_size or max(WORKING_SIZE, size or 0)
     if photos:
@@ -127,18 +157,19 @@ def choose_space(
             f"The source has {channels[0]} channel(s) and the target {channels[1]}: the fewer are repeated "
             "for training, and an output has its destination's"
         )
-    ranges = [_range_of(stats.extremes) for stats in (source, target) if stats.extremes]
-    value_range = _range_of(source.extremes + target.extremes)
-    if len(set(ranges)) > 1 and set(ranges) <= set(_USUAL_RANGES):
-        notices.append(
-            f"The source's values fit {ranges[0]} and the target's {ranges[1]}: both read on {value_range}"
-        )
-    common = (max(channels), height, width), channels, value_range, crop
+    units = reconciled([source.units, target.units])
+    common = (max(channels), height, width), channels, (units[0].black, units[0].white), crop
     if not photos:
-        return ImageSpace(*common), notices
+        return ImageSpace(*common, units=units), notices
     shorter = sorted(map(min, sizes.elements()))
     view = max(height, width, min(_LARGEST_VIEW, working_size, shorter[len(shorter) // 10]))
-    return PhotoSpace(*common, working_size, view, framing.flip is not False, framing.fixed_shape), notices
+    return PhotoSpace(
+        *common, working_size, view, framing.flip is not False, framing.fixed_shape, units=units
+    ), notices
+
+
+def _sizes(source: ImageStatistics, target: ImageStatistics) -> Counter[tuple[int, int]]:
+    return target.sizes if source is target else source.sizes + target.sizes
 
 
 def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> bool:
@@ -154,7 +185,7 @@ def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Frami
 
 def _thumbnail(picture: Picture) -> np.ndarray:
     rows, columns = (((np.arange(_GRID) + 0.5) * length / _GRID).astype(int) for length in picture.size)
-    return picture.pixels[np.ix_(rows, columns)].astype(float).mean(2).ravel()
+    return picture.filled(0)[np.ix_(rows, columns)].astype(float).mean(2).ravel()
 
 
 def _explained_by_position(thumbnails: np.ndarray) -> float:
@@ -165,31 +196,32 @@ def _explained_by_position(thumbnails: np.ndarray) -> float:
 
 def fit_into(
     space: ImageSpace, source: ImageStatistics, target: ImageStatistics, framing: Framing
-) -> list[str]:
-    """What a trained model's space does to the images."""
+) -> tuple[ImageSpace, list[str]]:
+    """A trained model's space with this data's units, and what it does to the images."""
     other_size = framing.size and (framing.size, framing.size) != space.shape[1:]
     if other_size or framing.crop > space.crop:
         raise InputError(
             f"The init model is for {space.describe()}, and keeps to that. Leave out size and crop."
         )
-    notices, sizes = [], source.sizes + target.sizes
+    notices, sizes = [], _sizes(source, target)
     for stats, channels in zip((source, target), space.channels, strict=True):
-        if (found := max(stats.channels)) != channels:
+        if (own := max(stats.channels)) != channels:
             raise InputError(
-                f"{stats.dataset.name} has {found} channel(s), but the init model takes {channels}."
+                f"{stats.dataset.name} has {own} channel(s), but the init model takes {channels}."
             )
     changed = sizes.total() - sizes[space.shape[1], space.shape[2]]
     if changed and not isinstance(space, PhotoSpace):
         how = "cropped at random" if space.crop else "resized"
         notices.append(f"{changed} image(s) {how} to the init model's {space.shape[2]} x {space.shape[1]}")
-    return notices
-
-
-def _range_of(extremes: list[float]) -> tuple[float, float]:
-    """A usual range that the values fit and make real use of, or else their own."""
-    low, high = min(extremes, default=0), max(extremes, default=1)
-    for black, white in _USUAL_RANGES:
-        slack = (white - black) / 100
-        if black - slack <= low and high <= white + slack and (white == 1 or high > white / 8):
-            return black, white
-    return low, high if high > low else low + 1
+    found = reconciled([source.units, target.units])
+    if space.units:
+        units = [
+            old if old == NOISE else old.continued(new) for old, new in zip(space.units, found, strict=True)
+        ]
+    else:  # Format 1 has one range for both sides.
+        units = [
+            Units(new.type, *space.range, no_data=new.no_data)
+            for new in found
+            if any(u.no_data for u in found)
+        ]
+    return replace(space, units=tuple(units)), notices

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -19,10 +19,11 @@ from ipmf.networks.tiling import tiled
 from ipmf.samplers.process import Predictor
 from ipmf.spaces.base import Encoded, Encoder, Extent, OnFault
 from ipmf.spaces.image_batches import grouped
+from ipmf.spaces.image_noise import noise_pictures
 from ipmf.spaces.pixels import contrast, padded, random_crop, resized, with_channels
 from ipmf.spaces.state_cache import StateCache
+from ipmf.spaces.units import NOISE, Units
 
-FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 _DEFAULTS = {
     "minutes": 10.0,
     "batch_size": 64,
@@ -48,15 +49,38 @@ class ImageSpace:
     channels: tuple[int, int]
     """Of the source and of the target."""
     range: tuple[float, float]
-    """Black and white, for pixels that are neither 8-bit nor 16-bit."""
+    """Black and white, for pixels that are neither 8-bit nor 16-bit, where the sides have no `units`."""
     crop: bool
     """Whether the model saw crops at the images' own scale, and not whole images resized."""
+    units: tuple[Units, ...] = field(default=(), kw_only=True)
+    """Of the source and of the target. Format 1 has none: a result then takes its input's type and scale."""
+    axes: str = field(default="hwc", kw_only=True)
+    """Of the images that a model from noise generates."""
     scale: ClassVar[float] = 1.0
     kind: ClassVar[str] = "images"
     task: ClassVar[str] = "image-to-image"
     pixels: ClassVar[bool] = True
     bounded: ClassVar[bool] = True
     sdedit_calls: ClassVar[int] = 8
+
+    def __post_init__(self) -> None:
+        stored: Sequence[Any] = self.units  # A model file gives their fields.
+        object.__setattr__(self, "units", tuple(Units(**u) if isinstance(u, dict) else u for u in stored))
+
+    def units_of(self, side: int) -> Units:
+        return self.units[side] if self.units else Units("uint8", *self.range)
+
+    @property
+    def from_noise(self) -> bool:
+        return self.units_of(0) == NOISE
+
+    def with_noise_source(self, target: Samples) -> "ImageSpace":
+        dataset = self.accept(target, 1)
+        axes = dataset.axes if dataset.from_array or self.shape[0] > 1 else "hw"
+        return replace(self, units=(NOISE, self.units_of(1)), axes=axes)
+
+    def noise(self, count: int, seed: int) -> ImageDataset:
+        return noise_pictures(self.shape, self.axes, self.units_of(1).dtype, count, seed)
 
     def accept(self, samples: Samples, side: int) -> ImageDataset:
         return (
@@ -73,49 +97,37 @@ class ImageSpace:
         own = self.channels[side]
         if picture.channels != own and {picture.channels, own} != {1, 3}:
             raise InputError(f"{name} has {picture.channels} channel(s), but the model takes {own}.")
-        black, white = self._limits(picture)
-        pixels = torch.from_numpy(picture.pixels.astype(np.float32))
-        pixels.sub_(black).mul_(2 / (white - black)).sub_(1)
-        if picture.pixels.dtype not in FULL_SCALE:
-            check_finite(picture, name)
-            if max(pixels.max(), -pixels.min()) > 2:
-                raise InputError(
-                    f"{name} has values from {picture.pixels.min():.4g} to {picture.pixels.max():.4g}, but "
-                    f"the model takes {picture.pixels.dtype} pixels from {black:g} to {white:g}. Rescale it."
-                )
-        if picture.alpha is not None:  # Over white. What lies under a clear pixel is often rubbish.
-            opacity = (picture.alpha / FULL_SCALE.get(picture.alpha.dtype, 1)).clip(0, 1).astype(np.float32)
+        pixels = self.units_of(side).encode(picture, name)
+        # Alpha goes over white, since what lies under a clear pixel is often rubbish.
+        if (opacity := picture.opacity) is not None:
             pixels.mul_(torch.from_numpy(opacity)).add_(torch.from_numpy(1 - opacity))
         return with_channels(with_channels(pixels.permute(2, 0, 1), own), self.shape[0])
 
     def decode(
-        self, state: Tensor, like: Picture, origin: int, side: int | None, clip: bool = True
+        self, state: Tensor, like: Picture, origin: int, t: float, clip: bool = True, as_pil: bool = False
     ) -> Picture:
-        """A picture of the size, depth and alpha of `like`, the input that left from side `origin`.
+        """What `like`, which left from side `origin`, is at time `t`, with its size, alpha and metadata.
 
-        It has the channels of `like` too, unless the two sides differ: then those of `side`, or with
-        `side=None` the state's. Without `clip`, pixels are floats that may leave their range.
+        At the far end it has that side's units. It has the channels of `like`, unless the two sides differ.
+        Without `clip`, pixels are floats that may leave their range.
         """
         height, width = self.working_shape(like.size)
         state = self.enlarged(state.cpu()[:, :height, :width], like, origin)
-        wanted = (
-            like.channels
-            if self.channels[0] == self.channels[1]
-            else self.shape[0]
-            if side is None
-            else self.channels[side]
+        if self.channels[0] == self.channels[1]:
+            state = with_channels(state, like.channels)
+        units, dtype = self.units_of(origin).towards(
+            self.units_of(1 - origin), abs(t - origin), like.pixels.dtype
         )
-        black, white = self._limits(like)
-        unit = rearrange(with_channels(state, wanted), "c h w -> h w c").div(2).add_(0.5)
-        del state  # A photo's is large.
-        pixels = (unit.clamp_(0, 1) if clip else unit).mul_(white - black).add_(black).numpy()
-        dtype = like.pixels.dtype
-        if dtype.kind != "f":
-            if not clip:
-                return Picture(pixels, like.alpha)
-            pixels = pixels.round(out=pixels).astype(np.promote_types(dtype, np.float32), copy=False)
-            pixels.clip(np.iinfo(dtype).min, np.iinfo(dtype).max, out=pixels)
-        return Picture(pixels.astype(dtype), like.alpha)
+        if as_pil and _is_narrowed(like, len(state), dtype):
+            dtype = like.pixels.dtype
+        result = like.with_pixels(units.decode(rearrange(state, "c h w -> h w c"), dtype, clip))
+        like = self.units_of(origin).declared(like)
+        if like.no_data is None:
+            return result
+        return result.marked(like.missing(), units.no_data_in(result.pixels.dtype, like.no_data))
+
+    def result_channels(self, like: Picture, origin: int) -> int:
+        return like.channels if self.channels[0] == self.channels[1] else self.channels[1 - origin]
 
     def working_shape(self, size: tuple[int, ...]) -> tuple[int, ...]:
         """The height and width at which a picture of this `size` is translated."""
@@ -161,17 +173,47 @@ class ImageSpace:
         ):
             indices, pictures, states = zip(*group, strict=True)
             keys = [dataset.keys[index] for index in indices]
-            notices = [notice for picture in pictures for notice in self.conversions(picture, side)]
+            notices = [
+                notice
+                for index, picture in zip(indices, pictures, strict=True)
+                for notice in self.conversions(picture, side, dataset, index)
+            ]
             yield Encoded(dataset, side, indices, pictures, torch.stack(states), keys, notices=notices)
 
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[Picture]:
+        dataset, origin = self.accept(batch.samples, batch.side), batch.side
         for state, original in zip(states, batch.originals, strict=True):
             if t is None:
-                yield self.decode(state, original, batch.side, 1 - batch.side)
+                arrived = with_channels(state, self.result_channels(original, origin))
+                yield self.decode(arrived, original, origin, 1 - origin, as_pil=dataset.as_pil)
             else:
-                clip = not self.accept(batch.samples, batch.side).from_array
-                picture = self.decode(state, original, batch.side, None, clip)
-                yield _echo(original, picture) if t == batch.side else picture
+                picture = self.decode(state, original, origin, t, not dataset.from_array, dataset.as_pil)
+                yield _echo(original, picture) if t == origin else picture
+
+    def encode_tensor(self, x: Tensor, side: int) -> Tensor:
+        if x.ndim != 4 or x.shape[1] != self.channels[side]:
+            raise InputError(
+                f"x has shape {tuple(x.shape)}, but the model takes (n, {self.channels[side]}, h, w)."
+            )
+        units = self.units_of(side)
+        states = with_channels((x - units.black) * (2 / (units.white - units.black)) - 1, self.shape[0])
+        if self.any_size:
+            return states
+        return padded(states if self.crop else resized(states, self.shape[1:]), self.shape[1:])
+
+    def decode_tensor(self, states: Tensor, x: Tensor, origin: int) -> Tensor:
+        if not self.any_size:
+            states = states[..., : x.shape[2], : x.shape[3]] if self.crop else resized(states, x.shape[2:])
+        return self.units_of(1 - origin).scaled(
+            with_channels(states, self.channels[1 - origin]), np.dtype(float)
+        )
+
+    def tensor_shape(self, side: int) -> tuple[int, ...]:
+        return self.channels[side], *self.shape[1:]
+
+    @property
+    def any_size(self) -> bool:
+        return False
 
     def to_units(self, states: Tensor) -> Tensor:
         return states
@@ -191,6 +233,12 @@ class ImageSpace:
     def check_settings(self, settings: Mapping[str, Any]) -> None:
         if settings["calibrate"]:
             raise InputError("calibrate is for vectors. Leave it out.")
+        if self.from_noise and (
+            settings.get("critic") or settings.get("colour_map") or settings["start"] == "colour"
+        ):
+            raise InputError(
+                "The critic and the colour map need real pictures on both sides, not noise. Leave them out."
+            )
 
     @property
     def network(self) -> str:
@@ -203,35 +251,43 @@ class ImageSpace:
     def extended(self, predict: Predictor) -> Predictor:
         return tiled(predict, self.shape[1:])
 
-    def conversions(self, picture: Picture, side: int) -> list[str]:
-        """What `encode` does to this picture that its owner might not expect."""
+    def conversions(self, picture: Picture, side: int, dataset: ImageDataset, index: int) -> list[str]:
+        """What is done to this picture of the dataset that its owner might not expect."""
         found = [picture.notice] if picture.notice else []
+        found += self.units_of(side).notices(picture, dataset.describe(index))
         if picture.alpha is not None:
             found.append("colour translated over white, and alpha kept")
         if picture.channels != self.channels[side]:
             found.append(f"{picture.channels} channel(s) shown to the model as {self.channels[side]}")
         if not self.crop and picture.size != self.shape[1:]:
             found.append(f"translated at {self.shape[2]} x {self.shape[1]} and resized back")
+        channels = self.result_channels(picture, side)
+        if picture.metadata.profile and channels != picture.channels:
+            found.append("ICC profile not copied, since the channels change")
+        units, dtype = self.units_of(side).towards(self.units_of(1 - side), 1, picture.pixels.dtype)
+        if dataset.as_pil and _is_narrowed(picture, channels, dtype):
+            found.append(f"{units.describe()} returned in 8 bits, which is all that PIL holds; pass an array")
         return found
 
     def describe(self) -> str:
-        channels = " to ".join(map(str, dict.fromkeys(self.channels)))
-        return (
-            f"{'crops' if self.crop else 'images'} of {self.shape[2]} x {self.shape[1]} px, "
-            f"{channels} channel(s), full range (as floats, {self.range[0]:g} to {self.range[1]:g})"
-        )
+        channels, ends = " to ".join(map(str, dict.fromkeys(self.channels))), [*map(self.units_of, (0, 1))]
+        values = f"full range (as floats, {ends[0].black:g} to {ends[0].white:g})"
+        if any(each.measured or each.white != ends[0].white for each in ends) or not ends[0].is_typed_like(
+            ends[1]
+        ):
+            values = ", and ".join(dict.fromkeys(each.describe() for each in ends))
+        if self.from_noise:
+            values = f"{ends[1].describe()}, from noise"
+        size = f"{self.shape[2]} x {self.shape[1]} px"
+        return f"{'crops' if self.crop else 'images'} of {size}, {channels} channel(s), {values}"
 
-    def _limits(self, picture: Picture) -> tuple[float, float]:
-        white = FULL_SCALE.get(picture.pixels.dtype)
-        return self.range if white is None else (0, white)
+
+def _is_narrowed(like: Picture, channels: int, dtype: np.dtype) -> bool:
+    """Whether PIL could hold the input, but not the result."""
+    return like.pixels.dtype == np.uint8 != dtype and (channels > 1 or like.alpha is not None)
 
 
 def _echo(original: Picture, like: Picture) -> Picture:
     """The input itself, untouched by resizing or rounding, with the type and channels of `like`."""
     pixels = original.pixels[..., np.arange(like.channels) % original.channels]
-    return Picture(pixels.astype(like.pixels.dtype), original.alpha)
-
-
-def check_finite(picture: Picture, name: str) -> None:
-    if not np.isfinite(picture.pixels).all():
-        raise InputError(f"{name} holds NaN or infinite pixels. Fill them in, or remove the image.")
+    return replace(like, pixels=pixels.astype(like.pixels.dtype))

@@ -46,3 +46,12 @@ def split(encode: Encoder, count: int, held: int) -> Marginal:
         return encode, np.concatenate([*rounds, random.choice(kept, rest, replace=False)])
 
     return Marginal(supply, encode(order[:held], "view"), len(kept), order[:held].tolist())
+
+
+def gaussian(mean: Tensor, spread: float, held: int) -> Marginal:
+    """White noise about a `mean` state."""
+
+    def encode(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
+        return mean + spread * torch.randn(len(indices), *mean.shape)
+
+    return Marginal(lambda count: (encode, np.arange(count)), encode(np.arange(held)), None)

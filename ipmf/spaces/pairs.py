@@ -17,7 +17,7 @@ from ipmf.spaces.base import Encoder, Space
 from ipmf.spaces.image_survey import image_statistics
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.pixels import resized
-from ipmf.spaces.vectors import fingerprint
+from ipmf.spaces.vector_survey import fingerprint
 
 _MOST_NAMED = 5
 
@@ -33,7 +33,10 @@ def read_pairs(pairs: Any, space: Space) -> tuple[list[Encoder], int, str]:
     if isinstance(space, ImageSpace):
         datasets = _matched([space.accept(samples, side) for side, samples in enumerate(sides)])
         digests, sides = (
-            [image_statistics(dataset, skip_bad=None).fingerprint for dataset in datasets],
+            [
+                image_statistics(each, None, space.units_of(side).no_data).fingerprint
+                for side, each in enumerate(datasets)
+            ],
             [*datasets],
         )
         if space.crop:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ipmf.data.images.picture import Picture
+from ipmf.data.samples import ImageDataset
 from ipmf.networks.tiling import tiled
 from ipmf.samplers.process import Predictor
 from ipmf.spaces.base import Extent
@@ -73,12 +74,17 @@ class PhotoSpace(ImageSpace):
     def network(self) -> str:
         return super().network if self.in_tiles else "photo"
 
+    @property
+    def any_size(self) -> bool:
+        return not self.in_tiles
+
     def extended(self, predict: Predictor) -> Predictor:
         return tiled(predict, self.shape[1:] if self.in_tiles else (_TILE, _TILE))
 
-    def conversions(self, picture: Picture, side: int) -> list[str]:
+    def conversions(self, picture: Picture, side: int, dataset: ImageDataset, index: int) -> list[str]:
+        is_large = min(picture.size) > self.working_size
         shrunk = [f"translated with a shorter side of {self.working_size} px, and given its own detail back"]
-        return super().conversions(picture, side) + shrunk * (min(picture.size) > self.working_size)
+        return super().conversions(picture, side, dataset, index) + shrunk * is_large
 
     def describe(self) -> str:
         how = f"at their own scale up to a shorter side of {self.working_size} px"

@@ -1,4 +1,4 @@
-"""Operations on pictures as states, (channels, height, width)."""
+"""Operations on pictures as states, (channels, height, width). The first three take batches too."""
 
 from collections.abc import Sequence
 
@@ -11,22 +11,24 @@ _LEAST_CONTRAST = 1e-4
 
 def with_channels(state: Tensor, count: int) -> Tensor:
     """More channels by repeating them in turn, or fewer by averaging those repeats."""
-    if len(state) == count:
+    own = state.shape[-3]
+    if own == count:
         return state
-    if len(state) < count:
-        return state[torch.arange(count) % len(state)]
-    return torch.stack([state[index::count].mean(0) for index in range(count)])
+    if own < count:
+        return state.index_select(-3, torch.arange(count, device=state.device) % own)
+    return torch.stack([state[..., index::count, :, :].mean(-3) for index in range(count)], -3)
 
 
 def resized(state: Tensor, size: tuple[int, ...]) -> Tensor:
-    if state.shape[1:] == size:
+    if state.shape[-2:] == size:
         return state
-    return interpolate(state[None], size, mode="bilinear", antialias=True)[0]
+    batch = interpolate(state if state.ndim == 4 else state[None], size, mode="bilinear", antialias=True)
+    return batch if state.ndim == 4 else batch[0]
 
 
 def padded(state: Tensor, size: Sequence[int]) -> Tensor:
     """To at least `size`, by repeating the last row and column."""
-    short = [max(0, needed - found) for needed, found in zip(size, state.shape[1:], strict=True)]
+    short = [max(0, needed - found) for needed, found in zip(size, state.shape[-2:], strict=True)]
     return pad(state, (0, short[1], 0, short[0]), mode="replicate") if any(short) else state
 
 

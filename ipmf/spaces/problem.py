@@ -14,8 +14,8 @@ from ipmf.errors import InputError
 from ipmf.spaces.base import Encoder, Space
 from ipmf.spaces.image_survey import Framing, choose_space, fit_into, image_statistics
 from ipmf.spaces.images import ImageSpace
-from ipmf.spaces.marginal import Marginal, split
-from ipmf.spaces.vectors import fingerprint, survey_vectors
+from ipmf.spaces.marginal import Marginal, gaussian, split
+from ipmf.spaces.vector_survey import fingerprint, survey_vectors
 
 SIDES = ("source", "target")
 _SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Drawn from a callable, to learn its scale.
@@ -62,53 +62,37 @@ def pose(
     holding: Holding,
     known: tuple[dict[str, str], Space] | None,
     imposed: Space | None,
+    check: Callable[[Space], None],
 ) -> Problem:
-    """If the data has the fingerprints in `known`, it gets the space there too.
+    """A `source` of None is noise. If the data has the fingerprints in `known`, it gets the space there too.
 
-    An `imposed` space, such as a trained model's, is kept whatever the data.
+    An `imposed` space, such as a trained model's, is kept whatever the data. `check` may refuse the space,
+    before any state is made.
     """
     sides = dict(zip(SIDES, (source, target), strict=True))
-    first, second = (_look_at(data, name) for name, data in sides.items())
-    space: Space
-    if isinstance(first, ImageDataset) and isinstance(second, ImageDataset):
-        counts = [image_statistics(dataset, skip_bad) for dataset in (first, second)]
-        if isinstance(imposed, ImageSpace):
-            space, notices = imposed, fit_into(imposed, counts[0], counts[1], framing)
-        else:
-            space, notices = choose_space(counts[0], counts[1], framing)
-        notices = counts[0].notices + counts[1].notices + notices
-        found: list[Samples] = [statistics.dataset for statistics in counts]
-        digests = [statistics.fingerprint for statistics in counts]
-    elif isinstance(first, Table) and isinstance(second, Table):
-        if framing.size is not None or framing.crop:
-            raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
-        space, notices, found = (
-            survey_vectors(first, second),
-            [*first.notices, *second.notices],
-            [first, second],
-        )
-        digests = [fingerprint(first), fingerprint(second)]
-    else:
-        images, vectors = (first, second) if isinstance(first, ImageDataset) else (second, first)
-        raise InputError(
-            f"{images.name} holds images, but {vectors.name} holds vectors. A bridge needs one shape."
-        )
-
+    looked = [_look_at(data, name) for name, data in sides.items() if data is not None or name == "target"]
+    first, second = looked[0], looked[-1]  # From noise, the target alone decides the space.
+    if source is None:
+        if framing.photos:
+            raise InputError("Photographs are translated, not drawn from noise. Leave out photos.")
+        framing = replace(framing, photos=False)
+    space, found, digests, notices = _survey(sides, first, second, framing, skip_bad, imposed)
     fingerprints = {
-        name: "a callable" if _is_supplier(data) else f"{len(samples)} samples with checksum {digest}"
-        for (name, data), samples, digest in zip(sides.items(), found, digests, strict=True)
+        name: "noise" if data is None else "a callable" if _is_supplier(data) else digest
+        for (name, data), digest in zip(sides.items(), digests, strict=True)
     }
-    if imposed:
-        if type(imposed) is not type(space):
-            raise InputError(
-                f"The init model is for {imposed.describe()}, but the data is {space.describe()}."
-            )
-        space = imposed
-    elif known and fingerprints.items() <= known[0].items():
+    if imposed and imposed.from_noise != (source is None):
+        raise InputError(f"The init model is for {imposed.describe()}, so its source must be the same kind.")
+    if not imposed and known and fingerprints.items() <= known[0].items():
         space = known[1]
+    elif not imposed and source is None:
+        space = space.with_noise_source(second)
+    check(space)
     marginals = []
     for side, data in enumerate(sides.values()):
-        if _is_supplier(data):
+        if data is None:
+            marginals.append(gaussian(torch.zeros(space.shape), 1, holding.of(len(found[1]), space)))
+        elif _is_supplier(data):
             endless = Marginal(_fresh_supply(data, space, side), torch.empty(0), None)
             marginals.append(replace(endless, held_out=endless.draw(holding.of(None, space), "view")))
         else:
@@ -118,13 +102,56 @@ def pose(
             marginals.append(split(space.encoder(found[side], side), count, held))
     names = [str(found[0].keys[row]) for row in marginals[0].held_out_rows]
     maps: Sequence[ColourMap] = ()
-    if space.pixels:  # A callable is not asked again.
+    if space.pixels and source is not None:  # A callable is not asked again.
         seen = [
             each if each.count else split(space.encoder(found[side], side, False), len(found[side]), 0)
             for side, each in enumerate(marginals)
         ]
         maps = colour_maps(seen, space.shape[0])
     return Problem(space, tuple(marginals), fingerprints, notices, names, maps)
+
+
+def _survey(
+    sides: dict[str, Any],
+    first: Samples,
+    second: Samples,
+    framing: Framing,
+    skip_bad: bool,
+    imposed: Space | None,
+) -> tuple[Space, Sequence[Samples], list[str], list[str]]:
+    """The space, each side's samples to train on and their fingerprint, and notices."""
+    space: Space
+    found: Sequence[Samples]
+    if isinstance(first, ImageDataset) and isinstance(second, ImageDataset):
+        of_first = image_statistics(first, skip_bad, framing.no_data)
+        of_second = of_first if second is first else image_statistics(second, skip_bad, framing.no_data)
+        for (name, data), statistics in zip(sides.items(), (of_first, of_second), strict=True):
+            if statistics.blank and _is_supplier(data):
+                raise InputError(f"The {name} callable gives images that are mostly no-data. Skip those.")
+        if isinstance(imposed, ImageSpace):
+            imposed, notices = fit_into(imposed, of_first, of_second, framing)
+            space = imposed
+        else:
+            space, notices = choose_space(of_first, of_second, framing)
+        notices, found = of_first.notices + of_second.notices + notices, [of_first.dataset, of_second.dataset]
+        digests = [(len(each.dataset), each.fingerprint) for each in (of_first, of_second)]
+    elif isinstance(first, Table) and isinstance(second, Table):
+        if framing.size is not None or framing.crop:
+            raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
+        if framing.no_data:
+            raise InputError(f"no_data is for images, but {first.name} holds vectors. Remove those rows.")
+        space, found, absurd = survey_vectors(first, second)
+        notices = [*first.notices, *second.notices, *absurd]
+        digests = [(len(table), fingerprint(table)) for table in (first, second)]
+    else:
+        images, vectors = (first, second) if isinstance(first, ImageDataset) else (second, first)
+        raise InputError(
+            f"{images.name} holds images, but {vectors.name} holds vectors. A bridge needs one shape."
+        )
+    if imposed and type(imposed) is not type(space):
+        raise InputError(f"The init model is for {imposed.describe()}, but the data is {space.describe()}.")
+    fingerprints = [f"{count} samples with checksum {digest}" for count, digest in digests]
+    return imposed or space, found, fingerprints, [*dict.fromkeys(notices)]
 
 
 def colour_maps(

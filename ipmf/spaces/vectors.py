@@ -3,7 +3,6 @@
 A single scale changes only the unit of epsilon, never the problem.
 """
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,13 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ipmf.data.samples import ImageDataset, Samples, Table
+from ipmf.data.samples import ImageDataset, Layout, Samples, Table
+from ipmf.data.tables.frames import as_frame
 from ipmf.errors import InputError
 from ipmf.lightsb.potential import FEWEST_SAMPLES, MOST_NUMBERS
 from ipmf.samplers.process import Predictor
 from ipmf.spaces.base import Encoded, Encoder, OnFault
+from ipmf.spaces.columns import CHUNK, align, check_finite, sampled, with_rows
 
-_CHUNK = 2**20  # Values looked at in one go, so that a memory-mapped file is never read whole.
+_OTHER_SCALE, _FEWEST_COMPARED = 20, 16  # Times a side's spread, in at least so many rows.
 _ROWS_PER_BATCH = 4096
 _ROWS_PER_KEY = 64  # A noise stream for every row would cost more than the network does.
 _MOST_CALIBRATED = 512
@@ -52,6 +53,10 @@ class VectorSpace:
     """The length, in the user's units, of one unit of state."""
     range: tuple[float, float]
     columns: tuple[str, ...] | None = None
+    spreads: tuple[float, ...] = ()
+    """The `typical_spread` of each side. Format 1 has none."""
+    from_noise: bool = False
+    any_size: ClassVar[bool] = False
     kind: ClassVar[str] = "vectors"
     task: ClassVar[str] = "optimal-transport"
     pixels: ClassVar[bool] = False
@@ -65,44 +70,90 @@ class VectorSpace:
                 f"{samples.name} holds images, but the model is for vectors of shape {self.shape}."
             )
         table = with_rows(samples) if self.shape == (1,) else samples
+        if table.as_row and table.values.ndim == 1 and self.columns:
+            row = table.as_row()
+            numbered = all(name.isdecimal() for name in row.columns or ()) and not self.columns[0].isdecimal()
+            table = table if numbered else row
         if table.values.shape == self.shape:
             table = table.reshaped(table.values[None], lambda result: result[0])
         table = align(table, self.shape, self.columns, "the model")
         check_finite(table)
         return table
 
-    def encode(self, rows: np.ndarray) -> Tensor:
-        return self.from_units(torch.from_numpy(np.array(rows, np.float64))).float()
+    def with_noise_source(self, target: Samples) -> "VectorSpace":
+        return replace(self, from_noise=True)
 
-    def decode(self, states: Tensor) -> np.ndarray:
-        return self.to_units(states.cpu().double()).numpy()
+    def noise(self, count: int, seed: int) -> Table:
+        values = np.random.default_rng(seed).standard_normal((count, *self.shape))
+        table = Table("the noise", values, self.columns, layout=Layout(self.columns or ()))
+        return replace(table, restore=lambda result: as_frame(result, table)) if self.columns else table
 
-    def to_units(self, states: Tensor) -> Tensor:
-        return states * self.scale + states.new_tensor(self.offset).view(self.shape)
+    def encode(self, rows: np.ndarray, t: float = 1) -> Tensor:
+        return self.from_units(torch.from_numpy(np.array(rows, np.float64)), t).float()
 
-    def from_units(self, values: Tensor) -> Tensor:
-        return (values - values.new_tensor(self.offset).view(self.shape)) / self.scale
+    def decode(self, states: Tensor, t: float = 1) -> np.ndarray:
+        return self.to_units(states.cpu().double(), t).numpy()
+
+    def encode_tensor(self, x: Tensor, side: int) -> Tensor:
+        if x.shape[1:] != self.shape:
+            raise InputError(
+                f"x has shape {tuple(x.shape)}, but the model takes a batch of shape {self.shape}."
+            )
+        return self.from_units(x, side)
+
+    def decode_tensor(self, states: Tensor, x: Tensor, origin: int) -> Tensor:
+        return self.to_units(states, 1 - origin)
+
+    def tensor_shape(self, side: int) -> tuple[int, ...]:
+        return self.shape
+
+    def to_units(self, states: Tensor, t: float = 1) -> Tensor:
+        offset, scale = self._units_at(t, states)
+        return states * scale + offset
+
+    def from_units(self, values: Tensor, t: float = 1) -> Tensor:
+        offset, scale = self._units_at(t, values)
+        return (values - offset) / scale
+
+    def _units_at(self, t: float, like: Tensor) -> tuple[Tensor, float]:
+        """The same at all times, except from noise, whose units blend into the target's."""
+        offset = like.new_tensor(self.offset).view(self.shape)
+        return (t * offset, 1 - t + t * self.scale) if self.from_noise else (offset, self.scale)
 
     def encode_batches(
         self, samples: Samples, side: int, batch_size: int | None, on_fault: OnFault = None
     ) -> Iterator[Encoded]:
         assert isinstance(samples, Table)
-        wanted = batch_size or min(_ROWS_PER_BATCH, _CHUNK // math.prod(self.shape))
+        wanted = batch_size or min(_ROWS_PER_BATCH, CHUNK // math.prod(self.shape))
         size = _ROWS_PER_KEY * max(1, wanted // _ROWS_PER_KEY)
         for first in range(0, len(samples), size):
             rows = samples.values[first : first + size]
             indices = range(first, first + len(rows))
-            yield Encoded(
-                samples, side, indices, rows, self.encode(rows), indices[::_ROWS_PER_KEY], _ROWS_PER_KEY
-            )
+            keys, notices = indices[::_ROWS_PER_KEY], [] if first else self._doubts(samples, side)
+            yield Encoded(samples, side, indices, rows, self.encode(rows, side), keys, _ROWS_PER_KEY, notices)
+
+    def _doubts(self, table: Table, side: int) -> list[str]:
+        if self.from_noise and side == 0:
+            return []
+        (low, high), rows = self.range, sampled(table)
+        least, most = 2 * low - high, 2 * high - low
+        compared = self.spreads and len(rows) >= _FEWEST_COMPARED
+        narrow, wide = sorted([self.spreads[side], typical_spread(rows)]) if compared else (0, 0)
+        if ((rows < least) | (rows > most)).any(1).mean() > 0.5 or 0 < _OTHER_SCALE * narrow < wide:
+            return [f"{table.name} may be on another scale than the model's {self.describe()}"]
+        far = [value for value in (table.values.min(), table.values.max()) if not least <= value <= most]
+        return [
+            f"{table.name} holds {value:.10g}, far outside the model's {self.describe()}" for value in far
+        ]
 
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[np.ndarray]:
         assert isinstance(batch.samples, Table)
-        yield (batch.originals if t == batch.side else self.decode(states)).astype(batch.samples.result_type)
+        rows = batch.originals if t == batch.side else self.decode(states, 1 - batch.side if t is None else t)
+        yield rows.astype(batch.samples.result_type)
 
     def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
         table = self.accept(samples, side)
-        return lambda indices, extent="crop": self.encode(table.values[indices])
+        return lambda indices, extent="crop": self.encode(table.values[indices], side)
 
     def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
         size = math.prod(self.shape)
@@ -145,75 +196,10 @@ class VectorSpace:
         return predict
 
     def describe(self) -> str:
-        return f"vectors of shape {self.shape}, values from {self.range[0]:.4g} to {self.range[1]:.4g}"
+        values = f"values from {self.range[0]:.4g} to {self.range[1]:.4g}"
+        return f"vectors of shape {self.shape}, {values}{', from noise' * self.from_noise}"
 
 
-def with_rows(table: Table) -> Table:
-    """A flat array is n samples of one number."""
-    return table.reshaped(table.values[:, None], np.ravel) if table.values.ndim == 1 else table
-
-
-def align(table: Table, shape: tuple[int, ...], columns: tuple[str, ...] | None, other: str) -> Table:
-    if columns and table.columns and table.columns != columns:
-        if set(table.columns) != set(columns):
-            lacks, adds = sorted({*columns} - {*table.columns}), sorted({*table.columns} - {*columns})
-            raise InputError(
-                f"Against the columns of {other}, {table.name} lacks {lacks} and adds {adds}. "
-                "Give both the same column names, in any order."
-            )
-        position = {name: index for index, name in enumerate(table.columns)}
-        order = [position[name] for name in columns]
-        table = table.reshaped(table.values[:, order], lambda result: result[:, np.argsort(order)])
-        table = replace(table, columns=columns)
-    if table.values.shape[1:] != shape:
-        raise InputError(
-            f"Samples of {table.name} have shape {table.values.shape[1:]}, but those of {other} have "
-            f"shape {shape}. A bridge joins samples of one shape."
-        )
-    return table
-
-
-def _chunks(table: Table) -> Iterator[tuple[int, np.ndarray]]:
-    size = math.prod(table.values.shape[1:])
-    rows = max(1, _CHUNK // size)
-    for start in range(0, len(table), rows):
-        yield start, table.values[start : start + rows].reshape(-1, size).astype(np.float64)
-
-
-def check_finite(table: Table) -> None:
-    for start, chunk in _chunks(table):
-        for row, column in np.argwhere(~np.isfinite(chunk))[:1]:
-            label = repr(table.columns[column]) if table.columns else column
-            value = "NaN" if np.isnan(chunk[row, column]) else "an infinite value"
-            raise InputError(
-                f"{table.name} holds {value} at row {start + row}, column {label} (counting from 0). "
-                "Remove that row or fill it in."
-            )
-
-
-def fingerprint(table: Table) -> str:
-    digest = hashlib.blake2b(digest_size=8)
-    for _, chunk in _chunks(table):
-        digest.update(chunk.tobytes())
-    return digest.hexdigest()
-
-
-def survey_vectors(source: Table, target: Table) -> VectorSpace:
-    """The space in which both tables, taken with equal weight, are centred and of unit spread."""
-    source, target = with_rows(source), with_rows(target)
-    shape = source.values.shape[1:]
-    tables = source, align(target, shape, source.columns, source.name)
-    for table in tables:
-        check_finite(table)
-    means = [sum(chunk.sum(0) for _, chunk in _chunks(table)) / len(table) for table in tables]
-    variances = [
-        sum(np.square(chunk - mean).sum() for _, chunk in _chunks(table)) / table.values.size
-        for table, mean in zip(tables, means, strict=True)
-    ]
-    return VectorSpace(
-        shape,
-        offset=np.mean(means, axis=0).tolist(),
-        scale=math.sqrt(np.mean(variances)) or 1.0,
-        range=(min(float(t.values.min()) for t in tables), max(float(t.values.max()) for t in tables)),
-        columns=source.columns or target.columns,
-    )
+def typical_spread(rows: np.ndarray) -> float:
+    """The root mean square of the columns' interquartile ranges."""
+    return float(np.sqrt(np.square(np.subtract(*np.quantile(rows, [0.75, 0.25], axis=0))).mean()))

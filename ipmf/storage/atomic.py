@@ -1,10 +1,13 @@
 """Writes that either happen whole or leave the old file as it was."""
 
 import os
+import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 _PARTIAL = ".partial"
+_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # Seconds, before each further try.
 
 
 def write(path: Path, content: bytes | str) -> None:
@@ -16,14 +19,27 @@ def write(path: Path, content: bytes | str) -> None:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
 
 
-def sweep(folder: Path) -> None:
-    """Remove what a killed writer left below `folder`."""
-    for partial in folder.rglob(f".{'?' * 32}{_PARTIAL}"):
-        partial.unlink()
+def _replace(partial: Path, path: Path) -> None:
+    """On Windows, that fails for as long as a viewer or a virus scanner holds either file."""
+    for pause in _PAUSES:
+        try:
+            partial.replace(path)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    partial.replace(path)
+
+
+def sweep(folder: Path, below: bool = True, seconds: float = 0) -> None:
+    """Remove what a killed writer left in `folder`. What is under `seconds` old may be a living one's."""
+    for partial in (folder.rglob if below else folder.glob)(f".{'?' * 32}{_PARTIAL}"):
+        with suppress(FileNotFoundError):
+            if not seconds or time.time() - partial.stat().st_mtime >= seconds:
+                partial.unlink()

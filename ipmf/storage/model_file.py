@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ipmf.dial import Dial, network_weights
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
-from ipmf.hardware import choose_device
-from ipmf.model import Model
+from ipmf.hardware import choose_device, own_modes
+from ipmf.model import DIRECTIONS, Model
 from ipmf.networks.endpoint import Moments
 from ipmf.samplers import SAMPLERS
 from ipmf.solvers import SOLVERS, Solver, name_of
@@ -30,7 +30,7 @@ MAX_DEPTH, MAX_LEVELS = 64, 10
 def describe(model: Model) -> dict[str, Any]:
     return {
         "written_by": __version__,
-        "data": {"kind": model.space.kind, **vars(model.space)},
+        "data": {"kind": model.space.kind, **dataclasses.asdict(model.space)},
         "epsilon": model.epsilon,
         "solver": name_of(model.solver),
         "network": model.network_config,
@@ -41,6 +41,7 @@ def describe(model: Model) -> dict[str, Any]:
         "dial": model.dial.stops if model.dial else None,
         "iterations": max(0, len(model.history) - 1),
         "kept_iteration": model.kept_iteration,
+        "untrained": model.untrained,
         "settings": model.settings,
         "history": model.history,
     }
@@ -81,6 +82,12 @@ def space_of(description: dict[str, Any]) -> Space:
     return SPACES[fields.pop("kind")](**fields)
 
 
+def untrained_of(description: dict[str, Any]) -> list[str]:
+    """Format 1 does not say which, but a model with no history was stopped in its first fit."""
+    return description.get("untrained", [] if description["history"] else [*DIRECTIONS])
+
+
+@own_modes()
 def load(path: Path, device: str, network: nn.Module | None = None, solver: Solver | None = None) -> Model:
     description, tensors = read(path)
     with blaming(path):
@@ -103,6 +110,7 @@ def load(path: Path, device: str, network: nn.Module | None = None, solver: Solv
         kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
         model = Model(space_of(description), solver=solver, network_config=description["network"], **kept)
         model.kept_iteration = description.get("kept_iteration")
+        model.untrained = untrained_of(description)
         if description.get("dial"):
             model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
         _check_request(model, network, description["potentials"], tensors)

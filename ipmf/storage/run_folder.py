@@ -31,7 +31,7 @@ class RunFolder:
         """If a run is here, put its weights and history into `model`, and give the trainer's state."""
         if not (self.path / _STATE).exists():
             return None
-        description, tensors = tensor_file.read(self.path / _STATE, _STATE_KIND)
+        description, tensors = _read_state(self.path)
         before = description["model"]["settings"] | description["fingerprints"]
         after = model.settings | self.fingerprints
         kind = {name for name in LENGTHS if (name in before) != (name in after)}  # Timed or counted.
@@ -87,7 +87,17 @@ def check_same(
 
 def inspect(path: Path, sides: Iterable[object]) -> dict[str, Any] | None:
     """The description of the run at `path`, if there is one."""
-    return tensor_file.read(path / _STATE, _STATE_KIND)[0] if holds(path, _STATE, sides) else None
+    return _read_state(path)[0] if holds(path, _STATE, sides) else None
+
+
+def _read_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    return tensor_file.read(path / _STATE, _STATE_KIND, f"The run cannot resume. {_way_on(path)}")
+
+
+def _way_on(path: Path) -> str:
+    if (path / model_file.NAME_IN_RUN).is_file():
+        return f"To go on from its model, choose a new folder and add --init {path / model_file.NAME_IN_RUN}."
+    return "Choose a new or empty folder."
 
 
 def holds(path: Path, record: str, sides: Iterable[object]) -> bool:
@@ -103,7 +113,7 @@ def holds(path: Path, record: str, sides: Iterable[object]) -> bool:
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. A run needs a folder.")
     if path.exists() and any(not each.name.startswith(".") for each in path.iterdir()):
-        raise InputError(f"{path} holds other files, and no run to resume. Choose a new or empty folder.")
+        raise InputError(f"{path} holds other files, and no run to resume. {_way_on(path)}")
     return False
 
 

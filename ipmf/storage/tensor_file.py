@@ -26,7 +26,7 @@ def write(path: Path, kind: str, description: dict[str, Any], tensors: Mapping[s
     atomic.write(path, safetensors.torch.save(plain, metadata))
 
 
-def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read(path: Path, kind: str, cure: str = "Copy it again.") -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safetensors.safe_open(path, "pt") as file:
             metadata = file.metadata() or {}
@@ -43,9 +43,7 @@ def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Tensor]]:
     except InputError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path} is truncated, damaged or not an {kind} file ({error}). Copy it again."
-        ) from error
+        raise InputError(f"{path} is truncated, damaged or not an {kind} file ({error}). {cure}") from error
 
 
 def below(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ipmf.errors import InputError
 from ipmf.evaluation.features import Features, choose_features
+from ipmf.hardware import memory_advice
 from ipmf.settings import ADJUSTABLE, OF_SDEDIT, checked
 from ipmf.spaces.problem import Holding, Problem
 from ipmf.storage import run_folder
@@ -28,6 +29,7 @@ _POINTS_PER_RUN, _FEWEST_SCORED = 4, 8
 _TIMED_VALUES = 2**15  # Scored once beforehand, to learn how long scoring takes.
 
 
+@memory_advice("Lower batch_size, or raise accumulate; or lower size, width or held_out.")
 def study(
     request: Request,
     starts: Sequence[str],

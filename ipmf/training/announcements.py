@@ -11,7 +11,10 @@ def announce_data(problem: Problem, display: Display) -> None:
     for name, marginal in zip(SIDES, problem.marginals, strict=True):
         held = len(marginal.held_out)
         count = "drawn from a callable" if marginal.count is None else f"{marginal.count + held:,} samples"
-        display.say(f"{name.capitalize()}: {count}, {held:,} held out")
+        is_noise = problem.space.from_noise and name == "source"
+        display.say(
+            f"{name.capitalize()}: " + ("Gaussian noise" if is_noise else f"{count}, {held:,} held out")
+        )
     display.say(f"Data: {problem.space.describe()}")
     for notice in problem.notices:
         display.warn(notice, "Note")

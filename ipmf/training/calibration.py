@@ -20,6 +20,7 @@ _RIDGE = 1e-4
 _MOST_STRETCH = 1.2
 
 
+@torch.no_grad()
 def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
     """Take one step from the term as it stands, and keep it only if it helps."""
     x, real = (marginals[side].draw_up_to(_MOST_ROWS) for side in (origin, 1 - origin))

@@ -15,6 +15,7 @@ from ipmf import procedure
 from ipmf.bridge import Bridge, load
 from ipmf.couplings import Start
 from ipmf.errors import InputError
+from ipmf.hardware import memory_advice, own_modes
 from ipmf.model import Model
 from ipmf.solvers import Solver
 from ipmf.spaces.problem import Holding, Problem
@@ -59,7 +60,8 @@ def fit(
 
     Args:
         source: The samples at time 0: a path, an array, a tensor, a DataFrame, a list of PIL images, a
-            torch Dataset, or a callable `n -> samples`.
+            torch Dataset, or a callable `n -> samples`. With None it is Gaussian noise, for
+            `Bridge.generate`.
         target: The samples at time 1, likewise.
         epsilon: The reference process's variance: in your units for vectors, and on [-1, 1] for pixels.
             Smaller keeps outputs nearer their inputs. By default it is scaled to the data.
@@ -100,6 +102,8 @@ def fit(
     )
 
 
+@own_modes()
+@memory_advice("Lower batch_size, or raise accumulate; or lower size, width or match_size.")
 def train(request: Request, began: float | None = None, problem: Problem | None = None) -> Model:
     """`minutes` counts from `began`, a `time.monotonic`. A `problem` is the request's data, already read."""
     began, out, callbacks = began or time.monotonic(), request.out, user.adapted(request.callbacks)
@@ -129,6 +133,9 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
             run = Run.open(prepared, prepared.model.solver.turns, runtime)
             if run.is_finished:
                 announce_finished(run)
+                if folder and not folder.model_path.exists():
+                    folder.write_model(run.best_model())
+                    display.say(f"{folder.model_path} was missing, and has been written again.")
             else:
                 begin = partial(_clock_start, began, prepared, display)
                 with launch(run, prepared, begin, find_starts, callbacks, request.tensorboard) as trainer:

@@ -32,6 +32,7 @@ class PairSource:
     def draw(self, side: int, count: int) -> Tensor:
         return self.marginals[side].draw(count).to(self.model.device)
 
+    @torch.no_grad()
     def simulate(self, x: Tensor, side: int) -> Tensor:
         model, settings = self.model, self.settings
         rows = max(settings.batch_size // settings.accumulate, rows_per_call(model.space.shape, model.device))

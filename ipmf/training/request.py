@@ -15,6 +15,7 @@ from ipmf.solvers import CUSTOM, Solver, name_of
 from ipmf.spaces.image_survey import Framing
 from ipmf.spaces.problem import Holding, Problem, pose
 from ipmf.storage import model_file
+from ipmf.training.capacity import check_fits
 from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.runtime.seeding import reseed
 
@@ -66,6 +67,7 @@ def read_problem(
     reseed(values.get("seed", 0), "preparation")
     based = values.get("precondition", True) and not values.get("plain")
     any_size = request.network is None and networks.takes_any_size(values.get("network", "photo"))
+    ours = request.network is None and request.init is None
     return pose(
         request.source,
         request.target,
@@ -75,9 +77,11 @@ def read_problem(
             **{name: values.get(name) for name in OF_PHOTOS},
             largest=128 if distributed.device.type == "cuda" else 64,
             fixed_shape=not (any_size and values.get("colour_map", based)),
+            no_data=values.get("no_data"),
         ),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
         imposed=request.init.space if request.init else None,
+        check=lambda space: check_fits(space, values, distributed.device, ours),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from ipmf.model import Model
+from ipmf.model import DIRECTIONS, Model
 from ipmf.solvers.base import Turns
 from ipmf.storage import tensor_file
 from ipmf.storage.run_folder import RunFolder
@@ -67,7 +67,13 @@ class Run:
         )
 
     def best_model(self) -> Model:
-        return self.model.with_weights(self.best, self.progress.best_iteration)
+        waiting = (
+            () if self.progress.iteration or self.model.history else self.schedule.turns[self.progress.turn :]
+        )
+        untrained = [
+            DIRECTIONS[origin] for turn in waiting for origin in turn if origin not in self.model.potentials
+        ]
+        return replace(self.model.with_weights(self.best, self.progress.best_iteration), untrained=untrained)
 
     def snapshot(self) -> Model:
         """A copy with the latest averaged weights, which training leaves alone."""

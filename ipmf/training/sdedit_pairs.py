@@ -6,7 +6,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +17,7 @@ from ipmf.model import Model
 from ipmf.networks.endpoint import Moments
 from ipmf.solvers import DiffusionSolver
 from ipmf.solvers.base import FORWARD_ONLY
-from ipmf.spaces.marginal import Marginal
+from ipmf.spaces.marginal import gaussian
 from ipmf.storage import run_folder, tensor_file
 from ipmf.training.launch import launch
 from ipmf.training.run import Run, Runtime
@@ -76,16 +75,11 @@ def _edit_some(prepared: Prepared, edit: sdedit.Editor, share: float) -> tuple[T
 
 
 def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
-    """The prior is a run of its own: a first fit from the target's mean to the target."""
+    """The prior is a run of its own: a first fit from noise, of the target's mean and spread."""
     main, (_, target), given = prepared.model, prepared.problem.marginals, prepared.settings
     reseed(given.seed, "prior")
     real = target.draw_up_to(_MOMENT_ROWS)
-    moments = [Moments.of(real.mean(0, keepdim=True)), Moments.of(real)]
-    centre = moments[0].mean[None]
-    point = Marginal(
-        lambda count: (lambda rows, extent="crop": centre[rows], np.zeros(count, int)), real[:0], None
-    )
-    point = replace(point, held_out=point.draw(len(target.held_out)))
+    moments = [Moments.of(real)] * 2
     if target.held_out.shape[1:] != real.shape[1:]:
         # Photos are held out at a larger size than they train at.
         target = replace(target, held_out=target.held_out[..., : real.shape[2], : real.shape[3]])
@@ -119,18 +113,16 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
     model.build(moments, main.endpoint(0).network)
     copy_weights(model, main, keep_moments=True)
     model.directions.to(main.device)
-    problem, starts = (
-        replace(prepared.problem, marginals=(point, target), colour_maps=()),
-        [STARTS["independent"]] * 2,
-    )
+    starts = [STARTS["independent"]] * 2
     runtime.display.say("Training a diffusion model of the target, for SDEdit.")
     outer = runtime.folder
     with run_folder.claim(outer.path / "prior", outer.fingerprints, {}) if outer else nullcontext() as folder:
-        prior = Prepared(problem, settings, model, starts, {})
+        prior = Prepared(prepared.problem, settings, model, starts, {})
         run = Run.open(prior, FORWARD_ONLY, replace(runtime, folder=folder))
+        source = Moments(model.endpoint(0).mean_0, model.endpoint(0).variance_0)  # In format 1, a point.
+        noise = gaussian(source.mean.cpu(), float(source.variance) ** 0.5, len(target.held_out))
+        prior = replace(prior, problem=replace(prior.problem, marginals=(noise, target), colour_maps=()))
         if not run.is_finished:
             with launch(run, prior, time.monotonic, lambda: starts) as trainer:
                 procedure.ipmf(trainer)
-    return sdedit.from_bridge(
-        model.process(0), moments[0].mean.to(main.device), given.strength, main.space.sdedit_calls
-    )
+    return sdedit.from_bridge(model.process(0), source, given.strength, main.space.sdedit_calls)

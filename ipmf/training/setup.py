@@ -205,7 +205,8 @@ def rehearse(prepared: Prepared, previews: bool) -> None:
     for start in prepared.starts[:1]:
         start(ends[0], ends[1], model.state_epsilon)
     for steps in (settings.steps, settings.simulation_steps):
-        model.simulate(ends[0], 0, torch.randn_like, steps)
+        with torch.no_grad():
+            model.simulate(ends[0], 0, torch.randn_like, steps)
     torch.optim.Adam(model.directions.parameters())
     if previews:
         preview(model.space, ends, ends)

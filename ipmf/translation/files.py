@@ -1,80 +1,103 @@
 """A file to a file, or a folder to a folder with the same relative names."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from ipmf.data import inputs
+from ipmf.data import outputs
 from ipmf.data.images import image_files
-from ipmf.data.outputs import file_encoder
 from ipmf.data.samples import Samples
-from ipmf.data.tables import table_files
 from ipmf.errors import InputError
-from ipmf.storage import atomic
+from ipmf.hardware import memory_advice
+from ipmf.storage.ledger import Ledger
 from ipmf.translation.options import SamplingOptions
-from ipmf.translation.samples import translated_batches
+from ipmf.translation.samples import LESS_MEMORY, collect, translated_batches
 
 
 @dataclass
-class Outcome:
+class Job:
+    """Writes translations to `out`, and keeps count."""
+
+    sampling: SamplingOptions
+    out: Path
+    overwrite: bool = False
+    time: float | None = None
+    """On the way, if not the far end."""
     written: int = 0
     faults: list[InputError] = field(default_factory=list)
     notices: Counter[str] = field(default_factory=Counter)
 
+    def __post_init__(self) -> None:
+        self.notices.update(self.sampling.notices)
+        self.time = None if self.time == 1 - self.sampling.origin else self.time
 
-def translate_files(
-    sampling: SamplingOptions, source: Path, out: Path, advance: Callable[[int, int], None]
-) -> Outcome:
-    """`advance` is told how many inputs are done, and of how many."""
-    samples, space = inputs.read(source, "the input"), sampling.model.space
-    source = table_files.split_selector(source)[0]
-    if out.exists() and out.is_dir() != source.is_dir():
-        kind = "folder" if source.is_dir() else "file"
-        raise InputError(f"{source} is a {kind}, so the output must be one too, and {out} is not.")
-    if out.resolve().is_relative_to(source.resolve()) or (out.exists() and out.samefile(source)):
-        raise InputError(f"{out} is the input, or lies inside it. Choose an output elsewhere.")
-    accepted = space.accept(samples, sampling.origin)
-    if source.is_dir():
-        return _translate_folder(sampling, accepted, source, out, advance)
-    notices = [*samples.notices]
+    def check_apart_from(self, source: Path) -> None:
+        for out in {
+            self.out,
+            *outputs.numbered(self.out.resolve(), None if source.is_dir() else self.sampling.draws),
+        }:
+            if out.resolve().is_relative_to(source.resolve()) or (out.exists() and out.samefile(source)):
+                raise InputError(f"{out} is the input, or lies inside it. Choose an output elsewhere.")
 
-    def results() -> Iterator[Any]:
-        for batch, parts in translated_batches(sampling, accepted):
-            notices.extend(batch.notices)
-            yield from parts
+    def write(self, make: Callable[[], bytes]) -> None:
+        """One file, whose content is made only once its place is known to be free."""
+        ledger = self._ledger([self.out], folder=False)
+        ledger.write(self.out, make())
+        self.written += 1
 
-    atomic.write(out, file_encoder(out, samples, accepted)(results()))
-    return Outcome(1, notices=Counter(dict.fromkeys(notices, 1)))
+    @memory_advice(LESS_MEMORY)
+    def to_file(self, samples: Samples) -> None:
+        sampling, notices = self.sampling, [*samples.notices]
+        accepted = sampling.model.space.accept(outputs.for_files(samples), sampling.origin)
+        paths = outputs.planned(self.out, samples, sampling.draws)
+        ledger = self._ledger(paths, folder=False)
+        results = [parts for (parts,) in collect(sampling, accepted, [self.time], notices.extend)]
+        files = outputs.encoded(paths, samples, accepted, results, sampling.draws is not None)
+        for path, (content, lost) in zip(paths, files, strict=True):
+            ledger.write(path, content)
+            notices += lost
+        self.written += len(paths)
+        self.notices.update(dict.fromkeys(notices, 1))
 
+    @memory_advice(LESS_MEMORY)
+    def to_folder(self, samples: Samples, source: Path | None, advance: Callable[[int, int], None]) -> None:
+        """`advance` is told how many inputs are done, and of how many."""
+        sampling, names = self.sampling, [str(key) for key in samples.keys]
+        accepted = sampling.model.space.accept(outputs.for_files(samples), sampling.origin)
+        taken = {(source / name).resolve() for name in names} if source else set()
 
-def _translate_folder(
-    sampling: SamplingOptions, samples: Samples, source: Path, out: Path, advance: Callable[[int, int], None]
-) -> Outcome:
-    names = [str(key) for key in samples.keys]
-    taken = {(source / name).resolve() for name in names}
+        def reserve(path: Path) -> Path:
+            if path.resolve() in taken:
+                raise InputError(
+                    f"Writing {path} would overwrite an input or another output. Choose a new folder."
+                )
+            taken.add(path.resolve())
+            return path
 
-    def reserve(path: Path) -> Path:
-        if path.resolve() in taken:
-            raise InputError(
-                f"Writing {path} would overwrite an input or another output. Choose a new folder."
-            )
-        taken.add(path.resolve())
-        return path
+        paths = [[*map(reserve, outputs.numbered(self.out / name, sampling.draws))] for name in names]
+        ledger = self._ledger([path for each in paths for path in each], folder=True)
+        for batch, draw, (pictures,) in translated_batches(
+            sampling, accepted, [self.time], self.faults.append
+        ):
+            self.notices.update(() if draw else batch.notices)
+            for index, picture in zip(batch.indices, pictures, strict=True):
+                path = paths[index][draw]
+                try:
+                    if not image_files.can_hold(path, picture):
+                        ledger.check([path := reserve(path.with_name(f"{path.name}.tif"))])
+                        self.notices[".tif added to a name whose format cannot hold the result"] += 1
+                    ledger.write(path, image_files.encode_picture(path, picture))
+                    self.notices.update(image_files.losses(path, picture))
+                    self.written += 1
+                except InputError as error:
+                    self.faults.append(error)
+                advance(index + 1, len(samples))
 
-    outputs, outcome = [reserve(out / name) for name in names], Outcome()
-    for batch, pictures in translated_batches(sampling, samples, outcome.faults.append):
-        outcome.notices.update(batch.notices)
-        for index, picture in zip(batch.indices, pictures, strict=True):
-            path = outputs[index]
-            try:
-                if not image_files.can_hold(path, picture):
-                    path = reserve(path.with_name(f"{path.name}.tif"))
-                    outcome.notices[".tif added to a name whose format cannot hold the result"] += 1
-                atomic.write(path, image_files.encode_picture(path, picture))
-                outcome.written += 1
-            except InputError as error:
-                outcome.faults.append(error)
-            advance(index + 1, len(samples))
-    return outcome
+    def _ledger(self, paths: list[Path], folder: bool) -> Ledger:
+        if self.out.exists() and self.out.is_dir() != folder:
+            kind = "folder" if folder else "file"
+            raise InputError(f"The output must be a {kind}, and {self.out} is not.")
+        ledger = Ledger(self.out, self.overwrite)
+        ledger.check(paths)
+        return ledger

@@ -1,16 +1,19 @@
 """One request to a model: which way, how, and at which times to look."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ipmf import brownian
+from ipmf.data.samples import Samples
 from ipmf.errors import InputError, check_choice, check_integer
-from ipmf.model import Model, origin_of
-from ipmf.noise import derive_seed, keyed_noise
+from ipmf.hardware import rows_per_call
+from ipmf.model import DIRECTIONS, Model, origin_of
+from ipmf.noise import Noise, derive_seed, keyed_noise, side_by_side
 from ipmf.samplers import SAMPLERS
 
 
@@ -22,6 +25,8 @@ class SamplingOptions:
     sampler: str | None
     seed: int
     batch_size: int | None
+    draws: int | None = None
+    deterministic: bool = False
 
     @classmethod
     def checked(
@@ -33,33 +38,81 @@ class SamplingOptions:
         seed: int | None,
         batch_size: int | None,
         similarity: float | None,
+        draws: int | None = None,
+        deterministic: bool = False,
     ) -> "SamplingOptions":
-        for name, value, least in (("steps", steps, 1), ("seed", seed, 0), ("batch_size", batch_size, 1)):
+        counts = {"steps": steps, "seed": seed, "batch_size": batch_size, "draws": draws}
+        for name, value in counts.items():
             if value is not None:
-                check_integer(name, value, least)
+                check_integer(name, value, 0 if name == "seed" else 1)
         if sampler is not None:
             check_choice("sampler", sampler, SAMPLERS)
         model.solver.check_sampling(model.steps, steps, sampler)
-        seed = secrets.randbits(63) if seed is None else seed
+        seed = secrets.randbits(63) if seed is None else int(seed)
         origin = origin_of(direction)
-        return cls(model.at(similarity, origin), origin, steps, sampler, seed, batch_size)
+        if deterministic and (sampler or (draws or 1) > 1):
+            raise InputError("deterministic gives one result, with no noise. Leave out draws and sampler.")
+        if deterministic and steps and steps % 2 and not model.endpoint(origin).draws:
+            raise InputError(f"A deterministic step calls both networks, so steps must be even, not {steps}.")
+        return cls(
+            model.at(similarity, origin), origin, steps, sampler, seed, batch_size, draws, deterministic
+        )
 
-    def states_at(
-        self, times: Sequence[float], x: Tensor, keys: Iterable[object], rows_per_key: int = 1
-    ) -> list[Tensor]:
-        """Where states `x` are at each time, 0 being the source.
+    @property
+    def notices(self) -> list[str]:
+        used = DIRECTIONS if self.deterministic else [DIRECTIONS[self.origin]]
+        return [
+            f"the {direction} direction is untrained or half trained: its run was stopped in the first fit. "
+            "Run the same training command again to resume it"
+            for direction in used
+            if direction in self.model.untrained
+        ]
 
-        Given its two ends, a Schrödinger bridge is a Brownian bridge. So only the far end is simulated,
-        and the times between are drawn exactly, whatever the sampler's grid.
+    def states_at(self, times: Sequence[float], x: Tensor, keys: Sequence[object]) -> list[Tensor]:
+        """The first of `paths`."""
+        return next(self.paths(times, x, keys))
+
+    @torch.no_grad()
+    def paths(
+        self, times: Sequence[float], x: Tensor, keys: Sequence[object], rows_per_key: int = 1
+    ) -> Iterator[list[Tensor]]:
+        """For each draw, where states `x` are at each time, 0 being the source."""
+        elapsed, draws = [abs(t - self.origin) for t in times], range(self.draws or 1)
+        if self.deterministic:
+            yield [states.cpu() for states in self.model.flow(x, self.origin, self.steps, elapsed)]
+            return
+        together = max(1, (self.batch_size or rows_per_call(x.shape[1:], self.model.device)) // len(x))
+        for first in draws[::together]:
+            # The first draw is what a request for no draws gives.
+            seeds = [
+                derive_seed(self.seed, f"{self.origin}.{k}" if k else self.origin)
+                for k in draws[first:][:together]
+            ]
+            noise = side_by_side([keyed_noise(seed, keys, rows_per_key) for seed in seeds])
+            path = self._drawn(elapsed, torch.cat([x] * len(seeds)), noise)
+            yield from map(list, zip(*(states.split(len(x)) for states in path), strict=True))
+
+    def _drawn(self, elapsed: Sequence[float], x: Tensor, noise: Noise) -> list[Tensor]:
+        """Given its two ends, a Schrödinger bridge is a Brownian bridge.
+
+        So only the far end is simulated, and the times between are drawn exactly, whatever the grid.
         """
-        noise = keyed_noise(derive_seed(self.seed, self.origin), keys, rows_per_key)
         end = self.model.simulate(x, self.origin, noise, self.steps, self.sampler).cpu()
-        elapsed = [abs(t - self.origin) for t in times]
         path, t = {0.0: x, 1.0: end}, 0.0
         for u in sorted(set(elapsed) - set(path)):
             path[u] = brownian.step(path[t], end, t, u, self.model.state_epsilon, noise(x))
             t = u
         return [path[u] for u in elapsed]
+
+    def noise(self, count: int) -> Samples:
+        """The inputs of a model that generates."""
+        check_integer("count", count, 1)
+        if not self.model.space.from_noise:
+            raise InputError(
+                "This model translates, and was not trained from noise. To generate, train one with "
+                "ipmf.fit(None, target), or `ipmf train TARGET --from-noise`."
+            )
+        return self.model.space.noise(count, self.seed)
 
 
 def checked_times(times: Sequence[float]) -> list[float]:

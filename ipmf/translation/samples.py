@@ -1,41 +1,62 @@
 """Results in the kind and shape that the samples came in."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
 from ipmf.data.samples import Samples
+from ipmf.hardware import memory_advice, own_modes
 from ipmf.spaces.base import Encoded, OnFault
 from ipmf.translation.options import SamplingOptions
 
+Times = Sequence[float | None]
+"""None stands for the far end, as a finished sample and not as a point on a path."""
+
+LESS_MEMORY = "Lower batch_size or draws."
+_MOST_WARNINGS = 5
+
 
 def translated_batches(
-    sampling: SamplingOptions, accepted: Samples, on_fault: OnFault = None
-) -> Iterator[tuple[Encoded, Iterator[Any]]]:
-    """Each batch of the samples, and the parts that it became."""
-    space = sampling.model.space
+    sampling: SamplingOptions, accepted: Samples, times: Times, on_fault: OnFault = None
+) -> Iterator[tuple[Encoded, int, list[Iterator[Any]]]]:
+    """Each batch of the samples, with each draw's number and the parts that it became at each time."""
+    space, clock = sampling.model.space, [1 - sampling.origin if t is None else t for t in times]
     for batch in space.encode_batches(accepted, sampling.origin, sampling.batch_size, on_fault):
-        (states,) = sampling.states_at([1 - sampling.origin], batch.states, batch.keys, batch.rows_per_key)
-        yield batch, space.decode_batch(states, batch)
+        for draw, path in enumerate(sampling.paths(clock, batch.states, batch.keys, batch.rows_per_key)):
+            yield batch, draw, [space.decode_batch(x, batch, t) for x, t in zip(path, times, strict=True)]
 
 
-def translate(sampling: SamplingOptions, samples: Samples) -> Any:
+def collect(
+    sampling: SamplingOptions, accepted: Samples, times: Times, tell: Callable[[Sequence[str]], None]
+) -> list[list[list[Any]]]:
+    """The parts for `accepted.assemble`, by draw and time. `tell` takes the batches' notices."""
+    found: list[list[list[Any]]] = [[[] for _ in times] for _ in range(sampling.draws or 1)]
+    for batch, draw, path in translated_batches(sampling, accepted, times):
+        tell(batch.notices)
+        for so_far, parts in zip(found[draw], path, strict=True):
+            so_far += parts
+    return found
+
+
+@own_modes()
+@memory_advice(LESS_MEMORY)
+def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float] | None = None) -> Any:
+    """With a first axis for any draws, and the next for any `times`. Notices become warnings."""
     accepted = sampling.model.space.accept(samples, sampling.origin)
-    return accepted.assemble(part for _, parts in translated_batches(sampling, accepted) for part in parts)
+    notices, results = [*sampling.notices, *samples.notices], []
+    for path in collect(sampling, accepted, times or [None], notices.extend):
+        frames = [accepted.assemble(path.pop(0)) for _ in range(len(path))]
+        results.append(_stacked(frames) if times else frames[0])
+    for notice in [*dict.fromkeys(notices)][:_MOST_WARNINGS]:
+        warnings.warn(notice, stacklevel=5)
+    return _stacked(results) if sampling.draws else results[0]
 
 
-def trace(sampling: SamplingOptions, samples: Samples, times: Sequence[float]) -> Any:
-    """The samples at each time: stacked if they are arrays or tensors, and otherwise in a list."""
-    space = sampling.model.space
-    accepted = space.accept(samples, sampling.origin)
-    parts: list[list[Any]] = [[] for _ in times]
-    for batch in space.encode_batches(accepted, sampling.origin, sampling.batch_size):
-        path = sampling.states_at(times, batch.states, batch.keys, batch.rows_per_key)
-        for of_frame, t, states in zip(parts, times, path, strict=True):
-            of_frame += space.decode_batch(states, batch, t)
-    frames = [accepted.assemble(parts.pop(0)) for _ in times]
-    if isinstance(frames[0], torch.Tensor):
-        return torch.stack(frames)
-    return np.stack(frames) if isinstance(frames[0], np.ndarray) else frames
+def _stacked(results: list[Any]) -> Any:
+    """Unless they are arrays or tensors, they stay a list."""
+    if isinstance(results[0], torch.Tensor):
+        return torch.stack(results)
+    return np.stack(results) if isinstance(results[0], np.ndarray) else results

@@ -5,13 +5,16 @@ Pillow cuts 16-bit colour to 8 bits, so PNG pixels go through libpng and TIFF th
 
 import io
 import os
+import struct
 import warnings
+import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, PngImagePlugin
 
-from ipmf.data.images.picture import Picture, check_size, from_pil, to_pil, upright
+from ipmf.data.images.picture import Picture, check_size, from_pil, metadata_of, to_pil, upright
 from ipmf.data.images.tiff import encode_tiff, read_tiff
 from ipmf.errors import InputError
 
@@ -27,6 +30,7 @@ FORMATS = {
     ".bmp": "BMP",
 }
 _FOREIGN_SUFFIXES = (".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".exr", ".ppm", ".pgm", ".dng")
+_PNG_HEADER = 33  # Bytes of the signature and the first chunk.
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -85,7 +89,8 @@ def _read_common(path: Path) -> Picture:
         orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
         array = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
         notice = "palette read as RGB" if image.mode == "P" else None
-        return Picture.of(upright(array, orientation), array.shape[2] in (2, 4), notice)
+        picture = Picture.of(upright(array, orientation), array.shape[2] in (2, 4), notice)
+        return replace(picture, metadata=metadata_of(image))
 
 
 def can_hold(path: Path, picture: Picture) -> bool:
@@ -94,6 +99,18 @@ def can_hold(path: Path, picture: Picture) -> bool:
     depths = (np.uint8, np.uint16) if kind == "PNG" else (np.uint8,)
     fits = picture.pixels.dtype in depths and picture.channels in (1, 3)
     return kind == "TIFF" or (fits and (picture.alpha is None or kind in ("PNG", "WEBP")))
+
+
+def losses(path: Path, picture: Picture) -> list[str]:
+    """Notices of what travelled with the picture, and will not be in the file."""
+    kind, metadata = FORMATS.get(path.suffix.lower()), picture.metadata
+    lost = {
+        "ICC profile": metadata.profile and kind == "BMP",
+        "resolution": metadata.dpi and kind == "WEBP",
+        "georeference": metadata.georeference and kind != "TIFF",
+        "no-data tag": picture.no_data is not None and kind != "TIFF",
+    }
+    return [f"{name} not copied" for name in (*metadata.dropped, *(name for name in lost if lost[name]))]
 
 
 def encode_picture(path: Path, picture: Picture) -> bytes:
@@ -106,11 +123,25 @@ def encode_picture(path: Path, picture: Picture) -> bytes:
         raise InputError(
             f"{path} cannot hold {picture.channels} channel(s) of {picture.pixels.dtype}{alpha}. Use .tif."
         )
-    if kind == "PNG":
-        import imagecodecs
-
-        return bytes(imagecodecs.png_encode(picture.joined()))
-    if kind == "TIFF":
-        return encode_tiff(picture)
-    to_pil(picture).save(buffer := io.BytesIO(), kind, quality=95, lossless=True)  # For JPEG and for WebP.
+    if kind in ("PNG", "TIFF"):
+        return _encode_png(picture) if kind == "PNG" else encode_tiff(picture)
+    image, buffer = to_pil(picture), io.BytesIO()
+    carried = {str(name): value for name, value in image.info.items()}
+    image.save(buffer, kind, quality=95, subsampling="4:4:4", lossless=True, **carried)  # JPEG's, WebP's.
     return buffer.getvalue()
+
+
+def _encode_png(picture: Picture) -> bytes:
+    import imagecodecs
+
+    content, chunks, metadata = (
+        bytes(imagecodecs.png_encode(picture.joined())),
+        io.BytesIO(),
+        picture.metadata,
+    )
+    if metadata.profile:
+        PngImagePlugin.putchunk(chunks, b"iCCP", b"ICC profile\0\0", zlib.compress(metadata.profile))
+    if metadata.dpi:
+        per_metre = (round(each / 0.0254) for each in metadata.dpi)
+        PngImagePlugin.putchunk(chunks, b"pHYs", struct.pack(">IIB", *per_metre, 1))
+    return content[:_PNG_HEADER] + chunks.getvalue() + content[_PNG_HEADER:]

@@ -1,14 +1,30 @@
 """One decoded image at its own size and bit depth, and its way to and from Pillow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from ipmf.errors import InputError
 
 MAX_PIXELS = 100_000_000
 MAX_CHANNELS = 512
+_FLOAT32_LIMIT = 3.4e38  # As a mark of missing data, it is written with any number of digits.
+FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What travels with a picture's pixels."""
+
+    profile: bytes | None = None
+    """ICC's, of the colours."""
+    dpi: tuple[float, float] | None = None
+    georeference: tuple[tuple[Any, ...], ...] = ()
+    """GeoTIFF's tags, as tifffile writes them."""
+    dropped: tuple[str, ...] = ()
+    """What else the original held."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +35,9 @@ class Picture:
     """(height, width, 1), of the pixels' type."""
     notice: str | None = None
     """How the original had to be converted, if at all."""
+    no_data: float | None = None
+    """The value that marks missing pixels."""
+    metadata: Metadata = field(default_factory=Metadata)
 
     @classmethod
     def of(cls, array: np.ndarray, has_alpha: bool = False, notice: str | None = None) -> "Picture":
@@ -36,6 +55,60 @@ class Picture:
     @property
     def channels(self) -> int:
         return self.pixels.shape[2]
+
+    @property
+    def opacity(self) -> np.ndarray | None:
+        """Alpha, on [0, 1]."""
+        if self.alpha is None:
+            return None
+        return (self.alpha / FULL_SCALE.get(self.alpha.dtype, 1)).clip(0, 1).astype(np.float32)
+
+    def missing(self) -> np.ndarray | None:
+        """(height, width), if any pixel is. In 8 bits the mark is an ordinary value of one channel alone."""
+        if self.no_data is None:
+            return None
+        mark = self.pixels.dtype.type(self.no_data) if self.pixels.dtype.kind == "f" else self.no_data
+        marked = np.isnan(self.pixels) if np.isnan(mark) else self.pixels == mark
+        if abs(self.no_data) > _FLOAT32_LIMIT:
+            marked = np.sign(self.no_data) * self.pixels > _FLOAT32_LIMIT
+        found = np.asarray(marked.all(2) if self.pixels.dtype == np.uint8 else marked.any(2))
+        return found if found.any() else None
+
+    def filled(self, blank: float) -> np.ndarray:
+        """The pixels, with each missing one taken from its mirror image in the nearest that is there."""
+        if (missing := self.missing()) is None:
+            return self.pixels
+        if missing.all():
+            return np.full_like(self.pixels, blank)
+        from scipy.ndimage import distance_transform_edt
+
+        nearest = distance_transform_edt(missing, return_distances=False, return_indices=True)[:, missing]
+        mirrored = (2 * nearest - missing.nonzero()).clip(0, np.array(self.size)[:, None] - 1)
+        pixels = self.pixels.copy()
+        pixels[missing] = pixels[*np.where(missing[*mirrored], nearest, mirrored)]
+        return pixels
+
+    def marked(self, missing: np.ndarray | None, no_data: float) -> "Picture":
+        """With `no_data` where pixels are `missing`, and nowhere else. Overwrites the pixels."""
+        pixels = self.pixels
+        if pixels.dtype.kind == "f":
+            mark = pixels.dtype.type(no_data)
+            pixels[pixels == mark] = np.nextafter(mark, pixels.dtype.type(0.5))
+        else:
+            pixels[pixels == no_data] = no_data + (-1 if no_data == np.iinfo(pixels.dtype).max else 1)
+        if missing is not None:
+            pixels[missing] = no_data
+        return replace(self, no_data=no_data)
+
+    def with_pixels(self, pixels: np.ndarray) -> "Picture":
+        """Another picture of the same place, with this one's alpha in the type of its `pixels`."""
+        alpha, opacity, metadata = self.alpha, self.opacity, self.metadata
+        if alpha is not None and opacity is not None and alpha.dtype != pixels.dtype:
+            scaled = opacity * FULL_SCALE.get(pixels.dtype, 1)
+            alpha = (scaled if pixels.dtype.kind == "f" else scaled.round()).astype(pixels.dtype)
+        if pixels.shape[2] != self.channels:
+            metadata = replace(metadata, profile=None)
+        return Picture(pixels, alpha, metadata=metadata)
 
     def joined(self) -> np.ndarray:
         """The pixels with alpha last, and with no channel axis if plain grey."""
@@ -57,15 +130,27 @@ def upright(array: np.ndarray, orientation: int) -> np.ndarray:
     return np.rot90(np.fliplr(array) if orientation in (2, 4, 5, 7) else array, turns)
 
 
+def metadata_of(image: Image.Image) -> Metadata:
+    info, exif = image.info, image.getexif()
+    dropped = {"EXIF": set(exif) - {ExifTags.Base.Orientation}, "XMP": info.get("xmp")}
+    profile = info.get("icc_profile") or None
+    if image.mode in ("CMYK", "LAB"):  # It is not that of the RGB that they are read as.
+        profile, dropped["ICC profile"] = None, profile
+    dpi = (float(info["dpi"][0]), float(info["dpi"][1])) if min(info.get("dpi", [0])) > 1 else None
+    return Metadata(profile, dpi, dropped=tuple(name for name, held in dropped.items() if held))
+
+
 def from_pil(image: Image.Image) -> Picture:
-    turned = ImageOps.exif_transpose(image)
+    turned, metadata = ImageOps.exif_transpose(image), metadata_of(image)
     if turned.mode.startswith("I") or turned.mode == "F":
-        return Picture.of(np.asarray(turned))
+        return replace(Picture.of(np.asarray(turned)), metadata=metadata)
     grey = turned.mode in ("1", "L", "LA", "La")
     mode = ("L" if grey else "RGB") + ("A" if turned.has_transparency_data else "")
     kind = {"P": "palette", "PA": "palette"}.get(turned.mode, turned.mode)
     notice = None if grey or turned.mode.startswith("RGB") else f"{kind} read as RGB"
-    return Picture.of(np.asarray(turned.convert(mode)), mode.endswith("A"), notice)
+    return replace(
+        Picture.of(np.asarray(turned.convert(mode)), mode.endswith("A"), notice), metadata=metadata
+    )
 
 
 def to_pil(picture: Picture) -> Image.Image:
@@ -75,4 +160,9 @@ def to_pil(picture: Picture) -> Image.Image:
             f"A PIL image cannot hold {array.shape[2]} channels of {array.dtype}. Pass an array, or "
             "write files with `ipmf translate`."
         )
-    return Image.fromarray(array)
+    image, carried = (
+        Image.fromarray(array),
+        {"icc_profile": picture.metadata.profile, "dpi": picture.metadata.dpi},
+    )
+    image.info.update({name: value for name, value in carried.items() if value})
+    return image

@@ -1,56 +1,173 @@
-"""AnnData files (.h5ad), the usual container of single-cell data. Needs the `anndata` extra."""
+"""AnnData, the usual container of single-cell data, in memory and as .h5ad. Needs the `anndata` extra."""
 
+import re
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ipmf.data.samples import Layout, Table
+from ipmf.data.tables.frames import draw_column
 from ipmf.errors import InputError, check_choice
 from ipmf.extras import import_extra
+
+_MATRICES = ("obsm", "layer")
+_ANNOTATIONS = ("obs", "var", "obsm", "varm", "uns")
+_OF_EXPRESSION = ("X", "layers", "raw", "obsp", "varp")  # Large, and stale once the cells have moved.
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The chosen cells with their annotations, and which of their matrices is modelled."""
+
+    cells: Any
+    kind: str = "X"
+    key: str = ""
+
+    def holding(self, values: np.ndarray) -> Any:
+        cells = self.cells.copy()
+        if self.kind != "obsm":
+            cells.X = values
+        if self.kind == "layer":
+            cells.layers[self.key] = values
+        elif self.kind == "obsm" and hasattr(cells.obsm[self.key], "columns"):
+            cells.obsm[self.key][[*cells.obsm[self.key]]] = values
+        elif self.kind == "obsm":
+            cells.obsm[self.key] = values
+        return cells
+
+
+def read_cells(cells: Any, name: str) -> Table:
+    """X, whose result is a copy of `cells` around the new X."""
+    if cells.X is None or cells.isbacked:
+        raise InputError(
+            f"{name} is an AnnData with no X in memory. Pass a matrix, such as {name}.obsm['X_pca']."
+        )
+    choice = _Choice(_anndata().AnnData(**{part: getattr(cells, part) for part in _ANNOTATIONS}))
+    left = [part for part in _OF_EXPRESSION[1:] if getattr(cells, part)]
+    notices = (f"{name}: X is modelled; {', '.join(left)} would not be copied to a result",) if left else ()
+    table = _table(choice, cells.X, name, lambda key: f"{name}.obsm[{key!r}]")
+    return replace(table, restore=choice.holding, notices=notices)
 
 
 def read_h5ad(path: Path, selector: str | None) -> Table:
     """`selector` is like "obsm=X_pca,day=2": a matrix (obsm= or layer=, else X), and obs values."""
-    anndata = import_extra("anndata", "anndata", "An .h5ad file")
-    try:
-        cells = anndata.read_h5ad(path)
-    except Exception as error:  # h5py and anndata have many errors for a damaged file.
-        raise InputError(f"{path} cannot be read as AnnData ({error}). Write it again.") from error
-    terms = [term.partition("=")[::2] for term in selector.split(",")] if selector else []
-    matrices = [(key, value) for key, value in terms if key in ("obsm", "layer")]
+    # A comma begins a new term only before another "key=", so values may hold commas.
+    terms = [term.partition("=")[::2] for term in re.split(r",(?=[^,=]*=)", selector)] if selector else []
+    terms = [(key.strip(), value) for key, value in terms]
+    matrices = [(key, value) for key, value in terms if key in _MATRICES]
     if len(matrices) > 1:
         raise InputError(f"{path}:{selector} names more than one matrix. Give obsm= or layer= once.")
-    for key in dict.fromkeys(key for key, _ in terms if key not in ("obsm", "layer")):
-        check_choice(f"obs column of {path}", key, list(cells.obs.columns))
-        groups, wanted = cells.obs[key].astype(str), [value for name, value in terms if name == key]
-        for value in wanted:
-            check_choice(f"{key} in {path}", value, sorted(set(groups)))
-        cells = cells[groups.isin(wanted).to_numpy()]
-
-    matrix, columns = cells.X, tuple(map(str, cells.var_names))
-    for kind, key in matrices:
-        store = cells.obsm if kind == "obsm" else cells.layers
-        check_choice(f"{kind} key of {path}", key, list(store))
-        matrix = store[key]
-        if kind == "obsm":
-            columns = tuple(f"{key}_{index + 1}" for index in range(matrix.shape[1]))
+    kind, key = matrices[0] if matrices else ("X", "")
+    cells, matrix, left = _load(path, kind, key)
     if matrix is None:
-        raise InputError(f"{path} has no X. Choose a matrix, as in {path}:obsm=X_pca.")
-    values = np.array(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
-    layout = Layout(("obs_id", *columns), {"obs_id": list(map(str, cells.obs_names))})
-    return Table(str(path), values, columns, layout=layout)
+        example = next(iter(cells.obsm), "X_pca")
+        raise InputError(f"{path} has no X. Choose a matrix, as in {path}:obsm={example}.")
+    chosen = np.ones(len(cells), bool)
+    for column in dict.fromkeys(name for name, _ in terms if name not in _MATRICES):
+        check_choice(f"obs column of {path}", column, list(cells.obs.columns))
+        wanted = [value for name, value in terms if name == column]
+        chosen &= np.any([_having(cells.obs[column], value, path) for value in wanted], axis=0)
+    if not chosen.all():
+        cells, matrix = cells[chosen].copy(), matrix[chosen]
+    others = "".join(f",{name}={value}" for name, value in terms if name not in _MATRICES)
+    table = _table(_Choice(cells, kind, key), matrix, str(path), lambda key: f"{path}:obsm={key}{others}")
+    return replace(table, layout=replace(table.layout, left=tuple(left)))
 
 
-def encode_h5ad(path: Path, values: np.ndarray, like: Table) -> bytes:
-    cells = import_extra("anndata", "anndata", "An .h5ad file").AnnData(values.reshape(len(values), -1))
+def _load(path: Path, kind: str, key: str) -> tuple[Any, Any, list[str]]:
+    """The annotations, one matrix, and the names of the parts that were left on disk."""
+    anndata, h5py = _anndata(), import_extra("h5py", "anndata", "An .h5ad file")
+    try:
+        with h5py.File(path, "r") as file:
+            if "encoding-type" in file["obs"].attrs:
+                parts, read = file, anndata.io.read_elem
+            else:  # Older than anndata 0.7, which can only be read whole.
+                whole = anndata.read_h5ad(path)
+                parts, read = (
+                    {part: getattr(whole, part) for part in (*_ANNOTATIONS, "X", "layers")},
+                    lambda x: x,
+                )
+            cells = anndata.AnnData(**{part: read(parts[part]) for part in _ANNOTATIONS if part in parts})
+            store = {"X": parts, "layer": parts.get("layers", {}), "obsm": cells.obsm}[kind]
+            if kind != "X":
+                check_choice(f"{kind} key of {path}", key, list(store))
+            found = store.get(key or "X")
+            left = [part for part in _OF_EXPRESSION if part != kind and _is_filled(file.get(part))]
+            if kind == "layer" and len(store) == 1:
+                left.remove("layers")
+            return cells, found if kind == "obsm" or found is None else read(found), left
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # h5py and anndata have many errors for a damaged file.
+        raise InputError(f"{path} cannot be read as AnnData ({error}). Write it again.") from error
+
+
+def _is_filled(element: Any) -> bool:
+    return element is not None and element.attrs.get("encoding-type") != "null" and len(element) > 0
+
+
+def _having(column: Any, value: str, path: Path) -> np.ndarray:
+    """As it is written, or else as a number, or else in any case."""
+    import pandas as pd
+
+    texts = column.astype(str)
+    for plain in (
+        lambda each: each,
+        lambda each: pd.to_numeric(each, errors="coerce"),
+        lambda each: each.str.casefold(),
+    ):
+        if (found := plain(texts) == plain(pd.Series([value]))[0]).any():
+            return found.to_numpy()
+    check_choice(f"{column.name} in {path}", value, sorted(set(texts)))
+    return found.to_numpy()
+
+
+def _table(choice: _Choice, matrix: Any, name: str, choosing: Callable[[str], str]) -> Table:
+    cells, values = choice.cells, np.array(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+    columns, numbered = tuple(map(str, cells.var_names)), None
+    if choice.kind == "obsm":
+        numbered = tuple(f"{choice.key}_{index + 1}" for index in range(values.shape[1]))
+        columns = tuple(map(str, getattr(matrix, "columns", numbered)))
+    extras = tuple(part for part in _ANNOTATIONS if len([*getattr(cells, part)]))
+    layout = Layout(
+        ("obs_id", *columns), {"obs_id": [*map(str, cells.obs_names)]}, original=choice, extras=extras
+    )
+    alternatives = {choosing(key): each.shape[1] for key, each in cells.obsm.items() if key != choice.key}
+    return Table(name, values, columns, layout=layout, other_columns=numbered, alternatives=alternatives)
+
+
+def encode_h5ad(path: Path, values: np.ndarray, like: Table, drawn: bool) -> bytes:
+    choice = like.layout.original
+    choice = (
+        choice if isinstance(choice, _Choice) else _Choice(_annotations(like, values[0] if drawn else values))
+    )
+    draws = [choice.holding(rows.reshape(len(rows), -1)) for rows in (values if drawn else [values])]
+    shared = {"merge": "first", "uns_merge": "first", "index_unique": "-"}
+    cells = _anndata().concat(draws, label=draw_column(choice.cells.obs), **shared) if drawn else draws[0]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _anndata().settings.override(allow_write_nullable_strings=True),
+    ):
+        cells.write_h5ad(draft := Path(scratch, "cells.h5ad"))
+        return draft.read_bytes()
+
+
+def _annotations(like: Table, values: np.ndarray) -> Any:
+    """Of a table from another format, whose first labels name the cells."""
+    cells = _anndata().AnnData(shape=(len(values), values[0].size))
     if like.columns:
         cells.var_names = list(like.columns)
     for index, (name, column) in enumerate(like.layout.labels.items()):
         if index == 0:
-            cells.obs_names = list(column)
+            cells.obs_names = [*map(str, column)]
         else:
-            cells.obs[name] = list(column)
-    with tempfile.TemporaryDirectory() as scratch:
-        cells.write_h5ad(draft := Path(scratch, "cells.h5ad"))
-        return draft.read_bytes()
+            cells.obs[name] = [*map(str, column)]
+    return cells
+
+
+def _anndata() -> Any:
+    return import_extra("anndata", "anndata", "An .h5ad file")

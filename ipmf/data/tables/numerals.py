@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+MOST_NUMBERS_AMONG_WORDS = 0.1
+"""The share of a column of words that may be numbers, as a firm or a book may be named."""
 _SPACERS = " '\u00a0\u202f\u2009\u2019"
 _SIGN = "[-+\u2212]?"
 _OTHER = {".": ",", ",": "."}
@@ -15,6 +17,13 @@ _PATTERNS = {
     )
     for mark, other in _OTHER.items()
 }
+_QUANTITY = re.compile(
+    rf"[^\w=@]*\d[\d.,{_SPACERS}]*([eE]{_SIGN}\d+)?\D*|[A-Z]{{1,3}}\W{{1,2}}\d+[.,][\d.,]+"
+)
+_DATE = re.compile(
+    r"\d\d?[ -](Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+    r"|\d\d?\.\d\d?\.(\d\d|\d{4})|\d{4}\.\d\d?\.\d\d?"
+)
 
 
 def is_number(text: str, marks: str = ".,") -> bool:
@@ -26,3 +35,8 @@ def parse(cells: np.ndarray, mark: str) -> np.ndarray:
     spelt = "\n".join(cell if _PATTERNS[mark].fullmatch(cell) else "nan" for cell in cells.flat)
     plain = spelt.translate(str.maketrans(f"{mark}\u2212", ".-", _OTHER[mark] + _SPACERS))
     return np.array(plain.split(), float).reshape(cells.shape)  # pandas' `to_numeric` loses the last digit.
+
+
+def is_quantity(text: str) -> bool:
+    """Whether it is a number, or a faulty one, such as "5 kg", "USD 5.50" or "1,23,456". Dates are not."""
+    return _QUANTITY.fullmatch(text) is not None and not _DATE.fullmatch(text)

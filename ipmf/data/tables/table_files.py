@@ -13,12 +13,14 @@ import numpy as np
 from ipmf.data.samples import Table
 from ipmf.data.tables.annotated import encode_h5ad, read_h5ad
 from ipmf.data.tables.delimited import encode_delimited, read_delimited
+from ipmf.data.tables.frames import encode_parquet, of_file, read_parquet
 from ipmf.errors import InputError, check_choice
 
 
 class Format(NamedTuple):
     read: Callable[[Path, str | None], Table]
-    encode: Callable[[Path, np.ndarray, Table], bytes]
+    encode: Callable[[Path, np.ndarray, Table, bool], bytes]
+    """Writes values as that table was. With the flag, their first axis counts draws."""
 
 
 def split_selector(path: Path) -> tuple[Path, str | None]:
@@ -27,17 +29,26 @@ def split_selector(path: Path) -> tuple[Path, str | None]:
     return (Path(match[1]), match[2]) if match and not path.exists() else (path, None)
 
 
+def _of_array(array: np.ndarray, path: Path) -> Table:
+    """The fields of a structured array are named columns."""
+    if not array.dtype.names:
+        return Table(str(path), array)
+    import pandas as pd
+
+    return of_file(pd.DataFrame(array), str(path))
+
+
 def _read_numpy(path: Path, key: str | None) -> Table:
     try:
         content = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(content, np.ndarray):
-            return Table(str(path), content)
+            return _of_array(content, path)
         with content:
             if key is None and len(content.files) != 1:
                 names = ", ".join(content.files) or "nothing"
                 raise InputError(f"{path} holds {names}. Choose one array, as in {path}:NAME.")
             check_choice(f"array in {path}", key or content.files[0], content.files)
-            return Table(str(path), np.asarray(content[key or content.files[0]]))
+            return _of_array(content[key or content.files[0]], path)
     except InputError:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
@@ -47,7 +58,7 @@ def _read_numpy(path: Path, key: str | None) -> Table:
         ) from error
 
 
-def _encode_numpy(path: Path, values: np.ndarray, like: Table) -> bytes:
+def _encode_numpy(path: Path, values: np.ndarray, like: Table, drawn: bool) -> bytes:
     buffer = io.BytesIO()
     (np.savez if path.suffix.lower() == ".npz" else np.save)(buffer, values)  # type: ignore[operator]
     return buffer.getvalue()
@@ -60,6 +71,8 @@ FORMATS = {
     ".npz": Format(_read_numpy, _encode_numpy),
     ".csv": _DELIMITED,
     ".tsv": _DELIMITED,
+    ".txt": _DELIMITED,
+    ".parquet": Format(lambda path, _: read_parquet(path), encode_parquet),
     ".h5ad": Format(read_h5ad, encode_h5ad),
 }
 
@@ -68,3 +81,12 @@ def format_of(path: Path) -> Format:
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"{path} names no table format. Tables end in {', '.join(FORMATS)}.")
     return FORMATS[path.suffix.lower()]
+
+
+def losses(path: Path, like: Table) -> list[str]:
+    """Notices of what the file of `like` held, and a result at `path` will not."""
+    layout, suffix = like.layout, path.suffix.lower()
+    lost = [*layout.left, *(layout.extras if suffix != ".h5ad" else ())]
+    if FORMATS[suffix].encode is _encode_numpy and layout.header:
+        lost += ["column names", *map(repr, layout.labels)]
+    return [f"{', '.join(lost)} not copied to {path.name}"] if lost else []

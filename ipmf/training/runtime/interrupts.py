@@ -9,11 +9,14 @@ from types import FrameType
 
 @contextmanager
 def deferred_interrupts() -> Iterator[list[int]]:
-    """Yields a list that receives the first signal. A second one stops the program at once."""
+    """Yields a list that receives the signals. A second Ctrl-C stops the program at once.
+
+    A second SIGTERM does not: torchrun passes on one that its workers may already have had.
+    """
     received: list[int] = []
 
     def note(number: int, frame: FrameType | None) -> None:
-        if received:
+        if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
 

@@ -1,0 +1,48 @@
+"""The deterministic map and the draws between Gaussians, against their closed forms."""
+
+import argparse
+
+import numpy as np
+from reporting import add_arguments, publish
+
+import ipmf
+from ipmf.exact import gaussian
+
+EPSILON, DIMENSION = 0.5, 6
+
+
+def error(found: np.ndarray, wanted: np.ndarray) -> str:
+    return f"{np.sqrt(np.square(found - wanted).mean() / wanted.var(0).mean()):.2%}"
+
+
+def main() -> None:
+    parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
+    parser.add_argument("--minutes", type=float, default=0.75)
+    args, rows, random = parser.parse_args(), [], np.random.default_rng(0)
+    # With shared axes, the flow only stretches along each, and is the optimal transport map.
+    axes, spreads = (
+        np.linalg.qr(random.normal(size=(DIMENSION,) * 2))[0],
+        2 ** random.uniform(-1, 1, (2, DIMENSION)),
+    )
+    source, target = (gaussian.Gaussian(random.normal(size=DIMENSION), axes * s**2 @ axes.T) for s in spreads)
+    x, variance = (
+        source.sample(5000, 2),
+        np.diag(gaussian.bridge(source, target, EPSILON).conditional_covariance),
+    )
+    mapped = (x - source.mean) @ (axes * spreads[1] / spreads[0] @ axes.T) + target.mean
+    for name, settings in (("default", {}), ("`potential=False`", {"potential": False})):
+        sides = source.sample(30_000, 0), target.sample(30_000, 1)
+        bridge = ipmf.fit(*sides, epsilon=EPSILON, minutes=args.minutes, progress=False, **settings)
+        y, drawn = (
+            bridge.sample(x, deterministic=True),
+            bridge.sample(x[:200], draws=500, seed=0).var(0, ddof=1),
+        )
+        back = bridge.sample(y, "backward", deterministic=True)
+        rows.append(
+            [name, error(y, mapped), error(back, x), f"{np.abs(drawn.mean(0) / variance - 1).max():.2%}"]
+        )
+    publish(args, "flow", ["", "deterministic map", "round trip", "draws' variance, worst coordinate"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Delimited text as blocks of rows, and a block as a grid of cells."""
+
+import io
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ipmf.errors import InputError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+FIRST_BLOCK, BLOCK = 2**18, 2**22
+"""In characters. The first shows how the table is laid out."""
+_FEWEST_ROWS = 32  # In a block.
+_DELIMITERS = "\t;|,"  # The comma is last because it may be a decimal mark beside any of the others.
+_AS_TEXT = {"dtype": object, "na_filter": False, "skipinitialspace": True, "skip_blank_lines": False}
+_END = "\x1a"  # DOS's end-of-file mark, which no cell holds.
+_SPACED = re.compile(r'" "|\de[-+]\d\d -?\d')  # As R and NumPy write them.
+_QUOTED = re.compile(r'"(?<![^\s;|,]")(?:[^"]+|"")++"')
+
+
+class Block(NamedTuple):
+    text: str
+    rows_above: int
+
+
+def encoding_of(path: Path) -> tuple[str, bool]:
+    """And whether some characters cannot be decoded. Plain ASCII tells nothing, so it is not held."""
+    from bs4 import UnicodeDammit
+
+    telling = b"".join(part for part in _parts(path) if not part.isascii())
+    decoded = UnicodeDammit(telling or b"\n", user_encodings=["utf-8", "windows-1252"])
+    return str(decoded.original_encoding), decoded.contains_replacement_characters
+
+
+def most_rows(path: Path) -> int:
+    return 1 + sum(part.count(b"\n") + part.count(b"\r") for part in _parts(path))
+
+
+def _parts(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, 2**20), b"")
+
+
+def blocks(path: Path, encoding: str) -> Iterator[Block]:
+    """At least one. None ends within quotes."""
+    lines, size, quotes, rows, above = list[str](), 0, 0, 0, 0
+    with path.open(encoding=encoding, errors="replace", newline="") as file:
+        for line in file:
+            if "\0" in line:
+                raise InputError(f"{path} is not a text file. Save it as CSV in UTF-8.")
+            if size > (BLOCK if above else FIRST_BLOCK) and rows >= _FEWEST_ROWS and not quotes % 2:
+                yield Block("".join(lines).removeprefix("\ufeff"), above)
+                lines, size, rows, above = [], 0, 0, above + rows
+            lines.append(line)
+            size, quotes = size + len(line), quotes + line.count('"')
+            rows += not quotes % 2
+    yield Block("".join(lines).removeprefix("\ufeff").removesuffix(_END), above)
+
+
+def delimiter_of(path: Path, text: str) -> str:
+    """The one that most rows contain. Spaces seldom are, since they may group digits."""
+    lines, spaced = _lines(text), path.suffix.lower() == ".txt" or _SPACED.search(text) is not None
+    commas = {line.count(",") for line in lines if line}
+    for delimiter in _DELIMITERS + " " * spaced:
+        votes = [delimiter in line.strip(" ") for line in lines if line.strip(f' "{delimiter}')]
+        if delimiter not in lines[0] and len(commas) == 1 and "," in lines[0]:  # It is in the text of a cell.
+            continue
+        if 2 * sum(votes) + sum(votes[-1:]) > len(votes):  # The last row breaks a tie.
+            return delimiter
+    return ","
+
+
+def read_cells(path: Path, block: Block, delimiter: str) -> "DataFrame":
+    """By row number, less empty rows. Past the end of a short row, cells are None."""
+    import pandas as pd
+
+    text = re.sub(r'\A"?sep=.?["\t;|,]*(?=[\r\n])', "", block.text)
+    # pandas pads short rows with empty cells, so each row's true end is marked. It takes an index from a
+    # long first row, so a blank one leads, which also numbers the others from 1.
+    marked = io.StringIO(re.sub(r"\r\n?|\n", rf"{_END}\g<0>", f"\n{text}") + _END)
+    names = range(1 + max(line.count(delimiter) for line in _lines(text)))
+    try:
+        raw = pd.read_csv(marked, sep=delimiter, names=names, **_AS_TEXT).to_numpy()
+    except pd.errors.ParserError as error:
+        reason = re.sub(r"(?<=row )\d+", lambda row: str(int(row[0]) + block.rows_above), str(error).strip())
+        raise InputError(f"{path}: {reason}. Look for an unclosed quote.") from error
+    cells = np.vectorize(lambda cell: cell.replace(_END, "").strip(), otypes=[object])(raw)
+    present, filled = np.logical_or.accumulate(raw[:, ::-1] != "", axis=1)[:, ::-1], cells != ""
+    cells[~present] = None
+    return pd.DataFrame(cells, block.rows_above + np.arange(len(cells)), dtype=object)[filled.any(1)]
+
+
+def filled_columns(grid: "DataFrame") -> list[int]:
+    return np.flatnonzero(grid.to_numpy().astype(bool).any(0)).tolist()
+
+
+def _lines(text: str) -> list[str]:
+    return _QUOTED.sub("_", text).replace("\r", "\n").split("\n")

@@ -1,0 +1,25 @@
+"""Takes arrays as people hold them."""
+
+from typing import Any
+
+import numpy as np
+
+from ipmf.errors import InputError
+
+
+def as_floats(values: Any) -> np.ndarray:
+    """A tensor may need gradients, be on another device, or be of a type that NumPy lacks."""
+    try:
+        return np.asarray(values.detach().cpu().double() if hasattr(values, "detach") else values, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"An array of numbers is needed ({error}).") from error
+
+
+def in_order_of(frame: Any, other: Any) -> np.ndarray:
+    """As floats, with its columns in the order of `other`'s if the two have the same names."""
+    names = [getattr(each, "column_names", getattr(each, "columns", ())) for each in (frame, other)]
+    for plain in (str, lambda name: str(name).casefold()):
+        own, wanted = ([*map(plain, each)] for each in names)
+        if own and sorted(own) == sorted(set(wanted)):
+            return as_floats(frame)[:, [*map(own.index, wanted)]]
+    return as_floats(frame)

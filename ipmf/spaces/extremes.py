@@ -1,0 +1,25 @@
+"""Tells the bulk of some values from the few that lie absurdly far from it."""
+
+import numpy as np
+
+_FEW, _STRICTER = 10, 10  # Among so few distinct values, as in ratings, a gap must be so many times wider.
+
+
+def bulk(values: np.ndarray, gap: float) -> tuple[float, float]:
+    """The least and the greatest value that are not cut off by a gap of `gap` times the span of the rest.
+
+    A value counts once however often it occurs, so a code for "missing" is cut off even where it is common.
+    """
+    distinct = np.unique(values).astype(float)
+    few, quarter = len(distinct) < _FEW, len(distinct) // 4
+
+    def greatest(rising: np.ndarray) -> float:
+        least, tail = (
+            (rising[0], rising[min(1, len(rising) - 1) :])
+            if few
+            else (rising[quarter], rising[-1 - quarter :])
+        )
+        cut = np.diff(tail, append=np.inf) > gap * (_STRICTER if few else 1) * (tail - least)
+        return float(tail[cut.argmax()])
+
+    return -greatest(-distinct[::-1]), greatest(distinct)

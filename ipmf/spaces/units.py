@@ -1,0 +1,170 @@
+"""What the pixel values of one side mean: their type, their range, and the mark of missing data."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ipmf.data.images.picture import FULL_SCALE, Picture
+from ipmf.errors import InputError
+
+_MOST_CLIPPED, _FEW = 0.01, 4  # A share of a picture's values, or so many of them.
+
+
+@dataclass(frozen=True)
+class Units:
+    type: str
+    """NumPy's name for it."""
+    black: float
+    white: float
+    """The values at -1 and 1, for pixels that do not span their type's full range."""
+    measured: bool = False
+    """Whether the range is the data's own. 16-bit pixels are then read as numbers on it too."""
+    bounds: tuple[float, float] | None = (0.0, 1.0)
+    """What results are clipped to, as shares of the range. A range may be shared with the other side."""
+    no_data: str | None = None
+    """As text, since it may be NaN."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "bounds", self.bounds and tuple(self.bounds))  # A model file gives a list.
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(self.type)
+
+    def spans_type(self, dtype: np.dtype) -> bool:
+        return dtype == np.uint8 or (dtype == np.uint16 and not self.measured)
+
+    def limits(self, dtype: np.dtype) -> tuple[float, float]:
+        """Black and white, for pixels of that type."""
+        return (0, FULL_SCALE[dtype]) if self.spans_type(dtype) else (self.black, self.white)
+
+    def is_typed_like(self, other: "Units") -> bool:
+        return self.dtype == other.dtype or self.dtype.kind == other.dtype.kind == "f"
+
+    def describe(self) -> str:
+        return "{} from {:g} to {:g}".format(self.type, *self.limits(self.dtype))
+
+    # From a picture.
+
+    def declared(self, picture: Picture) -> Picture:
+        """With this side's no-data value, unless it declares its own."""
+        if picture.no_data is not None or self.no_data is None:
+            return picture
+        return replace(picture, no_data=float(self.no_data))
+
+    def encode(self, picture: Picture, name: str) -> Tensor:
+        """(height, width, channels) on [-1, 1], with missing pixels filled in and absurd ones clipped."""
+        picture = self.declared(picture)
+        black, white = self.limits(picture.pixels.dtype)
+        values = picture.filled(black)
+        absurd = self._absurd(values, name)
+        pixels = torch.from_numpy(values.astype(np.float32)).sub_(black).mul_(2 / (white - black)).sub_(1)
+        return pixels if absurd is None else pixels.where(torch.from_numpy(~absurd), pixels.sign())
+
+    def notices(self, picture: Picture, name: str) -> list[str]:
+        """Of values that `encode` clips, or that hint at another scale. Refuses what it would refuse."""
+        picture = self.declared(picture)
+        black, white = self.limits(picture.pixels.dtype)
+        values, span = picture.filled(black), white - black
+        if (absurd := self._absurd(values, name)) is not None:
+            return [f"{absurd.sum()} absurd value(s) clipped: {self.furthest(values, name)}"]
+        low, high = float(values.min()), float(values.max())
+        outside = not self.measured and (low < black - span / 50 or high > white + span / 50)
+        dark = not self.measured and white > 2 and high < black + span / 16
+        on_unit_range = (
+            low >= 0 and high <= 1 and (black + span * (self.bounds or [0])[0] < -0.5 or white > 2)
+        )
+        if values.dtype != np.uint8 and low < high and self.bounds and (outside or dark or on_unit_range):
+            return [
+                f"pixels may be on another scale: the model takes {values.dtype} from {black:g} to {white:g}"
+            ]
+        return []
+
+    def furthest(self, values: np.ndarray, name: str) -> str:
+        """The value furthest from the range, and its place."""
+        place = np.unravel_index(np.abs(values - (self.black + self.white) / 2).argmax(), values.shape)
+        return f"{name} holds {values[place]:.7g} at row {place[0]}, column {place[1]}"
+
+    def _absurd(self, values: np.ndarray, name: str) -> np.ndarray | None:
+        """Where values lie over half of the range outside it, if any do. Only a few may."""
+        if self.spans_type(values.dtype):
+            return None
+        check_finite(values, name)
+        margin = (self.white - self.black) / 2
+        absurd = (values < self.black - margin) | (values > self.white + margin)
+        if not (self.bounds and absurd.any()):
+            return None
+        if absurd.sum() > max(_FEW, _MOST_CLIPPED * values.size):
+            raise InputError(
+                f"{self.furthest(values, name)}, and {absurd.mean():.0%} of its values lie far outside: the "
+                f"model takes {values.dtype} pixels from {self.black:g} to {self.white:g}. Rescale it. If "
+                "that value marks missing data, declare it in the tag GDAL_NODATA or the setting no_data."
+            )
+        return absurd
+
+    # To a picture.
+
+    def towards(self, end: "Units", share: float, given: np.dtype) -> tuple["Units", np.dtype]:
+        """Of a result so far on the way, from pixels of type `given`. Unlike units blend."""
+        dtype = end._result_type(self, given)
+        if share == 1:
+            return end, dtype
+        if dtype == given and self.limits(given) == end.limits(dtype):
+            return replace(self, bounds=self.bounds and (0.0, 1.0)), dtype
+        ends = zip(self.limits(given), end.limits(dtype), strict=True)
+        black, white = (a + share * (b - a) for a, b in ends)
+        return Units("float32", black, white, measured=True), np.dtype(np.float32)
+
+    def _result_type(self, origin: "Units", given: np.dtype) -> np.dtype:
+        """This side's own. But between sides of one type, a result stays in the type that was `given`."""
+        one_scale = not (self.measured or origin.measured) and self.white == origin.white
+        if self.is_typed_like(origin) and (one_scale or given == np.uint8) and self.bounds:
+            return given
+        as_numbers = self.dtype.kind == "f" or (self.measured and self.is_typed_like(origin))
+        if given.kind == "f" and as_numbers:
+            return given if given.itemsize > 2 else np.promote_types(given, self.dtype)  # float16 overflows.
+        return self.dtype
+
+    def scaled(self, state: Tensor, dtype: np.dtype, clip: bool = True) -> Tensor:
+        black, white = self.limits(dtype)
+        unit = state.div(2).add_(0.5)
+        return (unit.clamp_(*self.bounds) if clip and self.bounds else unit).mul_(white - black).add_(black)
+
+    def decode(self, state: Tensor, dtype: np.dtype, clip: bool = True) -> np.ndarray:
+        """From [-1, 1] to pixels of `dtype`; or without `clip`, to floats on its scale."""
+        pixels = self.scaled(state, dtype, clip)
+        if dtype.kind == "f" or not clip:
+            return pixels.numpy().astype(dtype if dtype.kind == "f" else np.float32, copy=False)
+        whole = pixels.round_().numpy().astype(np.promote_types(dtype, np.float32), copy=False)
+        return whole.clip(np.iinfo(dtype).min, np.iinfo(dtype).max, out=whole).astype(dtype)
+
+    def no_data_in(self, dtype: np.dtype, given: float) -> float:
+        """This side's mark; or else the input's, unless it is a real value here; or else the type's own."""
+        black, white = self.limits(dtype)
+        marks = [float(self.no_data)] if self.no_data else []
+        for value in marks + [given] * (not black < given < white):
+            if dtype.kind == "f" or (
+                value.is_integer() and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+            ):
+                return value
+        return np.nan if dtype.kind == "f" else float(np.iinfo(dtype).min)
+
+    def continued(self, found: "Units") -> "Units":
+        """A trained model's units, for further training on data that has the `found` ones."""
+        kept = self if self.is_typed_like(found) and self.measured == found.measured else found
+        return replace(kept, no_data=found.no_data or kept.no_data)
+
+
+NOISE = Units("float32", -1.0, 1.0, measured=True, bounds=None)
+"""Standard normal noise is its own state."""
+
+
+def check_finite(values: np.ndarray, name: str) -> None:
+    if not np.isfinite(values).all():
+        row, column, _ = np.argwhere(~np.isfinite(values))[0]
+        raise InputError(
+            f"{name} holds NaN or infinite pixels, first at row {row}, column {column}. Fill them in, remove "
+            "the image, or declare them in the TIFF's GDAL_NODATA tag or in the setting no_data."
+        )

@@ -1,0 +1,92 @@
+"""A few passes over both tables: find absurd values, and choose the space for the rest."""
+
+import hashlib
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from ipmf.data.samples import Table
+from ipmf.spaces.columns import align, check_finite, chunks, place, sampled, with_rows
+from ipmf.spaces.extremes import bulk
+from ipmf.spaces.vectors import VectorSpace, typical_spread
+
+_GAP, _VAST_GAP = 10, 100  # In spans of a column's other values.
+_MOST_CODES = 6  # More distinct values beyond a gap are a cluster, and no mistake.
+_RARE, _LARGE = 0.005, 20  # A commoner and smaller value may be a zero that was standardised.
+
+
+def fingerprint(table: Table) -> str:
+    digest = hashlib.blake2b(digest_size=8)
+    for _, chunk in chunks(table):
+        digest.update(chunk.tobytes())
+    return digest.hexdigest()
+
+
+def survey_vectors(source: Table, target: Table) -> tuple[VectorSpace, list[Table], list[str]]:
+    """The space in which both together are centred and of unit spread, the rows to train on, and notices."""
+    source, target = with_rows(source), with_rows(target)
+    shape = source.values.shape[1:]
+    if source.alternatives and not target.alternatives:
+        align(source, target.values.shape[1:], None, target.name)
+    columns = (
+        source.other_columns
+        if source.other_columns and source.other_columns == target.columns
+        else source.columns
+    )
+    tables, notices = [source, align(target, shape, columns, source.name)], []
+    for side, table in enumerate(tables):
+        check_finite(table)
+        tables[side], found = _without_absurd_rows(table)
+        notices += found
+    means, variances = zip(*map(_moments, tables), strict=True)
+    space = VectorSpace(
+        shape,
+        offset=np.mean(means, axis=0).tolist(),
+        scale=math.sqrt(np.mean(variances)) or 1.0,
+        range=(min(float(t.values.min()) for t in tables), max(float(t.values.max()) for t in tables)),
+        columns=source.columns or target.columns,
+        spreads=tuple(typical_spread(sampled(table)) for table in tables),
+    )
+    return space, tables, notices
+
+
+def _moments(table: Table) -> tuple[np.ndarray, float]:
+    """The columns' means, and their mean variance."""
+    mean = np.asarray(sum(chunk.sum(0) for _, chunk in chunks(table)) / len(table))
+    return mean, sum(np.square(chunk - mean).sum() for _, chunk in chunks(table)) / table.values.size
+
+
+def _without_absurd_rows(table: Table) -> tuple[Table, list[str]]:
+    """Those with a value, such as a code for "missing", that is cut off from its column. Zero never is."""
+    ends = [end for _, chunk in chunks(table) for end in (chunk.min(0), chunk.max(0))]
+    pool = np.vstack([sampled(table), np.min(ends, 0), np.max(ends, 0)])
+    absurd, codes, clusters = np.zeros(len(table), bool), [], []
+    for column, (low, high) in enumerate(bulk(each, _GAP) for each in pool.T):
+        if (low, high) == (pool[:, column].min(), pool[:, column].max()):
+            continue
+        values = table.values.reshape(len(table), -1)[:, column].astype(float)
+        distance = np.maximum(low - values, values - high) * (values != 0)
+        far = distance > _GAP / 2 * (high - low)
+        if far.mean() > _RARE:
+            far &= np.abs(values) > _LARGE
+        found = (
+            f"{table.name} holds {values[far.argmax()]:.10g} at {place(table, int(far.argmax()), column)}, "
+            f"where the rest lie from {low:.4g} to {high:.4g}"
+        )
+        if 0 < len(np.unique(values[far])) <= _MOST_CODES:
+            absurd |= far
+            codes.append(found)
+        elif (distance[far] > _VAST_GAP * (high - low)).any():
+            clusters.append(found)
+    kept = 2 * absurd.sum() > len(table)
+    notices = [
+        f"{found}. Such values set the scale; if they are mistakes, mend them"
+        for found in (clusters + codes * int(kept))[:1]
+    ]
+    if kept or not codes:
+        return table, notices
+    notices.append(
+        f"{'; '.join(codes[:3])}. {absurd.sum():,} row(s) with such values are left out of training"
+    )
+    return replace(table, values=table.values[~absurd]), notices

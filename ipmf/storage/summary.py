@@ -1,0 +1,42 @@
+"""A model's description in a few lines, for a terminal or a notebook."""
+
+from html import escape
+from typing import Any
+
+from ipmf.storage import model_file
+
+
+def as_text(description: dict[str, Any]) -> str:
+    return "\n".join(f"{name:<12}{value}" for name, value in _lines(description).items())
+
+
+def as_html(description: dict[str, Any]) -> str:
+    row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+    lines = _lines(description | {"format_version": None})
+    rows = [row.format(name, escape(str(value))) for name, value in lines.items() if name != "format"]
+    return f"<table><caption>Schrödinger bridge</caption>{''.join(rows)}</table>"
+
+
+def _lines(description: dict[str, Any]) -> dict[str, Any]:
+    network, components = description["network"] or {"name": "the user's own"}, description["potentials"]
+    potentials = "{} components forward, {} backward; each is drawn exactly, in place of its network"
+    kept = description.get("kept_iteration")
+    untrained = " and ".join(model_file.untrained_of(description))
+    return {
+        **(
+            {"warning": f"stopped in its first fit, with {untrained} untrained or half trained"}
+            if untrained
+            else {}
+        ),
+        "data": model_file.space_of(description).describe(),
+        "epsilon": f"{description['epsilon']:g}",
+        "solver": description["solver"],
+        "start": description["settings"]["start"],
+        "iterations": description["iterations"],
+        **({} if kept is None else {"weights": f"those of iteration {kept}, the best"}),
+        "network": f"{network['name']}, {description['weights']:,} weights in both directions together",
+        "sampling": f"{description['sampler']}, {description['steps']} network calls",
+        "potentials": potentials.format(*components) if any(components) else "none",
+        "dial": "yes: see --similarity" if description.get("dial") else "none",
+        "format": f"version {description['format_version']}, written by ipmf {description['written_by']}",
+    }

@@ -1,0 +1,53 @@
+"""Refuses a size or a width that cannot fit, before anything of that size is made."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ipmf import networks
+from ipmf.errors import InputError
+from ipmf.hardware import total_memory
+from ipmf.spaces.base import Space
+
+_COPIES = 6  # Of the weights: two directions, the live ones, their average, gradients and momenta.
+_MOST_KEPT = 1000  # Times its input, that any of our networks keeps for the backward pass.
+
+
+def check_fits(space: Space, given: Mapping[str, Any], device: torch.device, ours: bool) -> None:
+    """It counts only what is surely needed. With `ours`, that includes the network."""
+    if not given.keys() & {"size", "width", "batch_size"}:
+        return
+    usual = space.defaults([torch.zeros(1, 1, 2, 2)] * 2, device)["batch_size"]
+    rows = math.ceil(given.get("batch_size", usual) / given.get("accumulate", 1))
+    state, memory = 4 * math.prod(space.shape), total_memory(device)
+    needed = 4 * rows * state
+    # A network of another name may not suit the data at all, which is found out later.
+    if ours and needed < memory and given.get("network", space.network) == space.network:
+        config = networks.configure(space.network, space.shape, device, given.get("width"))
+        with torch.device("meta"):
+            network = networks.build(config, space.shape, latent=False)
+        needed += 4 * _COPIES * sum(weight.numel() for weight in network.parameters())
+        if needed < memory < _MOST_KEPT * rows * state:
+            needed += rows * _activation_bytes(network, space.shape)
+    if needed > memory:
+        raise InputError(
+            f"Training on {space.describe()} needs over {needed / 1e9:,.0f} GB, and {device} has "
+            f"{memory / 1e9:,.0f} GB. Lower size, width or batch_size, or raise accumulate."
+        )
+
+
+def _activation_bytes(network: nn.Module, shape: tuple[int, ...]) -> int:
+    """What the layers give for one sample, in 16 bits."""
+    sizes: list[int] = []
+
+    def count(layer: nn.Module, inputs: Any, output: Tensor) -> None:
+        sizes.append(2 * output.numel())
+
+    for layer in network.modules():
+        layer.register_forward_hook(count)
+    x = torch.empty(1, *shape, device="meta")
+    network(x, x.new_empty(1), *([x[:, :1]] if getattr(network, "latent_map", False) else []))
+    return sum(sizes)

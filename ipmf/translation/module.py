@@ -1,0 +1,84 @@
+"""One direction as an ordinary torch module, and as an ONNX file."""
+
+import copy
+import logging
+import warnings
+from dataclasses import replace
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from ipmf.errors import InputError
+from ipmf.extras import import_extra
+from ipmf.hardware import own_modes
+from ipmf.lightsb.potential import Potential
+from ipmf.translation.options import SamplingOptions
+
+_UNLIKE_ANY = {
+    0: 5,
+    2: 83,
+    3: 107,
+}  # Sizes to trace with. Tracing takes any that are equal, or 1, to be always so.
+
+
+class Translator(nn.Module):
+    """Maps a batch `x` in the user's units to its translation. It owns copies of the weights."""
+
+    @own_modes()
+    def __init__(self, sampling: SamplingOptions) -> None:
+        super().__init__()
+        model = sampling.model
+        self.directions = copy.deepcopy(model.directions)
+        self.potentials = nn.ModuleDict(
+            {str(key): copy.deepcopy(each) for key, each in model.potentials.items()}
+        )
+        bare = replace(
+            model, directions=nn.ModuleList(), potentials={}, dial=None, whole=model.space.any_size
+        )
+        self.sampling = replace(sampling, model=bare)
+        self.requires_grad_(False).eval()
+        for notice in sampling.notices:
+            warnings.warn(notice, stacklevel=4)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_floating_point():
+            raise InputError(f"x is of type {x.dtype}, and a module takes floats: 8-bit pixels on [0, 1].")
+        how, origin = self.sampling, self.sampling.origin
+        potentials = {int(key): cast(Potential, each) for key, each in self.potentials.items()}
+        model = replace(how.model, directions=self.directions, potentials=potentials)
+        states = model.space.encode_tensor(x, origin).to(model.endpoint(0).mean_0.dtype)
+        if how.deterministic:
+            (states,) = model.flow(states, origin, how.steps, [1])
+        else:
+            states = model.simulate(states, origin, torch.randn_like, how.steps)
+        return model.space.decode_tensor(states.to(x), x, origin)
+
+
+@own_modes()
+def as_onnx(translator: Translator) -> bytes:
+    """Its input is "x" and its output "y". The batch size is free, and so is a photo's height and width."""
+    import_extra("onnxscript", "onnx", "An ONNX file")
+    space, origin = translator.sampling.model.space, translator.sampling.origin
+    free = {0: "batch"} | ({2: "height", 3: "width"} if space.any_size else {})
+    shape = [
+        _UNLIKE_ANY[axis] if axis in free else size
+        for axis, size in enumerate((0, *space.tensor_shape(origin)))
+    ]
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)  # It lists every optional package that it looks for.
+    try:
+        program = torch.onnx.export(
+            translator.cpu(),
+            (torch.zeros(shape),),
+            input_names=["x"],
+            output_names=["y"],
+            dynamic_shapes=(free,),
+            dynamo=True,
+            verbose=False,
+        )
+    finally:
+        logger.setLevel(level)
+    assert program is not None
+    return program.model_proto.SerializeToString()
