@@ -36,7 +36,7 @@ def seconds(work, repeats):
 def of_ipmf(x, settings):
     """A gradient step, a translation, and its number of calls."""
     network, distributed = settings.pop("network", None), Distributed("cpu")
-    request = Request(x, x, settings | {"batch_size": BATCH, "held_out": 1}, network=network)
+    request = Request(x, x, settings | {"batch_size": BATCH, "held_out": 1, "iterations": 0}, network=network)
     run = prepare(request, read_problem(request, distributed, None, Holding()), distributed, None)
     schedule = Schedule(run.settings, Progress(), ALTERNATING)
     learner = Learner(run.model, Critics(run, distributed, {}), schedule, distributed)
