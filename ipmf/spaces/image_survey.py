@@ -3,9 +3,7 @@
 import hashlib
 import statistics
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -62,8 +60,8 @@ def image_statistics(
     dataset: ImageDataset, skip_bad: bool | None, no_data: str | None = None
 ) -> ImageStatistics:
     """`skip_bad` is None where skipping is not on offer."""
-    if no_data:
-        dataset = replace(dataset, load=partial(_declaring, dataset.load, float(no_data)))
+    load = dataset.load
+    dataset = replace(dataset, load=lambda index: load(index).declaring(no_data))
     stats, digest, values = ImageStatistics(dataset), hashlib.blake2b(digest_size=8), UnitSurvey()
     good, faults, conversions = [], dict[int, str](), Counter[str]()
     for index in range(len(dataset)):
@@ -114,11 +112,6 @@ def image_statistics(
     stats.notices += [f"{dataset.name}: {what} in {count} image(s)" for what, count in conversions.items()]
     stats.dataset, stats.fingerprint = dataset.select(good), digest.hexdigest()
     return stats
-
-
-def _declaring(load: Callable[[int], Picture], no_data: float, index: int) -> Picture:
-    picture = load(index)
-    return replace(picture, no_data=no_data) if picture.no_data is None else picture
 
 
 def _shortened(lines: list[str]) -> list[str]:

@@ -121,7 +121,7 @@ class ImageSpace:
         if as_pil and _is_narrowed(like, len(state), dtype):
             dtype = like.pixels.dtype
         result = like.with_pixels(units.decode(rearrange(state, "c h w -> h w c"), dtype, clip))
-        like = self.units_of(origin).declared(like)
+        like = like.declaring(self.units_of(origin).no_data)
         if like.no_data is None:
             return result
         return result.marked(like.missing(), units.no_data_in(result.pixels.dtype, like.no_data))

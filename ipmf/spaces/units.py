@@ -48,15 +48,9 @@ class Units:
 
     # From a picture.
 
-    def declared(self, picture: Picture) -> Picture:
-        """With this side's no-data value, unless it declares its own."""
-        if picture.no_data is not None or self.no_data is None:
-            return picture
-        return replace(picture, no_data=float(self.no_data))
-
     def encode(self, picture: Picture, name: str) -> Tensor:
         """(height, width, channels) on [-1, 1], with missing pixels filled in and absurd ones clipped."""
-        picture = self.declared(picture)
+        picture = picture.declaring(self.no_data)
         black, white = self.limits(picture.pixels.dtype)
         values = picture.filled(black)
         absurd = self._absurd(values, name)
@@ -65,7 +59,9 @@ class Units:
 
     def notices(self, picture: Picture, name: str) -> list[str]:
         """Of values that `encode` clips, or that hint at another scale. Refuses what it would refuse."""
-        picture = self.declared(picture)
+        if picture.pixels.dtype == np.uint8:
+            return []
+        picture = picture.declaring(self.no_data)
         black, white = self.limits(picture.pixels.dtype)
         values, span = picture.filled(black), white - black
         if (absurd := self._absurd(values, name)) is not None:
@@ -76,7 +72,7 @@ class Units:
         on_unit_range = (
             low >= 0 and high <= 1 and (black + span * (self.bounds or [0])[0] < -0.5 or white > 2)
         )
-        if values.dtype != np.uint8 and low < high and self.bounds and (outside or dark or on_unit_range):
+        if low < high and self.bounds and (outside or dark or on_unit_range):
             return [
                 f"pixels may be on another scale: the model takes {values.dtype} from {black:g} to {white:g}"
             ]

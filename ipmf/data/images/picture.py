@@ -63,6 +63,10 @@ class Picture:
             return None
         return (self.alpha / FULL_SCALE.get(self.alpha.dtype, 1)).clip(0, 1).astype(np.float32)
 
+    def declaring(self, no_data: str | None) -> "Picture":
+        """With that mark of missing pixels, unless it has its own."""
+        return replace(self, no_data=float(no_data)) if no_data and self.no_data is None else self
+
     def missing(self) -> np.ndarray | None:
         """(height, width), if any pixel is. In 8 bits the mark is an ordinary value of one channel alone."""
         if self.no_data is None:
