@@ -123,7 +123,7 @@ def by_ipmf(source, target, epsilon, minutes, seed, **settings):
     def carry(x, until=1.0):
         return bridge.sample(x, seed=0) if until == 1 else bridge.trajectory(x, [until], seed=0)[0]
 
-    return carry, 0 if 0 in bridge._model.potentials else bridge._model.steps
+    return carry, bridge._model.steps
 
 
 def race(source, target, epsilon, lengths, seeds, score, variants=None):

@@ -12,7 +12,7 @@ SAMPLES, CALLS = 50_000, 16
 
 def main():
     parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=[0])
-    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--minutes", type=float, default=1)
     parser.add_argument("--dimensions", nargs="+", type=int, default=[2, 16, 64, 128])
     parser.add_argument("--epsilons", nargs="+", type=float, default=[0.1, 1, 10])
     args, rows = parser.parse_args(), []

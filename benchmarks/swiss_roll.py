@@ -16,7 +16,9 @@ def main() -> None:
     parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
     parser.add_argument("--minutes", type=float, default=1)
     parser.add_argument("--solver", default="diffusion")
-    parser.add_argument("--start", nargs="+", default=["independent", "reference", "identity", "ot"])
+    parser.add_argument(
+        "--start", nargs="+", default=["independent", "reference", "identity", "ot", "potential"]
+    )
     parser.add_argument("--epsilon", nargs="+", type=float, default=[0.1, 1.0])
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
@@ -42,7 +44,6 @@ def main() -> None:
                 start=start,
                 minutes=args.minutes,
                 seed=args.seed,
-                potential=False,
             )
             gaps = [
                 f"{np.square(trained.sample(x, direction, seed=0) - x).sum(1).mean() / 2 / plan - 1:+.1%}"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 
 from ipmf.data import inputs
@@ -39,7 +40,10 @@ class Bridge:
 
     @property
     def epsilon(self) -> float:
-        """The variance that the reference process gains from time 0 to time 1."""
+        """The variance that the reference process gains from time 0 to time 1.
+
+        For a model with the setting `standardise`, it is a share of each column's own variance.
+        """
         return self._model.epsilon
 
     @property
@@ -59,6 +63,7 @@ class Bridge:
         batch_size: int | None = None,
         draws: int | None = None,
         deterministic: bool = False,
+        keep_bounds: bool = False,
     ) -> Any:
         """Translate `x`, and return the result in the same kind and shape.
 
@@ -66,20 +71,30 @@ class Bridge:
             x: An array, a tensor, a DataFrame, an AnnData, a PIL image, a list, a Dataset or a path; one
                 sample or many. Image files come back as PIL images, and table files as arrays.
             direction: "forward" from the source, or "backward" from the target.
-            steps: Network calls for each sample. By default, the model's own number. A direction
-                that kept its potential is drawn exactly, with none, unless a `sampler` is named.
+            steps: Network calls for each sample. By default, the model's own number.
             seed: Fixes the noise. A sample's result then depends only on its row or file name.
             similarity: From 0 (freest) to 1 (nearest the input), for a model from `ipmf tradeoff`. The
                 default, 0.5, is the bridge as it was trained.
-            sampler: "bridge", "half-noise", "euler", or one of torchsde's, such as "torchsde:heun".
+            sampler: "splitting", "bridge", "half-noise", "euler", or torchsde's, such as "torchsde:heun".
             batch_size: Samples moved at once. It bounds memory and does not change the result.
             draws: So many results for each sample, with independent noise: shape (draws, *x.shape), or a
                 list for what is not an array or a tensor.
             deterministic: Follow the probability-flow ODE, which has no noise and the same marginals, in 32
                 calls by default. Photo and adversarial models have none, and run with their noise at zero.
+            keep_bounds: Where every training value of a column was non-negative, within [0, 1], constant or
+                whole, keep the results so. A warning gives the share that fell outside.
         """
         sampling = SamplingOptions.checked(
-            self._model, direction, steps, sampler, seed, batch_size, similarity, draws, deterministic
+            self._model,
+            direction,
+            steps=steps,
+            sampler=sampler,
+            seed=seed,
+            batch_size=batch_size,
+            similarity=similarity,
+            draws=draws,
+            deterministic=deterministic,
+            keep_bounds=keep_bounds,
         )
         return translate(sampling, inputs.read(x, "x"))
 
@@ -92,13 +107,21 @@ class Bridge:
         sampler: str | None = None,
         batch_size: int | None = None,
         deterministic: bool = False,
+        keep_bounds: bool = False,
     ) -> Any:
         """New samples of the target, from a model that `ipmf.fit(None, target)` trained.
 
         Returns an array like the target, or a DataFrame if its columns had names. See `sample` for the rest.
         """
         sampling = SamplingOptions.checked(
-            self._model, "forward", steps, sampler, seed, batch_size, None, None, deterministic
+            self._model,
+            "forward",
+            steps=steps,
+            sampler=sampler,
+            seed=seed,
+            batch_size=batch_size,
+            deterministic=deterministic,
+            keep_bounds=keep_bounds,
         )
         return translate(sampling, sampling.noise(count))
 
@@ -122,7 +145,14 @@ class Bridge:
         that their variance is right; PIL images come back as a list with an entry for each time.
         """
         sampling = SamplingOptions.checked(
-            self._model, direction, steps, sampler, seed, batch_size, similarity, None, deterministic
+            self._model,
+            direction,
+            steps=steps,
+            sampler=sampler,
+            seed=seed,
+            batch_size=batch_size,
+            similarity=similarity,
+            deterministic=deterministic,
         )
         return translate(sampling, inputs.read(x, "x"), checked_times(times))
 
@@ -141,7 +171,7 @@ class Bridge:
         Of vectors it shows the first two coordinates. A model from noise needs no `x`.
         """
         sampling = SamplingOptions.checked(
-            self._model, direction, None, None, seed, None, similarity, None, deterministic
+            self._model, direction, seed=seed, similarity=similarity, deterministic=deterministic
         )
         from_noise = x is None and self._model.space.from_noise and sampling.origin == 0
         return plot(sampling, sampling.noise(1000) if from_noise else inputs.read(x, "x"), paths)
@@ -161,7 +191,12 @@ class Bridge:
         """
         return Translator(
             SamplingOptions.checked(
-                self._model, direction, steps, None, 0, None, similarity, None, deterministic
+                self._model,
+                direction,
+                steps=steps,
+                seed=0,
+                similarity=similarity,
+                deterministic=deterministic,
             )
         )
 
@@ -175,11 +210,20 @@ class Bridge:
         space, device = self._model.space, self._model.device
         process = self._model.process(origin_of(direction))
 
+        def slopes(y: Tensor) -> list[Tensor]:
+            values = y.reshape(-1, *space.shape)
+            first, second = (each + torch.zeros_like(values) for each in space.slopes(values))
+            return [first.flatten(1) / space.scale, second.flatten(1) / space.scale**2]
+
         def drift(y: Tensor, t: Tensor) -> Tensor:
             states = space.from_units(y.reshape(-1, *space.shape)).float().to(device)
-            return space.scale * process.drift(states, t.to(states)).flatten(1).to(y.device).to(y.dtype)
+            return (
+                space.scale
+                * slopes(y)[0]
+                * process.drift(states, t.to(states)).flatten(1).to(y.device).to(y.dtype)
+            )
 
-        return SDE(drift, self.epsilon)
+        return SDE(drift, self.epsilon, slopes)
 
     def save(self, path: str | os.PathLike[str], *, half: bool = False) -> None:
         """Write both directions, the settings and the data's description to one safetensors file.

@@ -53,7 +53,9 @@ class Dial:
 
 
 def network_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: each for name, each in weights.items() if ".network." in name and each.is_floating_point()}
+    """Those that gradients move."""
+    learnt = {name: each for name, each in weights.items() if ".network." in name or name.endswith(".gate")}
+    return {name: each for name, each in learnt.items() if each.is_floating_point()}
 
 
 def packed(change: str, tuned: Mapping[str, Tensor], base: Mapping[str, Tensor]) -> dict[str, Tensor]:

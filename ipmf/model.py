@@ -13,10 +13,11 @@ from ipmf import networks
 from ipmf.dial import Dial, check_similarity
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
-from ipmf.lightsb.potential import Potential
+from ipmf.lightsb.potential import Potential, blank
 from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Endpoint, Moments, Wiring
 from ipmf.networks.linear_drift import LinearDrift
+from ipmf.networks.potential_endpoint import PotentialEndpoint
 from ipmf.noise import Noise, keyed_noise
 from ipmf.samplers import SAMPLERS, flow, whole_steps
 from ipmf.samplers.process import Predictor, Process
@@ -47,8 +48,6 @@ class Model:
     """Held-out measurements after the first fit and after each iteration."""
     directions: nn.ModuleList = field(default_factory=nn.ModuleList)
     dial: Dial | None = None
-    potentials: dict[int, Potential] = field(default_factory=dict)
-    """By origin. A direction that has one samples from it, and not from its network."""
     kept_iteration: int | None = None
     """The iteration that the weights are from, where a run has chosen its best."""
     untrained: list[str] = field(default_factory=list)
@@ -80,23 +79,27 @@ class Model:
                 module.add_module("tilt", LinearDrift(math.prod(shape)))
         self.directions.eval()
 
+    def put_potential(self, origin: int, potential: Potential, gate: float) -> None:
+        """From now on, that direction's network only corrects it."""
+        self.directions[origin] = PotentialEndpoint(self.endpoint(origin), potential, gate)
+
     def blank_potentials(self, components: Sequence[int]) -> None:
         """Make room for saved potentials with so many components in each direction; 0 is for none."""
-        size = math.prod(self.space.shape)
-        self.potentials = {
-            origin: Potential(count, size, self.state_epsilon).to(self.endpoint(origin).mean_0.device)
-            for origin, count in enumerate(components)
-            if count
+        for origin, count in enumerate(components):
+            if count:
+                self.put_potential(origin, blank(count, math.prod(self.space.shape), self.state_epsilon), 0.0)
+
+    @property
+    def on_potentials(self) -> dict[int, PotentialEndpoint]:
+        """The directions that have one, by origin."""
+        return {
+            origin: each for origin, each in enumerate(self.directions) if isinstance(each, PotentialEndpoint)
         }
 
     @property
     def components(self) -> list[int]:
-        return [len(self.potentials[origin].means) if origin in self.potentials else 0 for origin in (0, 1)]
-
-    @property
-    def networks_only(self) -> "Model":
-        """The same networks, not copies, with no potential in their place."""
-        return replace(self, potentials={})
+        found = self.on_potentials
+        return [len(found[origin].potential.means) if origin in found else 0 for origin in (0, 1)]
 
     @property
     def shares_network(self) -> bool:
@@ -120,10 +123,7 @@ class Model:
         for direction, module in zip(DIRECTIONS, self.directions, strict=True):
             for name, tensor in module.state_dict(prefix=f"{direction}.", keep_vars=True).items():
                 named.setdefault(id(tensor), (name, tensor.detach()))
-        tensors = dict(named.values())
-        for origin, potential in sorted(self.potentials.items()):
-            tensors |= potential.state_dict(prefix=f"{DIRECTIONS[origin]}.potential.")
-        return tensors
+        return dict(named.values())
 
     def put_weights(self, tensors: Mapping[str, Tensor]) -> None:
         """Raises a KeyError if `tensors` lacks one of the right name and shape."""
@@ -161,17 +161,18 @@ class Model:
         return cast(Endpoint, self.directions[origin])
 
     def process(self, origin: int) -> Process:
-        if origin in self.potentials:
-            return Process(self.potentials[origin], self.state_epsilon)
-        endpoint = self.endpoint(origin)
+        endpoint, based = self.endpoint(origin), self.on_potentials.get(origin)
+        learnt: Predictor = based.correction if based else endpoint
 
         def calibrated(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
-            return endpoint(x, t, *latent) + self.linear_drift(origin)(x, t)
+            return learnt(x, t, *latent) + self.linear_drift(origin)(x, t)
 
-        predict: Predictor = calibrated if self.settings.get("calibrate") else endpoint
+        predict = calibrated if self.settings.get("calibrate") else learnt
         bounded = self.space.bounded and not (origin == 1 and self.space.from_noise)
         extended = predict if self.whole else self.space.extended(predict)
-        return Process(extended, self.state_epsilon, bounded, endpoint.latents)
+        return Process(
+            extended, self.state_epsilon, bounded, endpoint.latents, based.potential if based else None
+        )
 
     def linear_drift(self, origin: int) -> LinearDrift:
         return cast(LinearDrift, self.directions[origin].tilt)
@@ -179,9 +180,10 @@ class Model:
     def simulate(
         self, x: Tensor, origin: int, noise: Noise, steps: int | None = None, sampler: str | None = None
     ) -> Tensor:
-        """Carry states from side `origin` to the other. Without a sampler, a potential takes no steps."""
-        if origin in self.potentials and sampler is None:
-            return self.potentials[origin].sample(x.to(self.device), noise)
+        """Carry states from side `origin` to the other."""
+        based = self.on_potentials.get(origin)
+        if based and sampler is None and based.is_alone:
+            return based.potential.sample(x.to(self.device), noise)
         method, steps = SAMPLERS[sampler or self.sampler], steps or whole_steps(self.steps, sampler)
         return self.solver.simulate(self.process(origin), x.to(self.device), steps, method, noise)
 

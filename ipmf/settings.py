@@ -85,6 +85,9 @@ class Settings:
     epsilon: float = _setting(
         _positive, "The reference process's variance. Smaller keeps outputs nearer their inputs."
     )
+    standardise: bool | None = _setting(
+        _switch, "For vectors, take epsilon as a share of each column's own variance."
+    )
     solver: str = _setting(
         _one_of("ipmf.solvers:SOLVERS"),
         "How the Markovian projection is taken: diffusion, adversarial or online.",
@@ -93,7 +96,7 @@ class Settings:
     schedule: str = _setting(_one_of(("ipmf", "imf")), "ipmf, or imf for one-directional IMF.", "ipmf")
     start: str = _setting(
         _one_of("ipmf.couplings:START_NAMES"),
-        "The first coupling: ot, colour, independent, reference, identity or sdedit.",
+        "The first coupling: ot, potential, colour, independent, reference, identity or sdedit.",
         "ot",
     )
     strength: float | None = _setting(_share_up_to_one, "Of the sdedit start, from 0 to 1.")
@@ -160,7 +163,7 @@ class Settings:
     anchor: float = _setting(_share_below_one, "The share of pairs kept from the start.")
     calibrate: bool = _setting(_switch, "Match the outputs' mean and covariance to the destination's.", False)
     potential: bool = _setting(
-        _switch, "Fit a mixture potential, which serves until the network is better.", False
+        _switch, "Let the network correct a bridge in closed form, with a mixture potential.", False
     )
     match_size: int = _setting(_at_least(1), "Samples a side that the start pairs up at once.")
     reuse: int = _setting(_at_least(1), "Times that each pair is trained on.")

@@ -6,7 +6,7 @@ from pathlib import Path
 import ipmf
 
 ORDER = """version errors extras hardware noise brownian colours structure batch roles procedure exact
-networks samplers lightsb data spaces solvers critic couplings settings dial model storage translation
+lightsb networks samplers data spaces solvers critic couplings settings dial model storage translation
 evaluation bridge training tradeoff demos cli""".split()  # noqa: SIM905
 
 

@@ -1,4 +1,6 @@
-"""Mixture potentials: against exact answers, and as the networks' rivals."""
+"""Mixture potentials: against exact answers, and under the networks."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ from ipmf.data import toys
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
 from ipmf.exact.mixtures import Mixtures
 from ipmf.lightsb import fitting
-from ipmf.lightsb.potential import Potential
+from ipmf.lightsb.potential import EllipticalPotential, SphericalPotential
+from ipmf.samplers.native import splitting
+from ipmf.samplers.process import Process
 
 TRUTH = Mixtures(8, 0.1, seed=3)
 
@@ -22,19 +26,27 @@ def mixture_run(tmp_path_factory):
     return out
 
 
-def test_the_drift_and_the_draws_of_a_known_potential_are_the_true_ones():
+@pytest.mark.parametrize("kind", [EllipticalPotential, SphericalPotential])
+def test_the_drift_and_the_draws_of_a_known_potential_are_the_true_ones(kind):
     truth = Mixtures(3, 0.7)
-    potential, gain = Potential(5, 3, 0.7), truth.variance / (truth.variance + 0.7)
-    potential.axes[:] = torch.linalg.qr(torch.randn(5, 3, 3, generator=torch.Generator().manual_seed(0))).Q
-    potential.gains[:] = gain
-    potential.means[:] = (torch.tensor((1 - gain) * truth.centres).float()[:, None] @ potential.axes)[:, 0]
+    potential, gain = kind(5, 3, 0.7), truth.variance / (truth.variance + 0.7)
+    potential.gains[:], potential.means[:] = gain, torch.tensor((1 - gain) * truth.centres)
+    if kind is EllipticalPotential:
+        potential.axes[:] = torch.linalg.qr(
+            torch.randn(5, 3, 3, generator=torch.Generator().manual_seed(0))
+        ).Q
+        potential.means[:] = (potential.means[:, None] @ potential.axes)[:, 0]
     x = torch.tensor(truth.sample_source(50, 0)).float()
-    for t in (0, 0.4, 0.9):
-        drift = (potential(x, torch.full((50,), t)) - x) / (1 - t)
-        np.testing.assert_allclose(drift, truth.drift(x.numpy(), t), atol=1e-3)
+    times = torch.linspace(0, 0.9, 50)
+    expected = [truth.drift(row[None].numpy(), float(t))[0] for row, t in zip(x, times, strict=True)]
+    np.testing.assert_allclose((potential(x, times) - x) / (1 - times[:, None]), expected, atol=1e-3)
     torch.manual_seed(0)
-    score = truth.cbw_uvp(lambda x: potential.sample(torch.tensor(x).float(), torch.randn_like).numpy(), 30)
-    assert score < 2 * truth.floor(30)
+    process = Process(lambda x, t: torch.zeros_like(x), 0.7, potential=potential)
+    for draw in (potential.sample, lambda x, noise: splitting(process, x, 3, noise)):
+        score = truth.cbw_uvp(
+            lambda x, draw=draw: draw(torch.tensor(x).float(), torch.randn_like).numpy(), 30
+        )
+        assert score < 2 * truth.floor(30)
 
 
 @pytest.mark.parametrize("sampler", [None, "half-noise"])
@@ -55,12 +67,31 @@ def test_rotated_gaussians_are_solved_both_ways(monkeypatch):
         assert relative_error(found.conditional_covariance, exact.conditional_covariance) < 0.04
 
 
-def test_a_network_overtakes_a_potential_that_does_not_fit(monkeypatch, random, capsys):
+def test_the_iterations_mend_a_potential_that_does_not_fit(monkeypatch, random):
     monkeypatch.setattr(fitting, "_COMPONENTS", (1, 2))
+    monkeypatch.setattr(fitting, "_CROWDS", ())
     source, target = toys.gaussian(4000, random), toys.eight_gaussians(4000, random)
-    trained = ipmf.fit(source, target, epsilon=0.5, iterations=0, first_steps=200, batch_size=256)
-    assert "The forward network has overtaken" in capsys.readouterr().err
-    assert np.abs(np.linalg.norm(trained.sample(source, seed=0), axis=1) - 2).mean() < 0.3
+    trained = ipmf.fit(source, target, epsilon=0.5, iterations=2, first_steps=150, batch_size=256)
+
+    def miss():
+        return np.abs(np.linalg.norm(trained.sample(source, seed=0), axis=1) - 2).mean()
+
+    mended = miss()
+    trained._model.directions[0].gate.zero_()
+    assert mended < min(0.25, miss() / 2)
+
+
+def test_many_clusters_get_many_components(random):
+    centres = 4 * random.standard_normal((50, 6))
+    x, y = random.standard_normal((5000, 6)), centres[random.integers(50, size=5000)]
+    y += 0.2 * random.standard_normal(y.shape)
+    potential = fitting.fit_potential(torch.tensor(x).float(), torch.tensor(y).float(), 4.0)
+    torch.manual_seed(0)
+    distances = torch.cdist(
+        potential.sample(torch.randn(2000, 6), torch.randn_like), torch.tensor(centres).float()
+    )
+    assert distances.amin(1).square().mean() == pytest.approx(6 * 0.2**2, rel=0.2)
+    assert len(distances.argmin(1).unique()) == 50
 
 
 def test_a_draw_does_not_depend_on_its_batch_and_ends_the_trajectory(mixture_run):
@@ -94,15 +125,43 @@ def test_a_narrow_column_and_samples_that_come_in_order(random):
     assert y[:, 1].std() == pytest.approx(0.3, rel=0.1)
 
 
-def test_what_builds_on_a_potential_does_not_silently_lose_it(mixture_run, cli, tmp_path):
+@pytest.mark.parametrize("settings", [{}, {"start": "independent"}, {"solver": "adversarial"}])
+def test_a_run_from_a_model_keeps_a_potential(mixture_run, settings):
     data = TRUTH.sample_source(1200, 0), TRUTH.sample_target(1200, 1)
-    history = ipmf.fit(
-        *data, init=mixture_run, tolerance=1e-12, **TINY | {"width": None, "iterations": 2}
-    ).history
-    assert len(history) == 3, "the networks are still changing"
+    history = ipmf.fit(*data, init=mixture_run, **TINY | {"width": None} | settings).history
     assert history[-1]["forward"]["potential"] > 1
-    result = cli("tradeoff", "a.npy", "b.npy", "--out", tmp_path, "--init", mixture_run, "--dial-only")
-    assert "a dial cannot move" in result.err
+
+
+def test_a_run_from_a_model_says_when_it_drops_the_potential(mixture_run):
+    with pytest.warns(UserWarning, match="only correct its potentials"):
+        ipmf.fit(
+            *(TRUTH.sample_source(99, seed) for seed in (0, 1)),
+            init=mixture_run,
+            potential=False,
+            **TINY | {"width": None},
+        )
+
+
+def test_a_model_with_potentials_gets_a_dial(mixture_run, cli, tmp_path):
+    for name, rows in (("a", TRUTH.sample_source(300, 0)), ("b", TRUTH.sample_target(300, 1))):
+        np.save(tmp_path / f"{name}.npy", rows)
+    (tmp_path / "short.toml").write_text("iterations = 0\nfirst_steps = 10\nbatch_size = 8\nsteps = 4")
+    flags = "--out", tmp_path / "study", "--init", mixture_run, "--config", tmp_path / "short.toml"
+    assert cli("tradeoff", tmp_path / "a.npy", tmp_path / "b.npy", *flags, "--dial-only").status == 0
+    x, before, after = TRUTH.sample_source(9, 2), ipmf.load(mixture_run), ipmf.load(tmp_path / "study")
+    np.testing.assert_allclose(after.sample(x, seed=0, similarity=0.5), before.sample(x, seed=0), atol=1e-4)
+
+
+def test_a_potential_of_format_1_is_saved_again_unchanged_and_can_be_trained_on(tmp_path, random):
+    old = ipmf.load(Path(__file__).with_name("fixtures") / "format-1" / "potential.safetensors")
+    old.save(tmp_path / "again.safetensors")
+    x, y = random.standard_normal((2, 1200, 2))
+    np.testing.assert_array_equal(
+        ipmf.load(tmp_path / "again.safetensors").sample(x, seed=0), old.sample(x, seed=0)
+    )
+    assert ipmf.fit(x, y, init=old, **TINY | {"width": None}).sample(x, seed=0).std() == pytest.approx(
+        1, abs=0.1
+    )
 
 
 @pytest.mark.parametrize(

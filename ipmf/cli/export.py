@@ -31,7 +31,7 @@ def export(
             raise InputError("An ONNX file is written in float32. Leave out --half.")
         way = direction or "forward"
         sampling = SamplingOptions.checked(
-            bridge._model, way, steps, None, 0, None, similarity, None, deterministic
+            bridge._model, way, steps=steps, seed=0, similarity=similarity, deterministic=deterministic
         )
         Job(sampling, out, overwrite).write(lambda: as_onnx(Translator(sampling)))
         echo(f'Wrote {out}. Its input is "x", and its output "y".', err=True)

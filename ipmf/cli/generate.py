@@ -15,6 +15,7 @@ def generate(
         Path, Option(help="A table file; for images a folder, one sheet of them, or .npy; or a .gif.")
     ],
     deterministic: writing.Deterministic = False,
+    keep_bounds: writing.KeepBounds = False,
     steps: writing.Steps = None,
     seed: writing.Seed = 0,
     sampler: writing.Sampler = None,
@@ -30,7 +31,14 @@ def generate(
 
     trained = model_file.load(hub.locate(model), device)
     sampling = SamplingOptions.checked(
-        trained, "forward", steps, sampler, seed, batch_size, None, None, deterministic
+        trained,
+        "forward",
+        steps=steps,
+        sampler=sampler,
+        seed=seed,
+        batch_size=batch_size,
+        deterministic=deterministic,
+        keep_bounds=keep_bounds,
     )
     noise = sampling.noise(count)
     writing.carry_out(Job(sampling, out, overwrite), noise, is_folder_for(out, noise))

@@ -17,6 +17,7 @@ def translate(
     time: Annotated[float | None, Option(metavar="0..1", help="A point on the way. 0 is the source.")] = None,
     draws: Annotated[int | None, Option(help="So many results for each input.")] = None,
     deterministic: writing.Deterministic = False,
+    keep_bounds: writing.KeepBounds = False,
     steps: writing.Steps = None,
     seed: writing.Seed = 0,
     similarity: options.Similarity = None,
@@ -36,7 +37,16 @@ def translate(
         raise InputError(f"--time must be from 0 to 1, not {time}.")
     trained = model_file.load(hub.locate(model), device)
     sampling = SamplingOptions.checked(
-        trained, direction, steps, sampler, seed, batch_size, similarity, draws, deterministic
+        trained,
+        direction,
+        steps=steps,
+        sampler=sampler,
+        seed=seed,
+        batch_size=batch_size,
+        similarity=similarity,
+        draws=draws,
+        deterministic=deterministic,
+        keep_bounds=keep_bounds,
     )
     job, samples, place = (
         Job(sampling, out, overwrite, time),

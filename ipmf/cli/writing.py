@@ -13,10 +13,13 @@ if TYPE_CHECKING:
 
 Steps = Annotated[int | None, Option(help="Network calls for each sample. Default: the model's.")]
 Seed = Annotated[int, Option(help="Another seed gives other results.")]
-Sampler = Annotated[str | None, Option(help="bridge, half-noise, euler or torchsde:METHOD.")]
+Sampler = Annotated[str | None, Option(help="splitting, bridge, half-noise, euler or torchsde:METHOD.")]
 BatchSize = Annotated[int | None, Option(help="Lower it to save memory.")]
 Device = Annotated[str, Option(help="auto takes CUDA or MPS if present.")]
 Deterministic = Annotated[bool, Option("--deterministic", help="No noise: follow the probability-flow ODE.")]
+KeepBounds = Annotated[
+    bool, Option("--keep-bounds", help="Keep columns non-negative, within [0, 1] or whole, as in training.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that ipmf did not write, too.")]
 
 

@@ -16,5 +16,5 @@ STARTS: dict[str, Start] = {
     "identity": identity,
     "ot": minibatch_ot,
 }
-START_NAMES = (*STARTS, "colour", "sdedit", "pairs")
-"""The last three need the data: its colour map, or pairs made or read before training (see `stored`)."""
+START_NAMES = (*STARTS, "colour", "potential", "sdedit", "pairs")
+"""The last four need the data: its colour map or potentials, or pairs made before training (`stored`)."""

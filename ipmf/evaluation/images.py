@@ -39,7 +39,8 @@ def evaluate_images(
     max_points: int,
 ) -> dict[str, Any]:
     both_ways = [
-        SamplingOptions.checked(model, way, steps, None, seed, None, similarity) for way in DIRECTIONS
+        SamplingOptions.checked(model, way, steps=steps, seed=seed, similarity=similarity)
+        for way in DIRECTIONS
     ]
     datasets = [_dataset(model, data, side) for side, data in enumerate((source, target))]
     with torch.random.fork_rng(devices=[]):

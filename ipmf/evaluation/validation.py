@@ -1,12 +1,13 @@
 """Measures each iteration on held-out samples, with the same noise every time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from ipmf.critic.marginal import MarginalCritic
 from ipmf.evaluation import metrics
+from ipmf.evaluation.columns import after_training
 from ipmf.evaluation.diagnostics import is_best, new_warnings
 from ipmf.evaluation.edges import edge_features
 from ipmf.evaluation.memorisation import TrainingImages, input_dependence
@@ -23,7 +24,7 @@ class Validator:
     def __init__(self, model: Model, problem: Problem, count: int, critics: Sequence[MarginalCritic]) -> None:
         """On up to `count` held-out samples a side. With `critics`, their probes say what is untranslated."""
         self.model, self.held_out = model, [marginal.held_out[:count] for marginal in problem.marginals]
-        self.colour_maps, self.critics = problem.colour_maps, critics
+        self.marginals, self.colour_maps, self.critics = problem.marginals, problem.colour_maps, critics
         self.training = {
             side: TrainingImages(marginal.each_up_to(_MOST_REMEMBERED, "view"), marginal.held_out)
             for side, marginal in enumerate(problem.marginals)
@@ -31,19 +32,11 @@ class Validator:
         }
         self.outputs: list[Tensor] = []
         """Each side's held-out samples, translated by the model as it was when last measured."""
-        self.of_networks: list[Tensor] = []
-        """The same by its networks. A potential never changes, so convergence is judged on these."""
 
     def measure(self) -> dict[str, dict[str, float | None]]:
         """For each direction, in the units of epsilon. docs/convergence.md defines the figures."""
-        model, previous, scale = self.model, self.of_networks, self.model.space.scale
-        self.of_networks = [
-            model.networks_only.carry(x, origin, seed=0) for origin, x in enumerate(self.held_out)
-        ]
-        self.outputs = [
-            model.carry(x, origin, seed=0) if origin in model.potentials else self.of_networks[origin]
-            for origin, x in enumerate(self.held_out)
-        ]
+        model, previous, scale = self.model, self.outputs, self.model.space.scale
+        self.outputs = [model.carry(x, origin, seed=0) for origin, x in enumerate(self.held_out)]
         record = {}
         for origin, direction in enumerate(DIRECTIONS):
             x, y, real = self.held_out[origin], self.outputs[origin], self.held_out[1 - origin]
@@ -51,10 +44,8 @@ class Validator:
             record[direction] = {
                 "marginal_error": scale * energy_distance(y, real) if enough else None,
                 "transport_cost": scale**2 * metrics.transport_cost(x, y),
-                "coupling_change": metrics.mse(self.of_networks[origin], previous[origin]) / spread
-                if previous
-                else None,
-                **({"potential": model.components[origin]} if origin in model.potentials else {}),
+                "coupling_change": metrics.mse(y, previous[origin]) / spread if previous else None,
+                **({"potential": model.components[origin]} if origin in model.on_potentials else {}),
                 **(self._picture_metrics(origin, y) if self.model.space.pixels else {}),
             }
         return record
@@ -116,6 +107,10 @@ class Validator:
         scale, count = self.model.space.scale, min(map(len, self.held_out))
         radii = [scale * float(real.var(0, correction=0).sum().sqrt()) for real in reversed(self.held_out)]
         return new_warnings(self.model.history, [2 * radius / count for radius in radii], bool(self.critics))
+
+    def closing_report(self) -> Iterator[tuple[str, str | None]]:
+        """Lines, each perhaps with a warning."""
+        return after_training(self.model, self.marginals)
 
     def is_best(self) -> bool:
         """Whether a run should keep the last iteration as its best. Vectors simply keep their last."""

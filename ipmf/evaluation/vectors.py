@@ -11,6 +11,7 @@ import torch
 from ipmf.data import inputs
 from ipmf.data.samples import Table
 from ipmf.errors import InputError
+from ipmf.evaluation.columns import compare_columns, describe_columns
 from ipmf.evaluation.metrics import energy_distance
 from ipmf.evaluation.tables import text_table
 from ipmf.exact.discrete import Plan, entropic_plan
@@ -35,12 +36,13 @@ def evaluate_vectors(
 ) -> dict[str, Any]:
     """Each side is cut into two halves of at most `max_points` rows.
 
-    The first halves give the plan, and the second show how much a figure moves by sampling alone.
+    The first halves give the plan, and the second show how much a figure moves by sampling alone. Figures
+    are in the units of epsilon.
     """
     space = model.space
     assert isinstance(space, VectorSpace)
     both_ways = [
-        SamplingOptions.checked(model, direction, steps, None, seed, None, similarity)
+        SamplingOptions.checked(model, direction, steps=steps, seed=seed, similarity=similarity)
         for direction in DIRECTIONS
     ]
     random, halves = np.random.default_rng(seed), []
@@ -51,10 +53,15 @@ def evaluate_vectors(
                 f"{table.name} has {len(table)} samples. Evaluation needs at least {_FEWEST_SAMPLES}."
             )
         rows = random.permutation(len(table))[: 2 * min(max_points, len(table) // 2)]
-        halves.append(np.split(table.values[rows].reshape(len(rows), -1).astype(float), 2))
+        states = space.from_units(torch.from_numpy(table.values[rows].astype(float)), side)
+        halves.append(np.split(space.scale * states.flatten(1).numpy(), 2))
+
+    def states_of(x: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(x / space.scale).view(-1, *space.shape).float()
 
     def translate_flat(sampling: SamplingOptions, x: np.ndarray) -> np.ndarray:
-        return translate(sampling, Table("x", x.reshape(-1, *space.shape))).reshape(x.shape)
+        values = translate(sampling, Table("x", space.decode(states_of(x), sampling.origin)))
+        return space.scale * space.encode(values, 1 - sampling.origin).flatten(1).double().numpy()
 
     solve = partial(entropic_plan, epsilon=model.epsilon, max_points=max_points)
     (x, other_x), (y, other_y) = halves
@@ -63,10 +70,18 @@ def evaluate_vectors(
     cost_floor = float(
         math.hypot(*(other.transport_cost - plan.transport_cost for other in (new_target, new_source)))
     )
-    result = {"epsilon": model.epsilon, "points": [len(x), len(y)], "partners": plan.partners}
+    result: dict[str, Any] = {
+        "epsilon": model.epsilon,
+        "points": [len(x), len(y)],
+        "partners": plan.partners,
+        "columns": {},
+    }
     views = ((plan, new_target), (plan.reversed(), new_source.reversed()))
     for direction, sampling, (first, second) in zip(DIRECTIONS, both_ways, views, strict=True):
         result[direction] = _compare(partial(translate_flat, sampling), first, second, cost_floor, random)
+        start, real = (np.concatenate(halves[side]) for side in (sampling.origin, 1 - sampling.origin))
+        outputs = states_of(translate_flat(sampling, start))
+        result["columns"][direction] = compare_columns(space, outputs, states_of(real), 1 - sampling.origin)
     return result
 
 
@@ -118,6 +133,12 @@ def vectors_as_text(result: dict[str, Any]) -> str:
         "Epsilon {:g}; POT's plan on {} x {} points.".format(result["epsilon"], *result["points"]),
         text_table(["direction", "figure", "bridge", "POT's plan", "sampling floor"], rows),
     ]
+    for direction, found in result["columns"].items():
+        line, warning = describe_columns(found, direction)
+        lines += [line, *([f"Warning: {warning}"] if warning else [])]
+        if share := max(found["outside"]):
+            name = found["names"][found["outside"].index(share)]
+            lines.append(f"Without keep_bounds, {share:.1%} of {name} fall outside its bounds.")
     if result["partners"] < _FEWEST_PARTNERS:
         lines.append(
             f"Warning: in the plan a point has only {result['partners']:.1f} partners. At this epsilon and "

@@ -7,7 +7,7 @@ between its two shares of the data. So a round solves those bridges, and moves p
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,9 +16,10 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ipmf.lightsb.potential import Potential
+from ipmf.lightsb.potential import MOST_ELLIPSES, Potential, blank
 
-_COMPONENTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 24, 32)
+_COMPONENTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 24, MOST_ELLIPSES)
+_CROWDS, _ROWS_PER_SPHERE = (64, 128, 256), 32  # Tried where the largest of those are the best.
 _MOST_VALUES = 2**19  # In all the components' matrices.
 _CLUSTERED, _TRIAL_ROWS, _MOST_CHECKED = 2048, 8192, 4096
 _TRIAL_ROUNDS, _FINAL_ROUNDS, _PATIENCE = 4, 12, 2
@@ -55,14 +56,32 @@ def fit_potential(x: Tensor, y: Tensor, epsilon: float, deadline: float = math.i
     held = min(_MOST_CHECKED, len(x) // 8, len(y) // 8)
     checked, ends = (x[:held], y[:held]), (x[held:], y[held:])
     trial = _first(ends, _TRIAL_ROWS)
-    tree, finals = linkage(trial[1][:_CLUSTERED].numpy(), "ward"), []
-    for full in (False, True):  # Diagonal matrices have less to get wrong, where they will do.
-        now = time.monotonic()
-        share = (deadline - now) * (1 if full else 0.5)
-        chosen = _best(_ladder(trial, tree, full, epsilon), checked, _WORTH_A_COMPONENT, now + 0.6 * share)
-        rounds = _rounds(chosen, _first(ends, _FINAL_TERMS // len(chosen.means)), _FINAL_ROUNDS)
-        finals.append(_best(rounds, checked, _WORTH_A_ROUND, now + share))
+    tree, rows = linkage(trial[1][:_CLUSTERED].numpy(), "ward"), min(map(len, ends))
+
+    def climbed(counts: Sequence[int], full: bool, share: float) -> _Mixture:
+        ladder = _ladder(trial, tree, counts, full, epsilon)
+        return _best(ladder, checked, _WORTH_A_COMPONENT, _after(share, deadline))
+
+    def polished(mixture: _Mixture, share: float) -> _Mixture:
+        count = len(mixture.means)
+        rounds = _rounds(
+            mixture, _first(ends, max(_FINAL_TERMS // count, 2 * _ROWS_PER_SPHERE * count)), _FINAL_ROUNDS
+        )
+        return _best(rounds, checked, _WORTH_A_ROUND, _after(share, deadline))
+
+    counts = [count for count in _COMPONENTS if count * x.shape[1] ** 2 <= _MOST_VALUES]
+    crowds = [count for count in _CROWDS if count * _ROWS_PER_SPHERE <= rows]
+    finals = [climbed(counts, False, 0.3)]  # Diagonal matrices have less to get wrong, where they will do.
+    if crowds and len(finals[0].means) >= _COMPONENTS[-2]:
+        finals.append(polished(climbed(crowds, False, 0.5), 0.7))
+    finals[0] = polished(finals[0], 0.3)
+    finals.append(polished(climbed(counts, True, 0.6), 1))
     return _as_potential(_best(iter(finals), checked, 0))
+
+
+def _after(share: float, deadline: float) -> float:
+    """The moment when that share of the time that is left has gone."""
+    return share * deadline + (1 - share) * time.monotonic()
 
 
 def _first(ends: Ends, rows: int) -> Ends:
@@ -80,11 +99,13 @@ def _best(mixtures: Iterator[_Mixture], checked: Ends, margin: float, deadline: 
     return best
 
 
-def _ladder(ends: Ends, tree: np.ndarray, full: bool, epsilon: float) -> Iterator[_Mixture]:
+def _ladder(
+    trial: Ends, tree: np.ndarray, counts: Sequence[int], full: bool, epsilon: float
+) -> Iterator[_Mixture]:
     """Mixtures of more and more components, each begun from a cut of the target's cluster `tree`."""
-    y = ends[1][:_CLUSTERED]
-    for count in (count for count in _COMPONENTS if count * y.shape[1] ** 2 <= _MOST_VALUES):
-        ends = _first(ends, _TRIAL_TERMS // count)
+    y = trial[1][:_CLUSTERED]
+    for count in counts:
+        ends = _first(trial, max(_TRIAL_TERMS // count, _ROWS_PER_SPHERE * count))
         labels = torch.from_numpy(fcluster(tree, count, "maxclust"))
         of_y = one_hot(labels.unique(return_inverse=True)[1]).double()
         centres = of_y.T @ y.double() / of_y.sum(0)[:, None]
@@ -174,6 +195,8 @@ def _bridges(ends: Ends, shares: Ends, full: bool, epsilon: float) -> Ends:
     (mean_0, spread_0), (mean_1, spread_1) = (
         _moments(*each, full) for each in zip(ends, shares, strict=True)
     )
+    if len(mean_0) > MOST_ELLIPSES:
+        spread_0, spread_1 = (each.mean(1, keepdim=True).expand_as(each) for each in (spread_0, spread_1))
     if full:
         lower = torch.linalg.cholesky(spread_0)
         values, vectors = torch.linalg.eigh(lower.mT @ spread_1 @ lower)
@@ -191,16 +214,23 @@ def _root(product: Tensor, epsilon: float) -> Tensor:
 
 def _moments(x: Tensor, shares: Tensor, full: bool) -> Ends:
     masses = shares.sum(0).clamp_min(1e-12)
-    means = (shares.T.float() @ x).double() / masses[:, None]
-    spreads = []
-    for share, mean, mass in zip(shares.T, means, masses, strict=True):
-        rows = (share > _NEGLIGIBLE * share.max()).nonzero()[:, 0]
-        centred = (x[rows] - mean.float()) * share[rows, None].float().sqrt()
-        spreads.append((centred.T @ centred if full else centred.square().sum(0)).double() / mass)
-    own = torch.stack(spreads)
+    means = shares.T @ x.double() / masses[:, None]
+    if full:
+        own = (
+            torch.stack([_scatter(x, *each) for each in zip(shares.T, means, strict=True)])
+            / masses[:, None, None]
+        )
+    else:
+        own = (shares.T @ x.double().square() / masses[:, None] - means**2).clamp_min(0)
     usual = masses @ (own.diagonal(dim1=1, dim2=2) if full else own) / masses.sum() + _RIDGE
     pretended = (_FEWEST_ROWS / (masses + _FEWEST_ROWS)).view(-1, *[1] * (own.ndim - 1))
     return means, own.lerp(usual.diag() if full else usual, pretended)
+
+
+def _scatter(x: Tensor, share: Tensor, mean: Tensor) -> Tensor:
+    rows = (share > _NEGLIGIBLE * share.max()).nonzero()[:, 0]
+    centred = (x[rows] - mean.float()) * share[rows, None].float().sqrt()
+    return (centred.T @ centred).double()
 
 
 def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:
@@ -218,10 +248,13 @@ def _quadratic(x: Tensor, matrices: Tensor, vectors: Tensor) -> Tensor:
 
 
 def _as_potential(mixture: _Mixture) -> Potential:
-    gains, axes = torch.linalg.eigh(mixture.gains if mixture.gains.ndim == 3 else mixture.gains.diag_embed())
-    potential = Potential(len(gains), gains.shape[1], mixture.epsilon)
-    weights = mixture.log_weights - mixture.log_weights.max()
-    potential.load_state_dict(
-        {"log_weights": weights, "means": _apply(axes.mT, mixture.means), "gains": gains, "axes": axes}
-    )
+    (count, size), gains = mixture.means.shape, mixture.gains
+    tensors = {"log_weights": mixture.log_weights - mixture.log_weights.max()}
+    if count > MOST_ELLIPSES:
+        tensors |= {"means": mixture.means, "gains": gains[:, 0]}
+    else:
+        gains, axes = torch.linalg.eigh(gains if gains.ndim == 3 else gains.diag_embed())
+        tensors |= {"means": _apply(axes.mT, mixture.means), "gains": gains, "axes": axes}
+    potential = blank(count, size, mixture.epsilon)
+    potential.load_state_dict(tensors)
     return potential

@@ -59,7 +59,7 @@ class Endpoint(nn.Module):
         self, network: nn.Module, origin: Moments, destination: Moments, epsilon: float, wiring: Wiring
     ) -> None:
         super().__init__()
-        self.network, self.epsilon = network, epsilon
+        self.network, self.epsilon, self.wiring = network, epsilon, wiring
         self.latents, self.time_shift = wiring.latents, wiring.time_shift
         self.preconditioned = wiring.preconditioned
         self.draws = bool(wiring.latent_size or wiring.latent_map)

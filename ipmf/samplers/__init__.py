@@ -13,6 +13,7 @@ Sampler = Callable[[Process, Tensor, int, Noise], Tensor]
 
 SAMPLERS: dict[str, Sampler] = {
     "bridge": native.bridge,
+    "splitting": native.splitting,
     "half-noise": native.half_noise,
     "euler": native.euler,
     **{f"torchsde:{method}": partial(sde.solve, method=method) for method in sde.METHODS},

@@ -48,8 +48,30 @@ def euler(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
 
 def half_noise(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
     """Takes the drift after half of the step's noise (after Leimkuhler and Matthews 2013)."""
+    return _half_noise_steps(process, x, crowded_grid(steps, process.epsilon), noise)
+
+
+def splitting(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
+    """Takes turns between the noise and the network, and ends with the network, so no raw noise is left.
+
+    The last call sees all of its step's noise: that keeps the variance wherever the destination is wide.
+    """
+    *grid, _ = crowded_grid(steps, process.epsilon)
+    last, potential, now = grid[-1], process.potential, 0.0
+    if potential is None:
+        x = _half_noise_steps(process, x, grid, noise)
+        return process.endpoint(x + (process.epsilon * (1 - last)) ** 0.5 * noise(x), last)
+    for t, u in pairwise(grid):  # The potential's own process is exact, from one step's middle to the next's.
+        middle = (t + u) / 2
+        x = brownian.step(x, potential.sample(x, noise, now), now, middle, process.epsilon, noise(x))
+        x, now = x + (u - t) / (1 - middle) * process.predicted(x, middle), middle
+    x = potential.sample(x, noise, now)
+    return x + process.predicted(x, last)
+
+
+def _half_noise_steps(process: Process, x: Tensor, grid: Sequence[float], noise: Noise) -> Tensor:
     v = torch.zeros_like(x)
-    for t, u in pairwise(crowded_grid(steps, process.epsilon)):
+    for t, u in pairwise(grid):
         h = u - t
         w = (process.epsilon * h) ** 0.5 * noise(x)
         v = process.drift(x + h * v / 4 + w / 2, t + h / 4)

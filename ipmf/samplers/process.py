@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ipmf import brownian
+from ipmf.lightsb.potential import Potential
 from ipmf.noise import Noise
 
 Predictor = Callable[..., Tensor]
@@ -18,7 +19,7 @@ LAST_TIME = 0.998
 
 @dataclass(frozen=True)
 class Process:
-    """dX = (predict(X, t) - X) / (1 - t) dt + sqrt(epsilon) dW, always from time 0 to time 1."""
+    """dX = (endpoint(X, t) - X) / (1 - t) dt + sqrt(epsilon) dW, always from time 0 to time 1."""
 
     predict: Predictor
     epsilon: float
@@ -26,11 +27,18 @@ class Process:
     """Whether the endpoint is known to lie in [-1, 1], as pixels do."""
     latents: Callable[[Tensor, Noise], tuple[Tensor, ...]] | None = None
     """Draws what `predict` takes after the state and the time."""
+    potential: Potential | None = None
+    """With one, `predict` gives only what is added to its endpoint."""
 
     def endpoint(self, x_t: Tensor, t: brownian.Time, noise: Noise = torch.zeros_like) -> Tensor:
-        latent = self.latents(x_t, noise) if self.latents else ()
-        x_1 = self.predict(x_t, x_t.new_ones(x_t.shape[0]) * _capped(t), *latent)
+        x_1 = self.predicted(x_t, t, noise)
+        if self.potential:
+            x_1 = x_1 + self.potential(x_t, x_t.new_ones(1) * _capped(t))
         return x_1.clamp(-1, 1) if self.bounded else x_1
+
+    def predicted(self, x_t: Tensor, t: brownian.Time, noise: Noise = torch.zeros_like) -> Tensor:
+        latent = self.latents(x_t, noise) if self.latents else ()
+        return self.predict(x_t, x_t.new_ones(x_t.shape[0]) * _capped(t), *latent)
 
     def drift(self, x_t: Tensor, t: brownian.Time) -> Tensor:
         return brownian.drift(x_t, self.endpoint(x_t, t), _capped(t))

@@ -18,27 +18,26 @@ METHODS = {
     "srk": ("ito", 2),
 }
 """The calculus that each method asks for, and the drift calls that it makes a step."""
+Slopes = Callable[[Tensor], list[Tensor]]
 
 
 class SDE(nn.Module):
-    """dY = drift(Y, t) dt + sqrt(epsilon) dW for `torchsde.sdeint`, on flat states (n, size).
-
-    The noise is constant, so Ito and Stratonovich agree and `sde_type` may be set to either.
-    """
+    """A process for `torchsde.sdeint`, on flat values (n, size). `sde_type` may be set to either calculus."""
 
     noise_type = "diagonal"
 
-    def __init__(self, drift: Callable[[Tensor, Tensor], Tensor], epsilon: float) -> None:
+    def __init__(self, drift: Callable[[Tensor, Tensor], Tensor], epsilon: float, slopes: Slopes) -> None:
+        """`drift` is Stratonovich's. `slopes` are the values' first two derivatives by a Brownian motion."""
         super().__init__()
-        self.drift = drift
-        self.epsilon = epsilon
+        self.drift, self.epsilon, self.slopes = drift, epsilon, slopes
         self.sde_type = "ito"
 
     def f(self, t: Tensor, y: Tensor) -> Tensor:
-        return self.drift(y, torch.as_tensor(t))
+        bend = self.epsilon * self.slopes(y)[1] / 2 if self.sde_type == "ito" else 0
+        return self.drift(y, torch.as_tensor(t)) + bend
 
     def g(self, t: Tensor, y: Tensor) -> Tensor:
-        return torch.full_like(y, self.epsilon**0.5)
+        return self.epsilon**0.5 * self.slopes(y)[0]
 
 
 def solve(process: Process, x: Tensor, steps: int, noise: Noise, *, method: str) -> Tensor:

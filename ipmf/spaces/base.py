@@ -104,15 +104,24 @@ class Space(Protocol):
         """Whether the network takes pictures of any height and width in one call."""
 
     def to_units(self, states: Tensor) -> Tensor:
-        """In the units of epsilon, as a user's own start and an SDE see them."""
+        """As a user's own start and an SDE see them."""
 
     def from_units(self, values: Tensor) -> Tensor: ...
+
+    def slopes(self, values: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """The first and second derivatives of `to_units`, where it gives `values`."""
+
+    def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
+        """Decoded results, kept to what all of that side's training values obey; and notices."""
 
     # The networks and settings that suit it.
 
     @property
     def network(self) -> str:
         """The default, a name in `NETWORKS`."""
+
+    def width_for(self, count: int | None) -> int | None:
+        """Of that network, where so few samples call for a narrower one."""
 
     @property
     def latent_size(self) -> int: ...
@@ -125,6 +134,11 @@ class Space(Protocol):
 
     def aids(self, real: Sequence[Tensor], epsilon: float) -> dict[str, Any]:
         """The defaults that depend on epsilon too."""
+
+    def describe_noise(self, epsilon: float) -> str | None:
+        """The reference process, unless it is white."""
+
+    def noise_warnings(self, real: Sequence[Tensor], epsilon: float) -> list[str]: ...
 
     def suits_potential(self, real: Sequence[Tensor]) -> bool: ...
 

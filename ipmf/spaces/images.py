@@ -221,6 +221,18 @@ class ImageSpace:
     def from_units(self, values: Tensor) -> Tensor:
         return values
 
+    def slopes(self, values: Tensor) -> tuple[float, float]:
+        return 1.0, 0.0
+
+    def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
+        return parts, []  # Pixels always are.
+
+    def describe_noise(self, epsilon: float) -> None:
+        return None
+
+    def noise_warnings(self, real: Sequence[Tensor], epsilon: float) -> list[str]:
+        return []
+
     def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
         return _DEFAULTS | {"epsilon": 0.44 * contrast(real) * math.sqrt(math.prod(self.shape))}
 
@@ -243,6 +255,9 @@ class ImageSpace:
     @property
     def network(self) -> str:
         return "unet"
+
+    def width_for(self, count: int | None) -> None:
+        return None
 
     @property
     def latent_size(self) -> int:

@@ -58,6 +58,7 @@ def pose(
     target: Any,
     *,
     framing: Framing,
+    standardise: bool | None,
     skip_bad: bool,
     holding: Holding,
     known: tuple[dict[str, str], Space] | None,
@@ -76,7 +77,7 @@ def pose(
         if framing.photos:
             raise InputError("Photographs are translated, not drawn from noise. Leave out photos.")
         framing = replace(framing, photos=False)
-    space, found, digests, notices = _survey(sides, first, second, framing, skip_bad, imposed)
+    space, found, digests, notices = _survey(sides, first, second, framing, standardise, skip_bad, imposed)
     fingerprints = {
         name: "noise" if data is None else "a callable" if _is_supplier(data) else digest
         for (name, data), digest in zip(sides.items(), digests, strict=True)
@@ -116,6 +117,7 @@ def _survey(
     first: Samples,
     second: Samples,
     framing: Framing,
+    standardise: bool | None,
     skip_bad: bool,
     imposed: Space | None,
 ) -> tuple[Space, Sequence[Samples], list[str], list[str]]:
@@ -140,7 +142,7 @@ def _survey(
             raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
         if framing.no_data:
             raise InputError(f"no_data is for images, but {first.name} holds vectors. Remove those rows.")
-        space, found, absurd = survey_vectors(first, second)
+        space, found, absurd = survey_vectors(first, second, standardise)
         notices = [*first.notices, *second.notices, *absurd]
         digests = [(len(table), fingerprint(table)) for table in (first, second)]
     else:

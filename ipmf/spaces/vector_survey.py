@@ -5,8 +5,11 @@ import math
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from ipmf.data.samples import Table
+from ipmf.spaces.bounds import Bounds
+from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.columns import align, check_finite, chunks, place, sampled, with_rows
 from ipmf.spaces.extremes import bulk
 from ipmf.spaces.vectors import VectorSpace, typical_spread
@@ -23,8 +26,13 @@ def fingerprint(table: Table) -> str:
     return digest.hexdigest()
 
 
-def survey_vectors(source: Table, target: Table) -> tuple[VectorSpace, list[Table], list[str]]:
-    """The space in which both together are centred and of unit spread, the rows to train on, and notices."""
+def survey_vectors(
+    source: Table, target: Table, standardise: bool | None
+) -> tuple[VectorSpace, list[Table], list[str]]:
+    """The space in which both together are centred and of unit spread, the rows to train on, and notices.
+
+    With `standardise` None, each column gets its own scale if one for all would not do.
+    """
     source, target = with_rows(source), with_rows(target)
     shape = source.values.shape[1:]
     if source.alternatives and not target.alternatives:
@@ -40,14 +48,20 @@ def survey_vectors(source: Table, target: Table) -> tuple[VectorSpace, list[Tabl
         tables[side], found = _without_absurd_rows(table)
         notices += found
     means, variances = zip(*map(_moments, tables), strict=True)
+    rows = [_with_extremes(table) for table in tables]
     space = VectorSpace(
         shape,
         offset=np.mean(means, axis=0).tolist(),
         scale=math.sqrt(np.mean(variances)) or 1.0,
         range=(min(float(t.values.min()) for t in tables), max(float(t.values.max()) for t in tables)),
         columns=source.columns or target.columns,
-        spreads=tuple(typical_spread(sampled(table)) for table in tables),
+        spreads=tuple(map(typical_spread, rows)),
+        bounds=tuple(map(Bounds.of, tables)),
     )
+    if standardise is not False and ((scales := ColumnScales.of(rows)).are_needed(rows) or standardise):
+        bent = [scales.bent(torch.from_numpy(each)) for each in rows]
+        offset = sum(each[0] + (each - each[0]).mean(0) for each in bent) / torch.tensor(2)
+        space = replace(space, offset=offset.tolist(), scale=1.0, scales=scales)
     return space, tables, notices
 
 
@@ -57,10 +71,18 @@ def _moments(table: Table) -> tuple[np.ndarray, float]:
     return mean, sum(np.square(chunk - mean).sum() for _, chunk in chunks(table)) / table.values.size
 
 
+def _with_extremes(table: Table) -> np.ndarray:
+    """Some flat rows, and among them each column's least and greatest value."""
+    rows = sampled(table)
+    if len(rows) == len(table):
+        return rows
+    ends = [end for _, chunk in chunks(table) for end in (chunk.min(0), chunk.max(0))]
+    return np.vstack([rows, np.min(ends, 0), np.max(ends, 0)])
+
+
 def _without_absurd_rows(table: Table) -> tuple[Table, list[str]]:
     """Those with a value, such as a code for "missing", that is cut off from its column. Zero never is."""
-    ends = [end for _, chunk in chunks(table) for end in (chunk.min(0), chunk.max(0))]
-    pool = np.vstack([sampled(table), np.min(ends, 0), np.max(ends, 0)])
+    pool = _with_extremes(table)
     absurd, codes, clusters = np.zeros(len(table), bool), [], []
     for column, (low, high) in enumerate(bulk(each, _GAP) for each in pool.T):
         if (low, high) == (pool[:, column].min(), pool[:, column].max()):

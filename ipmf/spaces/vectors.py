@@ -1,4 +1,4 @@
-"""How rows of numbers become states: a shift, and one scale for all columns.
+"""How rows of numbers become states: a shift, and one scale for all columns or a scale for each.
 
 A single scale changes only the unit of epsilon, never the problem.
 """
@@ -17,32 +17,16 @@ from ipmf.data.tables.frames import as_frame
 from ipmf.errors import InputError
 from ipmf.lightsb.potential import FEWEST_SAMPLES, MOST_NUMBERS
 from ipmf.samplers.process import Predictor
+from ipmf.spaces import vector_defaults
 from ipmf.spaces.base import Encoded, Encoder, OnFault
+from ipmf.spaces.bounds import Bounds
+from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.columns import CHUNK, align, check_finite, sampled, with_rows
+from ipmf.spaces.vector_defaults import MOST_CALIBRATED
 
 _OTHER_SCALE, _FEWEST_COMPARED = 20, 16  # Times a side's spread, in at least so many rows.
 _ROWS_PER_BATCH = 4096
 _ROWS_PER_KEY = 64  # A noise stream for every row would cost more than the network does.
-_MOST_CALIBRATED = 512
-_DEFAULTS = {
-    "minutes": 2.0,
-    "batch_size": 512,
-    "learning_rate": 0.02,
-    "iteration_rate": 0.02,
-    "reuse": 8,
-    "first_share": 0.15,
-    "first_steps": 600,
-    "iteration_steps": 100,
-    "anchor": 0.0,
-    "edits": 32768,
-    "match_size": 256,
-    "sampler": "half-noise",
-    "steps": 16,
-    "simulation_steps": 16,
-}
-
-# A step on so little costs about the same at any smaller batch, and few steps fit it well.
-_FEW_DIMENSIONS = {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
 
 
 @dataclass(frozen=True)
@@ -50,18 +34,35 @@ class VectorSpace:
     shape: tuple[int, ...]
     offset: Sequence[float] = field(repr=False)
     scale: float
-    """The length, in the user's units, of one unit of state."""
+    """The length, in the user's units, of one unit of state; or 1, with `scales`."""
     range: tuple[float, float]
     columns: tuple[str, ...] | None = None
     spreads: tuple[float, ...] = ()
     """The `typical_spread` of each side. Format 1 has none."""
     from_noise: bool = False
+    scales: ColumnScales | None = field(default=None, repr=False)
+    """With these, `offset` is of the bent columns, and epsilon is in units of each column's variance."""
+    bounds: tuple[Bounds, ...] = field(default=(), repr=False)
+    """Of each side. Format 1 has none."""
     any_size: ClassVar[bool] = False
     kind: ClassVar[str] = "vectors"
     task: ClassVar[str] = "optimal-transport"
     pixels: ClassVar[bool] = False
     bounded: ClassVar[bool] = False
     sdedit_calls: ClassVar[int] = 128
+
+    def __post_init__(self) -> None:
+        stored: Sequence[Any] = self.bounds  # A model file gives their fields.
+        object.__setattr__(self, "bounds", tuple(Bounds(**b) if isinstance(b, dict) else b for b in stored))
+        if isinstance(self.scales, dict):
+            object.__setattr__(self, "scales", ColumnScales(**self.scales))
+
+    @property
+    def names(self) -> list[str]:
+        """Of the columns, for a message."""
+        return [*map(repr, self.columns or ())] or [
+            f"column {index}" for index in range(math.prod(self.shape))
+        ]
 
     def accept(self, samples: Samples, side: int) -> Table:
         """`samples` as finite rows of the model's shape, with columns in the model's order."""
@@ -109,16 +110,45 @@ class VectorSpace:
 
     def to_units(self, states: Tensor, t: float = 1) -> Tensor:
         offset, scale = self._units_at(t, states)
-        return states * scale + offset
+        values = states * scale + offset
+        if not self.scales or (self.from_noise and t == 0):
+            return values
+        straight = self.scales.straightened(values)
+        return values.lerp(straight, t) if self.from_noise and t < 1 else straight
 
     def from_units(self, values: Tensor, t: float = 1) -> Tensor:
+        """From noise, only at the two ends."""
         offset, scale = self._units_at(t, values)
+        if self.scales and not (self.from_noise and t == 0):
+            values, scale = self.scales.bent(values), scale.where(scale > 0, math.inf)
         return (values - offset) / scale
 
-    def _units_at(self, t: float, like: Tensor) -> tuple[Tensor, float]:
+    def _units_at(self, t: float, like: Tensor) -> tuple[Tensor, Tensor]:
         """The same at all times, except from noise, whose units blend into the target's."""
         offset = like.new_tensor(self.offset).view(self.shape)
-        return (t * offset, 1 - t + t * self.scale) if self.from_noise else (offset, self.scale)
+        scale = (
+            like.new_tensor(self.scales.spreads).view(self.shape)
+            if self.scales
+            else like.new_tensor(self.scale)
+        )
+        return (t * offset, 1 - t + t * scale) if self.from_noise else (offset, scale)
+
+    def slopes(self, values: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        return self.scales.slopes(values) if self.scales else (self.scale, 0.0)
+
+    def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
+        if not self.bounds:
+            raise InputError(
+                "This model is of format 1, which records no bounds. Train it again to keep them."
+            )
+        if self.from_noise and side == 0:
+            return parts, []
+        bounds, count = self.bounds[side], sum(map(len, parts))
+        outside = sum(
+            (bounds.outside(part) * len(part) / count for part in parts), np.zeros(len(bounds.whole))
+        )
+        report = [f"kept within bounds: {bounds.report(self.names, outside)}"] if outside.any() else []
+        return [*map(bounds.kept, parts)], report
 
     def encode_batches(
         self, samples: Samples, side: int, batch_size: int | None, on_fault: OnFault = None
@@ -156,26 +186,23 @@ class VectorSpace:
         return lambda indices, extent="crop": self.encode(table.values[indices], side)
 
     def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
-        size = math.prod(self.shape)
-        # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
-        epsilon = 0.1 * self.scale**2 * math.sqrt(size)
-        return _DEFAULTS | (_FEW_DIMENSIONS if size <= 8 else {}) | {"epsilon": epsilon}
+        return vector_defaults.settings(real, self.scale, standardised=self.scales is not None)
+
+    def describe_noise(self, epsilon: float) -> str | None:
+        return self.scales.describe_noise(self.names, epsilon) if self.scales else None
+
+    def noise_warnings(self, real: Sequence[Tensor], epsilon: float) -> list[str]:
+        return [] if self.scales else vector_defaults.swamped(self.names, real, self.scale, epsilon)
 
     def aids(self, real: Sequence[Tensor], epsilon: float) -> dict[str, Any]:
-        tops = [torch.svd_lowrank((x - x.mean(0)).flatten(1), q=1, niter=8)[1][0] ** 2 / len(x) for x in real]
-        widest_variance = self.scale**2 * float(sum(tops)) / 2
-        # An IPF step removes about epsilon / variance of a marginal's error. Below this, fitting adds more.
-        if epsilon >= widest_variance / 50:
-            return {}
-        small = math.prod(self.shape) <= _MOST_CALIBRATED
-        return {"anchor": 0.1, "calibrate": True} if small else {"anchor": 0.25}
+        return vector_defaults.aids(real, epsilon / self.scale**2)
 
     def suits_potential(self, real: Sequence[Tensor]) -> bool:
         return math.prod(self.shape) <= MOST_NUMBERS and min(map(len, real)) >= FEWEST_SAMPLES
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
-        if settings["calibrate"] and math.prod(self.shape) > _MOST_CALIBRATED:
-            raise InputError(f"calibrate is for vectors of at most {_MOST_CALIBRATED} numbers. Leave it out.")
+        if settings["calibrate"] and math.prod(self.shape) > MOST_CALIBRATED:
+            raise InputError(f"calibrate is for vectors of at most {MOST_CALIBRATED} numbers. Leave it out.")
         for name in ("critic", "colour_map"):
             if settings.get(name):
                 raise InputError(f"{name} is for images. Leave it out.")
@@ -187,6 +214,9 @@ class VectorSpace:
     @property
     def network(self) -> str:
         return "mlp"
+
+    def width_for(self, count: int | None) -> int | None:
+        return vector_defaults.width(count, math.prod(self.shape))
 
     @property
     def latent_size(self) -> int:

@@ -18,7 +18,7 @@ from ipmf.samplers import SAMPLERS
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.spaces.base import Space
 from ipmf.spaces.kinds import SPACES
-from ipmf.storage import tensor_file
+from ipmf.storage import migrations, tensor_file
 from ipmf.version import __version__
 
 KIND = "ipmf model"
@@ -111,6 +111,7 @@ def load(path: Path, device: str, network: nn.Module | None = None, solver: Solv
         model = Model(space_of(description), solver=solver, network_config=description["network"], **kept)
         model.kept_iteration = description.get("kept_iteration")
         model.untrained = untrained_of(description)
+        tensors = migrations.weights(description["format_version"], description["potentials"], tensors)
         if description.get("dial"):
             model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
         _check_request(model, network, description["potentials"], tensors)
@@ -118,9 +119,7 @@ def load(path: Path, device: str, network: nn.Module | None = None, solver: Solv
             model.build([Moments.blank(model.space.shape)] * 2, network)
         model.blank_potentials(description["potentials"])
         model.put_weights(tensors)
-    nn.ModuleList([model.directions, *model.potentials.values()]).to(choose_device(device)).requires_grad_(
-        False
-    )
+    model.directions.to(choose_device(device)).requires_grad_(False)
     return model
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.settings import ADJUSTABLE, LENGTHS
-from ipmf.storage import atomic, model_file, tensor_file
+from ipmf.storage import atomic, migrations, model_file, tensor_file
 
 _STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
 
@@ -36,13 +36,16 @@ class RunFolder:
         after = model.settings | self.fingerprints
         kind = {name for name in LENGTHS if (name in before) != (name in after)}  # Timed or counted.
         check_same(self.path, before, after, {*ADJUSTABLE, *LENGTHS, "tolerance"} - kind)
-        model.blank_potentials(description["model"]["potentials"])
+        version, components = description["format_version"], description["model"]["potentials"]
+        model.blank_potentials(components)
         try:
-            model.put_weights(tensors)
+            model.put_weights(migrations.weights(version, components, tensors))
         except KeyError as error:
             raise InputError(f"{self.path} holds a run of another network. Choose a new folder.") from error
         model.history = description["model"]["history"]
-        return description["progress"], tensor_file.below("loop", tensors)
+        return migrations.progress(version, components, description["progress"]), tensor_file.below(
+            "loop", tensors
+        )
 
     def write_state(self, model: Model, progress: dict[str, Any], state: dict[str, Tensor]) -> None:
         description = {

@@ -19,8 +19,8 @@ def as_html(description: dict[str, Any]) -> str:
 
 def _lines(description: dict[str, Any]) -> dict[str, Any]:
     network, components = description["network"] or {"name": "the user's own"}, description["potentials"]
-    potentials = "{} components forward, {} backward; each is drawn exactly, in place of its network"
-    kept = description.get("kept_iteration")
+    potentials = "{} components forward, {} backward, under the networks"
+    kept, space = description.get("kept_iteration"), model_file.space_of(description)
     untrained = " and ".join(model_file.untrained_of(description))
     return {
         **(
@@ -28,8 +28,8 @@ def _lines(description: dict[str, Any]) -> dict[str, Any]:
             if untrained
             else {}
         ),
-        "data": model_file.space_of(description).describe(),
-        "epsilon": f"{description['epsilon']:g}",
+        "data": space.describe(),
+        "epsilon": space.describe_noise(description["epsilon"]) or f"{description['epsilon']:g}",
         "solver": description["solver"],
         "start": description["settings"]["start"],
         "iterations": description["iterations"],

@@ -34,7 +34,7 @@ class Run:
         """`whole` is the study's request, and `base` the settings that it would give one plain run."""
         dropped = (*LENGTHS, "start", "epsilon", *(() if self.start == "sdedit" else OF_SDEDIT))
         settings = {name: value for name, value in whole.settings.items() if name not in dropped}
-        settings["potential"] = False  # The study and its dial are about the networks.
+        settings["potential"] = bool(parent and parent.on_potentials)  # A new one would hide the starts.
         if base:
             settings |= (
                 {"minutes": minutes} if minutes else {"iterations": base.iterations if self.iterated else 0}
@@ -58,7 +58,7 @@ def runs_of(request: Request, starts: Sequence[str], epsilons: Sequence[float], 
     starts = starts or ([given["start"]] if "start" in given else COMPARED_WITH[usual])
     starts = list(dict.fromkeys([*starts, *(["pairs"] if request.pairs else [])]))
     values: list[float | None] = list(dict.fromkeys(epsilons)) or [given.get("epsilon")]
-    if given.get("potential"):
+    if given.get("potential") or "potential" in starts:
         raise InputError("A study compares networks, so it fits no potential. Leave out potential.")
     for start in starts:
         check_choice("start", start, START_NAMES)

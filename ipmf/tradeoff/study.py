@@ -44,11 +44,6 @@ def study(
     compares = starts or epsilons or request.pairs or given.keys() & {"start", *OF_SDEDIT}
     if dial_only and (compares or not request.init):
         raise InputError("--dial-only gives a trained model a dial. Give --init, and no start or epsilon.")
-    if request.init and request.init.potentials:
-        raise InputError(
-            "The init model samples from a potential, which a dial cannot move. Train it with the setting "
-            "potential = false."
-        )
     distributed, display = Distributed(given.get("device", "auto")), Display(request.shown)
     if distributed.world_size > 1:
         raise InputError(
@@ -57,7 +52,9 @@ def study(
     resumed = run_folder.holds(out, state.NAME, request.folders)
     earlier = run_folder.inspect(out / "runs" / "ancestor", ()) if resumed and not request.init else None
     with borrowed_generators():
-        reading = Run("ancestor", None, None).request(request, None, request.init, None)
+        reading = Run("ancestor", None, next(iter(epsilons), given.get("epsilon"))).request(
+            request, None, request.init, None
+        )
         problem = read_problem(reading, distributed, earlier, _HOLDING)
         usual = problem.space.defaults([side.held_out for side in problem.marginals], distributed.device).get(
             "start", "ot"

@@ -44,6 +44,8 @@ def announce_training(prepared: Prepared, request: Request, runtime: Runtime) ->
         f"{'one-directional IMF, ' if settings.schedule == 'imf' else ''}{settings.start} start, "
         f"anchor {settings.anchor:g}, {'calibrated, ' if settings.calibrate else ''}{length}"
     )
+    if noise := model.space.describe_noise(settings.epsilon):
+        say(f"Reference noise: {noise}.")
     if settings.critic:
         base = "the colour map as base, and " if settings.colour_map else ""
         say(

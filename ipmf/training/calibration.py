@@ -14,20 +14,28 @@ from ipmf.model import Model
 from ipmf.noise import keyed_noise
 from ipmf.spaces.marginal import Marginal
 
-_MOST_ROWS, _ROWS_PER_CALL = 16384, 2048
+_REAL_ROWS, _ROWS_PER_CALL = 65536, 2048
+_EARLY_ROWS, _LATE_ROWS, _LATE = (
+    4096,
+    16384,
+    0.75,
+)  # That are simulated, before and after that share of a run.
+_REAL_VALUES = 2**23
 _TAIL = 0.001  # Clipped from each end of each coordinate, so that outliers do not steer it.
 _RIDGE = 1e-4
 _MOST_STRETCH = 1.2
 
 
 @torch.no_grad()
-def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
+def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_share: float) -> None:
     """Take one step from the term as it stands, and keep it only if it helps."""
-    x, real = (marginals[side].draw_up_to(_MOST_ROWS) for side in (origin, 1 - origin))
-    if min(len(x), len(real)) < 16 * math.prod(model.space.shape):
+    size, sides = math.prod(model.space.shape), (marginals[origin], marginals[1 - origin])
+    x = sides[0].draw_up_to(_LATE_ROWS if run_share > _LATE else max(_EARLY_ROWS, 16 * size))
+    real = sides[1].draw_up_to(min(_REAL_ROWS, _REAL_VALUES // size))
+    if min(len(x), len(real)) < 16 * size:
         return  # Their covariances would be mostly noise.
     cut, seed = int(_TAIL * len(real)), int(torch.randint(2**62, ()))
-    low, high = real.flatten(1).sort(0).values[[cut, -1 - cut]]
+    low, high = (real.flatten(1).topk(cut + 1, 0, largest).values[-1] for largest in (False, True))
 
     def moments(samples: Tensor) -> tuple[Tensor, Tensor]:
         clipped = samples.flatten(1).cpu().clamp(low, high).double()
@@ -58,10 +66,21 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal]) -> None:
     drift = model.linear_drift(origin)
     before = {name: value.clone() for name, value in drift.state_dict().items()}
     matrix, shift, error = correction()
-    drift.matrix += matrix.float().to(model.device)
-    drift.shift += shift.float().to(model.device)
+    variance = sum(
+        1 / len(rows) - 1 / (side.count or math.inf) for rows, side in zip((x, real), sides, strict=True)
+    )
+    if error <= (chance := variance * _chance_distance(real_covariance)):
+        return
+    drift.matrix += (1 - chance / error) * matrix.float().to(model.device)
+    drift.shift += (1 - chance / error) * shift.float().to(model.device)
     if not correction()[2] < error:
         drift.load_state_dict(before)
+
+
+def _chance_distance(covariance: Tensor) -> float:
+    """The squared distance between a Gaussian and the one fitted to n of its samples, times n."""
+    values = torch.linalg.eigvalsh(covariance)
+    return float(1.25 * values.sum() + (values.outer(values) / (values + values[:, None])).sum() / 2)
 
 
 def _power(matrix: Tensor, exponent: float) -> Tensor:

@@ -28,8 +28,10 @@ class Circumstances:
     solver: Solver
     pretrained: bool
     """Whether both directions begin from trained weights."""
-    wants_networks: bool
-    """Whether the user chose other networks than the default, or a model without potentials."""
+    other_network: bool
+    """Whether the user chose another than the default."""
+    inherits_potential: bool | None
+    """Whether the init model has one. None without such a model."""
 
 
 def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
@@ -39,13 +41,9 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
     values: dict[str, Any] = DEFAULTS | suited | solver.defaults_for(space)
     values["epsilon"] = float(f"{values['epsilon']:.3g}")
     values |= space.aids(case.real, given.get("epsilon", values["epsilon"]))
-    usual = type(solver) is DiffusionSolver and "sampler" not in given and not case.wants_networks
-    values["potential"] = usual and _suits_potential(case)
     if given.get("optimiser") == "adam":
         values |= dict.fromkeys(("learning_rate", "iteration_rate"), _ADAM_ALONE)
-    other_start = given.get("start", values["start"]) != values["start"]
-    if other_start or given.get("schedule") == "imf" or given.get("plain"):
-        values |= {"anchor": 0.0, "calibrate": False, "potential": False}  # These are run as in the papers.
+    values |= _aids_and_start(given, values, case)
     criticised = given.get("critic", values["critic"])
     values |= {"critic_features": PRETRAINED} if criticised else {"guidance": None}
     values |= {"strength": 0.3} if given.get("start") == "sdedit" else {"edits": None}
@@ -59,7 +57,7 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
     if "iterations" in given:
         values["minutes"] = None
     settings = Settings(**(values | dict(given)))
-    if settings.potential and not _suits_potential(case):
+    if settings.potential and not (case.inherits_potential or _suits_potential(case)):
         raise InputError(
             f"potential is for vectors of at most {MOST_NUMBERS} numbers, with "
             f"{FEWEST_SAMPLES} or more a side, and not for the adversarial solver. Leave it out."
@@ -70,10 +68,35 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
                 f"{name} = {given[name]} does not fit this run, which is of {case.space.describe()}. Leave "
                 "it out. It is for photos, and an init model keeps its own."
             )
+    if bool(settings.standardise) != bool(suited.get("standardise")):
+        raise InputError(
+            "standardise is for vectors, and an init model or a resumed run keeps its own. Leave it out."
+        )
     space.check_settings(settings.as_dict())
     solver.check_settings(settings.as_dict())
     _check_together(settings)
     return settings
+
+
+def _aids_and_start(
+    given: Mapping[str, Any], values: Mapping[str, Any], case: Circumstances
+) -> dict[str, Any]:
+    """An aid that would hide the user's choice of a start or a schedule is off."""
+    if given.get("plain"):
+        return {"anchor": 0.0, "calibrate": False, "potential": False}
+    own_start = given.get("start", values["start"]) not in (values["start"], "potential")
+    chosen: dict[str, Any] = {"anchor": 0.0} if own_start else {}
+    one_way = given.get("schedule") == "imf"
+    if one_way:
+        chosen = {"anchor": 0.0, "calibrate": False}
+    usual = type(case.solver) is DiffusionSolver and "sampler" not in given and not case.other_network
+    wanted = usual and not (own_start or one_way) if case.inherits_potential is None else False
+    chosen["potential"] = bool(
+        case.inherits_potential or given.get("start") == "potential" or (wanted and _suits_potential(case))
+    )
+    if given.get("potential", chosen["potential"]) and _suits_potential(case):
+        chosen |= {"start": "potential", "anchor": 0.0}
+    return chosen
 
 
 def _suits_potential(case: Circumstances) -> bool:
@@ -84,6 +107,8 @@ def _check_together(settings: Settings) -> None:
     for name in OF_SDEDIT:
         if settings.start != "sdedit" and getattr(settings, name) is not None:
             raise InputError(f"{name} belongs to the sdedit start. Choose that start, or leave {name} out.")
+    if settings.start == "potential" and not settings.potential:
+        raise InputError("The potential start needs the setting potential. Leave out one of the two.")
     if not settings.critic and (settings.guidance or settings.critic_features):
         raise InputError("guidance and critic_features belong to the critic. Set critic, or leave them out.")
     if settings.colour_map and not settings.precondition:

@@ -59,7 +59,7 @@ def launch(
 
     clock_start = time.monotonic() - progress.seconds if progress.seconds else begin()
     pairs = PairSource(model, marginals, find_starts(), settings)
-    if settings.potential and not (progress.iteration or progress.turn or progress.pool):
+    if potentials.are_due(model, settings, progress):
         potentials.fit(model, marginals, settings, distributed, display)
     critics = Critics(prepared, distributed, run.saved)
     if critics.marginal and not critics.judging:
@@ -85,7 +85,7 @@ def _validator(run: Run, prepared: Prepared, critics: Critics) -> Validator:
     run.progress.measured = run.progress.measured or _measured_count(prepared)
     reseed(prepared.settings.seed, "monitor")
     validator = Validator(run.model, prepared.problem, run.progress.measured, critics.judging)
-    validator.of_networks = list(tensor_file.below("outputs", run.saved).values())
+    validator.outputs = list(tensor_file.below("outputs", run.saved).values())
     if prepared.problem.colour_maps and not run.resumed:
         for name, record in validator.baselines().items():
             run.runtime.display.say(f"Baseline, {name}: {summary(record)}")

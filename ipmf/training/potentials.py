@@ -1,23 +1,31 @@
-"""Gives a run's directions their potentials, each of which serves until its network is better."""
+"""Gives a run's directions the potentials that their networks correct."""
 
 import math
 import time
 from collections.abc import Sequence
 
 import torch
+from torch import Tensor
 
+from ipmf.couplings.starts import Pairs
 from ipmf.lightsb.fitting import fit_potential
 from ipmf.lightsb.potential import Potential
-from ipmf.lightsb.selection import network_wins
-from ipmf.model import DIRECTIONS, Model
+from ipmf.model import Model
 from ipmf.settings import Settings
 from ipmf.spaces.marginal import Marginal
 from ipmf.training.runtime.display import Display
 from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.runtime.seeding import reseed
+from ipmf.training.schedule import Progress
 
-_FITTED_ROWS, _JUDGED_ROWS = 65536, 4096
-_TIME_SHARE = 0.12  # Of a timed run, for each potential.
+_FITTED_ROWS = 65536
+_TIME_SHARE, _FORWARD_SHARE = 0.3, 0.7  # The most of a timed run that both may take, and of that the first.
+
+
+def are_due(model: Model, settings: Settings, progress: Progress) -> bool:
+    """Before the first step. An init model's are kept, unless they are to be the start."""
+    begun = progress.iteration or progress.turn or progress.pool
+    return settings.potential and not begun and (settings.start == "potential" or not model.on_potentials)
 
 
 def fit(
@@ -33,35 +41,27 @@ def fit(
         reseed(settings.seed, "potentials")
         ends = [marginal.draw_up_to(_FITTED_ROWS).flatten(1) for marginal in marginals]
         ends = [end[torch.randperm(len(end))] for end in ends]  # A callable may give its samples in order.
-        seconds = 60 * _TIME_SHARE * (settings.minutes or math.inf)
+        began, seconds = time.monotonic(), 60 * _TIME_SHARE * (settings.minutes or math.inf)
         return [
-            fit_potential(x, y, model.state_epsilon, time.monotonic() + seconds)
-            for x, y in (ends, ends[::-1])
+            fit_potential(x, y, model.state_epsilon, began + share * seconds)
+            for (x, y), share in ((ends, _FORWARD_SHARE), (ends[::-1], 1))
         ]
 
-    model.potentials = {
-        origin: each.to(model.device) for origin, each in enumerate(distributed.on_rank_zero(fitted))
-    }
+    for origin, potential in enumerate(distributed.on_rank_zero(fitted)):
+        model.put_potential(origin, potential, _gate(model, origin))
     display.say("Fitted mixture potentials of {} / {} components.".format(*model.components))
 
 
-def is_due(iteration: int) -> bool:
-    """Selecting costs about as much as an iteration, so it grows rarer."""
-    return iteration in (0, 2, 8, 32)
+def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
+    """Real samples, and where the opposite direction's potential takes them."""
+    based = model.on_potentials.get(1 - origin)
+    return (based.potential.sample(x_1, torch.randn_like) if based else x_0), x_1  # None, in the rehearsal.
 
 
-def select(model: Model, marginals: Sequence[Marginal], distributed: Distributed, display: Display) -> None:
-    """Drop each potential that its network has overtaken."""
-    for origin in distributed.on_rank_zero(
-        lambda: [each for each in model.potentials if _loses(model, each, marginals)]
-    ):
-        del model.potentials[origin]
-        display.say(f"The {DIRECTIONS[origin]} network has overtaken its potential.")
-
-
-def _loses(model: Model, origin: int, marginals: Sequence[Marginal]) -> bool:
-    count = min(_JUDGED_ROWS, *(marginal.count or _JUDGED_ROWS for marginal in marginals))
-    x, real = (marginals[side].draw(count) for side in (origin, 1 - origin))
-    seed = int(torch.randint(2**62, ()))
-    of_potential = model.carry(x, origin, seed)
-    return network_wins(of_potential, lambda: model.networks_only.carry(x, origin, seed), real)
+@torch.no_grad()
+def _gate(model: Model, origin: int) -> float:
+    """Closed on a network that has not begun at zero, unless it has learnt to correct a potential."""
+    if origin in model.on_potentials:
+        return float(model.on_potentials[origin].gate)
+    endpoint, x = model.endpoint(origin), torch.ones(2, *model.space.shape, device=model.device)
+    return float(not endpoint.network(x, x.new_zeros(2), *endpoint.latents(x, torch.ones_like)).any())

@@ -79,6 +79,7 @@ def read_problem(
             fixed_shape=not (any_size and values.get("colour_map", based)),
             no_data=values.get("no_data"),
         ),
+        standardise=values.get("standardise", False if "epsilon" in values else None),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,

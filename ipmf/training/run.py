@@ -71,7 +71,10 @@ class Run:
             () if self.progress.iteration or self.model.history else self.schedule.turns[self.progress.turn :]
         )
         untrained = [
-            DIRECTIONS[origin] for turn in waiting for origin in turn if origin not in self.model.potentials
+            DIRECTIONS[origin]
+            for turn in waiting
+            for origin in turn
+            if origin not in self.model.on_potentials
         ]
         return replace(self.model.with_weights(self.best, self.progress.best_iteration), untrained=untrained)
 
@@ -81,5 +84,4 @@ class Run:
         if self.learner:
             for origin, average in zip(self.schedule.origins, self.learner.average, strict=True):
                 directions[origin].load_state_dict(average.state_dict())
-        history, potentials = list(self.model.history), dict(self.model.potentials)
-        return replace(self.model, directions=directions, history=history, potentials=potentials)
+        return replace(self.model, directions=directions, history=list(self.model.history))

@@ -35,8 +35,6 @@ class Progress:
     """In a timed run, with the making of pairs included."""
     overhead_seconds: float = 0.0
     """What measuring and saving the last iteration took."""
-    judging_seconds: float = 0.0
-    """What the last judging of the potentials is expected to take."""
     planned_minutes: float = 0.0
     iteration_seconds: float = 0.0
     """In a timed run, the planned length of an iteration."""
@@ -72,10 +70,6 @@ class Schedule:
     def is_over(self) -> bool:
         """Asked between iterations."""
         return self.progress.iteration > self.length
-
-    def is_nearly_over(self) -> bool:
-        """Asked as an iteration closes: whether it may be the last."""
-        return self.progress.iteration >= self.length
 
     def open_phase(self) -> None:
         """Called before a phase's first pool."""
@@ -145,9 +139,6 @@ class TimedSchedule(Schedule):
             self.progress.iteration_seconds / 4, 1.5 * self.progress.overhead_seconds
         )
 
-    def is_nearly_over(self) -> bool:
-        return self._seconds_left() < self.progress.iteration_seconds / 2 + 3 * self.progress.overhead_seconds
-
     def open_phase(self) -> None:
         progress, left = self.progress, self._seconds_left()
         if progress.turn:
@@ -185,7 +176,7 @@ class TimedSchedule(Schedule):
         return min(1.0, self.progress.seconds / (60 * self.length))
 
     def _seconds_left(self) -> float:
-        return 60 * self.length - self.progress.seconds - self.progress.judging_seconds
+        return 60 * self.length - self.progress.seconds
 
     def _plan_iteration(self) -> float:
         """Long enough for `iteration_steps` each way, within the bounds on the number of iterations."""

@@ -26,7 +26,7 @@ from ipmf.settings import LENGTHS, Settings
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.spaces.pairs import read_pairs
 from ipmf.spaces.problem import Problem
-from ipmf.training import warm_start
+from ipmf.training import potentials, warm_start
 from ipmf.training.defaults import Circumstances, resolve
 from ipmf.training.request import Request, given_values
 from ipmf.training.runtime.distributed import Distributed
@@ -70,10 +70,16 @@ def prepare(
     reseed(values.get("seed", 0), "model")
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // math.prod(space.shape)))
     real = [marginal.draw_up_to(count) for marginal in problem.marginals]
-    pretrained = init is not None and init.solver.turns == solver.turns
+    loses_potential = bool(
+        init and init.on_potentials and (values.get("plain") or values.get("potential") is False)
+    )
+    pretrained = init is not None and init.solver.turns == solver.turns and not loses_potential
     other_network = request.network is not None or values.get("network", space.network) != space.network
-    wants_networks = not init.potentials if init else other_network
-    settings = resolve(kept | values, Circumstances(space, real, solver, pretrained, wants_networks))
+    case = Circumstances(
+        space, real, solver, pretrained, other_network, bool(init.on_potentials) if init else None
+    )
+    settings = resolve(kept | values, case)
+    problem = replace(problem, notices=problem.notices + space.noise_warnings(real, settings.epsilon))
     features = None
     if settings.critic:
         features, settings, problem = _critic_features(
@@ -101,7 +107,7 @@ def prepare(
     model.directions.to(distributed.device)
     if init:
         problem = _with_parent(problem, model, init, pretrained)
-    starts, problem = _starts(request, problem, settings)
+    starts, problem = _starts(request, problem, settings, model)
     return Prepared(problem, settings, model, starts, kept | chosen, features)
 
 
@@ -171,12 +177,20 @@ def _network_config(
     ):
         return earlier["model"]["network"]
     space, device = problem.space, torch.device(settings.device)
-    return networks.configure(settings.network or space.network, space.shape, device, settings.width)
+    name, counts = settings.network or space.network, [each.count for each in problem.marginals if each.count]
+    width = settings.width or (space.width_for(min(counts, default=None)) if name == space.network else None)
+    return networks.configure(name, space.shape, device, width)
 
 
 def _with_parent(problem: Problem, model: Model, parent: Model, pretrained: bool) -> Problem:
+    if model.settings["potential"]:
+        model.blank_potentials(parent.components)
     warm_start.copy_weights(model, parent)
-    notice = "the online solver has one network and the others two, so init suits only the forward direction"
+    notice = (
+        "the init model's networks only correct its potentials, so without those they know little"
+        if parent.solver.turns == model.solver.turns
+        else "the online solver has one network and the others two, so init suits only the forward direction"
+    )
     return replace(
         problem,
         fingerprints=problem.fingerprints | {"init": warm_start.fingerprint(parent)},
@@ -184,7 +198,9 @@ def _with_parent(problem: Problem, model: Model, parent: Model, pretrained: bool
     )
 
 
-def _starts(request: Request, problem: Problem, settings: Settings) -> tuple[list[Start], Problem]:
+def _starts(
+    request: Request, problem: Problem, settings: Settings, model: Model
+) -> tuple[list[Start], Problem]:
     if settings.start == "sdedit":
         return [], problem
     if settings.start == "pairs":
@@ -193,6 +209,8 @@ def _starts(request: Request, problem: Problem, settings: Settings) -> tuple[lis
         return [StoredPairs(ends, count, origin) for origin in (0, 1)], problem
     if settings.start == "colour":
         return [partial(colour, back) for back in reversed(problem.colour_maps)], problem
+    if settings.start == "potential":
+        return [partial(potentials.start, model, origin) for origin in (0, 1)], problem
     if settings.start in STARTS:
         return [STARTS[settings.start]] * 2, problem
     return [CustomStart(request.settings["start"], problem.space, origin) for origin in (0, 1)], problem

@@ -14,7 +14,6 @@ from ipmf.model import DIRECTIONS
 from ipmf.roles import Coupling
 from ipmf.solvers.base import Metrics
 from ipmf.storage import tensor_file
-from ipmf.training import potentials
 from ipmf.training.calibration import calibrate
 from ipmf.training.callbacks.base import Callback, TrainingState
 from ipmf.training.critics import Critics
@@ -144,28 +143,15 @@ class Trainer:
         schedule, progress, began = self.schedule, self.progress, time.monotonic()
         for origin in schedule.origins if self.settings.calibrate else ():
             reseed(self.settings.seed, progress.iteration, origin, "calibration")
-            calibrate(self.model.networks_only, origin, self.pairs.marginals)
+            calibrate(self.model, origin, self.pairs.marginals, schedule.run_share())
         self.distributed.broadcast(list(self.model.weights().values()))  # What no gradient moves may differ.
         self._notify("on_phase_end")
         if schedule.closes_iteration:
-            began += self._select_potentials()  # Few iterations pay for it.
             self._notify("on_iteration_end")
             self._tick()
             (progress.overhead_seconds,) = self.distributed.all_max(time.monotonic() - began)
         schedule.close_phase()
         self._notify("_on_resumable")
-
-    def _select_potentials(self) -> float:
-        """If that is due. Returns the seconds that it took."""
-        may_end = self.schedule.is_nearly_over() or self.settings.tolerance is not None
-        if not (self.model.potentials and (may_end or potentials.is_due(self.progress.iteration))):
-            return 0.0
-        began = time.monotonic()
-        reseed(self.settings.seed, self.progress.iteration, "rivalry")
-        potentials.select(self.model, self.pairs.marginals, self.distributed, self.display)
-        (seconds,) = self.distributed.all_max(time.monotonic() - began)
-        self.progress.judging_seconds = seconds * len(self.model.potentials) / 2
-        return seconds
 
     def _stop(self) -> None:
         """The saved state stays as it is, between two pools, from where resuming is exact."""

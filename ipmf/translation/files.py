@@ -31,6 +31,8 @@ class Job:
     def __post_init__(self) -> None:
         self.notices.update(self.sampling.notices)
         self.time = None if self.time == 1 - self.sampling.origin else self.time
+        if self.sampling.keep_bounds and self.time is not None:
+            raise InputError("Bounds are kept only at the far end. Leave out --time or --keep-bounds.")
 
     def check_apart_from(self, source: Path) -> None:
         for out in {

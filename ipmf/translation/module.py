@@ -4,7 +4,6 @@ import copy
 import logging
 import warnings
 from dataclasses import replace
-from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +11,6 @@ from torch import Tensor, nn
 from ipmf.errors import InputError
 from ipmf.extras import import_extra
 from ipmf.hardware import own_modes
-from ipmf.lightsb.potential import Potential
 from ipmf.translation.options import SamplingOptions
 
 _UNLIKE_ANY = {
@@ -30,12 +28,7 @@ class Translator(nn.Module):
         super().__init__()
         model = sampling.model
         self.directions = copy.deepcopy(model.directions)
-        self.potentials = nn.ModuleDict(
-            {str(key): copy.deepcopy(each) for key, each in model.potentials.items()}
-        )
-        bare = replace(
-            model, directions=nn.ModuleList(), potentials={}, dial=None, whole=model.space.any_size
-        )
+        bare = replace(model, directions=nn.ModuleList(), dial=None, whole=model.space.any_size)
         self.sampling = replace(sampling, model=bare)
         self.requires_grad_(False).eval()
         for notice in sampling.notices:
@@ -45,8 +38,7 @@ class Translator(nn.Module):
         if not x.is_floating_point():
             raise InputError(f"x is of type {x.dtype}, and a module takes floats: 8-bit pixels on [0, 1].")
         how, origin = self.sampling, self.sampling.origin
-        potentials = {int(key): cast(Potential, each) for key, each in self.potentials.items()}
-        model = replace(how.model, directions=self.directions, potentials=potentials)
+        model = replace(how.model, directions=self.directions)
         states = model.space.encode_tensor(x, origin).to(model.endpoint(0).mean_0.dtype)
         if how.deterministic:
             (states,) = model.flow(states, origin, how.steps, [1])

@@ -27,19 +27,22 @@ class SamplingOptions:
     batch_size: int | None
     draws: int | None = None
     deterministic: bool = False
+    keep_bounds: bool = False
 
     @classmethod
     def checked(
         cls,
         model: Model,
         direction: str,
-        steps: int | None,
-        sampler: str | None,
-        seed: int | None,
-        batch_size: int | None,
-        similarity: float | None,
+        *,
+        steps: int | None = None,
+        sampler: str | None = None,
+        seed: int | None = None,
+        batch_size: int | None = None,
+        similarity: float | None = None,
         draws: int | None = None,
         deterministic: bool = False,
+        keep_bounds: bool = False,
     ) -> "SamplingOptions":
         counts = {"steps": steps, "seed": seed, "batch_size": batch_size, "draws": draws}
         for name, value in counts.items():
@@ -55,7 +58,15 @@ class SamplingOptions:
         if deterministic and steps and steps % 2 and not model.endpoint(origin).draws:
             raise InputError(f"A deterministic step calls both networks, so steps must be even, not {steps}.")
         return cls(
-            model.at(similarity, origin), origin, steps, sampler, seed, batch_size, draws, deterministic
+            model.at(similarity, origin),
+            origin,
+            steps,
+            sampler,
+            seed,
+            batch_size,
+            draws,
+            deterministic,
+            keep_bounds,
         )
 
     @property

@@ -38,6 +38,9 @@ def collect(
         tell(batch.notices)
         for so_far, parts in zip(found[draw], path, strict=True):
             so_far += parts
+    for ends in found if sampling.keep_bounds else ():
+        ends[0], notices = sampling.model.space.within_bounds(ends[0], 1 - sampling.origin)
+        tell(notices if ends is found[0] else [])
     return found
 
 

@@ -27,7 +27,7 @@ class Checkpoint(Callback):
         run = self.run
         if run.learner and time.monotonic() - self.saved_at <= SAVE_SECONDS:
             return
-        tensors = {f"outputs.{origin}": each for origin, each in enumerate(self.validator.of_networks)}
+        tensors = {f"outputs.{origin}": each for origin, each in enumerate(self.validator.outputs)}
         tensors |= self.critics.state() | {f"best.{name}": value for name, value in run.best.items()}
         if run.learner:
             tensors |= {f"learner.{name}": value for name, value in run.learner.state().items()}

@@ -2,7 +2,6 @@
 
 from ipmf.evaluation.diagnostics import summary
 from ipmf.evaluation.validation import Validator
-from ipmf.model import DIRECTIONS
 from ipmf.training.callbacks.base import Callback, TrainingState
 from ipmf.training.run import Run
 from ipmf.training.runtime.display import clock, stage_name
@@ -23,10 +22,10 @@ class ProgressReport(Callback):
 
     def _on_finish(self, state: TrainingState) -> None:
         run, say, folder = self.run, self.display.say, self.run.runtime.folder
-        for origin in run.model.potentials:
-            say(
-                f"The {DIRECTIONS[origin]} network did no better than the potential, so the model keeps that."
-            )
+        for line, warning in self.validator.closing_report():
+            say(line)
+            if warning:
+                self.display.warn(warning)
         count, best = len(run.model.history) - 1, run.progress.best_iteration
         done = f"{count} {run.schedule.settings.schedule.upper()} iterations" if count else "the first fit"
         saved = f" The model is in {folder.path}." if folder else ""

@@ -1,0 +1,127 @@
+"""Tables in unlike units, with heavy tails, bounds and whole numbers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torchsde
+from scipy.stats import ks_2samp
+from support import TINY
+
+import ipmf
+from ipmf.evaluation.evaluate import as_text
+from ipmf.exact.gaussian import Coupling, Gaussian, bridge
+from ipmf.lightsb import fitting
+
+SPREADS = np.array([20_000, 10, 0.1])
+BRIEF = TINY | {"iterations": 0, "steps": 8, "calibrate": False}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_components():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitting, "_COMPONENTS", (1, 2, 4))  # For speed.
+        patch.setattr(fitting, "_CROWDS", ())
+        yield
+
+
+def people(count, side):
+    random = np.random.default_rng([count, side])
+    return pd.DataFrame(
+        {
+            "income": random.lognormal(10 + side, 1.5, count),
+            "age": random.normal(40 + 5 * side, 10, count),
+            "ratio": random.beta(1, 3 - side, count),
+            "children": random.poisson(1 + side, count),
+            "year": 2020,
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def of_people(tmp_path_factory):
+    out = tmp_path_factory.mktemp("people")
+    ipmf.fit(people(4000, 0), people(4000, 1), out=out, **BRIEF)
+    return out
+
+
+def test_unlike_units_give_the_exact_bridge_for_a_noise_scaled_to_each_column(random, capsys):
+    x, y = (random.standard_normal((3, 20_000, 3))[0] * SPREADS + shift * SPREADS for shift in (0, 1))
+    trained = ipmf.fit(x, y, **BRIEF | {"progress": True})
+    assert "of each column's own variance" in capsys.readouterr().err
+    answer = bridge(Gaussian(np.zeros(3), np.eye(3)), Gaussian(np.ones(3), np.eye(3)), trained.epsilon)
+    found = Coupling.estimate(x / SPREADS, trained.sample(x, seed=0) / SPREADS)
+    np.testing.assert_allclose(found.gain, answer.gain, atol=0.04)
+    np.testing.assert_allclose(found.conditional_covariance, answer.conditional_covariance, atol=0.02)
+
+
+def test_a_given_epsilon_stays_white_and_is_warned_of_where_it_swamps_a_column(random):
+    x, y = (
+        pd.DataFrame(side * SPREADS, columns=["income", "age", "ratio"])
+        for side in random.standard_normal((2, 300, 3))
+    )
+    with pytest.warns(UserWarning, match="epsilon 1 swamps 'ratio'"):
+        trained = ipmf.fit(x, y, epsilon=1, **BRIEF)
+    assert (trained.sde().g(0, torch.zeros(1, 3)) == 1).all()
+    relative = ipmf.fit(x, y, epsilon=1, standardise=True, **BRIEF)
+    np.testing.assert_allclose(relative.sde().g(0, torch.zeros(1, 3))[0], SPREADS, rtol=0.1)
+
+
+def test_the_default_epsilon_does_not_widen_the_middle_of_the_path(random):
+    x, y = random.standard_normal((2, 6000, 40)) * np.geomspace(10, 1.5, 40)
+    middle = ipmf.fit(x, y, **BRIEF).trajectory(x, [0.5], seed=0)[0]
+    assert (middle.var(0) / x.var(0)).max() < 1.12
+
+
+def test_heavy_tails_and_constants_come_out_right(of_people):
+    trained, real = ipmf.load(of_people), people(3000, 1)
+    y = trained.sample(people(3000, 0), seed=0)
+    assert max(ks_2samp(y[name], real[name]).statistic for name in ("income", "age")) < 0.07
+    assert (y.year == 2020).all()
+
+
+def test_the_sde_and_the_module_of_bent_columns_agree_with_sample(of_people):
+    trained, x = ipmf.load(of_people, device="cpu"), people(3000, 0)
+    start, expected = torch.tensor(x.to_numpy(float)), np.log(trained.sample(x, seed=0).income.clip(100))
+    torch.manual_seed(0)
+    motion = torchsde.BrownianInterval(0, 1, start.shape, torch.float64, entropy=0)
+    for y in (
+        torchsde.sdeint(trained.sde(), start, [0, 1], motion, "euler", 2**-6)[-1],
+        trained.module()(start),
+    ):
+        assert y[:, 0].clip(100).log().mean() == pytest.approx(expected.mean(), abs=0.06)
+
+
+def test_bounds_are_kept_on_request_and_the_share_outside_is_told(of_people, cli, tmp_path):
+    trained, x = ipmf.load(of_people), people(2000, 0)
+    free = trained.sample(x, seed=0)
+    share = 1 - free.ratio.between(0, 1).mean()
+    with pytest.warns(UserWarning, match=rf"'ratio' is within \[0, 1\] \({share:.1%} outside"):
+        kept = trained.sample(x, seed=0, keep_bounds=True)
+    expected = free.assign(
+        ratio=free.ratio.clip(0, 1), children=free.children.round().clip(0), income=free.income.clip(0)
+    )
+    pd.testing.assert_frame_equal(kept, expected)
+    x.to_csv(tmp_path / "x.csv", index=False)
+    assert (
+        "outside"
+        in cli("translate", of_people, tmp_path / "x.csv", "--out", tmp_path / "y.csv", "--keep-bounds").err
+    )
+    np.testing.assert_array_equal(pd.read_csv(tmp_path / "y.csv").children, kept.children)
+
+
+def test_the_column_that_is_wrong_is_named_after_training_and_by_evaluate(random, capsys):
+    x, y = (pd.DataFrame(side, columns=["a", "b"]) for side in random.standard_normal((2, 800, 2)))
+    y["b"] = np.sign(y.b) + 0.01 * y.b  # An untrained network gives one mode, and not two.
+    trained = ipmf.fit(x, y, **BRIEF | {"progress": True, "first_steps": 1, "steps": 32})
+    warning = "forward outputs differ from real samples by more than sampling explains in 1 column(s): 'b'"
+    assert warning in capsys.readouterr().err
+    assert warning in as_text(ipmf.evaluate(trained, x, y, max_points=200))
+
+
+def test_the_default_sampler_leaves_no_raw_noise(random):
+    x, y = random.standard_normal((500, 1)), np.full((500, 1), 0.5)
+    trained = ipmf.fit(x, y, epsilon=1, **BRIEF)
+    assert (
+        trained.sample(x, seed=0).std() < 0.01 < 0.1 < trained.sample(x, seed=0, sampler="half-noise").std()
+    )
