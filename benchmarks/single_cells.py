@@ -27,6 +27,8 @@ def main():
     )
     rows = [[name, listed(scores, ".3f")] for name, _, _, scores in results]
     rows.append(["day 4 as it is", f"{distance(late):.3f}"])
+    pooled = np.random.default_rng(0).permutation(np.concatenate([early, late]))[: len(early)]
+    rows.append(["days 2 and 4 pooled", f"{distance(pooled):.3f}"])
     publish(args, "single-cells", ["guess at day 3", "energy distance"], rows)
 
 

@@ -14,23 +14,30 @@ if TYPE_CHECKING:
     from ipmf import exact
     from ipmf.bridge import Bridge, load
     from ipmf.evaluation.evaluate import evaluate
+    from ipmf.evaluation.fates import Fates, fates
+    from ipmf.series import Series
     from ipmf.solvers import AdversarialSolver, DiffusionSolver, OnlineSolver
     from ipmf.training.callbacks.base import Callback, TrainingState
     from ipmf.training.fit import fit
+    from ipmf.training.series import fit_series
 
 __all__ = [
     "AdversarialSolver",
     "Bridge",
     "Callback",
     "DiffusionSolver",
+    "Fates",
     "InputError",
     "OnlineSolver",
+    "Series",
     "TrainingError",
     "TrainingState",
     "__version__",
     "evaluate",
     "exact",
+    "fates",
     "fit",
+    "fit_series",
     "load",
 ]
 
@@ -40,7 +47,10 @@ _HOMES = {
     **dict.fromkeys(("Callback", "TrainingState"), "ipmf.training.callbacks.base"),
     "evaluate": "ipmf.evaluation.evaluate",
     "fit": "ipmf.training.fit",
+    "fit_series": "ipmf.training.series",
     "load": "ipmf.bridge",
+    "Series": "ipmf.series",
+    **dict.fromkeys(("Fates", "fates"), "ipmf.evaluation.fates"),
 }
 
 

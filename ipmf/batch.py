@@ -14,7 +14,7 @@ class Batch:
     x_0: Tensor
     x_1: Tensor
     condition: Tensor | None = None
-    """What each pair is conditioned on, such as a label."""
+    """The code of the label or covariate that each pair shares."""
 
     def __len__(self) -> int:
         return len(self.x_0)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 
 from ipmf.data import inputs
 from ipmf.evaluation.paths import plot
-from ipmf.model import Model, origin_of
+from ipmf.model import Chain, Model
 from ipmf.samplers.sde import SDE
+from ipmf.series import Series
 from ipmf.solvers import Solver
-from ipmf.storage import hub, model_file, summary
+from ipmf.storage import hub, model_file, series_file, summary
 from ipmf.translation.module import Translator
 from ipmf.translation.options import SamplingOptions, checked_times
 from ipmf.translation.samples import translate
@@ -64,6 +65,7 @@ class Bridge:
         draws: int | None = None,
         deterministic: bool = False,
         keep_bounds: bool = False,
+        condition: Any = None,
     ) -> Any:
         """Translate `x`, and return the result in the same kind and shape.
 
@@ -83,6 +85,8 @@ class Bridge:
                 calls by default. Photo and adversarial models have none, and run with their noise at zero.
             keep_bounds: Where every training value of a column was non-negative, within [0, 1], constant or
                 whole, keep the results so. A warning gives the share that fell outside.
+            condition: For a model that has one: a label or number for all samples, an array of them, or a
+                column's name. By default, the column or the subfolders that training used.
         """
         sampling = SamplingOptions.checked(
             self._model,
@@ -95,6 +99,7 @@ class Bridge:
             draws=draws,
             deterministic=deterministic,
             keep_bounds=keep_bounds,
+            condition=condition,
         )
         return translate(sampling, inputs.read(x, "x"))
 
@@ -108,6 +113,7 @@ class Bridge:
         batch_size: int | None = None,
         deterministic: bool = False,
         keep_bounds: bool = False,
+        condition: Any = None,
     ) -> Any:
         """New samples of the target, from a model that `ipmf.fit(None, target)` trained.
 
@@ -122,6 +128,7 @@ class Bridge:
             batch_size=batch_size,
             deterministic=deterministic,
             keep_bounds=keep_bounds,
+            condition=condition,
         )
         return translate(sampling, sampling.noise(count))
 
@@ -137,6 +144,7 @@ class Bridge:
         sampler: str | None = None,
         batch_size: int | None = None,
         deterministic: bool = False,
+        condition: Any = None,
     ) -> Any:
         """One path for each sample of `x`, seen at `times`: shape (len(times), *x.shape).
 
@@ -153,6 +161,7 @@ class Bridge:
             batch_size=batch_size,
             similarity=similarity,
             deterministic=deterministic,
+            condition=condition,
         )
         return translate(sampling, inputs.read(x, "x"), checked_times(times))
 
@@ -165,13 +174,19 @@ class Bridge:
         seed: int | None = 0,
         similarity: float | None = None,
         deterministic: bool = False,
+        condition: Any = None,
     ) -> "Figure":
         """A matplotlib figure of the first samples of `x`, before and after; with `paths`, on the way too.
 
         Of vectors it shows the first two coordinates. A model from noise needs no `x`.
         """
         sampling = SamplingOptions.checked(
-            self._model, direction, seed=seed, similarity=similarity, deterministic=deterministic
+            self._model,
+            direction,
+            seed=seed,
+            similarity=similarity,
+            deterministic=deterministic,
+            condition=condition,
         )
         from_noise = x is None and self._model.space.from_noise and sampling.origin == 0
         return plot(sampling, sampling.noise(1000) if from_noise else inputs.read(x, "x"), paths)
@@ -183,11 +198,13 @@ class Bridge:
         deterministic: bool = False,
         steps: int | None = None,
         similarity: float | None = None,
+        condition: Any = None,
     ) -> nn.Module:
         """One direction as a module that gradients flow through, and that `torch.export` accepts.
 
         It maps a batch of floats in your units: vectors, or images (n, c, h, w), on [0, 1] for a model of
         8-bit ones. Its weights are frozen copies. Any noise comes from torch's global generator.
+        It is for one `condition`.
         """
         return Translator(
             SamplingOptions.checked(
@@ -197,10 +214,11 @@ class Bridge:
                 seed=0,
                 similarity=similarity,
                 deterministic=deterministic,
+                condition=condition,
             )
         )
 
-    def sde(self, direction: str = "forward") -> SDE:
+    def sde(self, direction: str = "forward", *, condition: Any = None) -> SDE:
         """One direction as an SDE for `torchsde.sdeint`, to be integrated from 0 to 1.
 
         States are flat, (n, size): vectors in your own units, and images channels first on [-1, 1].
@@ -208,7 +226,8 @@ class Bridge:
         """
         self._model.solver.check_sde()
         space, device = self._model.space, self._model.device
-        process = self._model.process(origin_of(direction))
+        sampling = SamplingOptions.checked(self._model, direction, condition=condition).of(None).at_rows()
+        process = sampling.model.process(sampling.origin)
 
         def slopes(y: Tensor) -> list[Tensor]:
             values = y.reshape(-1, *space.shape)
@@ -243,9 +262,11 @@ def load(
     device: str = "auto",
     network: nn.Module | None = None,
     solver: Solver | None = None,
-) -> Bridge:
+) -> Any:
     """Open a model file, a run folder, or a Hugging Face repository such as "owner/name@revision".
 
-    A file holds no code. So if you trained with a `network` or `solver` of your own, pass one like it.
+    It gives a `Bridge`, or a `Series` for a file of `fit_series`. A file holds no code. So if you
+    trained with a `network` or `solver` of your own, pass one like it.
     """
-    return Bridge(model_file.load(hub.locate(path), device, network, solver))
+    found = series_file.load(hub.locate(path), device, network, solver)
+    return Series(found) if isinstance(found, Chain) else Bridge(found)

@@ -16,6 +16,7 @@ from ipmf.hardware import rows_per_call
 from ipmf.lightsb.potential import Potential, blank
 from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Endpoint, Moments, Wiring
+from ipmf.networks.layers import conditioned
 from ipmf.networks.linear_drift import LinearDrift
 from ipmf.networks.potential_endpoint import PotentialEndpoint
 from ipmf.noise import Noise, keyed_noise
@@ -23,6 +24,7 @@ from ipmf.samplers import SAMPLERS, flow, whole_steps
 from ipmf.samplers.process import Predictor, Process
 from ipmf.solvers import Solver
 from ipmf.spaces.base import Space
+from ipmf.spaces.conditions import Conditions
 
 DIRECTIONS = ("forward", "backward")
 """A direction's index is also that of the side it leaves from, its `origin`: 0 source, 1 target."""
@@ -54,6 +56,9 @@ class Model:
     """The directions whose first fit had not ended when the run was stopped."""
     whole: bool = False
     """Whether states go through the network whole, however large."""
+    conditions: Conditions | None = None
+    weighted: bool = False
+    """Whether its samples had unequal masses."""
 
     def build(self, moments: Sequence[Moments], network: nn.Module | None) -> None:
         """Make untrained directions, from the configuration or else from copies of `network`."""
@@ -63,13 +68,17 @@ class Model:
             if network is not None and self.network_config is None:
                 return copy.deepcopy(network).float()
             assert self.network_config is not None
-            return networks.build(self.network_config, shape, latent)
+            return conditioned(networks.build(self.network_config, shape, latent), self.condition_size)
 
         kind = ColourEndpoint if self.settings.get("colour_map") else Endpoint
         for origin, (inner, time_shift) in enumerate(self.solver.networks(make)):
             latent_map = self.network_config is not None and getattr(inner, "latent_map", False)
             wiring = Wiring(
-                self.space.latent_size * latent, time_shift, self.settings["precondition"], latent_map
+                self.space.latent_size * latent,
+                time_shift,
+                self.settings["precondition"],
+                latent_map,
+                self.conditions.features if self.conditions else None,
             )
             self.directions.append(
                 kind(inner, moments[origin], moments[1 - origin], self.state_epsilon, wiring)
@@ -144,6 +153,21 @@ class Model:
             )
         return self.changed(self.dial, self.dial.amounts(float(similarity), origin))
 
+    @property
+    def condition_size(self) -> int:
+        return self.conditions.size if self.conditions else 0
+
+    def given(self, condition: Tensor | None, rows: Sequence[int] | slice = slice(None)) -> "Model":
+        """The same weights, for a batch with the codes at `rows`. One code stands for all."""
+        if condition is None:
+            return self
+        codes = (
+            condition if len(condition) == 1 else condition[rows if isinstance(rows, slice) else list(rows)]
+        )
+        return replace(
+            self, directions=nn.ModuleList(self.endpoint(origin).given(codes) for origin in (0, 1))
+        )
+
     def changed(self, dial: Dial, amounts: list[float]) -> "Model":
         model = replace(self, directions=copy.deepcopy(self.directions), dial=None)
         dial.apply(model.weights(), amounts)
@@ -178,16 +202,26 @@ class Model:
         return cast(LinearDrift, self.directions[origin].tilt)
 
     def simulate(
-        self, x: Tensor, origin: int, noise: Noise, steps: int | None = None, sampler: str | None = None
+        self,
+        x: Tensor,
+        origin: int,
+        noise: Noise,
+        steps: int | None = None,
+        sampler: str | None = None,
+        since: float = 0.0,
     ) -> Tensor:
-        """Carry states from side `origin` to the other."""
+        """Carry states from side `origin` to the other, or from as far along that way as `since`."""
         based = self.on_potentials.get(origin)
         if based and sampler is None and based.is_alone:
-            return based.potential.sample(x.to(self.device), noise)
+            return based.potential.sample(x.to(self.device), noise, since)
         method, steps = SAMPLERS[sampler or self.sampler], steps or whole_steps(self.steps, sampler)
-        return self.solver.simulate(self.process(origin), x.to(self.device), steps, method, noise)
+        return self.solver.simulate(
+            self.process(origin).since(since), x.to(self.device), steps, method, noise
+        )
 
-    def flow(self, x: Tensor, origin: int, steps: int | None, elapsed: Sequence[float]) -> list[Tensor]:
+    def flow(
+        self, x: Tensor, origin: int, steps: int | None, elapsed: Sequence[float], since: float = 0.0
+    ) -> list[Tensor]:
         """Where states are after each of those times, with no noise.
 
         Networks that draw from a latent have no ODE. They run with all noise at zero, on a straight path.
@@ -197,14 +231,24 @@ class Model:
             end = self.simulate(x, origin, torch.zeros_like, steps)
             return [end if t == 1 else x.lerp(end, t) for t in elapsed]
         return flow.probability_flow(
-            self.process(origin), self.process(1 - origin), x, steps or flow.CALLS, elapsed
+            self.process(origin), self.process(1 - origin), x, steps or flow.CALLS, elapsed, since
         )
 
     @torch.no_grad()
-    def carry(self, x: Tensor, origin: int, seed: int) -> Tensor:
+    def carry(self, x: Tensor, origin: int, seed: int, condition: Tensor | None = None) -> Tensor:
         """`simulate` any number of states with seeded noise, and bring them back to the CPU."""
-        parts = x.split(rows_per_call(x.shape[1:], self.device))
-        noises = (keyed_noise(seed, [(origin, index)], len(part)) for index, part in enumerate(parts))
-        return torch.cat(
-            [self.simulate(part, origin, noise).cpu() for part, noise in zip(parts, noises, strict=True)]
-        )
+        size, ends = rows_per_call(x.shape[1:], self.device), []
+        for index, part in enumerate(x.split(size)):
+            model = self.given(condition, slice(index * size, index * size + len(part)))
+            ends.append(model.simulate(part, origin, keyed_noise(seed, [(origin, index)], len(part))).cpu())
+        return torch.cat(ends)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A model for each gap between neighbouring snapshots. See `Series` for data."""
+
+    times: list[float]
+    gaps: list[Model]
+    column: str | None
+    """In which a table gives each row's time, if training read it from one."""

@@ -28,9 +28,9 @@ def ipf_projection(trainer: Trainer, origin: int, count: int) -> Batch:
     One-directional IMF has no such step: it only ever starts from the source.
     """
     side = 1 - origin if trainer.bidirectional else 0
-    real = trainer.draw(side, count)
-    simulated = trainer.simulate(real, side)
-    return Batch(real, simulated) if side == origin else Batch(simulated, real)
+    real, condition = trainer.draw(side, count)
+    simulated = trainer.simulate(real, side, condition)
+    return Batch(real, simulated, condition) if side == origin else Batch(simulated, real, condition)
 
 
 def markovian_projection(learner: Learner, batches: Iterable[Sequence[Batch]]) -> None:

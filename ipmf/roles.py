@@ -33,8 +33,8 @@ class Trainer(Protocol):
     def start(self, origin: int, count: int) -> Batch:
         """The starting coupling."""
 
-    def draw(self, side: int, count: int) -> Tensor:
-        """Real samples."""
+    def draw(self, side: int, count: int) -> tuple[Tensor, Tensor | None]:
+        """Real samples, and their conditions if they have any."""
 
-    def simulate(self, x: Tensor, side: int) -> Tensor:
+    def simulate(self, x: Tensor, side: int, condition: Tensor | None) -> Tensor:
         """Where the model carries states that leave from `side`."""

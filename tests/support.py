@@ -67,3 +67,11 @@ def scenes(count, seed, size=(72, 80)):
 
 def psnr(found, expected):
     return -10 * np.log10(np.square(found - expected).mean())
+
+
+def two_types(count, share, seed):
+    """Cells of two separate types, and whether each is of the second, which has that share."""
+    second = np.arange(count) < share * count
+    cells = np.random.default_rng(seed).standard_normal((count, 5))
+    cells[:, 0] += np.where(second, 5, -5)
+    return cells, second

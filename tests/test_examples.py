@@ -7,13 +7,14 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import anndata
 import nbclient
 import nbformat
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import blobs, squares
+from support import blobs, squares, two_types
 
 import ipmf
 from ipmf.exact import gaussian
@@ -92,6 +93,19 @@ def test_single_cells(example):
     between = np.load("between.npy")
     assert between.mean() == pytest.approx(2, abs=0.15)
     np.testing.assert_allclose(np.cov(early.ravel(), between.ravel()), halfway, rtol=0.12)
+
+
+def test_cell_fates(example):
+    parts = [two_types(300, share, day) for day, share in enumerate((0.5, 0.7, 0.85))]
+    types = np.where(np.concatenate([second for _, second in parts]), "B", "A")
+    cells = anndata.AnnData(obs={"day": np.repeat([0, 1, 3], 300), "cell_type": types})
+    cells.obsm["X_pca"] = np.vstack([values for values, _ in parts])
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        cells.write_h5ad("cells.h5ad")
+    example("cell_fates", "cells.h5ad", "--minutes", 0.2)
+    obs = anndata.read_h5ad("annotated.h5ad").obs
+    assert ((obs.fate_B > 0.5) == (types == "B")).mean() > 0.9
+    assert Image.open("transitions.png").width > 500
 
 
 def test_several_gpus(example, folders):

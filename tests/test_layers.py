@@ -7,7 +7,7 @@ import ipmf
 
 ORDER = """version errors extras hardware noise brownian colours structure batch roles procedure exact
 lightsb networks samplers data spaces solvers critic couplings settings dial model storage translation
-evaluation bridge training tradeoff demos cli""".split()  # noqa: SIM905
+series evaluation bridge training tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):

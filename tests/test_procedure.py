@@ -30,8 +30,8 @@ def test_the_reciprocal_projection_is_the_brownian_bridge():
 def test_the_ipf_projection_starts_from_real_samples_of_the_destination(bidirectional, origin, ends):
     trainer = SimpleNamespace(  # A real sample is its side's number, and simulating adds 10.
         bidirectional=bidirectional,
-        draw=lambda side, count: torch.full((count,), side),
-        simulate=lambda x, side: x + 10,
+        draw=lambda side, count: (torch.full((count,), side), None),
+        simulate=lambda x, side, condition: x + 10,
     )
     batch = procedure.ipf_projection(trainer, origin, 1)
     assert (batch.x_0.item(), batch.x_1.item()) == ends

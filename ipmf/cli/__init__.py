@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from ipmf.cli import demo, evaluate, export, generate, info, tradeoff, train, translate
+from ipmf.cli import demo, evaluate, export, fates, generate, info, tradeoff, train, translate
 from ipmf.errors import InputError, TrainingError
 from ipmf.version import __version__
 
@@ -22,6 +22,7 @@ for command in (
     train.train,
     translate.translate,
     generate.generate,
+    fates.fates,
     evaluate.evaluate,
     tradeoff.tradeoff,
     info.info,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, echo
 
-from ipmf.cli import options
+from ipmf.cli import options, writing
 
 
 def evaluate(
@@ -18,6 +18,7 @@ def evaluate(
     similarity: options.Similarity = None,
     features: options.Features = None,
     max_points: Annotated[int | None, Option(help="The most samples of a side to use.")] = None,
+    condition: writing.OneCondition = None,
     device: options.Device = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
@@ -35,5 +36,6 @@ def evaluate(
         similarity=similarity,
         features=features,
         max_points=max_points,
+        condition=condition,
     )
     echo(json.dumps(result, indent=2) if as_json else as_text(result))

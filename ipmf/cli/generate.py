@@ -16,6 +16,7 @@ def generate(
     ],
     deterministic: writing.Deterministic = False,
     keep_bounds: writing.KeepBounds = False,
+    condition: writing.OneCondition = None,
     steps: writing.Steps = None,
     seed: writing.Seed = 0,
     sampler: writing.Sampler = None,
@@ -39,6 +40,7 @@ def generate(
         batch_size=batch_size,
         deterministic=deterministic,
         keep_bounds=keep_bounds,
+        condition=condition,
     )
     noise = sampling.noise(count)
     writing.carry_out(Job(sampling, out, overwrite), noise, is_folder_for(out, noise))

@@ -68,6 +68,9 @@ def request_from(
     photos: bool | None,
     tensorboard: bool = False,
     from_noise: bool = False,
+    time: str | None = None,
+    condition: str | None = None,
+    weights: str | None = None,
     **flags: Any,
 ) -> "Request":
     """`flags` are settings. Those that are None or False were not given."""
@@ -75,7 +78,10 @@ def request_from(
     from ipmf.training.request import Request
 
     sides: tuple[Path | None, Path | None] = source, target
-    if from_noise:
+    if time is not None:
+        if target or from_noise or init or pairs:
+            raise InputError("With --time, give one table, and none of --from-noise, --init and --pairs.")
+    elif from_noise:
         if target is not None:
             raise InputError(
                 f"With --from-noise the source is noise, so give only the target, not {source} too."
@@ -92,4 +98,13 @@ def request_from(
     given = read_toml(config) if config else {}
     if flags.keys() & LENGTHS:
         given |= dict.fromkeys(LENGTHS)
-    return Request(*sides, given | flags, out, init=parent_of(init), pairs=pairs, tensorboard=tensorboard)
+    return Request(
+        *sides,
+        given | flags,
+        out,
+        init=parent_of(init),
+        pairs=pairs,
+        tensorboard=tensorboard,
+        condition=condition,
+        weights=weights,
+    )

@@ -1,6 +1,6 @@
 """ipmf train"""
 
-import time
+from time import monotonic
 from typing import Annotated
 
 from typer import Option
@@ -16,6 +16,17 @@ def train(
         bool,
         Option("--from-noise", help="Learn to generate the one side that is given, from Gaussian noise."),
     ] = False,
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Train a series through the times in this column of SOURCE."),
+    ] = None,
+    condition: Annotated[
+        str | None, Option(metavar="COLUMN", help="A label or number for each sample; for images, subfolder.")
+    ] = None,
+    weights: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="A mass for each sample; or unbalanced, to estimate growth."),
+    ] = None,
     minutes: Annotated[float | None, options.flag("minutes", usually="10 for images, 2 for vectors")] = None,
     iterations: options.Iterations = None,
     epsilon: Annotated[float | None, options.flag("epsilon", usually="scaled to the data")] = None,
@@ -41,7 +52,10 @@ def train(
     ] = False,
 ) -> None:
     """Train a bridge between SOURCE and TARGET."""
-    flags, began = dict(locals()), time.monotonic()  # Importing torch counts towards --minutes.
-    from ipmf.training import fit
+    flags, began = dict(locals()), monotonic()  # Importing torch counts towards --minutes.
+    from ipmf.training import fit, series
 
-    fit.train(options.request_from(**flags), began)
+    if time is None:
+        fit.train(options.request_from(**flags), began)
+    else:
+        series.train_series(options.request_from(**flags), time)

@@ -1,7 +1,7 @@
 """ipmf translate"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,9 +15,12 @@ def translate(
     out: Annotated[Path, Option(help="A file for a file; a folder for a folder; or a .gif of the path.")],
     direction: Annotated[str, Option(help="forward or backward.")] = "forward",
     time: Annotated[float | None, Option(metavar="0..1", help="A point on the way. 0 is the source.")] = None,
+    start: writing.Start = None,
+    end: writing.End = None,
     draws: Annotated[int | None, Option(help="So many results for each input.")] = None,
     deterministic: writing.Deterministic = False,
     keep_bounds: writing.KeepBounds = False,
+    condition: writing.Condition = None,
     steps: writing.Steps = None,
     seed: writing.Seed = 0,
     similarity: options.Similarity = None,
@@ -26,32 +29,43 @@ def translate(
     device: writing.Device = "auto",
     overwrite: writing.Overwrite = False,
 ) -> None:
-    """Translate INPUT with a trained bridge."""
+    """Translate INPUT with a trained bridge or series."""
     from ipmf.data import inputs
     from ipmf.data.tables.table_files import split_selector
-    from ipmf.storage import hub, model_file
+    from ipmf.model import Chain
+    from ipmf.storage import hub, series_file
+    from ipmf.translation.chain import Journey
     from ipmf.translation.files import Job
     from ipmf.translation.options import SamplingOptions
 
+    trained = series_file.load(hub.locate(model), device)
+    is_series, place = isinstance(trained, Chain), split_selector(source)[0]
+    if is_series and (time is not None or direction != "forward" or batch_size or similarity is not None):
+        raise InputError(
+            "A series takes --start and --end, not --time, --direction, --batch-size or --similarity."
+        )
+    if not is_series and (start, end) != (None, None):
+        raise InputError("--start and --end are for a series. A bridge takes --direction and --time.")
     if time is not None and not 0 <= time <= 1:
         raise InputError(f"--time must be from 0 to 1, not {time}.")
-    trained = model_file.load(hub.locate(model), device)
-    sampling = SamplingOptions.checked(
-        trained,
-        direction,
-        steps=steps,
-        sampler=sampler,
-        seed=seed,
-        batch_size=batch_size,
-        similarity=similarity,
-        draws=draws,
-        deterministic=deterministic,
-        keep_bounds=keep_bounds,
-    )
-    job, samples, place = (
-        Job(sampling, out, overwrite, time),
-        inputs.read(source, "the input"),
-        split_selector(source)[0],
-    )
-    job.check_apart_from(place)
-    writing.carry_out(job, samples, place.is_dir(), place)
+    how: dict[str, Any] = {
+        "steps": steps,
+        "sampler": sampler,
+        "seed": seed,
+        "draws": draws,
+        "condition": condition,
+    }
+    how |= {"deterministic": deterministic, "keep_bounds": keep_bounds}
+    if is_series:
+        journey = Journey.checked(trained, inputs.read(source, "the input"), start, end, **how)
+        job = Job(journey.sampling, out, overwrite)
+        job.check_apart_from(place)
+        job.write_results(journey.samples, journey.accepted, journey.results)
+        writing.report(job)
+    else:
+        sampling = SamplingOptions.checked(
+            trained, direction, batch_size=batch_size, similarity=similarity, **how
+        )
+        job, samples = Job(sampling, out, overwrite, time), inputs.read(source, "the input")
+        job.check_apart_from(place)
+        writing.carry_out(job, samples, place.is_dir(), place)

@@ -20,6 +20,14 @@ Deterministic = Annotated[bool, Option("--deterministic", help="No noise: follow
 KeepBounds = Annotated[
     bool, Option("--keep-bounds", help="Keep columns non-negative, within [0, 1] or whole, as in training.")
 ]
+Condition = Annotated[
+    str | None, Option(help="A label or number for all, or a column. Default: the column of training.")
+]
+OneCondition = Annotated[str | None, Option(help="The label or number, for a model that has a condition.")]
+Start = Annotated[
+    float | None, Option(help="For a series, the inputs' time. Default: their own, or the first.")
+]
+End = Annotated[float | None, Option(help="For a series, the time to reach. Default: the last.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that ipmf did not write, too.")]
 
 
@@ -32,6 +40,7 @@ def carry_out(job: "Job", samples: "Samples", to_folder: bool, source: Path | No
     if job.out.suffix.lower() == ".gif" and not job.out.is_dir():
         if job.sampling.draws or job.time is not None:
             raise InputError("An animation shows one draw at all times. Leave out --draws and --time.")
+        job.notices.update(job.sampling.of(samples).notices)
         job.write(lambda: animation(job.sampling, samples))
     elif to_folder:
         console = Console(stderr=True)
@@ -40,6 +49,10 @@ def carry_out(job: "Job", samples: "Samples", to_folder: bool, source: Path | No
             job.to_folder(samples, source, lambda done, total: bar.update(task, completed=done, total=total))
     else:
         job.to_file(samples)
+    report(job)
+
+
+def report(job: "Job") -> None:
     for notice, count in job.notices.items():
         echo(f"Note: {notice}" + (f" ({count} files)" if count > 1 else ""), err=True)
     echo(f"Wrote {job.written} file(s) to {job.out}", err=True)

@@ -28,3 +28,9 @@ def identity(x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
 def colour(back: ColourMap, x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
     """Each picture, and the same in the other side's colours."""
     return back(x_1), x_1
+
+
+def colour_of_a_label(back: ColourMap, x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
+    """The map is of all labels together, so its results are shifted to this label's mean colour."""
+    mapped = back(x_1)
+    return (mapped + (x_0 - mapped).mean((0, 2, 3), keepdim=True)).clamp(-1, 1), x_1

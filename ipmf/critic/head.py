@@ -26,6 +26,18 @@ class Head(nn.Sequential):
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("whiten", torch.eye(channels))
 
+    def take_condition(self, size: int) -> None:
+        self.given = nn.Parameter(torch.zeros(size, _WIDTH))
+
+    def forward(self, x: Tensor, condition: Tensor | None = None) -> Tensor:
+        """A condition adds its own readout (Miyato and Koyama 2018)."""
+        *layers, readout = self
+        for layer in layers:
+            x = layer(x)
+        if condition is None:
+            return readout(x)
+        return readout(x) + (x * (condition @ self.given)[..., None, None]).sum(1, keepdim=True)
+
     def fit(self, real: Tensor) -> None:
         rows = real.movedim(1, -1).flatten(0, 2).double()
         spread = rows.std(0) + 0.1 * rows.std(0).mean() + 1e-4

@@ -65,6 +65,11 @@ class MarginalCritic(nn.Module):
         )
 
     @property
+    def is_conditioned(self) -> bool:
+        """If so its heads judge alone, since the probe sees only all conditions together."""
+        return self.sides[0].conditions is not None
+
+    @property
     def evidence(self) -> float:
         """From 0 to 1: how surely, and how far, the sides differ by more than their colours."""
         if self.probe.significance < _SIGNIFICANT:
@@ -97,10 +102,11 @@ class MarginalCritic(nn.Module):
         sizes = [(each.square().mean((2, 3)) + 0.01).sqrt() for each in maps]
         return torch.cat([*(each.mean((2, 3)) for each in maps), *sizes], 1)
 
-    def heads_loss(self, maps: Sequence[Tensor], sign: int) -> Tensor:
+    def heads_loss(self, maps: Sequence[Tensor], sign: int, **condition: Tensor) -> Tensor:
         """Of taking them for real, or with `sign` -1 for outputs."""
         losses = [
-            softplus(-sign * head(each).float()).mean() for head, each in zip(self.heads, maps, strict=True)
+            softplus(-sign * head(each, **condition).float()).mean()
+            for head, each in zip(self.heads, maps, strict=True)
         ]
         return torch.stack(losses).mean()
 

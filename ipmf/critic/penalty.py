@@ -35,8 +35,8 @@ class MarginalPenalty:
     greatest_weight: float
     guidance: float
     anchor: float
-    drawn: tuple[list[Tensor], Tensor, Tensor] = field(init=False)
-    """Their whitened features, the probe's miss, and the structure that they kept."""
+    drawn: tuple[list[Tensor], Tensor, Tensor, Endpoint] = field(init=False)
+    """Their whitened features, the probe's miss, the structure kept, and the model as conditioned."""
 
     def added_to(self, objectives: list[Objective]) -> list[Objective]:
         """A solver's objectives with the penalty in the model's, and then the critic's own."""
@@ -48,8 +48,9 @@ class MarginalPenalty:
         ] + [Objective(self.critic.heads, self._critic_loss, momentum=_MOMENTUM)]
 
     def _penalised(self, metrics: Metrics, batch: Batch) -> Metrics:
-        critic, model = self.critic, self.model
-        x = critic.sides[0].draw(_JUDGED * len(batch)).to(batch.x_0.device)
+        critic = self.critic
+        x, condition = critic.sides[0].draw_labelled(_JUDGED * len(batch))
+        x, model = x.to(batch.x_0.device), self.model.given(condition)
         process = Process(model, model.epsilon, True, model.latents)
         y = bridge(process, x, min(self.steps, _MOST_CALLS), torch.randn_like)
         features = critic.frozen(rescaled(y))
@@ -58,19 +59,28 @@ class MarginalPenalty:
         overlap, evidence = max(0.0, 1 - critic.probe.gap / 2), critic.evidence
         beyond = self.guidance * evidence * overlap * critic.probe.reliability
         linear, miss = critic.probe.loss(critic.pooled(features), beyond)
-        self.drawn = [each.detach() for each in maps], miss, structure(x, y.detach())
-        penalty = critic.heads_loss(maps, 1) + (_PROBE_WEIGHT + _OVERLAP_WEIGHT * overlap) * linear
+        base = critic.colour_map(x)
+        if critic.is_conditioned:  # The map and the probe are of all conditions together.
+            base = base + (y.detach() - base).mean((2, 3), keepdim=True)
+            linear, miss, evidence = 0 * linear, 0 * miss, 1.0
+        self.drawn = [each.detach() for each in maps], miss, structure(x, y.detach()), model
+        penalty = (
+            critic.heads_loss(maps, 1, **model.keywords(x))
+            + (_PROBE_WEIGHT + _OVERLAP_WEIGHT * overlap) * linear
+        )
         # The pairs begin at no real input, so without this the network could treat those as it liked.
-        anchored = self.anchor * model.squared_error(y, critic.colour_map(x), y.new_zeros(()))
+        anchored = self.anchor * model.squared_error(y, base, y.new_zeros(()))
         (name, matching), *_ = metrics.items()
         weight = self.greatest_weight * evidence * critic.share
         total = matching + anchored + weight * penalty
         return metrics | {name: total, "matching_loss": matching, "critic_weight": weight}
 
     def _critic_loss(self, x_0: Tensor, x_1: Tensor) -> Metrics:
-        critic, (maps, miss, kept) = self.critic, self.drawn
-        real = critic.whitened(critic.frozen(rescaled(critic.sides[1].draw(len(maps[0])).to(x_0.device))))
-        loss = critic.heads_loss(real, 1) + critic.heads_loss(maps, -1)
+        critic, (maps, miss, kept, model) = self.critic, self.drawn
+        side, given = critic.sides[1], model.keywords(maps[0])
+        pictures = side.draw(len(maps[0])) if model.condition is None else side.draw_given(model.condition)
+        real = critic.whitened(critic.frozen(rescaled(pictures.to(x_0.device))))
+        loss = critic.heads_loss(real, 1, **given) + critic.heads_loss(maps, -1, **given)
         critic.recent_loss.lerp_(loss.detach(), 0.1)
         violation = torch.maximum(miss / _TOLERATED - 1, 10 * (0.98 * GUESSING - critic.recent_loss))
         slope = torch.minimum(violation, 20 * (kept - _LEAST_STRUCTURE)).clamp(-3, 1)

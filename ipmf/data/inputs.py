@@ -25,6 +25,8 @@ _SAMPLE_KEYS = ("image", "img", "pixel_values", "x", "data", "features", "input"
 def read(data: Any, name: str) -> Samples:
     """`name` stands for the data in messages, unless it is a path."""
     pandas, anndata = map(sys.modules.get, ("pandas", "anndata"))  # Whoever holds their objects has them.
+    if isinstance(data, Table):
+        return data
     if isinstance(data, _PATH):
         return _read_path(Path(data).expanduser())
     if isinstance(data, np.ndarray | torch.Tensor):

@@ -1,7 +1,7 @@
 """The two forms that all input is read into, each remembering how to give results back in kind."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from ipmf.data.images.picture import Picture
 from ipmf.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0(\.\d+)*|.*[_ .-]id)|.*[a-z]I[dD]")
+_MOST_CODES = 32
 
 
 def names_an_id(column: str) -> bool:
@@ -50,6 +51,10 @@ class Table:
     """Names that a model may know the columns by, in this order."""
     alternatives: Mapping[str, int] = field(default_factory=dict)
     """How to choose each other matrix of its container, and that one's number of columns."""
+    annotations: Any = field(default_factory=dict)
+    """Columns by name that may say more of each row, such as a frame or an AnnData's obs."""
+    rows: Sequence[int] | np.ndarray | None = None
+    """Where its rows stood, if some have been left out."""
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "biuf":
@@ -81,6 +86,45 @@ class Table:
         """The same table seen as `values`, whose results pass through `undo` on the way back."""
         return replace(self, values=values, restore=lambda result: self.restore(undo(result)))
 
+    def column(self, name: str) -> Any:
+        """Of its annotations, its text or its numbers. None if it has none of that name."""
+        for columns in (self.annotations, self.layout.labels):
+            for key in (key for key in columns if str(key) == name):
+                return columns[key]
+        if not self.columns or name not in self.columns:
+            return None
+        values = self.values[:, self.columns.index(name)]
+        few = len(np.unique(values)) <= _MOST_CODES  # A file does not say which numbers are integers.
+        return values.astype(np.int64) if few and (values % 1 == 0).all() else values
+
+    @property
+    def column_names(self) -> list[str]:
+        return [*dict.fromkeys([*map(str, self.annotations), *self.layout.labels, *(self.columns or ())])]
+
+    def part(self, chosen: np.ndarray, name: str) -> "Table":
+        """Those rows alone, to train on."""
+        named = [*dict.fromkeys([*map(str, self.annotations), *self.layout.labels])]
+        columns = {key: self.column(key) for key in named}
+        annotations = {key: (np.array(v) if isinstance(v, list) else v)[chosen] for key, v in columns.items()}
+        return Table(
+            name, self.values[chosen], self.columns, other_columns=self.other_columns, annotations=annotations
+        )
+
+    def without(self, names: Container[str]) -> "Table":
+        """Those columns are not modelled, and pass to a result as they are."""
+        kept = [index for index, name in enumerate(self.columns or ()) if name not in names]
+        if not self.columns or len(kept) == len(self.columns):
+            return self
+
+        def undo(result: np.ndarray) -> np.ndarray:
+            whole = self.values.astype(result.dtype)
+            whole[:, kept] = result
+            return whole
+
+        return replace(
+            self.reshaped(self.values[:, kept], undo), columns=tuple(self.columns[i] for i in kept)
+        )
+
 
 @dataclass(frozen=True)
 class ImageDataset:
@@ -97,6 +141,8 @@ class ImageDataset:
     """Of each image, in an array that they came from."""
     to_files: bool = False
     """Whether results are written, and not given back."""
+    rows: Sequence[int] | None = None
+    """Where its images stood, if some have been left out."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -114,7 +160,25 @@ class ImageDataset:
 
     def select(self, indices: Sequence[int]) -> "ImageDataset":
         keys = [self.keys[index] for index in indices]
-        return replace(self, keys=keys, load=lambda index: self.load(indices[index]))
+        rows = [self.rows[index] for index in indices] if self.rows else indices
+        return replace(self, keys=keys, load=lambda index: self.load(indices[index]), rows=rows)
+
+    def column(self, name: str) -> list[str] | None:
+        """Image files have one: the subfolder that each lies in."""
+        if name not in self.column_names:
+            return None
+        for key in (key for key in self.keys if "/" not in str(key)):
+            raise InputError(
+                f"{key} in {self.name} lies in no subfolder, so it has no label. Move it into one."
+            )
+        return [str(key).partition("/")[0] for key in self.keys]
+
+    @property
+    def column_names(self) -> list[str]:
+        return ["subfolder"] if any("/" in str(key) for key in self.keys) else []
+
+    def without(self, names: Container[str]) -> "ImageDataset":
+        return self
 
 
 Samples = Table | ImageDataset

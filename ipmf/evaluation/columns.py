@@ -1,19 +1,16 @@
 """Compares each column of a table's outputs with the destination's, by the Kolmogorov-Smirnov distance."""
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.stats import ks_2samp
 from torch import Tensor
 
-from ipmf.model import DIRECTIONS, Model
-from ipmf.spaces.marginal import Marginal
 from ipmf.spaces.vectors import VectorSpace
 
 _FALSE_ALARMS = 0.01  # The chance that some column of a true sample is warned of.
-_NAMED, _MOST_ROWS, _MOST_VALUES = 3, 4096, 2**20
+_NAMED = 3
 
 
 def compare_columns(space: VectorSpace, outputs: Tensor, real: Tensor, side: int) -> dict[str, Any]:
@@ -38,29 +35,11 @@ def describe_columns(found: dict[str, Any], direction: str) -> tuple[str, str | 
     """A line on the furthest columns, and a warning if sampling does not explain them."""
     distances, names, chance = np.array(found["distances"]), found["names"], found["chance"]
     furthest = [f"{names[column]} {distances[column]:.3f}" for column in np.argsort(-distances)[:_NAMED]]
-    line = f"Furthest columns, {direction} (Kolmogorov-Smirnov): {', '.join(furthest)}; sampling explains {chance:.3f}."
+    line = f"Furthest columns, {direction} (Kolmogorov-Smirnov): {', '.join(furthest)}"
+    line += f"; sampling explains {chance:.3f}."
     count = int((distances > chance).sum())
     warning = (
         f"The {direction} outputs differ from real samples by more than sampling explains in {count:,} "
         f"column(s): {', '.join(furthest[:count])}. A longer run helps, and so may another epsilon."
     )
     return line, warning if count else None
-
-
-def after_training(model: Model, marginals: Sequence[Marginal]) -> Iterator[tuple[str, str | None]]:
-    """Lines and warnings for a run's end. It uses training rows, since few are held out of a small table."""
-    space = model.space
-    if not isinstance(space, VectorSpace):
-        return
-    rows = min(_MOST_ROWS, max(64, _MOST_VALUES // len(space.names)))
-    for origin in (0,) if space.from_noise else (0, 1):
-        x, real = (marginals[side].draw_up_to(rows) for side in (origin, 1 - origin))
-        found = compare_columns(space, model.carry(x, origin, seed=0), real, 1 - origin)
-        yield describe_columns(found, DIRECTIONS[origin])
-        if space.bounds and (
-            kept := space.bounds[1 - origin].report(space.names, np.array(found["outside"]))
-        ):
-            yield (
-                f"In the {('target', 'source')[origin]}, {kept}. keep_bounds (--keep-bounds) keeps outputs so.",
-                None,
-            )

@@ -1,15 +1,17 @@
 """The entry point of evaluation."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from ipmf.errors import check_integer
+from ipmf.errors import InputError, check_integer
 from ipmf.evaluation.features import choose_features
 from ipmf.evaluation.images import evaluate_images, images_as_text
 from ipmf.evaluation.vectors import evaluate_vectors, vectors_as_text
 from ipmf.hardware import memory_advice, own_modes
+from ipmf.translation.options import SamplingOptions
 
 if TYPE_CHECKING:
     import ipmf
@@ -27,6 +29,7 @@ def evaluate(
     similarity: float | None = None,
     features: str | Callable[[Tensor], Tensor] | None = None,
     max_points: int | None = None,
+    condition: Any = None,
 ) -> dict[str, Any]:
     """Score a bridge on held-out samples, in both directions.
 
@@ -43,10 +46,16 @@ def evaluate(
         features: For images: "edges" (built in, the default), "inception", the hub id or folder of a
             vision model, or a function from images (n, c, h, w) on [-1, 1] to features (n, d).
         max_points: The most samples of a side to use: by default 10,000 images, or 1,000 vectors in a plan.
+        condition: For a model that has one, the label or number that all these samples share.
     """
+    if not hasattr(bridge, "_model"):
+        raise InputError(
+            "evaluate scores a bridge between two ends. A series' run folder has those in gaps/."
+        )
     if max_points is not None:
         check_integer("max_points", max_points, 4)
-    model = bridge._model
+    model = SamplingOptions.checked(bridge._model, "forward", condition=condition).of(None).at_rows().model
+    model = replace(model, conditions=None)  # It is now one bridge.
     chosen = choose_features(features, model.space, model.device)
     if model.space.pixels:
         return evaluate_images(model, source, target, chosen, steps, seed, similarity, max_points or 10_000)

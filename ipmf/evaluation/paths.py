@@ -87,8 +87,13 @@ def _times(sampling: SamplingOptions, count: int) -> list[float]:
 def _states(sampling: SamplingOptions, samples: Samples, times: Sequence[float], most: int) -> Tensor:
     """(times, samples, ...), of the first samples. Pictures take the first one's shape, shrunk to fit."""
     space, parts = sampling.model.space, list[Tensor]()
+    sampling = sampling.of(samples)
     for batch in space.encode_batches(space.accept(samples, sampling.origin), sampling.origin, None):
-        path = next(sampling.paths(times, batch.states[:most], batch.keys[:most], batch.rows_per_key))
+        path = next(
+            sampling.at_rows(batch.indices[:most]).paths(
+                times, batch.states[:most], batch.keys[:most], batch.rows_per_key
+            )
+        )
         if space.pixels:
             shrink = min(1, _WIDTH / math.sqrt(min(most, len(batch.samples))) / max(path[0].shape[2:]))
             size = parts[0].shape[3:] if parts else tuple(math.ceil(n * shrink) for n in path[0].shape[2:])

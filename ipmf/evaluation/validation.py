@@ -1,13 +1,12 @@
 """Measures each iteration on held-out samples, with the same noise every time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 from ipmf.critic.marginal import MarginalCritic
 from ipmf.evaluation import metrics
-from ipmf.evaluation.columns import after_training
 from ipmf.evaluation.diagnostics import is_best, new_warnings
 from ipmf.evaluation.edges import edge_features
 from ipmf.evaluation.memorisation import TrainingImages, input_dependence
@@ -25,6 +24,17 @@ class Validator:
         """On up to `count` held-out samples a side. With `critics`, their probes say what is untranslated."""
         self.model, self.held_out = model, [marginal.held_out[:count] for marginal in problem.marginals]
         self.marginals, self.colour_maps, self.critics = problem.marginals, problem.colour_maps, critics
+        self.conditions = [
+            None if each.held_out_conditions is None else each.held_out_conditions[:count]
+            for each in self.marginals
+        ]
+        self.real = [
+            self.held_out[1 - origin]
+            if given is None
+            else self.marginals[1 - origin].draw_given(given, "view")
+            for origin, given in enumerate(self.conditions)
+        ]
+        """For each direction, what its outputs should be like."""
         self.training = {
             side: TrainingImages(marginal.each_up_to(_MOST_REMEMBERED, "view"), marginal.held_out)
             for side, marginal in enumerate(problem.marginals)
@@ -36,10 +46,12 @@ class Validator:
     def measure(self) -> dict[str, dict[str, float | None]]:
         """For each direction, in the units of epsilon. docs/convergence.md defines the figures."""
         model, previous, scale = self.model, self.outputs, self.model.space.scale
-        self.outputs = [model.carry(x, origin, seed=0) for origin, x in enumerate(self.held_out)]
+        self.outputs = [
+            model.carry(x, origin, 0, self.conditions[origin]) for origin, x in enumerate(self.held_out)
+        ]
         record = {}
         for origin, direction in enumerate(DIRECTIONS):
-            x, y, real = self.held_out[origin], self.outputs[origin], self.held_out[1 - origin]
+            x, y, real = self.held_out[origin], self.outputs[origin], self.real[origin]
             spread, enough = float(y.var(0, correction=0).mean()) or 1.0, min(len(y), len(real)) > 1
             record[direction] = {
                 "marginal_error": scale * energy_distance(y, real) if enough else None,
@@ -60,7 +72,7 @@ class Validator:
 
     def _picture_metrics(self, origin: int, y: Tensor) -> dict[str, float | None]:
         x, training = self.held_out[origin], self.training.get(1 - origin)
-        again = self.model.carry(x[:_TRANSLATED_TWICE], origin, seed=1)
+        again = self.model.carry(x[:_TRANSLATED_TWICE], origin, 1, self.conditions[origin])
         figures = self._comparison(origin, y)
         if self.model.space.from_noise:  # Outputs need not be like noise, nor keep anything of it.
             figures |= {"untranslated": None, "balance": None}
@@ -72,7 +84,7 @@ class Validator:
 
     def _comparison(self, origin: int, y: Tensor) -> dict[str, float | None]:
         """Of outputs `y` with their inputs and with real images."""
-        x, real = self.held_out[origin], self.held_out[1 - origin]
+        x, real = self.held_out[origin], self.real[origin]
         of_x, of_y, of_real = map(edge_features, (x, y, real))
         figures: dict[str, float | None] = {
             "mse": metrics.mse(x, y),
@@ -107,10 +119,6 @@ class Validator:
         scale, count = self.model.space.scale, min(map(len, self.held_out))
         radii = [scale * float(real.var(0, correction=0).sum().sqrt()) for real in reversed(self.held_out)]
         return new_warnings(self.model.history, [2 * radius / count for radius in radii], bool(self.critics))
-
-    def closing_report(self) -> Iterator[tuple[str, str | None]]:
-        """Lines, each perhaps with a warning."""
-        return after_training(self.model, self.marginals)
 
     def is_best(self) -> bool:
         """Whether a run should keep the last iteration as its best. Vectors simply keep their last."""

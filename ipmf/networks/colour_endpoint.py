@@ -59,7 +59,7 @@ class ColourEndpoint(Endpoint):
         with full_precision(x_t.device):
             gain = self.axes * ahead[:, None] @ self.axes.T
         whitened = mixed(self.whiten_0.lerp(self.whiten_1, t[:, None, None]), centred)
-        correction = mixed(self.colour, self.network(whitened, t + self.time_shift, *latent).to(x_t.dtype))
+        correction = mixed(self.colour, self._output(whitened, t, latent).to(x_t.dtype))
         guess = mixed(gain, centred) + self.mean_1
         return guess.addcmul(1 - time, bend(self.curves, guess)).addcmul(self._unit(time), correction)
 

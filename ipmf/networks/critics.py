@@ -23,8 +23,8 @@ class VectorCritic(nn.Module):
         self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(2))
         self.leave = nn.Linear(width, 1)
 
-    def forward(self, x_u: Tensor, increment: Tensor, t: Tensor) -> Tensor:
-        hidden = self.enter(torch.cat([x_u.flatten(1), increment.flatten(1), self.time(t)], dim=1))
+    def forward(self, x_u: Tensor, increment: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
+        hidden = self.enter(torch.cat([x_u.flatten(1), increment.flatten(1), self.time(t, condition)], dim=1))
         for block in self.blocks:
             hidden = hidden + block(silu(hidden))
         return self.leave(silu(hidden)).squeeze(1)
@@ -45,8 +45,8 @@ class ImageCritic(nn.Module):
         self.readout = nn.Linear(TIME_FEATURES, widths[-1])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, x_u: Tensor, increment: Tensor, t: Tensor) -> Tensor:
-        both, time = torch.cat([x_u, increment], dim=1), self.time(t)
+    def forward(self, x_u: Tensor, increment: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
+        both, time = torch.cat([x_u, increment], dim=1), self.time(t, condition)
         folded = pixel_unshuffle(pad(both, (0, both.shape[3] % 2, 0, both.shape[2] % 2)), 2)
         hidden = self.enter(folded.contiguous(memory_format=torch.channels_last))
         hidden = hidden + rearrange(self.shift(time), "n c -> n c 1 1")

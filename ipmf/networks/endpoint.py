@@ -1,6 +1,9 @@
 """Preconditioning: lets a network work at unit scale whatever the data, the time and epsilon."""
 
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +42,8 @@ class Wiring:
     """If not, the network sees the state as it is and gives the drift, as in DSBM."""
     latent_map: bool = False
     """Whether that third argument is instead a number for each pixel."""
+    features: Callable[[Tensor], Tensor] | None = None
+    """Turns the codes of conditions into its keyword argument `condition`."""
 
     def latents(self, x: Tensor, noise: Noise) -> tuple[Tensor, ...]:
         """The network's arguments after `x` and `t`."""
@@ -60,8 +65,9 @@ class Endpoint(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.epsilon, self.wiring = network, epsilon, wiring
-        self.latents, self.time_shift = wiring.latents, wiring.time_shift
-        self.preconditioned = wiring.preconditioned
+        self.latents, self.preconditioned = wiring.latents, wiring.preconditioned
+        self.condition: Tensor | None = None
+        """The codes of the batch that it is about to see; or one, for every row."""
         self.draws = bool(wiring.latent_size or wiring.latent_map)
         """Whether it draws an endpoint from a latent. If so, it defines no drift."""
         for end, moments in enumerate((origin, destination)):
@@ -71,12 +77,29 @@ class Endpoint(nn.Module):
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
         time = brownian.per_sample(t, x_t)
         if not self.preconditioned:
-            return x_t.addcmul(1 - time, self.network(x_t, t + self.time_shift, *latent).to(x_t.dtype))
+            return x_t.addcmul(1 - time, self._output(x_t, t, latent))
         total = self._unexplained(time) + time**2 * self.variance_1
         centred = x_t - self.mean_0.lerp(self.mean_1, time)
         guess = self.mean_1.addcmul(time * self.variance_1 / total, centred)
-        correction = self.network(centred * total.rsqrt(), t + self.time_shift, *latent)
-        return guess.addcmul(self.spread(time), correction.to(x_t.dtype))
+        return guess.addcmul(self.spread(time), self._output(centred * total.rsqrt(), t, latent))
+
+    def given(self, condition: Tensor | None) -> Self:
+        """The same weights, for a batch with those codes."""
+        if condition is None:
+            return self
+        view = copy.copy(self)
+        view.condition = condition
+        return view
+
+    def keywords(self, x: Tensor) -> dict[str, Tensor]:
+        """A network's, for the rows of `x`. Where tiles or draws repeat the batch, so does its condition."""
+        if self.condition is None or not self.wiring.features:
+            return {}
+        features = self.wiring.features(self.condition.to(x.device))
+        return {"condition": features[torch.arange(x.shape[0], device=x.device) % len(features)]}
+
+    def _output(self, seen: Tensor, t: Tensor, latent: tuple[Tensor, ...]) -> Tensor:
+        return self.network(seen, t + self.wiring.time_shift, *latent, **self.keywords(seen)).to(seen.dtype)
 
     def squared_error(self, guess: Tensor, x_1: Tensor, t: Tensor) -> Tensor:
         """The matching loss, in a unit that suits each time."""

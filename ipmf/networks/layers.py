@@ -16,8 +16,16 @@ def zeroed(layer: _Layer) -> _Layer:
     return layer
 
 
+def conditioned(module: _Layer, size: int) -> _Layer:
+    """Gives each layer that can take a condition of that `size` the weights for it. 0 is for none."""
+    for layer in module.modules() if size else ():
+        if hasattr(layer, "take_condition"):
+            layer.take_condition(size)  # type: ignore[operator]
+    return module
+
+
 class TimeEmbedding(nn.Module):
-    """Maps `t` (n,) in [0, 1] to smooth features (n, TIME_FEATURES)."""
+    """Maps `t` (n,) in [0, 1], and any condition, to smooth features (n, TIME_FEATURES)."""
 
     HARMONICS = 8
 
@@ -30,6 +38,12 @@ class TimeEmbedding(nn.Module):
             nn.SiLU(),
         )
 
-    def forward(self, t: Tensor) -> Tensor:
+    def take_condition(self, size: int) -> None:
+        self.given = nn.Parameter(torch.randn(size, TIME_FEATURES))
+
+    def forward(self, t: Tensor, condition: Tensor | None = None) -> Tensor:
         angles = t[:, None] * torch.arange(1, self.HARMONICS + 1, device=t.device) * (math.pi / 2)
-        return self.layers(torch.cat([angles.sin(), angles.cos()], dim=1))
+        features = torch.cat([angles.sin(), angles.cos()], dim=1)
+        if condition is None:
+            return self.layers(features)
+        return self.layers[1:](self.layers[0](features) + condition @ self.given)

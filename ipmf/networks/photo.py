@@ -45,7 +45,7 @@ class PhotoNet(nn.Module):
         widths = [first * level for level in range(1, 5 if roomy else 4)]
         return {"widths": widths, "fine": max(math.ceil(first / 2), 2 * shape[0])}
 
-    def forward(self, x: Tensor, t: Tensor, latent: Tensor) -> Tensor:
+    def forward(self, x: Tensor, t: Tensor, latent: Tensor, condition: Tensor | None = None) -> Tensor:
         height, width = x.shape[2:]
         below, beside = (
             (size + self.multiple - 1) // self.multiple * self.multiple - size for size in (height, width)
@@ -56,9 +56,9 @@ class PhotoNet(nn.Module):
         skips = [self.fine(x)]
         for down, block in zip(self.down, self.encoder, strict=True):
             skips.append(hidden)
-            hidden = block(down(hidden), t)
+            hidden = block(down(hidden), t, condition)
         for block, up in zip(reversed(self.decoder), reversed(self.up), strict=True):
-            hidden = _enlarged(up(block(hidden, t)), 2) + skips.pop()
+            hidden = _enlarged(up(block(hidden, t, condition)), 2) + skips.pop()
         out = self.leave(silu(hidden))
         detail = x - _enlarged(avg_pool2d(x, _DETAIL), _DETAIL)
         return pad(
@@ -67,16 +67,20 @@ class PhotoNet(nn.Module):
 
 
 class _Block(nn.Module):
-    """Two convolutions around a shift by the time, added to the input."""
+    """Two convolutions around a shift by the time and any condition, added to the input."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first, self.second = _conv(width, width), zeroed(_conv(width, width))
         self.shift = nn.Parameter(torch.zeros(width))
 
-    def forward(self, x: Tensor, t: Tensor) -> Tensor:
-        hidden = self.first(silu(x))
-        return x + self.second(silu(hidden + torch.outer(t, self.shift).to(hidden.dtype)[..., None, None]))
+    def take_condition(self, size: int) -> None:
+        self.given = nn.Parameter(torch.randn(size, len(self.shift)) / 2)
+
+    def forward(self, x: Tensor, t: Tensor, condition: Tensor | None) -> Tensor:
+        hidden, shift = self.first(silu(x)), torch.outer(t, self.shift)
+        shift = shift if condition is None else shift + condition @ self.given
+        return x + self.second(silu(hidden + shift.to(hidden.dtype)[..., None, None]))
 
 
 def _conv(inputs: int, outputs: int) -> nn.Conv2d:

@@ -33,8 +33,7 @@ class PotentialEndpoint(Endpoint):
         time = brownian.per_sample(t, x_t)
         total = self._unexplained(time) + time**2 * self.variance_1
         seen = (x_t - self.mean_0.lerp(self.mean_1, time)) * total.rsqrt()
-        output = self.network(seen, t + self.wiring.time_shift, *latent)
-        return self.gate * self.spread(time) * output.to(x_t.dtype)
+        return self.gate * self.spread(time) * self._output(seen, t, latent)
 
     def spread(self, t: Tensor) -> Tensor:
         """The standard deviation of X_1 given X_t, on the bridge between Gaussians like the two ends."""

@@ -107,11 +107,13 @@ class UNet(nn.Module):
         ]
         return {"widths": widths, "patch": patch, "depth": 2 if roomy else 1, "attention": roomy}
 
-    def forward(self, x: Tensor, t: Tensor, latent: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, t: Tensor, latent: Tensor | None = None, condition: Tensor | None = None
+    ) -> Tensor:
         height, width = x.shape[-2:]
         padded = pad(x, (0, -width % self.multiple, 0, -height % self.multiple))
         hidden = self.enter(pixel_unshuffle(padded, self.patch).contiguous(memory_format=torch.channels_last))
-        context, skips = self.time(t), []
+        context, skips = self.time(t, condition), []
         if latent is not None:
             context = context + self.latent_enter(latent)
         for stage, down in zip(self.encoder, self.down, strict=True):

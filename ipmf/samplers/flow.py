@@ -14,17 +14,17 @@ CALLS = 32
 
 
 def probability_flow(
-    ahead: Process, back: Process, x: Tensor, calls: int, times: Sequence[float]
+    ahead: Process, back: Process, x: Tensor, calls: int, times: Sequence[float], since: float = 0.0
 ) -> list[Tensor]:
-    """Where `x` is at each time. Its velocity is half the difference of the two directions' drifts.
+    """Where `x` goes from time `since`. Its velocity is half the difference of the two directions' drifts.
 
     That is taken in the middle of each step, where the last velocity leads, so the error is of second order.
     The grid crowds towards both ends alike, so the way back retraces the way there.
     """
     steps = calls // 2
-    grid = [math.sin(math.pi / 2 * index / steps) ** 2 for index in range(steps + 1)]
-    velocity, path = torch.zeros_like(x), {0.0: x}
-    for t, u in pairwise(grid):
+    grid = [1 - (1 - since) * math.cos(math.pi / 2 * index / steps) ** 2 for index in range(1, steps + 1)]
+    velocity, path = torch.zeros_like(x), {since: x}
+    for t, u in pairwise([since, *grid]):
         middle, guess = (t + u) / 2, x + (u - t) / 2 * velocity
         velocity = (ahead.drift(guess, middle) - back.drift(guess, 1 - middle)) / 2
         path |= {time: x + (time - t) * velocity for time in times if t < time <= u}

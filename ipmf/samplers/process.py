@@ -40,6 +40,12 @@ class Process:
         latent = self.latents(x_t, noise) if self.latents else ()
         return self.predict(x_t, x_t.new_ones(x_t.shape[0]) * _capped(t), *latent)
 
+    def since(self, start: float) -> "Process":
+        """What is left of it after that time, on a clock that runs from 0 to 1 again."""
+        if not start:
+            return self
+        return Process(lambda x, t: self.endpoint(x, start + (1 - start) * t[0]), self.epsilon * (1 - start))
+
     def drift(self, x_t: Tensor, t: brownian.Time) -> Tensor:
         return brownian.drift(x_t, self.endpoint(x_t, t), _capped(t))
 

@@ -152,7 +152,7 @@ class _Game:
 
     def _judge(self, x_u: Tensor, x_t: Tensor, t: Tensor) -> Tensor:
         centred = (x_u - self.model.mean_1) * self.model.variance_1.clamp_min(self._stride**2).rsqrt()
-        return self.critic(centred, (x_u - x_t) / self._stride, t).float()
+        return self.critic(centred, (x_u - x_t) / self._stride, t, **self.model.keywords(x_u)).float()
 
     def _unit(self, t: Tensor, like: Tensor) -> Tensor:
         return self.model.spread(brownian.per_sample(t, like))

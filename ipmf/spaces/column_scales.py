@@ -30,7 +30,7 @@ class ColumnScales:
         """From flat rows of each side."""
         knees = [_knee([side[:, column] for side in sides]) for column in range(sides[0].shape[1])]
         bent = [cls([1.0] * len(knees), knees).bent(torch.from_numpy(side)).numpy() for side in sides]
-        spreads, apart = _spreads(bent), np.abs(bent[0][0] - bent[1][0])
+        spreads, apart = _spreads(bent), np.ptp([side[0] for side in bent], axis=0)
         return cls(np.where(spreads > 0, spreads, apart).tolist(), knees)
 
     def are_needed(self, sides: Sequence[np.ndarray]) -> bool:

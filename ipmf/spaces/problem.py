@@ -11,11 +11,16 @@ from ipmf.colours import ColourMap, sampled_pixels
 from ipmf.data import inputs
 from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images
 from ipmf.errors import InputError
+from ipmf.spaces.annotated_sides import Annotations, SideAnnotations
 from ipmf.spaces.base import Encoder, Space
+from ipmf.spaces.column_scales import ColumnScales
+from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.image_survey import Framing, choose_space, fit_into, image_statistics
 from ipmf.spaces.images import ImageSpace
-from ipmf.spaces.marginal import Marginal, gaussian, split
+from ipmf.spaces.marginal import Marginal, gaussian, noise_encoder, split
+from ipmf.spaces.masses import growth
 from ipmf.spaces.vector_survey import fingerprint, survey_vectors
+from ipmf.spaces.vectors import VectorSpace
 
 SIDES = ("source", "target")
 _SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Drawn from a callable, to learn its scale.
@@ -51,6 +56,7 @@ class Problem:
     """Of the source's held-out samples: file names, or else positions."""
     colour_maps: Sequence[ColourMap] = ()
     """For images, each direction's."""
+    conditions: Conditions | None = None
 
 
 def pose(
@@ -58,7 +64,8 @@ def pose(
     target: Any,
     *,
     framing: Framing,
-    standardise: bool | None,
+    standardise: bool | ColumnScales | None,
+    annotations: Annotations,
     skip_bad: bool,
     holding: Holding,
     known: tuple[dict[str, str], Space] | None,
@@ -72,6 +79,12 @@ def pose(
     """
     sides = dict(zip(SIDES, (source, target), strict=True))
     looked = [_look_at(data, name) for name, data in sides.items() if data is not None or name == "target"]
+    fixed = {
+        name: None if data is None or _is_supplier(data) else looked[-side]
+        for side, (name, data) in enumerate(sides.items())
+    }
+    annotated = annotations.read(fixed)
+    looked = [samples.without(annotations.columns) for samples in looked]
     first, second = looked[0], looked[-1]  # From noise, the target alone decides the space.
     if source is None:
         if framing.photos:
@@ -82,6 +95,11 @@ def pose(
         name: "noise" if data is None else "a callable" if _is_supplier(data) else digest
         for (name, data), digest in zip(sides.items(), digests, strict=True)
     }
+    fingerprints |= annotated.fingerprints() | (
+        {"weights": "estimated"} if annotations.estimates_growth else {}
+    )
+    if isinstance(space, VectorSpace):
+        space = replace(space, aside=tuple(dict.fromkeys([*space.aside, *annotations.columns])))
     if imposed and imposed.from_noise != (source is None):
         raise InputError(f"The init model is for {imposed.describe()}, so its source must be the same kind.")
     if not imposed and known and fingerprints.items() <= known[0].items():
@@ -89,18 +107,10 @@ def pose(
     elif not imposed and source is None:
         space = space.with_noise_source(second)
     check(space)
-    marginals = []
-    for side, data in enumerate(sides.values()):
-        if data is None:
-            marginals.append(gaussian(torch.zeros(space.shape), 1, holding.of(len(found[1]), space)))
-        elif _is_supplier(data):
-            endless = Marginal(_fresh_supply(data, space, side), torch.empty(0), None)
-            marginals.append(replace(endless, held_out=endless.draw(holding.of(None, space), "view")))
-        else:
-            count = len(found[side])
-            held = holding.of(count, space)
-            _check_count(found[side], held)
-            marginals.append(split(space.encoder(found[side], side), count, held))
+    marginals = [_marginal(sides, side, found[side], space, holding, annotated) for side in (0, 1)]
+    if annotations.estimates_growth:
+        encode, count = space.encoder(found[0], 0), len(found[0])
+        marginals[0] = split(encode, count, holding.of(count, space), growth(encode, count, marginals[1]))
     names = [str(found[0].keys[row]) for row in marginals[0].held_out_rows]
     maps: Sequence[ColourMap] = ()
     if space.pixels and source is not None:  # A callable is not asked again.
@@ -109,7 +119,32 @@ def pose(
             for side, each in enumerate(marginals)
         ]
         maps = colour_maps(seen, space.shape[0])
-    return Problem(space, tuple(marginals), fingerprints, notices, names, maps)
+    return Problem(space, tuple(marginals), fingerprints, notices, names, maps, annotated.conditions)
+
+
+def _marginal(
+    sides: dict[str, Any],
+    side: int,
+    samples: Samples,
+    space: Space,
+    holding: Holding,
+    annotated: SideAnnotations,
+) -> Marginal:
+    """For noise, `samples` are the target's, whose conditions it shares."""
+    name, count = SIDES[side], len(samples)
+    data, held = sides[name], holding.of(count, space)
+    masses, codes = annotated.of("target" if data is None else name, samples)
+    if annotated.conditions and codes is None:
+        raise InputError(f"The {name} has no condition. Give both sides one; a callable cannot have any.")
+    if data is None and codes is None:
+        return gaussian(torch.zeros(space.shape), 1, held)
+    if data is None:
+        return split(noise_encoder(torch.zeros(space.shape), 1), count, held, masses, codes)
+    if _is_supplier(data):
+        endless = Marginal(_fresh_supply(data, space, side), torch.empty(0), None)
+        return replace(endless, held_out=endless.draw(holding.of(None, space), "view"))
+    _check_count(samples, held)
+    return split(space.encoder(samples, side), count, held, masses, codes)
 
 
 def _survey(
@@ -117,7 +152,7 @@ def _survey(
     first: Samples,
     second: Samples,
     framing: Framing,
-    standardise: bool | None,
+    standardise: bool | ColumnScales | None,
     skip_bad: bool,
     imposed: Space | None,
 ) -> tuple[Space, Sequence[Samples], list[str], list[str]]:

@@ -2,10 +2,12 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ipmf.data.samples import Table
 from ipmf.spaces.bounds import Bounds
@@ -27,7 +29,7 @@ def fingerprint(table: Table) -> str:
 
 
 def survey_vectors(
-    source: Table, target: Table, standardise: bool | None
+    source: Table, target: Table, standardise: bool | ColumnScales | None
 ) -> tuple[VectorSpace, list[Table], list[str]]:
     """The space in which both together are centred and of unit spread, the rows to train on, and notices.
 
@@ -58,11 +60,29 @@ def survey_vectors(
         spreads=tuple(map(typical_spread, rows)),
         bounds=tuple(map(Bounds.of, tables)),
     )
-    if standardise is not False and ((scales := ColumnScales.of(rows)).are_needed(rows) or standardise):
+    if scales := _scales_for(rows, standardise):
         bent = [scales.bent(torch.from_numpy(each)) for each in rows]
         offset = sum(each[0] + (each - each[0]).mean(0) for each in bent) / torch.tensor(2)
         space = replace(space, offset=offset.tolist(), scale=1.0, scales=scales)
     return space, tables, notices
+
+
+def survey_snapshots(
+    tables: Sequence[Table], standardise: bool | None
+) -> tuple[ColumnScales | None, list[Tensor], float]:
+    """The scales that all share, if any; some states of each; and the length of one unit of state."""
+    space = survey_vectors(tables[0], tables[0], False)[0]
+    rows = [_with_extremes(_without_absurd_rows(space.accept(table, 0))[0]) for table in tables]
+    scales, scale = _scales_for(rows, standardise), math.sqrt(np.mean([each.var(0) for each in rows])) or 1.0
+    space = replace(space, scales=scales, scale=1.0 if scales else scale)
+    return scales, [space.encode(each.reshape(-1, *space.shape)) for each in rows], space.scale
+
+
+def _scales_for(rows: Sequence[np.ndarray], standardise: bool | ColumnScales | None) -> ColumnScales | None:
+    if standardise is False or isinstance(standardise, ColumnScales):
+        return standardise or None
+    scales = ColumnScales.of(rows)
+    return scales if standardise or scales.are_needed(rows) else None
 
 
 def _moments(table: Table) -> tuple[np.ndarray, float]:
@@ -111,4 +131,4 @@ def _without_absurd_rows(table: Table) -> tuple[Table, list[str]]:
     notices.append(
         f"{'; '.join(codes[:3])}. {absurd.sum():,} row(s) with such values are left out of training"
     )
-    return replace(table, values=table.values[~absurd]), notices
+    return replace(table, values=table.values[~absurd], rows=np.flatnonzero(~absurd)), notices

@@ -44,6 +44,8 @@ class VectorSpace:
     """With these, `offset` is of the bent columns, and epsilon is in units of each column's variance."""
     bounds: tuple[Bounds, ...] = field(default=(), repr=False)
     """Of each side. Format 1 has none."""
+    aside: tuple[str, ...] = ()
+    """Columns that annotate a row, such as its label, and are not modelled."""
     any_size: ClassVar[bool] = False
     kind: ClassVar[str] = "vectors"
     task: ClassVar[str] = "optimal-transport"
@@ -70,11 +72,12 @@ class VectorSpace:
             raise InputError(
                 f"{samples.name} holds images, but the model is for vectors of shape {self.shape}."
             )
+        samples = samples.without(self.aside)
         table = with_rows(samples) if self.shape == (1,) else samples
         if table.as_row and table.values.ndim == 1 and self.columns:
             row = table.as_row()
             numbered = all(name.isdecimal() for name in row.columns or ()) and not self.columns[0].isdecimal()
-            table = table if numbered else row
+            table = table if numbered else row.without(self.aside)
         if table.values.shape == self.shape:
             table = table.reshaped(table.values[None], lambda result: result[0])
         table = align(table, self.shape, self.columns, "the model")

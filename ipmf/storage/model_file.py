@@ -17,6 +17,7 @@ from ipmf.networks.endpoint import Moments
 from ipmf.samplers import SAMPLERS
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.spaces.base import Space
+from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.kinds import SPACES
 from ipmf.storage import migrations, tensor_file
 from ipmf.version import __version__
@@ -31,6 +32,8 @@ def describe(model: Model) -> dict[str, Any]:
     return {
         "written_by": __version__,
         "data": {"kind": model.space.kind, **dataclasses.asdict(model.space)},
+        "conditions": dataclasses.asdict(model.conditions) if model.conditions else None,
+        "weighted": model.weighted,
         "epsilon": model.epsilon,
         "solver": name_of(model.solver),
         "network": model.network_config,
@@ -48,15 +51,23 @@ def describe(model: Model) -> dict[str, Any]:
 
 
 def save(model: Model, path: Path, half: bool = False) -> None:
+    write(path, describe(model), tensors_of(model, half))
+
+
+def write(path: Path, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / NAME_IN_RUN}.")
+    tensor_file.write(path, KIND, description, tensors)
+
+
+def tensors_of(model: Model, half: bool) -> dict[str, Tensor]:
     dial = {f"dial.{name}": tensor for name, tensor in (model.dial.tensors if model.dial else {}).items()}
     weights = model.weights()
     for name, weight in network_weights(weights).items() if half else ():
         weights[name] = weight.half()
         if not weights[name].isfinite().all():
             raise InputError(f"The weight {name} is too large for 16 bits. Save it without half.")
-    tensor_file.write(path, KIND, describe(model), weights | dial)
+    return weights | dial
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -71,7 +82,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise InputError(f"{path} does not exist. Give a model file or a run folder.")
     description, tensors = tensor_file.read(path, KIND)
     with blaming(path):
-        space_of(description)
+        for each in description.get("gaps") or [description]:
+            space_of(each)
     return description, tensors
 
 
@@ -82,43 +94,61 @@ def space_of(description: dict[str, Any]) -> Space:
     return SPACES[fields.pop("kind")](**fields)
 
 
+def conditions_of(description: dict[str, Any]) -> Conditions | None:
+    return Conditions(**description["conditions"]) if description.get("conditions") else None
+
+
 def untrained_of(description: dict[str, Any]) -> list[str]:
     """Format 1 does not say which, but a model with no history was stopped in its first fit."""
     return description.get("untrained", [] if description["history"] else [*DIRECTIONS])
 
 
-@own_modes()
-def load(path: Path, device: str, network: nn.Module | None = None, solver: Solver | None = None) -> Model:
+def load(path: Path, device: str) -> Model:
     description, tensors = read(path)
     with blaming(path):
-        if (description["network"] is None) != (network is not None):
+        if "gaps" in description:
             raise InputError(
-                "it was trained with a network of your own, which a model file cannot hold. In Python, "
-                "pass one like it: ipmf.load(path, network=...)."
-                if network is None
-                else "it describes its own network. Leave out network=."
+                "it is a series, and this needs a bridge between two ends. A series' run has those in gaps/."
             )
-        if solver is None:
-            if description["solver"] not in SOLVERS:
-                raise InputError(
-                    f"it needs the solver {description['solver']!r}: ipmf.load(path, solver=...)."
-                )
-            solver = SOLVERS[description["solver"]]()
-        check_positive("epsilon", description["epsilon"])
-        check_integer("steps", description["steps"], 1)
-        check_choice("sampler", description["sampler"], SAMPLERS)
-        kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
-        model = Model(space_of(description), solver=solver, network_config=description["network"], **kept)
-        model.kept_iteration = description.get("kept_iteration")
-        model.untrained = untrained_of(description)
-        tensors = migrations.weights(description["format_version"], description["potentials"], tensors)
-        if description.get("dial"):
-            model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
-        _check_request(model, network, description["potentials"], tensors)
-        with torch.random.fork_rng(devices=[]):  # Initial weights are drawn only to be replaced.
-            model.build([Moments.blank(model.space.shape)] * 2, network)
-        model.blank_potentials(description["potentials"])
-        model.put_weights(tensors)
+        return restore(description, tensors, device)
+
+
+@own_modes()
+def restore(
+    description: dict[str, Any],
+    tensors: dict[str, Tensor],
+    device: str,
+    network: nn.Module | None = None,
+    solver: Solver | None = None,
+) -> Model:
+    if (description["network"] is None) != (network is not None):
+        raise InputError(
+            "it was trained with a network of your own, which a model file cannot hold. In Python, "
+            "pass one like it: ipmf.load(path, network=...)."
+            if network is None
+            else "it describes its own network. Leave out network=."
+        )
+    if solver is None:
+        if description["solver"] not in SOLVERS:
+            raise InputError(f"it needs the solver {description['solver']!r}: ipmf.load(path, solver=...).")
+        solver = SOLVERS[description["solver"]]()
+    check_positive("epsilon", description["epsilon"])
+    check_integer("steps", description["steps"], 1)
+    check_choice("sampler", description["sampler"], SAMPLERS)
+    kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
+    model = Model(space_of(description), solver=solver, network_config=description["network"], **kept)
+    model.kept_iteration = description.get("kept_iteration")
+    model.conditions = conditions_of(description)
+    model.weighted = bool(description.get("weighted"))
+    model.untrained = untrained_of(description)
+    tensors = migrations.weights(description["format_version"], description["potentials"], tensors)
+    if description.get("dial"):
+        model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
+    _check_request(model, network, description["potentials"], tensors)
+    with torch.random.fork_rng(devices=[]):  # Initial weights are drawn only to be replaced.
+        model.build([Moments.blank(model.space.shape)] * 2, network)
+    model.blank_potentials(description["potentials"])
+    model.put_weights(tensors)
     model.directions.to(choose_device(device)).requires_grad_(False)
     return model
 

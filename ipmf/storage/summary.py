@@ -1,12 +1,16 @@
 """A model's description in a few lines, for a terminal or a notebook."""
 
 from html import escape
+from itertools import pairwise
 from typing import Any
 
-from ipmf.storage import model_file
+from ipmf.storage import model_file, series_file
 
 
 def as_text(description: dict[str, Any]) -> str:
+    if series_file.is_series(description):
+        gaps = zip(pairwise(description["times"]), series_file.gaps_of(description), strict=True)
+        return "\n\n".join(f"From time {early:g} to {late:g}:\n{as_text(gap)}" for (early, late), gap in gaps)
     return "\n".join(f"{name:<12}{value}" for name, value in _lines(description).items())
 
 
@@ -29,6 +33,7 @@ def _lines(description: dict[str, Any]) -> dict[str, Any]:
             else {}
         ),
         "data": space.describe(),
+        **({"condition": given.describe()} if (given := model_file.conditions_of(description)) else {}),
         "epsilon": space.describe_noise(description["epsilon"]) or f"{description['epsilon']:g}",
         "solver": description["solver"],
         "start": description["settings"]["start"],

@@ -16,6 +16,8 @@ def announce_data(problem: Problem, display: Display) -> None:
             f"{name.capitalize()}: " + ("Gaussian noise" if is_noise else f"{count}, {held:,} held out")
         )
     display.say(f"Data: {problem.space.describe()}")
+    if problem.conditions:
+        display.say(f"Condition: {problem.conditions.describe()}")
     for notice in problem.notices:
         display.warn(notice, "Note")
 

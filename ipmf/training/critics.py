@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from ipmf.critic.marginal import MarginalCritic
 from ipmf.critic.penalty import MarginalPenalty
 from ipmf.networks.endpoint import Endpoint
+from ipmf.networks.layers import conditioned
 from ipmf.solvers.base import Objective
 from ipmf.storage import tensor_file
 from ipmf.training.runtime.distributed import Distributed
@@ -25,14 +26,16 @@ class Critics:
         model, problem, self.settings = prepared.model, prepared.problem, prepared.settings
         reseed(self.settings.seed, "critics")
         self.solver, self.marginal = model.solver, list[MarginalCritic]()
-        self.of_solver = [model.solver.critic_for(model.space) for _ in problem.marginals]
+        self.of_solver = [
+            conditioned(model.solver.critic_for(model.space), model.condition_size) for _ in problem.marginals
+        ]
         if prepared.features:
             features, sides = (
                 prepared.features.to(distributed.device),
                 (problem.marginals, problem.marginals[::-1]),
             )
             self.marginal = [
-                MarginalCritic(features, model.space, *way)
+                conditioned(MarginalCritic(features, model.space, *way), model.condition_size)
                 for way in zip(sides, problem.colour_maps, strict=True)
             ]
         self.all = nn.ModuleList([*self.of_solver, *self.marginal]).to(distributed.device)
@@ -49,7 +52,9 @@ class Critics:
     @property
     def judging(self) -> list[MarginalCritic]:
         """The marginal critics, unless the colour map leaves nothing for them to see."""
-        return self.marginal if any(critic.evidence for critic in self.marginal) else []
+        return (
+            self.marginal if any(critic.evidence or critic.is_conditioned for critic in self.marginal) else []
+        )
 
     def objectives(self, origin: int, live: Endpoint) -> list[Objective]:
         settings = self.settings

@@ -14,6 +14,7 @@ from ipmf.samplers import whole_steps
 from ipmf.settings import DEFAULTS, OF_PHOTOS, OF_SDEDIT, Settings
 from ipmf.solvers import DiffusionSolver, Solver
 from ipmf.spaces.base import Space
+from ipmf.spaces.vector_defaults import FEW_NUMBERS
 
 _ADAM_ALONE = 1e-3
 
@@ -32,6 +33,7 @@ class Circumstances:
     """Whether the user chose another than the default."""
     inherits_potential: bool | None
     """Whether the init model has one. None without such a model."""
+    conditioned: bool
 
 
 def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
@@ -57,6 +59,10 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
     if "iterations" in given:
         values["minutes"] = None
     settings = Settings(**(values | dict(given)))
+    if case.conditioned and (
+        settings.potential or settings.calibrate or settings.start in ("sdedit", "pairs")
+    ):
+        raise InputError("A condition goes with none of potential, calibrate, pairs and the sdedit start.")
     if settings.potential and not (case.inherits_potential or _suits_potential(case)):
         raise InputError(
             f"potential is for vectors of at most {MOST_NUMBERS} numbers, with "
@@ -89,6 +95,8 @@ def _aids_and_start(
     one_way = given.get("schedule") == "imf"
     if one_way:
         chosen = {"anchor": 0.0, "calibrate": False}
+    if case.conditioned:  # These two know one bridge.
+        return chosen | {"potential": False, "calibrate": False}
     usual = type(case.solver) is DiffusionSolver and "sampler" not in given and not case.other_network
     wanted = usual and not (own_start or one_way) if case.inherits_potential is None else False
     chosen["potential"] = bool(
@@ -96,6 +104,8 @@ def _aids_and_start(
     )
     if given.get("potential", chosen["potential"]) and _suits_potential(case):
         chosen |= {"start": "potential", "anchor": 0.0}
+        if case.real[0][0].numel() > FEW_NUMBERS:  # Little is left to learn, so old pairs teach mostly noise.
+            chosen |= {"reuse": 2, "simulation_steps": 8}
     return chosen
 
 

@@ -12,14 +12,14 @@ import torch
 from torch import nn
 
 from ipmf import procedure
-from ipmf.bridge import Bridge, load
+from ipmf.bridge import Bridge
 from ipmf.couplings import Start
 from ipmf.errors import InputError
 from ipmf.hardware import memory_advice, own_modes
 from ipmf.model import Model
 from ipmf.solvers import Solver
 from ipmf.spaces.problem import Holding, Problem
-from ipmf.storage import run_folder
+from ipmf.storage import hub, model_file, run_folder
 from ipmf.training import sdedit_pairs
 from ipmf.training.announcements import announce_data, announce_finished, announce_training
 from ipmf.training.callbacks import user
@@ -49,6 +49,8 @@ def fit(
     network: nn.Module | str | None = None,
     init: str | os.PathLike[str] | Bridge | None = None,
     pairs: tuple[Any, Any] | None = None,
+    condition: Any = None,
+    weights: Any = None,
     progress: bool = True,
     callbacks: Sequence[Any] = (),
     tensorboard: bool = False,
@@ -78,6 +80,10 @@ def fit(
             direction. By default it suits the data.
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
         pairs: Your own start, as (inputs, outputs): two folders with matching names, or two arrays.
+        condition: A label or a number for each sample, with a bridge for each: a pair of arrays, a column's
+            name, or "subfolder" for image folders. Floats are a covariate, and all else labels.
+        weights: A mass for each sample: a pair of arrays or names, either of which may be None, or a
+            column's name. "unbalanced" estimates the source's as growth.
         progress: Whether to report on standard error.
         callbacks: Objects with some of the methods of `ipmf.Callback`, which watch the run and may stop it.
         tensorboard: Whether to log the metrics and previews for TensorBoard, in `out`.
@@ -96,7 +102,18 @@ def fit(
     return Bridge(
         train(
             Request(
-                source, target, settings, folder, network, parent, pairs, progress, callbacks, tensorboard
+                source,
+                target,
+                settings,
+                folder,
+                network,
+                parent,
+                pairs,
+                progress,
+                callbacks,
+                tensorboard,
+                condition,
+                weights,
             )
         )
     )
@@ -157,4 +174,6 @@ def _clock_start(began: float, prepared: Prepared, display: Display) -> float:
 def parent_of(init: str | os.PathLike[str] | Bridge | None) -> Model | None:
     if not isinstance(init, str | os.PathLike | Bridge | None):
         raise InputError(f"init is a {type(init).__name__}. Give a Bridge, a model file or a run folder.")
-    return None if init is None else (init if isinstance(init, Bridge) else load(init, device="cpu"))._model
+    if isinstance(init, str | os.PathLike):
+        return model_file.load(hub.locate(init), "cpu")
+    return None if init is None else init._model

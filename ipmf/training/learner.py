@@ -80,6 +80,7 @@ class Learner:
         for index, batch in enumerate(batches):
             for part, job in product(batch.chunk(settings.accumulate), jobs):
                 objective, share = job.objectives[index], len(part) / len(batch)
+                self.live[index].condition = part.condition  # type: ignore[assignment]
                 with autocast(part.x_0.device, settings.precision):
                     found = objective.loss(part.x_0, part.x_1)
                     found = objective.penalty(found, part) if objective.penalty else found

@@ -12,12 +12,24 @@ from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.settings import OF_PHOTOS, checked
 from ipmf.solvers import CUSTOM, Solver, name_of
+from ipmf.spaces.annotated_sides import Annotations
+from ipmf.spaces.column_scales import ColumnScales
+from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.image_survey import Framing
 from ipmf.spaces.problem import Holding, Problem, pose
 from ipmf.storage import model_file
 from ipmf.training.capacity import check_fits
 from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.runtime.seeding import reseed
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all gaps of a series have in common."""
+
+    scales: ColumnScales | None = None
+    time_column: str | None = None
+    conditions: Conditions | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,9 @@ class Request:
     shown: bool = True
     callbacks: Sequence[Any] = ()
     tensorboard: bool = False
+    condition: Any = None
+    weights: Any = None
+    shared: Shared = field(default_factory=Shared)
 
     @property
     def folders(self) -> list[Any]:
@@ -59,11 +74,16 @@ def given_values(request: Request) -> dict[str, Any]:
     return values
 
 
+def standardising(values: Mapping[str, Any]) -> bool | None:
+    """None leaves it to the data. An epsilon that is given is white, unless the user says otherwise."""
+    return values.get("standardise", False if "epsilon" in values else None)
+
+
 def read_problem(
     request: Request, distributed: Distributed, earlier: dict[str, Any] | None, holding: Holding
 ) -> Problem:
     """`earlier` describes a run to be resumed: what was chosen for it then stands."""
-    values = given_values(request)
+    values, shared = given_values(request), request.shared
     reseed(values.get("seed", 0), "preparation")
     based = values.get("precondition", True) and not values.get("plain")
     any_size = request.network is None and networks.takes_any_size(values.get("network", "photo"))
@@ -79,7 +99,13 @@ def read_problem(
             fixed_shape=not (any_size and values.get("colour_map", based)),
             no_data=values.get("no_data"),
         ),
-        standardise=values.get("standardise", False if "epsilon" in values else None),
+        standardise=shared.scales or standardising(values),
+        annotations=Annotations(
+            request.condition,
+            request.weights,
+            request.init.conditions if request.init else shared.conditions,
+            shared.time_column,
+        ),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,

@@ -12,7 +12,7 @@ import torch
 from ipmf import networks
 from ipmf.couplings import STARTS, Start
 from ipmf.couplings.custom import CustomStart
-from ipmf.couplings.starts import colour
+from ipmf.couplings.starts import colour, colour_of_a_label
 from ipmf.couplings.stored import StoredPairs
 from ipmf.critic.features import PIXELS, FrozenFeatures, load_features
 from ipmf.errors import InputError
@@ -71,12 +71,20 @@ def prepare(
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // math.prod(space.shape)))
     real = [marginal.draw_up_to(count) for marginal in problem.marginals]
     loses_potential = bool(
-        init and init.on_potentials and (values.get("plain") or values.get("potential") is False)
+        init
+        and init.on_potentials
+        and (values.get("plain") or values.get("potential") is False or problem.conditions)
     )
     pretrained = init is not None and init.solver.turns == solver.turns and not loses_potential
     other_network = request.network is not None or values.get("network", space.network) != space.network
     case = Circumstances(
-        space, real, solver, pretrained, other_network, bool(init.on_potentials) if init else None
+        space,
+        real,
+        solver,
+        pretrained,
+        other_network,
+        bool(init.on_potentials) if init else None,
+        conditioned=problem.conditions is not None,
     )
     settings = resolve(kept | values, case)
     problem = replace(problem, notices=problem.notices + space.noise_warnings(real, settings.epsilon))
@@ -87,17 +95,29 @@ def prepare(
         )
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
+    latent_size, condition_size = (
+        space.latent_size * solver.takes_latent,
+        problem.conditions.size if problem.conditions else 0,
+    )
     if settings.network:
-        try_named(settings.network, settings.width, real[0][:2], space.latent_size * solver.takes_latent)
+        try_named(settings.network, settings.width, real[0][:2], latent_size, condition_size)
     network_config = _network_config(request, problem, settings, earlier)
     model = Model(
-        space, settings.epsilon, solver, network_config, settings.steps, settings.sampler, settings.as_dict()
+        space,
+        settings.epsilon,
+        solver,
+        network_config,
+        settings.steps,
+        settings.sampler,
+        settings.as_dict(),
+        conditions=problem.conditions,
+        weighted=request.weights is not None,
     )
     network = request.network
     if init and network_config is None:  # The user's own, which comes frozen.
         network = copy.deepcopy(init.endpoint(0).network).requires_grad_(True)
     if network_config is None:
-        try_own(network, real[0][:2], space.latent_size * solver.takes_latent)
+        try_own(network, real[0][:2], latent_size, condition_size)
         if settings.start == "sdedit" and not settings.prior:  # The prior is a copy, with no latent.
             try_own(network, real[0][:2], 0)
     model.build([Moments.of(samples) for samples in real], network)
@@ -208,7 +228,8 @@ def _starts(
         problem = replace(problem, fingerprints=problem.fingerprints | {"pairs": digest})
         return [StoredPairs(ends, count, origin) for origin in (0, 1)], problem
     if settings.start == "colour":
-        return [partial(colour, back) for back in reversed(problem.colour_maps)], problem
+        mapped = colour_of_a_label if problem.conditions else colour
+        return [partial(mapped, back) for back in reversed(problem.colour_maps)], problem
     if settings.start == "potential":
         return [partial(potentials.start, model, origin) for origin in (0, 1)], problem
     if settings.start in STARTS:
@@ -224,7 +245,9 @@ def rehearse(prepared: Prepared, previews: bool) -> None:
         start(ends[0], ends[1], model.state_epsilon)
     for steps in (settings.steps, settings.simulation_steps):
         with torch.no_grad():
-            model.simulate(ends[0], 0, torch.randn_like, steps)
+            model.given(torch.zeros(1) if model.conditions else None).simulate(
+                ends[0], 0, torch.randn_like, steps
+            )
     torch.optim.Adam(model.directions.parameters())
     if previews:
         preview(model.space, ends, ends)

@@ -49,11 +49,11 @@ class Trainer:
     def start(self, origin: int, count: int) -> Batch:
         return self.pairs.start(origin, count)
 
-    def draw(self, side: int, count: int) -> Tensor:
+    def draw(self, side: int, count: int) -> tuple[Tensor, Tensor | None]:
         return self.pairs.draw(side, count)
 
-    def simulate(self, x: Tensor, side: int) -> Tensor:
-        return self.pairs.simulate(x, side)
+    def simulate(self, x: Tensor, side: int, condition: Tensor | None) -> Tensor:
+        return self.pairs.simulate(x, side, condition)
 
     def iterations(self) -> Iterator[int]:
         while not self._is_over():

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ipmf.data import outputs
 from ipmf.data.images import image_files
@@ -12,7 +13,7 @@ from ipmf.errors import InputError
 from ipmf.hardware import memory_advice
 from ipmf.storage.ledger import Ledger
 from ipmf.translation.options import SamplingOptions
-from ipmf.translation.samples import LESS_MEMORY, collect, translated_batches
+from ipmf.translation.samples import LESS_MEMORY, Tell, collect, translated_batches
 
 
 @dataclass
@@ -29,7 +30,6 @@ class Job:
     notices: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        self.notices.update(self.sampling.notices)
         self.time = None if self.time == 1 - self.sampling.origin else self.time
         if self.sampling.keep_bounds and self.time is not None:
             raise InputError("Bounds are kept only at the far end. Leave out --time or --keep-bounds.")
@@ -50,12 +50,23 @@ class Job:
 
     @memory_advice(LESS_MEMORY)
     def to_file(self, samples: Samples) -> None:
-        sampling, notices = self.sampling, [*samples.notices]
+        sampling = self.sampling.of(samples)
         accepted = sampling.model.space.accept(outputs.for_files(samples), sampling.origin)
-        paths = outputs.planned(self.out, samples, sampling.draws)
+        self.notices.update(sampling.notices)
+        self.write_results(
+            samples,
+            accepted,
+            lambda tell: [ends for (ends,) in collect(sampling, accepted, [self.time], tell)],
+        )
+
+    def write_results(
+        self, samples: Samples, accepted: Samples, make: Callable[[Tell], list[list[Any]]]
+    ) -> None:
+        """`make` gives each draw's parts, once their place is known to be free."""
+        draws, notices = self.sampling.draws, [*samples.notices]
+        paths = outputs.planned(self.out, samples, draws)
         ledger = self._ledger(paths, folder=False)
-        results = [parts for (parts,) in collect(sampling, accepted, [self.time], notices.extend)]
-        files = outputs.encoded(paths, samples, accepted, results, sampling.draws is not None)
+        files = outputs.encoded(paths, samples, accepted, make(notices.extend), draws is not None)
         for path, (content, lost) in zip(paths, files, strict=True):
             ledger.write(path, content)
             notices += lost
@@ -65,7 +76,8 @@ class Job:
     @memory_advice(LESS_MEMORY)
     def to_folder(self, samples: Samples, source: Path | None, advance: Callable[[int, int], None]) -> None:
         """`advance` is told how many inputs are done, and of how many."""
-        sampling, names = self.sampling, [str(key) for key in samples.keys]
+        sampling, names = self.sampling.of(samples), [str(key) for key in samples.keys]
+        self.notices.update(sampling.notices)
         accepted = sampling.model.space.accept(outputs.for_files(samples), sampling.origin)
         taken = {(source / name).resolve() for name in names} if source else set()
 

@@ -26,7 +26,8 @@ class Translator(nn.Module):
     @own_modes()
     def __init__(self, sampling: SamplingOptions) -> None:
         super().__init__()
-        model = sampling.model
+        sampling = sampling.of(None)
+        model = sampling.at_rows().model
         self.directions = copy.deepcopy(model.directions)
         bare = replace(model, directions=nn.ModuleList(), dial=None, whole=model.space.any_size)
         self.sampling = replace(sampling, model=bare)

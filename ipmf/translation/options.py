@@ -2,7 +2,8 @@
 
 import secrets
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from ipmf.model import DIRECTIONS, Model, origin_of
 from ipmf.noise import Noise, derive_seed, keyed_noise, side_by_side
 from ipmf.samplers import SAMPLERS
 
+_BEYOND = 1.1  # Of a covariate's code.
+
 
 @dataclass(frozen=True)
 class SamplingOptions:
@@ -28,6 +31,10 @@ class SamplingOptions:
     draws: int | None = None
     deterministic: bool = False
     keep_bounds: bool = False
+    condition: Any = None
+    """As the user gave it, until `of` has made it codes."""
+    since: float = 0.0
+    """How far along their way the inputs already are."""
 
     @classmethod
     def checked(
@@ -43,6 +50,7 @@ class SamplingOptions:
         draws: int | None = None,
         deterministic: bool = False,
         keep_bounds: bool = False,
+        condition: Any = None,
     ) -> "SamplingOptions":
         counts = {"steps": steps, "seed": seed, "batch_size": batch_size, "draws": draws}
         for name, value in counts.items():
@@ -51,6 +59,8 @@ class SamplingOptions:
         if sampler is not None:
             check_choice("sampler", sampler, SAMPLERS)
         model.solver.check_sampling(model.steps, steps, sampler)
+        if condition is not None and not model.conditions:
+            raise InputError("This model was trained with no condition. Leave it out.")
         seed = secrets.randbits(63) if seed is None else int(seed)
         origin = origin_of(direction)
         if deterministic and (sampler or (draws or 1) > 1):
@@ -67,12 +77,28 @@ class SamplingOptions:
             draws,
             deterministic,
             keep_bounds,
+            condition,
         )
+
+    def of(self, samples: Samples | None) -> "SamplingOptions":
+        """With the codes of their conditions. Without `samples`, one condition is for whatever may come."""
+        if not self.model.conditions:
+            return self
+        return replace(self, condition=self.model.conditions.codes_for(samples, self.condition))
+
+    def at_rows(self, rows: Sequence[int] = ()) -> "SamplingOptions":
+        """For a batch of the samples that `of` was given."""
+        return replace(self, model=self.model.given(self.condition, rows), condition=None)
 
     @property
     def notices(self) -> list[str]:
         used = DIRECTIONS if self.deterministic else [DIRECTIONS[self.origin]]
-        return [
+        beyond = (
+            self.model.conditions
+            and not self.model.conditions.labels
+            and (self.condition.abs() > _BEYOND).any()
+        )
+        return ["a condition lies outside the range that was trained on"] * bool(beyond) + [
             f"the {direction} direction is untrained or half trained: its run was stopped in the first fit. "
             "Run the same training command again to resume it"
             for direction in used
@@ -90,7 +116,9 @@ class SamplingOptions:
         """For each draw, where states `x` are at each time, 0 being the source."""
         elapsed, draws = [abs(t - self.origin) for t in times], range(self.draws or 1)
         if self.deterministic:
-            yield [states.cpu() for states in self.model.flow(x, self.origin, self.steps, elapsed)]
+            yield [
+                states.cpu() for states in self.model.flow(x, self.origin, self.steps, elapsed, self.since)
+            ]
             return
         together = max(1, (self.batch_size or rows_per_call(x.shape[1:], self.model.device)) // len(x))
         for first in draws[::together]:
@@ -108,8 +136,8 @@ class SamplingOptions:
 
         So only the far end is simulated, and the times between are drawn exactly, whatever the grid.
         """
-        end = self.model.simulate(x, self.origin, noise, self.steps, self.sampler).cpu()
-        path, t = {0.0: x, 1.0: end}, 0.0
+        end = self.model.simulate(x, self.origin, noise, self.steps, self.sampler, self.since).cpu()
+        path, t = {self.since: x, 1.0: end}, self.since
         for u in sorted(set(elapsed) - set(path)):
             path[u] = brownian.step(path[t], end, t, u, self.model.state_epsilon, noise(x))
             t = u

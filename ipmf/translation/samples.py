@@ -14,6 +14,8 @@ from ipmf.translation.options import SamplingOptions
 
 Times = Sequence[float | None]
 """None stands for the far end, as a finished sample and not as a point on a path."""
+Tell = Callable[[Sequence[str]], None]
+"""Takes notices."""
 
 LESS_MEMORY = "Lower batch_size or draws."
 _MOST_WARNINGS = 5
@@ -25,13 +27,12 @@ def translated_batches(
     """Each batch of the samples, with each draw's number and the parts that it became at each time."""
     space, clock = sampling.model.space, [1 - sampling.origin if t is None else t for t in times]
     for batch in space.encode_batches(accepted, sampling.origin, sampling.batch_size, on_fault):
-        for draw, path in enumerate(sampling.paths(clock, batch.states, batch.keys, batch.rows_per_key)):
+        paths = sampling.at_rows(batch.indices).paths(clock, batch.states, batch.keys, batch.rows_per_key)
+        for draw, path in enumerate(paths):
             yield batch, draw, [space.decode_batch(x, batch, t) for x, t in zip(path, times, strict=True)]
 
 
-def collect(
-    sampling: SamplingOptions, accepted: Samples, times: Times, tell: Callable[[Sequence[str]], None]
-) -> list[list[list[Any]]]:
+def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Tell) -> list[list[list[Any]]]:
     """The parts for `accepted.assemble`, by draw and time. `tell` takes the batches' notices."""
     found: list[list[list[Any]]] = [[[] for _ in times] for _ in range(sampling.draws or 1)]
     for batch, draw, path in translated_batches(sampling, accepted, times):
@@ -49,16 +50,21 @@ def collect(
 def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float] | None = None) -> Any:
     """With a first axis for any draws, and the next for any `times`. Notices become warnings."""
     accepted = sampling.model.space.accept(samples, sampling.origin)
+    sampling = sampling.of(samples)
     notices, results = [*sampling.notices, *samples.notices], []
     for path in collect(sampling, accepted, times or [None], notices.extend):
         frames = [accepted.assemble(path.pop(0)) for _ in range(len(path))]
-        results.append(_stacked(frames) if times else frames[0])
+        results.append(stacked(frames) if times else frames[0])
+    warn_of(notices)
+    return stacked(results) if sampling.draws else results[0]
+
+
+def warn_of(notices: Sequence[str]) -> None:
     for notice in [*dict.fromkeys(notices)][:_MOST_WARNINGS]:
-        warnings.warn(notice, stacklevel=5)
-    return _stacked(results) if sampling.draws else results[0]
+        warnings.warn(notice, stacklevel=6)
 
 
-def _stacked(results: list[Any]) -> Any:
+def stacked(results: list[Any]) -> Any:
     """Unless they are arrays or tensors, they stay a list."""
     if isinstance(results[0], torch.Tensor):
         return torch.stack(results)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ipmf.data.samples import Layout, Table
+from ipmf.data.samples import Layout, Samples, Table
 from ipmf.data.tables.frames import draw_column
 from ipmf.errors import InputError, check_choice
 from ipmf.extras import import_extra
@@ -137,7 +137,15 @@ def _table(choice: _Choice, matrix: Any, name: str, choosing: Callable[[str], st
         ("obs_id", *columns), {"obs_id": [*map(str, cells.obs_names)]}, original=choice, extras=extras
     )
     alternatives = {choosing(key): each.shape[1] for key, each in cells.obsm.items() if key != choice.key}
-    return Table(name, values, columns, layout=layout, other_columns=numbered, alternatives=alternatives)
+    return Table(
+        name,
+        values,
+        columns,
+        layout=layout,
+        other_columns=numbered,
+        alternatives=alternatives,
+        annotations=cells.obs,
+    )
 
 
 def encode_h5ad(path: Path, values: np.ndarray, like: Table, drawn: bool) -> bytes:
@@ -154,6 +162,16 @@ def encode_h5ad(path: Path, values: np.ndarray, like: Table, drawn: bool) -> byt
     ):
         cells.write_h5ad(draft := Path(scratch, "cells.h5ad"))
         return draft.read_bytes()
+
+
+def with_obs(samples: Samples, columns: Any) -> bytes | None:
+    """The cells that were read from an .h5ad, with a frame's columns added to obs. None for other samples."""
+    if not (isinstance(samples, Table) and isinstance(choice := samples.layout.original, _Choice)):
+        return None
+    cells = choice.cells.copy()
+    cells.obs[[name.replace("/", "_") for name in columns]] = columns.to_numpy()  # HDF5 takes / for a group.
+    like = replace(samples, layout=replace(samples.layout, original=replace(choice, cells=cells)))
+    return encode_h5ad(Path(), samples.values, like, drawn=False)
 
 
 def _annotations(like: Table, values: np.ndarray) -> Any:

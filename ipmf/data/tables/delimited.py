@@ -192,6 +192,15 @@ def encode_delimited(path: Path, values: np.ndarray, like: Table, drawn: bool = 
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark to see UTF-8.
 
 
+def encode_frame(frame: "DataFrame", index_name: str) -> bytes:
+    """Numbers, under and beside their names, as a CSV."""
+    names = [*map(str, frame.columns)]
+    layout = Layout((index_name, *names), {index_name: [*map(str, frame.index)]})
+    return encode_delimited(
+        Path("frame.csv"), frame.to_numpy(), Table("", frame.to_numpy(), (*names,), layout=layout)
+    )
+
+
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running the cell as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) and not is_number(cell) else cell

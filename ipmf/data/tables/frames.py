@@ -45,7 +45,12 @@ def read_frame(frame: Any, name: str) -> Table:
 
     notices = (f"{name}: {listed(labels)} kept as text, not modelled",) if labels else ()
     return Table(
-        name, frame[kept].to_numpy(float, na_value=np.nan), tuple(map(str, kept)), restore, notices=notices
+        name,
+        frame[kept].to_numpy(float, na_value=np.nan),
+        tuple(map(str, kept)),
+        restore,
+        notices=notices,
+        annotations=frame,
     )
 
 

@@ -1,5 +1,6 @@
 """Reports how far a run has come, what each iteration measured, and how it ended."""
 
+from ipmf.evaluation.closing import closing_report
 from ipmf.evaluation.diagnostics import summary
 from ipmf.evaluation.validation import Validator
 from ipmf.training.callbacks.base import Callback, TrainingState
@@ -22,10 +23,8 @@ class ProgressReport(Callback):
 
     def _on_finish(self, state: TrainingState) -> None:
         run, say, folder = self.run, self.display.say, self.run.runtime.folder
-        for line, warning in self.validator.closing_report():
-            say(line)
-            if warning:
-                self.display.warn(warning)
+        for line, is_warning in closing_report(run.model, self.validator.marginals):
+            (self.display.warn if is_warning else say)(line)
         count, best = len(run.model.history) - 1, run.progress.best_iteration
         done = f"{count} {run.schedule.settings.schedule.upper()} iterations" if count else "the first fit"
         saved = f" The model is in {folder.path}." if folder else ""

@@ -1,0 +1,63 @@
+"""ipmf fates"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, echo
+
+from ipmf.cli import options, writing
+from ipmf.errors import InputError
+
+
+def fates(
+    model: options.Model,
+    cells: Annotated[Path, Argument(help="A table of the cells that leave.")],
+    later: Annotated[Path, Argument(help="A table of real cells at the end.")],
+    by: Annotated[str, Option(metavar="COLUMN", help="The column of both tables that holds the groups.")],
+    out: Annotated[Path, Option(help="A folder, for the tables and the heat map.")],
+    start: writing.Start = None,
+    end: writing.End = None,
+    draws: Annotated[int, Option(help="For each cell.")] = 64,
+    seed: writing.Seed = 0,
+    condition: writing.Condition = None,
+    device: writing.Device = "auto",
+    overwrite: writing.Overwrite = False,
+) -> None:
+    """Find each cell's fate probabilities, and the transitions between groups."""
+    import ipmf
+    from ipmf.data import inputs
+    from ipmf.data.tables.annotated import with_obs
+    from ipmf.data.tables.delimited import encode_frame
+    from ipmf.evaluation import figures
+    from ipmf.storage.ledger import Ledger
+
+    if out.is_file():
+        raise InputError(f"The output must be a folder, and {out} is not.")
+    samples = inputs.read(cells, "the cells")
+    found = ipmf.fates(
+        ipmf.load(model, device=device),
+        samples,
+        later,
+        by,
+        start=start,
+        end=end,
+        draws=draws,
+        seed=seed,
+        condition=condition,
+    )
+    files = {
+        "transitions.csv": encode_frame(found.transitions, "from"),
+        "transitions.png": figures.render(found.plot()),
+        "fates.csv": encode_frame(found.probabilities, "id"),
+        "plan.csv": None if found.plan is None else encode_frame(found.plan, "from"),
+        "annotated.h5ad": with_obs(samples, found.probabilities.add_prefix("fate_")),
+    }
+    ledger, written = Ledger(out, overwrite), {out / name: each for name, each in files.items() if each}
+    ledger.check(written)
+    for path, content in written.items():
+        ledger.write(path, content)
+    echo(found.transitions.round(3).to_string())
+    if found.plan is not None:
+        gap = (found.transitions - found.plan).abs().max(axis=None)
+        echo(f"POT's plan on the same cells differs by at most {gap:.3f}.")
+    echo(f"Wrote {', '.join(path.name for path in written)} to {out}", err=True)

@@ -1,0 +1,60 @@
+"""One value for each sample, such as its label, mass or time: given as an array, or as a column's name."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ipmf.data.samples import Samples, listed
+from ipmf.errors import InputError
+
+
+def annotation(samples: Samples, given: Any, what: str) -> np.ndarray:
+    """Text, booleans and categories come as text; integers and floats stay so."""
+    import pandas as pd
+
+    if isinstance(given, str):
+        if (found := samples.column(given)) is None:
+            names = (
+                f"It has {listed(samples.column_names, 20)}." if samples.column_names else "Pass an array."
+            )
+            raise InputError(f"{samples.name} has no column {given!r}, for the {what}. {names}")
+        given = found
+    values = np.asarray(given.numpy(force=True) if isinstance(given, torch.Tensor) else given)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.shape != (len(samples),):
+        raise InputError(
+            f"The {what} must be one value for each of the {len(samples):,} samples of {samples.name}, and "
+            f"not of shape {values.shape}."
+        )
+    column = pd.Series(values).infer_objects()
+    for row in np.flatnonzero(column.isna() | column.isin(["", np.inf, -np.inf]))[:1]:
+        raise InputError(f"Sample {row} of {samples.name} (counting from 0) has no {what}. Fill it in.")
+    is_category = getattr(getattr(given, "dtype", None), "name", None) == "category"
+    return column.to_numpy() if column.dtype.kind in "iuf" and not is_category else as_text(column)
+
+
+def as_text(values: Any) -> np.ndarray:
+    """1, 1.0 and "1" are one label."""
+    return np.array(
+        [str(int(v)) if isinstance(v, float | np.floating) and v % 1 == 0 else str(v) for v in values]
+    )
+
+
+def as_numbers(values: np.ndarray, what: str) -> np.ndarray:
+    try:
+        numbers = values.astype(float)
+    except ValueError as error:
+        raise InputError(f"The {what} must be numbers ({error}).") from error
+    if not np.isfinite(numbers).all():
+        raise InputError(f"The {what} must be finite numbers.")
+    return numbers
+
+
+def for_each_side(given: Any, what: str) -> tuple[Any, Any]:
+    """A name stands for both sides."""
+    if given is None or isinstance(given, str):
+        return given, given
+    if not (isinstance(given, tuple | list) and len(given) == 2):
+        raise InputError(f"Give the {what} as a column's name, or as a pair: the source's and the target's.")
+    return given[0], given[1]

@@ -1,0 +1,94 @@
+"""The conditions and weights of both sides, read beside their samples."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ipmf.data.annotations import annotation, for_each_side
+from ipmf.data.samples import Samples
+from ipmf.errors import InputError
+from ipmf.spaces import masses
+from ipmf.spaces.conditions import Conditions
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """As the user gave them."""
+
+    condition: Any = None
+    weights: Any = None
+    known: Conditions | None = None
+    """Those of a model that the run begins from, or of its series."""
+    time_column: str | None = None
+
+    @property
+    def estimates_growth(self) -> bool:
+        return isinstance(self.weights, str) and self.weights == masses.UNBALANCED
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Those that are named, and so not modelled."""
+        given = *for_each_side(self.condition, "condition"), *self._weights, self.time_column
+        return tuple(dict.fromkeys(each for each in given if isinstance(each, str)))
+
+    @property
+    def _weights(self) -> tuple[Any, Any]:
+        return for_each_side(None if self.estimates_growth else self.weights, "weights")
+
+    def read(self, sides: dict[str, Samples | None]) -> "SideAnnotations":
+        """A side that is noise or a callable is None."""
+        conditions = _values(sides, for_each_side(self.condition, "condition"), "condition")
+        weights = {
+            name: masses.checked(v, name) for name, v in _values(sides, self._weights, "weights").items()
+        }
+        if self.estimates_growth and (conditions or None in sides.values()):
+            raise InputError(
+                "Weights are estimated between two sets of samples with no condition. Leave them out."
+            )
+        if self.known and not conditions:
+            raise InputError(f"The init model is conditioned on {self.known.describe()}. Give the condition.")
+        kind = None
+        if conditions:
+            kind = Conditions.of(conditions, self.condition if isinstance(self.condition, str) else None)
+            kind = self.known or kind
+        return SideAnnotations(
+            kind, {name: kind.codes(v) for name, v in conditions.items()} if kind else {}, weights
+        )
+
+
+@dataclass(frozen=True)
+class SideAnnotations:
+    conditions: Conditions | None
+    codes: dict[str, Tensor]
+    """By the side's name, like `weights`."""
+    weights: dict[str, np.ndarray]
+
+    def of(self, side: str, kept: Samples) -> tuple[np.ndarray | None, Tensor | None]:
+        """The masses and codes of the samples that are left to train on."""
+        rows = slice(None) if kept.rows is None else np.asarray(kept.rows)
+        weights, codes = self.weights.get(side), self.codes.get(side)
+        return None if weights is None else weights[rows], None if codes is None else codes[rows]
+
+    def fingerprints(self) -> dict[str, str]:
+        found = {f"{side}'s condition": codes.numpy() for side, codes in self.codes.items()}
+        found |= {f"{side}'s weights": weights for side, weights in self.weights.items()}
+        return {
+            name: f"checksum {hashlib.blake2b(v.tobytes(), digest_size=8).hexdigest()}"
+            for name, v in found.items()
+        }
+
+
+def _values(sides: dict[str, Samples | None], given: Sequence[Any], what: str) -> dict[str, np.ndarray]:
+    found = {}
+    for (name, samples), each in zip(sides.items(), given, strict=True):
+        if samples is not None and each is not None:
+            found[name] = annotation(samples, each, what)
+        elif each is not None and not isinstance(each, str):
+            raise InputError(
+                f"The {name} has no fixed samples, so it takes no {what}. Give None for that side."
+            )
+    return found

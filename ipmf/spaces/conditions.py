@@ -1,0 +1,105 @@
+"""What a bridge is conditioned on: a label or a covariate. Inside, each sample's is one number, its code."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from ipmf.data.annotations import annotation, as_numbers, as_text
+from ipmf.data.samples import Samples, listed
+from ipmf.errors import InputError
+
+MOST_LABELS = 256
+_AS_COVARIATE = "If they measure something, give them as floats."
+
+
+@dataclass(frozen=True)
+class Conditions:
+    labels: Sequence[str]
+    """A label's code is its place here. Empty for a covariate, whose code runs from -1 to 1 over `range`."""
+    range: Sequence[float]
+    column: str | None
+    """Where samples have it, if it was given by name."""
+
+    @classmethod
+    def of(cls, sides: Mapping[str, np.ndarray], column: str | None) -> "Conditions":
+        """From each side's values, by the side's name. Floats are a covariate, and all else labels."""
+        if any(values.dtype.kind == "f" for values in sides.values()):
+            ends = np.array(
+                [(v.min(), v.max()) for v in (as_numbers(v, "condition") for v in sides.values())]
+            )
+            if ends[:, 0].max() > ends[:, 1].min():
+                raise InputError(f"The sides' conditions do not overlap: their ranges are {ends.tolist()}.")
+            return cls((), (float(ends.min()), float(ends.max())), column)
+        found = {name: [*map(str, np.unique(values))] for name, values in sides.items()}
+        labels = [*dict.fromkeys(label for each in found.values() for label in each)]
+        cure = f" {_AS_COVARIATE}" * all(values.dtype.kind in "iu" for values in sides.values())
+        if len(labels) > MOST_LABELS:
+            raise InputError(
+                f"The condition has {len(labels):,} labels, past the limit of {MOST_LABELS}.{cure}"
+            )
+        for name, own in found.items():
+            if lacking := [label for label in labels if label not in own]:
+                raise InputError(
+                    f"The {name} has no sample labelled {listed(lacking)}. Its labels are {listed(own, 20)}. "
+                    f"Each label needs samples on both sides.{cure}"
+                )
+        return cls(labels, (), column)
+
+    @staticmethod
+    def spanning(gaps: Sequence["Conditions | None"]) -> "Conditions | None":
+        """One coding for all gaps of a series. Neighbours share a snapshot, and so their labels."""
+        if None in gaps and any(gaps):
+            raise InputError("Some snapshots have a condition, and others none. Give all of them one.")
+        ends = [end for each in gaps if each for end in each.range]
+        return replace(gaps[0], range=(min(ends), max(ends))) if gaps[0] and ends else gaps[0]
+
+    @property
+    def size(self) -> int:
+        """Of what a network sees."""
+        return len(self.labels) or 1
+
+    def describe(self) -> str:
+        what = (
+            f"the labels {listed(self.labels, 20)}"
+            if self.labels
+            else "a number from {:g} to {:g}".format(*self.range)
+        )
+        return what + (f", in {self.column!r}" if self.column else "")
+
+    def codes(self, values: np.ndarray) -> Tensor:
+        if not self.labels:
+            low, high = self.range
+            return torch.from_numpy(
+                (2 * as_numbers(values, "condition") - low - high) / (high - low or 1)
+            ).float()
+        place = {label: index for index, label in enumerate(self.labels)}
+        distinct, inverse = np.unique(as_text(values), return_inverse=True)
+        if unknown := [str(label) for label in distinct if label not in place]:
+            raise InputError(
+                f"The model knows no label {listed(unknown)}. It knows {listed(self.labels, 20)}."
+            )
+        return torch.tensor([place[label] for label in distinct], dtype=torch.float32)[inverse]
+
+    def codes_for(self, samples: Samples | None, given: Any) -> Tensor:
+        """`given` is one value for all, an array or a column's name; or None, for the column of training."""
+        is_name = isinstance(given, str) and given not in self.labels and samples is not None
+        if given is not None and np.ndim(given) == 0 and not (is_name and given in samples.column_names):  # type: ignore[union-attr]
+            return self.codes(np.array([given.item() if isinstance(given, Tensor) else given]))
+        if samples is None:
+            raise InputError(
+                f"Give one value as the condition. The model is conditioned on {self.describe()}."
+            )
+        if given is None and self.column not in samples.column_names:
+            raise InputError(
+                f"Give the condition of {samples.name}. The model is conditioned on {self.describe()}."
+            )
+        return self.codes(annotation(samples, self.column if given is None else given, "condition"))
+
+    def features(self, codes: Tensor) -> Tensor:
+        """(n, size): a label as one-hot, or the covariate's code."""
+        return one_hot(codes.long(), self.size).float() if self.labels else codes[:, None]

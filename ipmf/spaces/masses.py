@@ -1,0 +1,41 @@
+"""Each sample's mass: as the user gives it, or estimated as growth by unbalanced optimal transport."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ipmf.data.annotations import as_numbers
+from ipmf.errors import InputError
+from ipmf.spaces.base import Encoder
+from ipmf.spaces.marginal import Marginal
+
+UNBALANCED = "unbalanced"
+_ROWS, _MOST_VALUES = 2048, 2**24  # Of a side, in one plan.
+_ENTROPY, _RELAXATION = 0.02, 0.1  # Over the mean cost between unrelated samples.
+
+
+def checked(values: np.ndarray, name: str) -> np.ndarray:
+    masses = as_numbers(values, "weights")
+    if (masses < 0).any() or np.count_nonzero(masses) < 2:
+        raise InputError(f"The weights of {name} must not be negative, and at least two must be positive.")
+    return masses / masses.max()
+
+
+def growth(encode: Encoder, count: int, target: Marginal) -> np.ndarray:
+    """What each source sample sends, in a plan that meets the target but only leans towards the source."""
+    rows = min(_ROWS, max(64, _MOST_VALUES // target.held_out[0].numel()))
+    masses = np.empty(count)
+    for part in np.array_split(torch.randperm(count).numpy(), -(-count // rows)):
+        masses[part] = _sent(encode(part), target.draw_up_to(2 * rows)) * len(part)
+    return masses
+
+
+def _sent(x: Tensor, y: Tensor) -> np.ndarray:
+    import ot
+
+    cost = torch.cdist(x.flatten(1), y.flatten(1)).square().double().numpy()
+    cost = (cost - cost.min(0)) / (cost.mean() or 1)  # The target is met exactly, so this changes nothing.
+    uniform = ot.unif(len(x)), ot.unif(len(y))
+    return ot.unbalanced.sinkhorn_unbalanced(
+        *uniform, cost, _ENTROPY, (_RELAXATION, np.inf), stopThr=1e-4
+    ).sum(1)
