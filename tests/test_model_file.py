@@ -58,8 +58,10 @@ class TestEveryFormatVersion:
         with np.load(folder / "expected.npz") as expected:
             for name, (x, *ends) in expected.items():
                 bridge = ipmf.load(folder / (name if name == "run" else f"{name}.safetensors"))
-                for direction, end in zip(("forward", "backward"), ends, strict=True):
-                    found = bridge.sample(x, direction, seed=0, similarity=0.2 if name == "dial" else None)
+                options = {"dial": {"similarity": 0.2}, "labels": {"condition": 1}}.get(name, {})
+                ways = [(0, 3), (3, 0)] if name == "series" else [("forward",), ("backward",)]
+                for way, end in zip(ways, ends, strict=True):
+                    found = bridge.sample(x, *way, seed=0, **options)
                     np.testing.assert_allclose(found, end, atol=2e-3, err_msg=name)
 
     def test_a_run_can_be_extended(self, version, tmp_path, cli):

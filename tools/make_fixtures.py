@@ -47,6 +47,8 @@ def main() -> None:
         "chain": ipmf.fit(*data, solver="adversarial", **SETTINGS),
         "online": ipmf.fit(*data, solver="online", calibrate=True, **SETTINGS),
         "potential": ipmf.fit(*vectors, **SETTINGS),
+        "labels": ipmf.fit(*data, condition=[np.arange(40) % 2] * 2, standardise=True, **SETTINGS),
+        "series": ipmf.fit_series(dict(zip((0, 1, 3), (*data, data[0]), strict=True)), **SETTINGS),
         "plain": ipmf.fit(*data, precondition=False, **SETTINGS),
         "dial": dialled(data, folder / "run"),
     }
@@ -58,8 +60,9 @@ def main() -> None:
             bridge.save(folder / f"{name}.safetensors", half=name == "images-chain")
         inputs = {"images": images[0, :2], "faint": images[0, :2] / 20, "photos": photos[0, :2]}
         x = inputs.get(name.partition("-")[0], vectors[0, :4])
-        similarity = 0.2 if name == "dial" else None
-        ends = [bridge.sample(x, way, seed=0, similarity=similarity) for way in ("forward", "backward")]
+        options = {"dial": {"similarity": 0.2}, "labels": {"condition": 1}}.get(name, {})
+        ways = [(0, 3), (3, 0)] if name == "series" else [("forward",), ("backward",)]
+        ends = [bridge.sample(x, *way, seed=0, **options) for way in ways]
         expected[name] = np.stack([x, *ends])
     np.savez(folder / "expected.npz", **expected)
 
