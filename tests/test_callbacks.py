@@ -51,7 +51,7 @@ def test_each_iteration_gives_its_metrics_and_a_bridge_that_training_leaves_alon
 def test_within_a_phase_there_are_losses_and_the_latest_weights():
     seen = []
     watch = SimpleNamespace(on_step=lambda state: seen.append((state.losses, state.bridge.sample(X, seed=0))))
-    bridge = ipmf.fit(X, Y, callbacks=[watch], **TINY | {"iterations": 0})
+    bridge = ipmf.fit(X, Y, callbacks=[watch], calibrate=False, **TINY | {"iterations": 0})
     losses, outputs = zip(*seen[: TINY["first_steps"]], strict=True)
     assert all(each.keys() == {"forward"} and each["forward"]["loss"] > 0 for each in losses)
     np.testing.assert_array_equal(outputs[-1], bridge.sample(X, seed=0))

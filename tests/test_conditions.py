@@ -165,6 +165,7 @@ def test_generation_from_noise_by_label():
         ({"condition": (LABELS, LABELS), "network": nn.Bilinear(3, 3, 3)}, "keyword condition"),
         ({"condition": (LABELS, LABELS), "start": "sdedit"}, "goes with none"),
         ({"weights": (-np.ones(200), None)}, "must not be negative"),
+        ({"condition": (LABELS, LABELS), "weights": (1.0 * (LABELS == "a"), None)}, "label 'b' has weight"),
         ({"weights": (LABELS, None)}, "must be numbers"),
     ],
 )

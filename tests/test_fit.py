@@ -35,6 +35,10 @@ def test_every_solver_and_start_survives_saving(solver, start, data, tmp_path):
         with pytest.raises(InputError, match="colour start is for images"):
             ipmf.fit(*data, solver=solver, start=start, **TINY)
         return
+    if start == "potential":
+        with pytest.raises(InputError, match="potential is for vectors"):
+            ipmf.fit(*data, solver=solver, start=start, **TINY)
+        return
     own = {"sdedit": {"edits": 32}, "pairs": {"pairs": data}}.get(start, {})
     bridge = ipmf.fit(*data, solver=solver, start=start, **TINY | own)
     bridge.save(tmp_path / "a.safetensors")
@@ -95,7 +99,7 @@ def test_datasets_of_images_train_alike():
 
 def test_a_seed_fixes_a_run_of_callables_and_leaves_the_global_generators_alone():
     def result(seed):
-        bridge = ipmf.fit(lambda n: torch.randn(n, 3), lambda n: np.random.rand(n, 3), seed=seed, **TINY)
+        bridge = ipmf.fit(lambda n: torch.randn(n, 3), lambda n: np.random.randn(n, 3), seed=seed, **TINY)
         return bridge.sample(X, seed=0)
 
     before = torch.get_rng_state()
@@ -110,11 +114,12 @@ def test_the_default_epsilon_scales_with_the_data():
 
 
 @pytest.mark.parametrize(
-    ("epsilon", "start", "helped"), [(0.01, "ot", True), (1, "ot", False), (0.01, "reference", False)]
+    ("epsilon", "start", "aids"),
+    [(0.01, "ot", (True, True)), (1, "ot", (False, False)), (0.01, "reference", (False, True))],
 )
-def test_plain_ipmf_is_the_default_unless_epsilon_is_small(epsilon, start, helped):
+def test_plain_ipmf_is_the_default_unless_epsilon_is_small(epsilon, start, aids):
     settings = ipmf.fit(X, Y, epsilon=epsilon, start=start, **TINY)._model.settings
-    assert (settings["anchor"] > 0, settings["calibrate"]) == (helped, helped)
+    assert (settings["anchor"] > 0, settings["calibrate"]) == aids
 
 
 def test_a_start_of_ones_own_sees_source_then_target_in_its_units():

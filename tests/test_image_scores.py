@@ -165,7 +165,7 @@ def test_inceptions_features_are_torch_fidelitys_own(untrained, tmp_path, monkey
 
 
 def test_training_keeps_the_best_model_and_warns_once_of_copying(tmp_path, monkeypatch):
-    def sliding(model, x, origin, seed):
+    def sliding(model, x, origin, seed, condition=None):
         copied = round(len(x) * (0.6, 0, 0.6, 0.9)[len(model.history)])
         return torch.cat([x[:copied], x[copied:].mT])
 

@@ -33,4 +33,5 @@ def test_few_files_ask_whether_the_data_are_images():
     )
     asking = {path.relative_to(root) for path in root.rglob("*.py") if asks.search(path.read_text("utf-8"))}
     outside = {path.as_posix() for path in asking if path.parts[0] not in ("spaces", "data", "evaluation")}
-    assert outside == {"solvers/base.py", "solvers/adversarial.py", "tradeoff/dialling.py"}
+    of_tables_only = {"translation/chain.py", "training/series.py"}  # A series refuses images.
+    assert outside - of_tables_only == {"solvers/base.py", "solvers/adversarial.py", "tradeoff/dialling.py"}

@@ -26,7 +26,7 @@ def case(kind):
     else:
         x, y = (100 + 10 * side for side in blobs(1200 if kind == "potential" else 200))
         bridge = ipmf.fit(x, y, **TINY | ({"solver": "adversarial"} if kind == "chain" else {}))
-        assert bool(bridge._model.potentials) == (kind == "potential")
+        assert bool(bridge._model.on_potentials) == (kind == "potential")
         return bridge, [torch.tensor(x[:count]).float() for count in (1, 7)]
     return bridge, [torch.tensor(x).float().permute(0, 3, 1, 2).contiguous() for x in inputs]
 
@@ -73,7 +73,7 @@ def test_a_module_draws_as_sample_does_and_owns_its_weights():
 def test_onnxruntime_gives_the_modules_outputs(kind, tmp_path, cli):
     bridge, inputs = case(kind)
     bridge.save(model := tmp_path / "model.safetensors")
-    steps = {"steps": 2} if kind in ("images", "potential") else {}
+    steps = {"steps": 2} if kind in ("images", "potential", "vectors") else {}
     flags = "--deterministic", "--direction", "backward", *(f"--steps={each}" for each in steps.values())
     assert cli("export", model, "--out", tmp_path / "model.onnx", *flags).status == 0
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

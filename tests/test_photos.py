@@ -159,7 +159,7 @@ def test_a_smear_is_not_called_perfect(toner, monkeypatch):
 def test_outputs_that_lose_their_input_are_warned_of_and_not_kept(monkeypatch, fault):
     sides = scenes(60, 0, (64, 64)), scenes(60, 1, (64, 64))
 
-    def carry(model, x, origin, seed):
+    def carry(model, x, origin, seed, condition=None):
         others = sides[1 - origin] if "training" in fault else scenes(60, 2, (64, 64))
         return 2 * torch.from_numpy(others[: len(x)]).permute(0, 3, 1, 2) - 1 if model.history else x
 

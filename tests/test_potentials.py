@@ -57,6 +57,7 @@ def test_a_default_run_finds_the_bridge_to_a_mixture_at_small_epsilon(mixture_ru
 
 def test_rotated_gaussians_are_solved_both_ways(monkeypatch):
     monkeypatch.setattr(fitting, "_COMPONENTS", (1, 2, 4))  # For speed.
+    monkeypatch.setattr(fitting, "_CROWDS", ())
     source, target = Gaussian.random(5, 0, spread=4), Gaussian.random(5, 1, spread=4)
     trained = ipmf.fit(source.sample(20_000, 0), target.sample(20_000, 1), epsilon=0.3, **TINY)
     answer = bridge(source, target, 0.3)

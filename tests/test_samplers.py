@@ -58,7 +58,8 @@ def error_on_a_gaussian_bridge(name, steps):
 def test_order_of_convergence(name):
     coarse, fine = (error_on_a_gaussian_bridge(name, steps) for steps in (16, 64))
     # The noise is additive, so Milstein's method is Euler's. The error of bridge steps has a logarithm.
-    orders = {"bridge": 0.8, "euler": 1, "milstein": 1, "half-noise": 2, "heun": 2, "midpoint": 2, "srk": 2}
+    orders = {"bridge": 0.8, "euler": 1, "milstein": 1, "heun": 2, "midpoint": 2, "srk": 2}
+    orders |= {"half-noise": 2, "splitting": 2}
     assert np.log2(coarse / fine) / 2 == pytest.approx(orders[name.removeprefix("torchsde:")], rel=0.1)
 
 

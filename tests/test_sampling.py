@@ -71,7 +71,7 @@ def trained(request):
 
 
 def test_the_deterministic_map_is_the_exact_flow_and_returns(trained):
-    bound = 0.03 if trained._model.potentials else 0.05  # The networks' own drifts are that far off.
+    bound = 0.03 if trained._model.on_potentials else 0.05  # The networks' own drifts are that far off.
     y, centre = trained.sample(X, deterministic=True), TARGET.mean
     np.testing.assert_array_equal(y, trained.sample(X, seed=5, deterministic=True))
     np.testing.assert_array_equal(y, trained.trajectory(X, deterministic=True)[-1])

@@ -85,7 +85,10 @@ def test_from_one_file_to_a_series_a_translation_and_fates_that_agree_with_pot(c
     table, run = f"{cells}:obsm=X_pca", tmp_path / "run"
     assert cli("train", table, "--time", "day", "--out", run, "--config", tmp_path / "short.toml").status == 0
     assert "From time 1 to 4" in cli("info", run).out
-    assert "'day' is not 1" in cli("translate", run, table, "--start", 1, "--out", tmp_path / "y.h5ad").err
+    assert (
+        "several times in 'day'"
+        in cli("translate", run, table, "--start", 1, "--out", tmp_path / "y.h5ad").err
+    )
     assert cli("translate", run, table, "--end", 0, "--out", tmp_path / "y.h5ad").status == 0
     moved = anndata.read_h5ad(tmp_path / "y.h5ad")
     assert (moved.obsm["X_pca"][moved.obs.day == 4, 0] > 0).mean() == pytest.approx(0.5, abs=0.04)
@@ -123,6 +126,19 @@ def test_a_series_from_a_frame_resumes_exactly_and_keeps_its_labels(tmp_path, ra
     assert moved.v.std() < 2, "the large column's noise is its own"
     with pytest.raises(InputError, match="times"):
         ipmf.fit_series(frame.replace({"t": {3: 4}}), out=tmp_path / "whole", **options)
+
+
+def test_columns_are_matched_by_name_and_times_as_they_are_written(random):
+    times = np.float32([0.1, 0.3, 0.7])
+    frames = [
+        pd.DataFrame({"t": t, "a": random.normal(0, 1, 200), "b": random.normal(50, 1, 200)}) for t in times
+    ]
+    series = ipmf.fit_series({0.1: frames[0], 0.3: frames[1][["b", "t", "a"]], 0.7: frames[2]}, **TINY)
+    assert series.sample(frames[0], seed=0)[["a", "b"]].mean().tolist() == pytest.approx([0, 50], abs=1)
+    series = ipmf.fit_series(pd.concat(frames), time="t", **TINY)
+    assert series.times == [0.1, 0.3, 0.7]
+    row = frames[1].iloc[0]
+    pd.testing.assert_series_equal(series.sample(row, end=0.3), row, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

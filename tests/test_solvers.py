@@ -114,8 +114,8 @@ def test_every_online_step_learns_both_ways_from_the_newest_average(monkeypatch)
     monkeypatch.setattr(
         Learner, "step", lambda *given: events.append(("step", len(given[1]))) or step(*given)
     )
-    ipmf.fit(X, Y, solver="online", **TINY)
-    last = events[-11:-2]  # Before the closing measurement.
+    ipmf.fit(X, Y, solver="online", calibrate=False, **TINY)
+    last = events[-13:-4]  # Before the closing measurement and report.
     assert [kind for kind, _ in last] == [1, 0, "step"] * 3
     assert [directions for _, directions in last[2::3]] == [2, 2, 2]
     assert len({weights for _, weights in last[::3]}) == 3
@@ -123,8 +123,8 @@ def test_every_online_step_learns_both_ways_from_the_newest_average(monkeypatch)
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_init_carries_a_model_over_to_new_data(solver, tmp_path):
-    parent = ipmf.fit(X, Y, solver=solver, epsilon=0.7, out=tmp_path, **TINY)
-    child = ipmf.fit(2 * X + 1, Y, init=tmp_path, **FROZEN)
+    parent = ipmf.fit(X, Y, solver=solver, epsilon=0.7, calibrate=False, out=tmp_path, **TINY)
+    child = ipmf.fit(2 * X + 1, Y, init=tmp_path, calibrate=False, **FROZEN)
     assert child.epsilon == 0.7
     for direction in ("forward", "backward"):
         np.testing.assert_allclose(

@@ -18,3 +18,4 @@ STARTS: dict[str, Start] = {
 }
 START_NAMES = (*STARTS, "colour", "potential", "sdedit", "pairs")
 """The last four need the data: its colour map or potentials, or pairs made before training (`stored`)."""
+CLASSICAL_STARTS = ("independent", "reference", "identity")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ipmf.data.samples import Samples, listed
+from ipmf.data.samples import Samples, Table, listed
 from ipmf.errors import InputError
 
 
@@ -34,6 +34,13 @@ def annotation(samples: Samples, given: Any, what: str) -> np.ndarray:
     return column.to_numpy() if column.dtype.kind in "iuf" and not is_category else as_text(column)
 
 
+def as_accepted(samples: Samples, accepted: Samples) -> Samples:
+    """Flat values that a model took for one row have one annotation, and not one each."""
+    if len(samples) == len(accepted):
+        return samples
+    return samples.as_row() if isinstance(samples, Table) and samples.as_row else accepted
+
+
 def as_text(values: Any) -> np.ndarray:
     """1, 1.0 and "1" are one label."""
     return np.array(
@@ -43,7 +50,9 @@ def as_text(values: Any) -> np.ndarray:
 
 def as_numbers(values: np.ndarray, what: str) -> np.ndarray:
     try:
-        numbers = values.astype(float)
+        numbers = (values.astype(str) if values.dtype == np.float32 else values).astype(
+            float
+        )  # 0.1 stays 0.1.
     except ValueError as error:
         raise InputError(f"The {what} must be numbers ({error}).") from error
     if not np.isfinite(numbers).all():

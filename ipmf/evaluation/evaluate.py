@@ -55,7 +55,7 @@ def evaluate(
     if max_points is not None:
         check_integer("max_points", max_points, 4)
     model = SamplingOptions.checked(bridge._model, "forward", condition=condition).of(None).at_rows().model
-    model = replace(model, conditions=None)  # It is now one bridge.
+    model = replace(model, conditions=None) if model.conditions else model  # It is now one bridge.
     chosen = choose_features(features, model.space, model.device)
     if model.space.pixels:
         return evaluate_images(model, source, target, chosen, steps, seed, similarity, max_points or 10_000)

@@ -1,5 +1,6 @@
 """Where each cell is likely to end, and the transitions between groups, from many draws."""
 
+import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 
 from ipmf.data import inputs
-from ipmf.data.annotations import annotation, as_text, for_each_side
+from ipmf.data.annotations import annotation, as_numbers, as_text, for_each_side
 from ipmf.data.samples import Table
 from ipmf.errors import InputError, check_integer
 from ipmf.evaluation import figures
@@ -92,23 +93,25 @@ def fates(
     if not isinstance(space, VectorSpace) or space.from_noise or theirs is None:
         raise InputError("Fates need a model between tables, and the groups of the later cells.")
     samples, others = inputs.read(cells, "cells"), inputs.read(later, "later")
+    grouping = {name for name in (own, theirs) if isinstance(name, str)} - {*(space.columns or ())}
+    leaving, arrived = samples.without(grouping), others.without(grouping)
     journeys = (
-        Journey.checked(chain, samples, start, end, seed=derive_seed(seed, draw), condition=condition)
+        Journey.checked(chain, leaving, start, end, seed=derive_seed(seed, draw), condition=condition)
         for draw in range(draws)
     )
     first, random = next(journeys), np.random.default_rng(seed)
     rows = np.arange(len(others))
     if chain.column in others.column_names:
-        rows = rows[annotation(others, chain.column, "time").astype(float) == first.end]
+        rows = rows[as_numbers(annotation(others, chain.column, "time"), "times") == first.end]
     if not len(rows) or not len(samples):
         raise InputError(f"Fates need cells in {samples.name}, and in {others.name} at time {first.end:g}.")
     rows = random.permutation(rows)[:_MOST_VOTERS]
     names, groups = np.unique(as_text(annotation(others, theirs, "group"))[rows], return_inverse=True)
     if len(names) > _MOST_GROUPS:
         raise InputError(f"{others.name} has {len(names):,} groups, past the limit of {_MOST_GROUPS}.")
-    real, members = space.encode(space.accept(others, 1).values[rows]).flatten(1), np.eye(len(names))[groups]
+    real, members = space.encode(space.accept(arrived, 1).values[rows]).flatten(1), np.eye(len(names))[groups]
     votes, notices = np.zeros((len(samples), len(names))), list[str]()
-    for journey in (first, *journeys):
+    for journey in itertools.chain([first], journeys):
         ((ends,),) = journey.results(notices.extend)
         distances = (torch.cdist(part, real) for part in space.encode(ends).flatten(1).split(_BLOCK))
         nearest = torch.cat(

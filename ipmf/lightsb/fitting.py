@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ _MOST_VALUES = 2**19  # In all the components' matrices.
 _CLUSTERED, _TRIAL_ROWS, _MOST_CHECKED = 2048, 8192, 4096
 _TRIAL_ROUNDS, _FINAL_ROUNDS, _PATIENCE = 4, 12, 2
 _TRIAL_TERMS, _FINAL_TERMS = 2**16, 2**19  # Rows times components, so that a round's work is bounded.
-_WORTH_A_COMPONENT, _WORTH_A_ROUND = 5e-3, 3e-4  # Falls of the loss.
+_WORTH_DOUBLING, _WORTH_A_COMPONENT, _WORTH_A_ROUND = 0.1, 5e-3, 3e-4  # Falls of the loss.
 _RIDGE, _NEGLIGIBLE = 1e-6, 1e-4
 _FEWEST_ROWS = 8.0  # Of pretended data, with the usual variances, which steady a component that has few.
 
@@ -72,8 +73,10 @@ def fit_potential(x: Tensor, y: Tensor, epsilon: float, deadline: float = math.i
     counts = [count for count in _COMPONENTS if count * x.shape[1] ** 2 <= _MOST_VALUES]
     crowds = [count for count in _CROWDS if count * _ROWS_PER_SPHERE <= rows]
     finals = [climbed(counts, False, 0.3)]  # Diagonal matrices have less to get wrong, where they will do.
-    if crowds and len(finals[0].means) >= _COMPONENTS[-2]:
-        finals.append(polished(climbed(crowds, False, 0.5), 0.7))
+    if len(finals[0].means) >= _COMPONENTS[-2]:
+        ladder = chain(finals, _ladder(trial, tree, crowds, False, epsilon))
+        crowd = _best(ladder, checked, _WORTH_DOUBLING, _after(0.5, deadline))
+        finals += [] if crowd is finals[0] else [polished(crowd, 0.7)]
     finals[0] = polished(finals[0], 0.3)
     finals.append(polished(climbed(counts, True, 0.6), 1))
     return _as_potential(_best(iter(finals), checked, 0))

@@ -9,8 +9,6 @@ from torch.nn.functional import silu
 
 from ipmf.networks.layers import TIME_FEATURES, TimeEmbedding, zeroed
 
-_FEW, _SHARPNESS = 8, 4.0
-
 
 class MLP(nn.Module):
     """A residual MLP, plus its input under a gate that depends on time. A `latent` is as large as `x`."""
@@ -20,9 +18,6 @@ class MLP(nn.Module):
         size = math.prod(shape)
         self.time = TimeEmbedding()
         self.enter = nn.Linear(size, width)
-        if size <= _FEW:  # Few numbers call for fine features, which small weights are slow to reach.
-            for weight in self.enter.parameters():
-                weight.data *= _SHARPNESS
         self.modulate = zeroed(nn.Linear(TIME_FEATURES, 2 * width))
         self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.leave = zeroed(nn.Linear(width, size))
@@ -34,7 +29,7 @@ class MLP(nn.Module):
     @staticmethod
     def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
         size = math.prod(shape)
-        fitting = next(w for most, w in ((_FEW, 64), (64, 128), (256, 256), (math.inf, 512)) if size <= most)
+        fitting = next(w for most, w in ((8, 64), (64, 128), (256, 256), (math.inf, 512)) if size <= most)
         return {"width": width or fitting * (2 if device.type == "cuda" else 1), "depth": 3}
 
     def forward(

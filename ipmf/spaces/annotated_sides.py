@@ -71,7 +71,15 @@ class SideAnnotations:
         """The masses and codes of the samples that are left to train on."""
         rows = slice(None) if kept.rows is None else np.asarray(kept.rows)
         weights, codes = self.weights.get(side), self.codes.get(side)
-        return None if weights is None else weights[rows], None if codes is None else codes[rows]
+        weights, codes = None if weights is None else weights[rows], None if codes is None else codes[rows]
+        if codes is not None and self.conditions:
+            left = set((codes if weights is None else codes[weights > 0]).tolist())
+            for code in sorted(set(self.codes[side].tolist()) - left) if self.conditions.labels else ():
+                label = self.conditions.labels[int(code)]
+                raise InputError(
+                    f"No sample of the {side} with the label {label!r} has weight, or is fit to train on."
+                )
+        return weights, codes
 
     def fingerprints(self) -> dict[str, str]:
         found = {f"{side}'s condition": codes.numpy() for side, codes in self.codes.items()}

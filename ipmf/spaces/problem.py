@@ -132,8 +132,9 @@ def _marginal(
 ) -> Marginal:
     """For noise, `samples` are the target's, whose conditions it shares."""
     name, count = SIDES[side], len(samples)
-    data, held = sides[name], holding.of(count, space)
+    data = sides[name]
     masses, codes = annotated.of("target" if data is None else name, samples)
+    held = holding.of(count if masses is None else int(np.count_nonzero(masses)), space)
     if annotated.conditions and codes is None:
         raise InputError(f"The {name} has no condition. Give both sides one; a callable cannot have any.")
     if data is None and codes is None:

@@ -26,3 +26,8 @@ def progress(version: int, components: list[int], saved: dict[str, Any]) -> dict
     """A phase that was under way beside such a potential begins again, since its network has a new job."""
     kept = {name: value for name, value in saved.items() if name != "judging_seconds"}
     return kept | ({"pool": 0, "step": 0} if version == 1 and any(components) else {})
+
+
+def incomparable(version: int, before: dict[str, Any], after: dict[str, Any]) -> set[str]:
+    """An init model's checksum was taken before its potentials were migrated."""
+    return {"init"} & before.keys() & after.keys() if version == 1 and before.get("potential") else set()

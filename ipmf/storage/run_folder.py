@@ -35,8 +35,9 @@ class RunFolder:
         before = description["model"]["settings"] | description["fingerprints"]
         after = model.settings | self.fingerprints
         kind = {name for name in LENGTHS if (name in before) != (name in after)}  # Timed or counted.
-        check_same(self.path, before, after, {*ADJUSTABLE, *LENGTHS, "tolerance"} - kind)
         version, components = description["format_version"], description["model"]["potentials"]
+        free = {*ADJUSTABLE, *LENGTHS, "tolerance"} - kind
+        check_same(self.path, before, after, free | migrations.incomparable(version, before, after))
         model.blank_potentials(components)
         try:
             model.put_weights(migrations.weights(version, components, tensors))

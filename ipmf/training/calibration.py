@@ -39,7 +39,7 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_shar
 
     def moments(samples: Tensor) -> tuple[Tensor, Tensor]:
         clipped = samples.flatten(1).cpu().clamp(low, high).double()
-        return clipped.mean(0), clipped.T.cov() + _RIDGE * torch.eye(len(low))
+        return clipped.mean(0), clipped.T.cov() + _RIDGE * torch.eye(len(low)).double()
 
     real_mean, real_covariance = moments(real)
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ipmf.couplings import CLASSICAL_STARTS
 from ipmf.critic.features import PRETRAINED
 from ipmf.errors import InputError
 from ipmf.lightsb.potential import FEWEST_SAMPLES, MOST_NUMBERS
@@ -93,11 +94,12 @@ def _aids_and_start(
     own_start = given.get("start", values["start"]) not in (values["start"], "potential")
     chosen: dict[str, Any] = {"anchor": 0.0} if own_start else {}
     one_way = given.get("schedule") == "imf"
-    if one_way:
+    if one_way or (own_start and given["start"] not in CLASSICAL_STARTS):
         chosen = {"anchor": 0.0, "calibrate": False}
     if case.conditioned:  # These two know one bridge.
         return chosen | {"potential": False, "calibrate": False}
     usual = type(case.solver) is DiffusionSolver and "sampler" not in given and not case.other_network
+    usual = usual and given.get("precondition", True)
     wanted = usual and not (own_start or one_way) if case.inherits_potential is None else False
     chosen["potential"] = bool(
         case.inherits_potential or given.get("start") == "potential" or (wanted and _suits_potential(case))

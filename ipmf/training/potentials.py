@@ -55,7 +55,9 @@ def fit(
 def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
     """Real samples, and where the opposite direction's potential takes them."""
     based = model.on_potentials.get(1 - origin)
-    return (based.potential.sample(x_1, torch.randn_like) if based else x_0), x_1  # None, in the rehearsal.
+    if based is None:  # In the rehearsal, which comes before the fit.
+        return x_0, x_1
+    return based.potential.sample(x_1.to(model.device), torch.randn_like).to(x_1.device), x_1
 
 
 @torch.no_grad()

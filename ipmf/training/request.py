@@ -13,6 +13,7 @@ from ipmf.model import Model
 from ipmf.settings import OF_PHOTOS, checked
 from ipmf.solvers import CUSTOM, Solver, name_of
 from ipmf.spaces.annotated_sides import Annotations
+from ipmf.spaces.base import Space
 from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.image_survey import Framing
@@ -79,6 +80,14 @@ def standardising(values: Mapping[str, Any]) -> bool | None:
     return values.get("standardise", False if "epsilon" in values else None)
 
 
+def _space_of_init(init: Model | None, values: Mapping[str, Any]) -> Space | None:
+    """None if it is standardised, and the user asks for a white noise of their own."""
+    if init is None:
+        return None
+    is_white = standardising(values) is False and values.get("epsilon", init.epsilon) != init.epsilon
+    return None if is_white and init.settings.get("standardise") else init.space
+
+
 def read_problem(
     request: Request, distributed: Distributed, earlier: dict[str, Any] | None, holding: Holding
 ) -> Problem:
@@ -109,6 +118,6 @@ def read_problem(
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
-        imposed=request.init.space if request.init else None,
+        imposed=_space_of_init(request.init, values),
         check=lambda space: check_fits(space, values, distributed.device, ours),
     )

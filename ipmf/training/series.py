@@ -22,6 +22,7 @@ from ipmf.model import Chain
 from ipmf.series import Series
 from ipmf.spaces import vector_defaults
 from ipmf.spaces.annotated_sides import Annotations
+from ipmf.spaces.columns import align, with_rows
 from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.vector_survey import fingerprint, survey_snapshots
 from ipmf.storage import atomic, model_file, run_folder, series_file
@@ -81,15 +82,16 @@ def train_series(request: Request, column: str | None) -> Chain:
     tables = _snapshots(request.source, column)
     times, gaps = list(tables), [*pairwise(tables)]
     lengths = [late - early for early, late in gaps]
+    aside = {each for each in (column, request.condition, request.weights) if isinstance(each, str)}
+    tables = dict(zip(times, _in_one_order([*tables.values()], aside), strict=True))
     requests = [_of_gap(request, tables, *gap) for gap in gaps]
-    aside, kinds = {column or ""}, []
-    for each in requests:  # So that a mistake in a late gap shows now.
-        annotations = Annotations(each.condition, each.weights)
-        kinds.append(annotations.read({"source": each.source, "target": each.target}).conditions)
-        aside |= {*annotations.columns}
-    scales, states, scale = survey_snapshots(
-        [table.without(aside) for table in tables.values()], standardising(given)
-    )
+    kinds = [  # A mistake in a late gap shows now.
+        Annotations(each.condition, each.weights)
+        .read({"source": each.source, "target": each.target})
+        .conditions
+        for each in requests
+    ]
+    scales, states, scale = survey_snapshots([*tables.values()], standardising(given))
     rate = given.get("epsilon") or vector_defaults.settings(states, scale, scales is not None)[
         "epsilon"
     ] / max(lengths)
@@ -129,6 +131,22 @@ def _snapshots(data: Any, column: str | None) -> dict[float, Table]:
         raise InputError(f"Two snapshots have the same time, among {[*data]}.")
     samples = dict(zip(times.tolist(), data.values(), strict=True))
     return {t: _table(samples[t], f"the snapshot at time {t:g}") for t in sorted(samples)}
+
+
+def _in_one_order(tables: list[Table], aside: set[str]) -> list[Table]:
+    """With the first one's columns, and those that are set `aside` as annotations."""
+    bare = [
+        replace(
+            with_rows(table.without(aside)),
+            annotations={name: table.column(name) for name in aside & {*table.column_names}},
+        )
+        for table in tables
+    ]
+    named = next((table for table in bare if table.columns), bare[0])
+    return [
+        replace(align(t, named.values.shape[1:], named.columns, named.name), columns=named.columns)
+        for t in bare
+    ]
 
 
 def _check_count(count: int) -> None:

@@ -70,12 +70,8 @@ def prepare(
     reseed(values.get("seed", 0), "model")
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // math.prod(space.shape)))
     real = [marginal.draw_up_to(count) for marginal in problem.marginals]
-    loses_potential = bool(
-        init
-        and init.on_potentials
-        and (values.get("plain") or values.get("potential") is False or problem.conditions)
-    )
-    pretrained = init is not None and init.solver.turns == solver.turns and not loses_potential
+    misfit = _misfit(init, solver, problem, values) if init else None
+    pretrained = init is not None and misfit is None
     other_network = request.network is not None or values.get("network", space.network) != space.network
     case = Circumstances(
         space,
@@ -126,7 +122,7 @@ def prepare(
             endpoint.follow(problem.colour_maps[origin], real[1 - origin])
     model.directions.to(distributed.device)
     if init:
-        problem = _with_parent(problem, model, init, pretrained)
+        problem = _with_parent(problem, model, init, misfit)
     starts, problem = _starts(request, problem, settings, model)
     return Prepared(problem, settings, model, starts, kept | chosen, features)
 
@@ -202,19 +198,31 @@ def _network_config(
     return networks.configure(name, space.shape, device, width)
 
 
-def _with_parent(problem: Problem, model: Model, parent: Model, pretrained: bool) -> Problem:
-    if model.settings["potential"]:
+def _misfit(init: Model, solver: Solver, problem: Problem, values: Mapping[str, Any]) -> str | None:
+    """Why the init model's weights are no good beginning, if so."""
+    if init.solver.turns != solver.turns:
+        return (
+            "the online solver has one network and the others two, so init suits only the forward direction"
+        )
+    if not warm_start.has_same_states(init, problem.space):
+        return (
+            "the init model is standardised, and the epsilon that is given is white, so its networks know "
+            "little. To keep its noise, add standardise=True"
+        )
+    if init.on_potentials and (values.get("plain") or values.get("potential") is False or problem.conditions):
+        return "the init model's networks only correct its potentials, so without those they know little"
+    return None
+
+
+def _with_parent(problem: Problem, model: Model, parent: Model, misfit: str | None) -> Problem:
+    alike = warm_start.has_same_states(parent, model.space)
+    if alike and model.settings["potential"]:
         model.blank_potentials(parent.components)
-    warm_start.copy_weights(model, parent)
-    notice = (
-        "the init model's networks only correct its potentials, so without those they know little"
-        if parent.solver.turns == model.solver.turns
-        else "the online solver has one network and the others two, so init suits only the forward direction"
-    )
+    warm_start.copy_weights(model, parent, keep_moments=not alike)
     return replace(
         problem,
         fingerprints=problem.fingerprints | {"init": warm_start.fingerprint(parent)},
-        notices=problem.notices + ([] if pretrained else [notice]),
+        notices=problem.notices + ([misfit] if misfit else []),
     )
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ipmf.batch import Batch
+from ipmf.couplings import CLASSICAL_STARTS
 from ipmf.errors import TrainingError
 from ipmf.evaluation.diagnostics import has_converged
 from ipmf.model import DIRECTIONS
@@ -141,7 +142,8 @@ class Trainer:
 
     def _close_phase(self) -> None:
         schedule, progress, began = self.schedule, self.progress, time.monotonic()
-        for origin in schedule.origins if self.settings.calibrate else ():
+        shows_start = progress.iteration == 0 and self.settings.start in CLASSICAL_STARTS
+        for origin in schedule.origins if self.settings.calibrate and not shows_start else ():
             reseed(self.settings.seed, progress.iteration, origin, "calibration")
             calibrate(self.model, origin, self.pairs.marginals, schedule.run_share())
         self.distributed.broadcast(list(self.model.weights().values()))  # What no gradient moves may differ.

@@ -4,6 +4,7 @@ import hashlib
 
 from ipmf.errors import InputError
 from ipmf.model import DIRECTIONS, Model
+from ipmf.spaces.base import Space
 
 
 def fingerprint(model: Model) -> str:
@@ -13,12 +14,18 @@ def fingerprint(model: Model) -> str:
     return f"weights with checksum {digest.hexdigest()}"
 
 
+def has_same_states(parent: Model, space: Space) -> bool:
+    return getattr(parent.space, "scales", None) == getattr(space, "scales", None)
+
+
 def copy_weights(model: Model, parent: Model, keep_moments: bool = False) -> None:
-    """Copy what both have. A latent's weights stay at zero if the parent has none.
+    """Copy what both have. The weights of a latent or a condition are zero if the parent has none.
 
     With `keep_moments`, the model keeps its own preconditioning.
     """
     weights = model.weights()
+    for name in (name for name in weights if name.endswith(".given")):
+        weights[name].zero_()
     for direction, module in zip(DIRECTIONS, parent.directions, strict=True):
         for name, tensor in module.state_dict(prefix=f"{direction}.").items():
             if name not in weights or (keep_moments and ".network." not in name):

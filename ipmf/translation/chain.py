@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ipmf.data.annotations import annotation, as_numbers
+from ipmf.data.annotations import annotation, as_accepted, as_numbers
 from ipmf.data.samples import Samples, Table
 from ipmf.errors import InputError
 from ipmf.model import DIRECTIONS, Chain
@@ -38,8 +38,9 @@ class Journey:
     def checked(
         cls, chain: Chain, samples: Samples, start: float | None, end: float | None, **options: Any
     ) -> "Journey":
-        sampling = SamplingOptions.checked(chain.gaps[0], "forward", **options).of(samples)
         accepted = chain.gaps[0].space.accept(samples, 0)
+        samples = as_accepted(samples, accepted)
+        sampling = SamplingOptions.checked(chain.gaps[0], "forward", **options).of(samples)
         assert isinstance(accepted, Table)
         first, last = chain.times[0], chain.times[-1]
         try:
@@ -48,11 +49,12 @@ class Journey:
             raise InputError(f"start and end must be numbers ({error}).") from error
         starts = np.full(len(accepted), first if start is None else start)
         if chain.column in samples.column_names:
-            starts = as_numbers(annotation(samples, chain.column, "time"), "times")
-            if start is not None and (starts != start).any():
+            own = as_numbers(annotation(samples, chain.column, "time"), "times")
+            starts = own if start is None else starts
+            if start is not None and len(np.unique(own)) > 1:
                 raise InputError(
-                    f"{samples.name} has rows whose {chain.column!r} is not {start:g}. Give only those "
-                    "that are, or leave out the start, and each row leaves from its own time."
+                    f"{samples.name} has rows of several times in {chain.column!r}. Give only those of time "
+                    f"{start:g}; or leave out the start, and each row leaves from its own."
                 )
         for time in (time for time in (*np.unique(starts), end) if not first <= time <= last):
             raise InputError(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ipmf.data.annotations import as_accepted
 from ipmf.data.samples import Samples
 from ipmf.hardware import memory_advice, own_modes
 from ipmf.spaces.base import Encoded, OnFault
@@ -50,7 +51,7 @@ def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Te
 def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float] | None = None) -> Any:
     """With a first axis for any draws, and the next for any `times`. Notices become warnings."""
     accepted = sampling.model.space.accept(samples, sampling.origin)
-    sampling = sampling.of(samples)
+    sampling = sampling.of(as_accepted(samples, accepted))
     notices, results = [*sampling.notices, *samples.notices], []
     for path in collect(sampling, accepted, times or [None], notices.extend):
         frames = [accepted.assemble(path.pop(0)) for _ in range(len(path))]

@@ -41,6 +41,10 @@ def read_frame(frame: Any, name: str) -> Table:
     def restore(result: np.ndarray) -> Any:
         translated = frame.copy()
         translated[kept] = result
+        for key in (
+            key for key in kept if frame[key].dtype.kind in "biu" and (frame[key] == translated[key]).all()
+        ):
+            translated[key] = frame[key]  # Such as a label, which has only passed through.
         return translated
 
     notices = (f"{name}: {listed(labels)} kept as text, not modelled",) if labels else ()
