@@ -1,4 +1,4 @@
-"""cBW-UVP with and without the potential, also on shapes that the usual mixtures do not have."""
+"""cBW-UVP with default settings, on shapes that the usual mixtures do not have."""
 
 import argparse
 
@@ -58,7 +58,7 @@ class Crowded(Skewed):
         super().__init__(dimension, epsilon, seed, components=200)
 
 
-CASES = {"usual": (Mixtures, 0.1), "skewed": (Skewed, 0.1), "crowded": (Crowded, 1.0)}
+CASES = {"skewed": (Skewed, 0.1), "crowded": (Crowded, 1.0)}
 DIMENSION = 16
 
 
@@ -69,12 +69,9 @@ def main():
     for name, (kind, epsilon) in CASES.items():
         truths = {seed: kind(DIMENSION, epsilon, seed) for seed in args.seeds}
         figures = [[truth.floor() for truth in truths.values()]]
-        for potential in (True, False):
-            figures.append(
-                [score(truth, args.minutes, seed, potential=potential) for seed, truth in truths.items()]
-            )
+        figures.append([score(truth, args.minutes, seed) for seed, truth in truths.items()])
         rows.append([name, f"{epsilon:g}", *(listed(each, ".2f") for each in figures)])
-    publish(args, "shapes", ["shape", "epsilon", "floor", "default", "`potential=False`"], rows)
+    publish(args, "shapes", ["shape", "epsilon", "floor", "ipmf"], rows)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ _DEFAULTS = {
 }
 
 # A step on so little costs about the same at any smaller batch, and few steps fit it well.
-FEW_NUMBERS = 8
+_FEW = 8
 _FEW_DIMENSIONS = {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
 
 
@@ -40,7 +40,7 @@ def settings(real: Sequence[Tensor], scale: float, standardised: bool) -> dict[s
     # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
     epsilon = min(0.1 * math.sqrt(size), max(_LEAST_NOISE, _MOST_NOISE * min(1, narrowest)))
     chosen = {"epsilon": epsilon * scale**2, "standardise": standardised or None}
-    return _DEFAULTS | (_FEW_DIMENSIONS if size <= FEW_NUMBERS else {}) | chosen
+    return _DEFAULTS | (_FEW_DIMENSIONS if size <= _FEW else {}) | chosen
 
 
 def aids(real: Sequence[Tensor], state_epsilon: float) -> dict[str, Any]:
@@ -50,13 +50,13 @@ def aids(real: Sequence[Tensor], state_epsilon: float) -> dict[str, Any]:
     is_small = state_epsilon < widest_variance / 50
     if size > MOST_CALIBRATED:
         return {"anchor": 0.25 * is_small}
-    is_cheap = size <= FEW_NUMBERS and state_epsilon < widest_variance / 5
+    is_cheap = size <= _FEW and state_epsilon < widest_variance / 5
     return {"anchor": 0.1 * is_small, "calibrate": is_small or is_cheap}
 
 
 def width(count: int | None, size: int) -> int | None:
     """For a small table. A network with more weights than that has numbers learns its rows by heart."""
-    if count is None or count >= FEWEST_SAMPLES or size <= FEW_NUMBERS:
+    if count is None or count >= FEWEST_SAMPLES or size <= _FEW:
         return None
     return min(256, max(16, 8 * math.ceil(math.sqrt(count * size / 10) / 8)))
 

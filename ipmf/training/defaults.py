@@ -15,7 +15,6 @@ from ipmf.samplers import whole_steps
 from ipmf.settings import DEFAULTS, OF_PHOTOS, OF_SDEDIT, Settings
 from ipmf.solvers import DiffusionSolver, Solver
 from ipmf.spaces.base import Space
-from ipmf.spaces.vector_defaults import FEW_NUMBERS
 
 _ADAM_ALONE = 1e-3
 
@@ -105,9 +104,8 @@ def _aids_and_start(
         case.inherits_potential or given.get("start") == "potential" or (wanted and _suits_potential(case))
     )
     if given.get("potential", chosen["potential"]) and _suits_potential(case):
-        chosen |= {"start": "potential", "anchor": 0.0}
-        if case.real[0][0].numel() > FEW_NUMBERS:  # Little is left to learn, so old pairs teach mostly noise.
-            chosen |= {"reuse": 2, "simulation_steps": 8}
+        # Little may be left to learn, and a pair that is used again then teaches only its noise.
+        chosen |= {"start": "potential", "anchor": 0.0, "reuse": 2, "simulation_steps": 8}
     return chosen
 
 
