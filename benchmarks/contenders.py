@@ -126,17 +126,16 @@ def by_ipmf(source, target, epsilon, minutes, seed, **settings):
     return carry, bridge._model.steps
 
 
-def race(source, target, epsilon, lengths, seeds, score, variants=None):
+def race(source, target, epsilon, lengths, seeds, score):
     """Rows of (name, minutes, calls, a score for each seed). `score` takes a map as `by_ipmf` gives.
 
     ipmf gets the first of `lengths`, in minutes, and each seed. torchcfm is scored at each length as it
     trains on, and the DSBM recipe at the first. Those two get only the first seed.
     """
     first, shape, rows = lengths[0], source.shape[1:], []
-    for name, settings in ({"ipmf": {}} | (variants or {})).items():
-        runs = (by_ipmf(source, target, epsilon, first, seed, **settings) for seed in seeds)
-        scores, calls = zip(*((score(carry), calls) for carry, calls in runs), strict=True)
-        rows.append((name, first, max(calls), scores))
+    runs = (by_ipmf(source, target, epsilon, first, seed) for seed in seeds)
+    scores, calls = zip(*((score(carry), calls) for carry, calls in runs), strict=True)
+    rows.append(("ipmf", first, max(calls), scores))
     torch.manual_seed(seeds[0])
     carry, calls = by_ipmf(source, target, epsilon, first, seeds[0], **dsbm(shape))
     rows.append(("DSBM recipe", first, calls, [score(carry)]))

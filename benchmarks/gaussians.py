@@ -44,7 +44,8 @@ def main() -> None:
             start=start,
             minutes=args.minutes,
             seed=args.seed,
-            potential=False,
+            plain=True,
+            sampler=None if args.solver == "adversarial" else "half-noise",
         )
         both = errors(trained, exact, "forward", unit) + errors(trained, exact.reversed(), "backward", unit)
         rows.append([start, f"{unit:g}", len(trained.history) - 1, *both])

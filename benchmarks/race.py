@@ -17,10 +17,7 @@ def main():
     parser.add_argument("--inputs", type=int, default=100, help="source points that are scored")
     args, truth = parser.parse_args(), Mixtures(64, 1.0)
     data = truth.sample_source(SAMPLES, 0), truth.sample_target(SAMPLES, 0)
-    variants = {"ipmf, `potential=False`": {"potential": False}}
-    results = race(
-        *data, 1.0, args.minutes, args.seeds, lambda carry: truth.cbw_uvp(carry, args.inputs), variants
-    )
+    results = race(*data, 1.0, args.minutes, args.seeds, lambda carry: truth.cbw_uvp(carry, args.inputs))
     rows = [[name, f"{minutes:g}", calls, listed(scores, ".2f")] for name, minutes, calls, scores in results]
     rows.append(["floor", "", "", f"{truth.floor(args.inputs):.2f}"])
     publish(args, "race", ["", "minutes", "calls", "cBW-UVP"], rows)

@@ -82,7 +82,7 @@ def swiss_roll():
     roll = (angle * np.hstack([np.cos(angle), np.sin(angle)]) + random.normal(0, 0.8, (count, 2))) / 7.5
     sides = random.normal(size=(count, 2)), roll
     lengths = {"first_steps": 1500, "iterations": max(1, round(args.scale * 20)), "iteration_steps": 150}
-    return stage("swiss-roll", sides, epsilon=0.1, potential=False, **lengths)
+    return stage("swiss-roll", sides, epsilon=0.1, plain=True, **lengths)
 
 
 RECIPES = {
