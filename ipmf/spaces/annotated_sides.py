@@ -73,7 +73,7 @@ class SideAnnotations:
         weights, codes = self.weights.get(side), self.codes.get(side)
         weights, codes = None if weights is None else weights[rows], None if codes is None else codes[rows]
         if codes is not None and self.conditions:
-            left = set((codes if weights is None else codes[weights > 0]).tolist())
+            left = set((codes if weights is None else codes.numpy()[weights > 0]).tolist())
             for code in sorted(set(self.codes[side].tolist()) - left) if self.conditions.labels else ():
                 label = self.conditions.labels[int(code)]
                 raise InputError(

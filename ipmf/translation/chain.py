@@ -56,6 +56,8 @@ class Journey:
                     f"{samples.name} has rows of several times in {chain.column!r}. Give only those of time "
                     f"{start:g}; or leave out the start, and each row leaves from its own."
                 )
+        for time in chain.times:  # A row of a frame brings its float32 time as a float64.
+            starts[starts == float(np.float32(time))] = time
         for time in (time for time in (*np.unique(starts), end) if not first <= time <= last):
             raise InputError(
                 f"The series runs from time {first:g} to {last:g}, so it does not reach {time:g}."
