@@ -14,10 +14,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from ipmf.critic import penalty
 from reporting import add_arguments, publish
 
 import ipmf
-from ipmf.critic import penalty
 from ipmf.settings import read_toml
 from ipmf.training.callbacks.checkpoint import Checkpoint
 from ipmf.training.callbacks.validation import Validation

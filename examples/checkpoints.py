@@ -18,13 +18,13 @@ from pathlib import Path
 import numpy as np
 import tomli_w
 import torch
+from ipmf.critic.features import PRETRAINED, load_features
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from scipy.optimize import linear_sum_assignment
 
 import ipmf
-from ipmf.critic.features import PRETRAINED, load_features
 
 
 def stage(name, sides, **settings):

@@ -1,5 +1,6 @@
 """Threads that work beside the network, so that its device is not kept waiting."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -13,9 +14,9 @@ _Result = TypeVar("_Result")
 
 
 @contextmanager
-def workers(count: int = 1) -> Iterator[Executor]:
-    """Each computes on one core. On leaving, work that has not begun is dropped."""
-    threads, pool = torch.get_num_threads(), ThreadPoolExecutor(count, "ipmf", _use_one_core)
+def workers(count: int = 1, cores: int = 1) -> Iterator[Executor]:
+    """Each computes on that many `cores`. On leaving, work that has not begun is dropped."""
+    threads, pool = torch.get_num_threads(), ThreadPoolExecutor(count, "ipmf", _use_cores, (cores,))
     try:
         yield pool
     finally:
@@ -23,9 +24,9 @@ def workers(count: int = 1) -> Iterator[Executor]:
         torch.set_num_threads(threads)  # Threads that begin later take the number that was set last.
 
 
-def _use_one_core() -> None:
+def _use_cores(count: int) -> None:
     torch.get_num_threads()  # A thread's first call sets its number, which would undo ours.
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
 
 
 def mapped(function: Callable[[_Item], _Result], items: Iterable[_Item], count: int) -> Iterator[_Result]:
@@ -38,6 +39,20 @@ def mapped(function: Callable[[_Item], _Result], items: Iterable[_Item], count: 
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def within(seconds: float, call: Callable[[], _Result]) -> _Result:
+    """Its result, or a TimeoutError. A call that hangs is left behind, and does not hold up the exit."""
+    outcome: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result(seconds)
 
 
 def ahead(items: Iterator[_Item]) -> Iterator[_Item]:

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from ipmf.data import inputs
 from ipmf.evaluation.paths import plot
-from ipmf.model import Chain, Model
+from ipmf.model import Chain, Model, origin_of
 from ipmf.samplers.sde import SDE
 from ipmf.series import Series
 from ipmf.solvers import Solver
 from ipmf.storage import hub, model_file, series_file, summary
 from ipmf.translation.module import Translator
 from ipmf.translation.options import SamplingOptions, checked_times
-from ipmf.translation.samples import translate
+from ipmf.translation.samples import coordinates, translate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -82,7 +82,7 @@ class Bridge:
             draws: So many results for each sample, with independent noise: shape (draws, *x.shape), or a
                 list for what is not an array or a tensor.
             deterministic: Follow the probability-flow ODE, which has no noise and the same marginals, in 32
-                calls by default. Photo and adversarial models have none, and run with their noise at zero.
+                calls by default. Adversarial models have none, and run with their noise at zero.
             keep_bounds: Where every training value of a column was non-negative, within [0, 1], constant or
                 whole, keep the results so. A warning gives the share that fell outside.
             condition: For a model that has one: a label or number for all samples, an array of them, or a
@@ -102,6 +102,14 @@ class Bridge:
             condition=condition,
         )
         return translate(sampling, inputs.read(x, "x"))
+
+    def encode(self, x: Any, direction: str = "forward") -> Any:
+        """The coordinates that the bridge moves, shape (n, d): a tensor for a tensor, and else an array.
+
+        `x` is as in `sample`. With no encoder they are its columns, or its pixels on [-1, 1].
+        """
+        found = coordinates(self._model, inputs.read(x, "x"), origin_of(direction))
+        return found.to(x.device) if isinstance(x, Tensor) else found.numpy()
 
     def generate(
         self,
@@ -221,11 +229,11 @@ class Bridge:
     def sde(self, direction: str = "forward", *, condition: Any = None) -> SDE:
         """One direction as an SDE for `torchsde.sdeint`, to be integrated from 0 to 1.
 
-        States are flat, (n, size): vectors in your own units, and images channels first on [-1, 1].
+        Its states are those of `encode`, (n, d).
         torchsde's time only increases, so the backward SDE's time 0 is the target.
         """
         self._model.solver.check_sde()
-        space, device = self._model.space, self._model.device
+        space, device = self._model.bridge_space, self._model.device
         sampling = SamplingOptions.checked(self._model, direction, condition=condition).of(None).at_rows()
         process = sampling.model.process(sampling.origin)
 

@@ -1,12 +1,14 @@
 """The closed-form map between two sides' colours: Gaussian optimal transport, and then tone curves."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf import gaussians
 from ipmf.hardware import full_precision
 
 SEGMENTS = 16
@@ -14,8 +16,7 @@ SEGMENTS = 16
 _LEVELS = np.linspace(0.002, 0.998, 200)
 _STEEPEST = 3.0  # More would turn a smooth sky into bands.
 _FOLDS, _DOUBT, _ROUNDS = 8, 4.0, 3
-_NEGLIGIBLE = 1e-7  # Of the largest variance. Grey pictures have no more than rounding along two axes.
-_LEAST_VARIANCE = 1e-10
+_MOST_PICTURES, _MOST_VALUES = 2048, 2**21  # Of a side.
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class ColourMap:
     """As they are before the curves."""
     curves: Tensor
     """For each channel, evenly spaced values and what is added to them: (2, c, SEGMENTS + 1)."""
-    _copies: dict[tuple[torch.device, torch.dtype], list[Tensor]] = field(default_factory=dict, init=False)
 
     @classmethod
     def between(cls, origin: Tensor, destination: Tensor) -> "ColourMap":
@@ -47,10 +47,7 @@ class ColourMap:
         The curves match each channel's histogram, as far as the pictures agree that they are needed.
         Bending changes the covariance, so the two parts are fitted in turns.
         """
-        flat = torch.stack([torch.linspace(-1, 1, SEGMENTS + 1), torch.zeros(SEGMENTS + 1)])
-        found = cls(
-            Colours.of(origin), Colours.of(destination), flat[:, None].expand(-1, origin.shape[1], -1)
-        )
+        found = cls(Colours.of(origin), Colours.of(destination), flat_curves(origin.shape[1]))
         trust = _trust(found.linear(origin), destination)
         for _ in range(_ROUNDS if trust else 0):
             unbent = _unbent(found.curves, destination)
@@ -62,30 +59,48 @@ class ColourMap:
     @cached_property
     def gain(self) -> Tensor:
         """The one symmetric, positive G with G A G = B, for the two covariances A and B."""
-        root, inverse = (matrix_power(self.origin.covariance, power) for power in (0.5, -0.5))
-        return inverse @ matrix_power(root @ self.destination.covariance @ root, 0.5, 0) @ inverse
+        return gaussians.gain(self.origin.covariance, self.destination.covariance)
 
     def linear(self, x: Tensor) -> Tensor:
-        gain, shift, _ = self._parts(x)
+        gain, shift, _ = self.parts(x)
         return mixed(gain, x) + shift[:, None, None]
 
     def __call__(self, x: Tensor) -> Tensor:
-        """Pictures (n, c, h, w), mapped and kept within [-1, 1]."""
-        y = self.linear(x)
-        return (y + bend(self._parts(x)[2], y)).clamp(-1, 1)
+        return recoloured(x, *self.parts(x))
 
-    def _parts(self, like: Tensor) -> list[Tensor]:
-        """Its gain, shift and curves. They go to a device once, since each copy would wait for it."""
-        if (key := (like.device, like.dtype)) not in self._copies:
-            parts = self.gain, self.destination.mean - self.gain @ self.origin.mean, self.curves
-            self._copies[key] = [part.to(like.dtype).to(like.device) for part in parts]
-        return self._copies[key]
+    def parts(self, like: Tensor) -> list[Tensor]:
+        """Its gain, shift and curves, of the type and on the device of `like`."""
+        parts = self.gain, self.destination.mean - self.gain @ self.origin.mean, self.curves
+        return [part.to(like.dtype).to(like.device) for part in parts]
+
+
+def recoloured(x: Tensor, gain: Tensor, shift: Tensor, curves: Tensor) -> Tensor:
+    """Pictures (n, c, h, w) under a colour map, kept within [-1, 1]."""
+    y = mixed(gain, x) + shift[:, None, None]
+    return (y + bend(curves, y)).clamp(-1, 1)
+
+
+def colour_maps(pixels: Sequence[Tensor]) -> list[ColourMap]:
+    """Each direction's, from both sides' `side_pixels`."""
+    return [ColourMap.between(pixels[origin], pixels[1 - origin]) for origin in (0, 1)]
+
+
+def side_pixels(pictures: Callable[[int], Iterator[Tensor]], count: int | None, channels: int) -> Tensor:
+    """Some pixels of each of `count` pictures, as far as there is room: (pictures, c, k, 1)."""
+    count = min(count or _MOST_PICTURES, _MOST_PICTURES)
+    each = max(16, min(4096, _MOST_VALUES // (count * channels)))
+    return torch.stack([sampled_pixels(picture, each) for picture in pictures(count)])
 
 
 def sampled_pixels(picture: Tensor, count: int) -> Tensor:
     """Of a picture (c, h, w), as (c, count, 1). Steps of the golden ratio spread them evenly."""
     places = (torch.arange(count).double() * (5**0.5 - 1) / 2).frac() * picture[0].numel()
     return picture.flatten(1)[:, places.long(), None]
+
+
+def flat_curves(channels: int) -> Tensor:
+    flat = torch.stack([torch.linspace(-1, 1, SEGMENTS + 1), torch.zeros(SEGMENTS + 1)])
+    return flat[:, None].expand(-1, channels, -1)
 
 
 def bend(curves: Tensor, x: Tensor) -> Tensor:
@@ -143,10 +158,3 @@ def mixed(matrix: Tensor, x: Tensor) -> Tensor:
     """The channels of `x` (n, c, h, w), multiplied by one matrix or by a matrix for each picture."""
     with full_precision(x.device):  # bfloat16 has too few levels for a clear sky.
         return (matrix @ x.flatten(2)).unflatten(2, x.shape[2:])
-
-
-def matrix_power(covariance: Tensor, power: float, negligible: float = _NEGLIGIBLE) -> Tensor:
-    """Zero along the axes that have no variance."""
-    values, axes = torch.linalg.eigh(covariance)
-    kept = values > negligible * values.max().clamp_min(_LEAST_VARIANCE / _NEGLIGIBLE)
-    return axes * torch.where(kept, values.abs() ** power, 0) @ axes.T

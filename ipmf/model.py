@@ -9,8 +9,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from ipmf import networks
-from ipmf.dial import Dial, check_similarity
+from ipmf import codec, networks
+from ipmf.codec import Codec, CodecConfig, Decoder
+from ipmf.dial import CHANGES, Dial, check_similarity
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
 from ipmf.lightsb.potential import Potential, blank
@@ -59,10 +60,25 @@ class Model:
     conditions: Conditions | None = None
     weighted: bool = False
     """Whether its samples had unequal masses."""
+    codec_config: CodecConfig | None = None
+    """None where the bridge moves the states themselves."""
+    codec: Codec | None = None
+    reach: float = 1.0
+    """How far the codec changes what the bridge does not move. The dial lowers it."""
+
+    @property
+    def bridge_space(self) -> Space:
+        """What the directions move: an encoder's coordinates, or else the states of `space`."""
+        return codec.coordinates(self.codec_config) if self.codec_config else self.space
+
+    @property
+    def parts(self) -> nn.ModuleList:
+        """All that has weights."""
+        return nn.ModuleList([self.directions, *([self.codec] if self.codec else [])])
 
     def build(self, moments: Sequence[Moments], network: nn.Module | None) -> None:
-        """Make untrained directions, from the configuration or else from copies of `network`."""
-        shape, latent = self.space.shape, self.solver.takes_latent
+        """Make untrained parts. The directions follow the configuration, or else are copies of `network`."""
+        shape, latent = self.bridge_space.shape, self.solver.takes_latent
 
         def make() -> nn.Module:
             if network is not None and self.network_config is None:
@@ -74,7 +90,7 @@ class Model:
         for origin, (inner, time_shift) in enumerate(self.solver.networks(make)):
             latent_map = self.network_config is not None and getattr(inner, "latent_map", False)
             wiring = Wiring(
-                self.space.latent_size * latent,
+                self.bridge_space.latent_size * latent,
                 time_shift,
                 self.settings["precondition"],
                 latent_map,
@@ -86,7 +102,9 @@ class Model:
         if self.settings.get("calibrate"):  # Kept inside a direction, it is saved and moved with it.
             for module in self.directions:
                 module.add_module("tilt", LinearDrift(math.prod(shape)))
-        self.directions.eval()
+        if self.codec_config:
+            self.codec = Codec(self.codec_config, self.space, self.condition_size).requires_grad_(False)
+        self.parts.eval()
 
     def put_potential(self, origin: int, potential: Potential, gate: float) -> None:
         """From now on, that direction's network only corrects it."""
@@ -96,7 +114,9 @@ class Model:
         """Make room for saved potentials with so many components in each direction; 0 is for none."""
         for origin, count in enumerate(components):
             if count:
-                self.put_potential(origin, blank(count, math.prod(self.space.shape), self.state_epsilon), 0.0)
+                self.put_potential(
+                    origin, blank(count, math.prod(self.bridge_space.shape), self.state_epsilon), 0.0
+                )
 
     @property
     def on_potentials(self) -> dict[int, PotentialEndpoint]:
@@ -116,7 +136,7 @@ class Model:
 
     @property
     def state_epsilon(self) -> float:
-        return self.epsilon / self.space.scale**2
+        return self.epsilon / self.bridge_space.scale**2
 
     @property
     def device(self) -> torch.device:
@@ -124,7 +144,7 @@ class Model:
 
     @property
     def weight_count(self) -> int:
-        return sum(parameter.numel() for parameter in self.directions.parameters())
+        return sum(parameter.numel() for parameter in self.parts.parameters())
 
     def weights(self) -> dict[str, Tensor]:
         """The tensors themselves, by name. A network that both directions share is listed under forward."""
@@ -132,7 +152,7 @@ class Model:
         for direction, module in zip(DIRECTIONS, self.directions, strict=True):
             for name, tensor in module.state_dict(prefix=f"{direction}.", keep_vars=True).items():
                 named.setdefault(id(tensor), (name, tensor.detach()))
-        return dict(named.values())
+        return dict(named.values()) | (self.codec.state_dict() if self.codec else {})
 
     def put_weights(self, tensors: Mapping[str, Tensor]) -> None:
         """Raises a KeyError if `tensors` lacks one of the right name and shape."""
@@ -169,16 +189,17 @@ class Model:
         )
 
     def changed(self, dial: Dial, amounts: list[float]) -> "Model":
-        model = replace(self, directions=copy.deepcopy(self.directions), dial=None)
+        reach = 1 - min(1, max(0, amounts[CHANGES.index("close")]))
+        model = replace(self, directions=copy.deepcopy(self.directions), dial=None, reach=reach)
         dial.apply(model.weights(), amounts)
         return model
 
     def with_weights(self, weights: Mapping[str, Tensor], iteration: int | None) -> "Model":
-        """A copy with the weights of that iteration; or this model, if there is none."""
+        """A copy with the directions of that iteration; or this model, if there is none."""
         if iteration is None:
             return self
         model = replace(self, directions=copy.deepcopy(self.directions), kept_iteration=iteration)
-        model.put_weights(weights)
+        model.put_weights(model.weights() | dict(weights))
         return model
 
     def endpoint(self, origin: int) -> Endpoint:
@@ -192,14 +213,31 @@ class Model:
             return learnt(x, t, *latent) + self.linear_drift(origin)(x, t)
 
         predict = calibrated if self.settings.get("calibrate") else learnt
-        bounded = self.space.bounded and not (origin == 1 and self.space.from_noise)
-        extended = predict if self.whole else self.space.extended(predict)
+        space = self.bridge_space
+        bounded = space.bounded and not (origin == 1 and space.from_noise)
+        extended = predict if self.whole else space.extended(predict)
         return Process(
             extended, self.state_epsilon, bounded, endpoint.latents, based.potential if based else None
         )
 
     def linear_drift(self, origin: int) -> LinearDrift:
         return cast(LinearDrift, self.directions[origin].tilt)
+
+    def encode(self, x: Tensor, side: int) -> Tensor:
+        """States of `space` as those of `bridge_space`."""
+        return self.codec.encode(x.to(self.device), side) if self.codec else x
+
+    def decoder(self, x: Tensor, end: Tensor, origin: int, noise: Noise) -> Decoder:
+        """The way back to `space`, for the states `x` that the bridge has carried to `end`."""
+        if not self.codec:
+            return lambda z, t: z
+        given = self.endpoint(origin).keywords(end)
+        return self.codec.decoder(x.to(self.device), end, origin, noise, self.reach, self.whole, **given)
+
+    def translate(self, x: Tensor, origin: int, noise: Noise, steps: int | None = None) -> Tensor:
+        """Encode, `simulate` and decode."""
+        end = self.simulate(self.encode(x, origin), origin, noise, steps)
+        return self.decoder(x, end, origin, noise)(end, 1)
 
     def simulate(
         self,
@@ -210,7 +248,7 @@ class Model:
         sampler: str | None = None,
         since: float = 0.0,
     ) -> Tensor:
-        """Carry states from side `origin` to the other, or from as far along that way as `since`."""
+        """Carry states of `bridge_space` to the far end, from side `origin` or `since` along the way."""
         based = self.on_potentials.get(origin)
         if based and sampler is None and based.is_alone:
             return based.potential.sample(x.to(self.device), noise, since)
@@ -236,11 +274,11 @@ class Model:
 
     @torch.no_grad()
     def carry(self, x: Tensor, origin: int, seed: int, condition: Tensor | None = None) -> Tensor:
-        """`simulate` any number of states with seeded noise, and bring them back to the CPU."""
+        """`translate` any number of states with seeded noise, and bring them back to the CPU."""
         size, ends = rows_per_call(x.shape[1:]), []
         for index, part in enumerate(x.split(size)):
             model = self.given(condition, slice(index * size, index * size + len(part)))
-            ends.append(model.simulate(part, origin, keyed_noise(seed, [(origin, index)], len(part))).cpu())
+            ends.append(model.translate(part, origin, keyed_noise(seed, [(origin, index)], len(part))).cpu())
         return torch.cat(ends)
 
 

@@ -88,6 +88,16 @@ class Settings:
     standardise: bool | None = _setting(
         _switch, "For vectors, take epsilon as a share of each column's own variance."
     )
+    encoder: str = _setting(
+        _one_of("ipmf.encoders:ENCODER_NAMES"),
+        "For images, what the bridge moves: pca, autoencoder, colours, or none for the pixels.",
+        "none",
+    )
+    components: int | None = _setting(_at_least(1), "The number of the encoder's coordinates.")
+    refine: bool | None = _setting(_switch, "Train a refiner, which makes decoded pictures look real.")
+    critic_features: str | None = _setting(
+        _text, "What the refiner is judged in: a ResNet's hub id or folder, or pixels."
+    )
     solver: str = _setting(
         _one_of("ipmf.solvers:SOLVERS"),
         "How the Markovian projection is taken: diffusion, adversarial or online.",
@@ -116,7 +126,7 @@ class Settings:
     working_size: int | None = _setting(
         _at_least(16), "For photographs, the longest shorter side that the network works at."
     )
-    flip: bool | None = _setting(_switch, "For photographs, mirror half of the crops.")
+    flip: bool | None = _setting(_switch, "Mirror half of the training pictures.")
     no_data: str | None = _setting(_number_as_text, "The pixel value that marks missing data, or nan.")
     skip_bad: bool = _setting(_switch, "Train without the images that cannot be read.", False)
     held_out: int | None = _setting(_at_least(1), "Samples a side that are measured on and never trained on.")
@@ -130,7 +140,9 @@ class Settings:
     )
     compile: bool = _setting(_switch, "Train through torch.compile.", False, adjustable=True)
     network: str | None = _setting(_one_of("ipmf.networks:NETWORKS"), "The network: mlp, unet or photo.")
-    width: int | None = _setting(_at_least(1), "Of the MLP, or of a U-Net's first level.")
+    width: int | None = _setting(
+        _at_least(1), "Of the MLP for vectors, or of the first level of a network for pictures."
+    )
     precondition: bool = _setting(
         _switch, "If false, the network sees the state as it is and gives the drift, as in DSBM.", True
     )
@@ -148,18 +160,15 @@ class Settings:
     first_share: float = _setting(
         _share_up_to_one, "The first fit's share of a timed run. At 1 there are no iterations."
     )
-    first_steps: int = _setting(_at_least(1), "Each network's first fit, in a run counted in iterations.")
+    first_steps: int = _setting(
+        _at_least(1),
+        "In a run counted in iterations, the steps of the autoencoder, the refiner and each first fit.",
+    )
     iteration_steps: int = _setting(_at_least(1), "Each network's gradient steps in an iteration.")
     warm_up: float = _setting(
         _share_below_one, "The share of the adversarial solver's first fit that is plain regression.", 0.0
     )
-    plain: bool | None = _setting(_switch, "IPMF as published, with none of ipmf's aids.")
-    colour_map: bool | None = _setting(_switch, "Let the network correct a closed-form colour map.")
-    critic: float | None = _setting(_weight, "The marginal critic's greatest weight; 0 is none.")
-    critic_features: str | None = _setting(
-        _text, "What the critic sees: a ResNet's hub id or folder, or pixels."
-    )
-    guidance: float | None = _setting(_weight, "How far past the destination the critic aims.")
+    plain: bool | None = _setting(_switch, "IPMF as published, with no encoder and none of ipmf's aids.")
     anchor: float = _setting(_share_below_one, "The share of pairs kept from the start.")
     calibrate: bool = _setting(_switch, "Match the outputs' mean and covariance to the destination's.", False)
     potential: bool = _setting(
@@ -183,11 +192,20 @@ ADJUSTABLE = [name for name, each in _DECLARED.items() if each["adjustable"]]
 LENGTHS = ("minutes", "iterations")
 OF_SDEDIT = ("strength", "prior", "edits")
 OF_PHOTOS = ("photos", "working_size", "flip")
+OF_CODEC = ("encoder", "components", "refine")
+RETIRED = ("critic", "guidance", "colour_map")
+"""Of format 2's way of training photographs."""
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that were given (None counts as not given), as plain Python values."""
     for name in given:
+        if name in RETIRED:
+            raise InputError(
+                f"{name} is no longer a setting: an encoder and a refiner have replaced the marginal critic "
+                "and its colour map. Leave it out. A model that was trained with it still translates, but "
+                "its run cannot go on, so choose a new folder."
+            )
         check_choice("setting", name, _DECLARED)
     values = {
         name: _DECLARED[name]["check"](name, value) for name, value in given.items() if value is not None

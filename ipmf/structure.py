@@ -12,5 +12,6 @@ def structure(x: Tensor, y: Tensor) -> Tensor:
 def edge_strengths(images: Tensor) -> Tensor:
     """(n, c, h, w) to rows of zero mean and unit length, or of zeros for a picture without edges."""
     grey = images.mean(1)
-    strengths = grey.diff(dim=1)[:, :, 1:].hypot(grey.diff(dim=2)[:, 1:]).flatten(1)
+    squares = grey.diff(dim=1)[:, :, 1:].square() + grey.diff(dim=2)[:, 1:].square()
+    strengths = (squares + 1e-12).sqrt().flatten(1)  # The root of zero has no gradient.
     return normalize(strengths - strengths.mean(1, keepdim=True), eps=1e-5)

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from ipmf.critic import penalty
+from ipmf.critic.features import load_features
+from ipmf.critic.probe import Probe
 from safetensors.torch import save_file
 from scipy.ndimage import gaussian_filter
 from support import PHOTO, psnr, same_weights, scenes
@@ -10,9 +13,6 @@ from torchvision.models import resnet18
 
 import ipmf
 from ipmf import InputError
-from ipmf.critic import penalty
-from ipmf.critic.features import load_features
-from ipmf.critic.probe import Probe
 from ipmf.training.learner import Learner
 
 

@@ -23,6 +23,9 @@ Iterations = Annotated[int | None, flag("iterations")]
 Solver = Annotated[str | None, flag("solver")]
 Schedule = Annotated[str | None, flag("schedule")]
 Network = Annotated[str | None, flag("network", usually="by the data")]
+Encoder = Annotated[str | None, flag("encoder", usually="by the data")]
+Components = Annotated[int | None, flag("components", usually="by the encoder")]
+Refine = Annotated[bool | None, flag("refine", usually="after pca and colours")]
 Strength = Annotated[float | None, flag("strength", usually="0.3")]
 Prior = Annotated[str | None, flag("prior", usually="train one")]
 Size = Annotated[int | None, flag("size", metavar="PX")]
@@ -66,6 +69,7 @@ def request_from(
     init: str | None,
     pairs: tuple[Path, Path] | None,
     photos: bool | None,
+    refine: bool | None,
     tensorboard: bool = False,
     from_noise: bool = False,
     time: str | None = None,
@@ -94,7 +98,7 @@ def request_from(
             )
         sides = source / "trainA", source / "trainB"
     flags = {name: value for name, value in flags.items() if value is not None and value is not False}
-    flags |= {} if photos is None else {"photos": photos}
+    flags |= {name: value for name, value in (("photos", photos), ("refine", refine)) if value is not None}
     given = read_toml(config) if config else {}
     if flags.keys() & LENGTHS:
         given |= dict.fromkeys(LENGTHS)

@@ -26,7 +26,7 @@ def tradeoff(
         list[str] | None,
         Option(
             metavar="S[,S...]",
-            help="Starts to try. Default: ot,independent,reference,identity,sdedit; photos: colour,identity.",
+            help="Starts to try. Default: ot,independent,reference,identity,sdedit.",
         ),
     ] = None,
     features: options.Features = None,
@@ -37,6 +37,9 @@ def tradeoff(
     dial_only: Annotated[
         bool, Option("--dial-only", help="Compare no starts: only give the --init model a dial.")
     ] = False,
+    encoder: options.Encoder = None,
+    components: options.Components = None,
+    refine: options.Refine = None,
     network: options.Network = None,
     size: options.Size = None,
     crop: options.Crop = False,

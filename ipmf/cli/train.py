@@ -33,12 +33,15 @@ def train(
     solver: options.Solver = None,
     schedule: options.Schedule = None,
     start: Annotated[
-        str | None, options.flag("start", usually="colour for photos, potential for most tables, else ot")
+        str | None, options.flag("start", usually="potential, or ot where there is none")
     ] = None,
     strength: options.Strength = None,
     prior: options.Prior = None,
     pairs: options.Pairs = None,
     init: options.Init = None,
+    encoder: options.Encoder = None,
+    components: options.Components = None,
+    refine: options.Refine = None,
     network: options.Network = None,
     size: options.Size = None,
     crop: options.Crop = False,

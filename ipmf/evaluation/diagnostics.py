@@ -7,7 +7,6 @@ from ipmf.model import DIRECTIONS
 
 _GROWING_FOR = 3  # Iterations in a row.
 _SLIDE, _COPYING = 0.05, 0.5  # A rise in the untranslated share, and a level of it, that are warned of.
-_PROBE_SLIDE = 0.3  # The same rise by the probe, which few photos measure roughly.
 _MEMORISING, _IGNORING = 0.25, 0.05
 _TIE = 0.3  # In the two directions' balances together, which few held-out images measure roughly.
 _REPORTED = {
@@ -25,7 +24,7 @@ def summary(record: dict[str, Any]) -> str:
     )
 
 
-def new_warnings(history: Sequence[dict[str, Any]], noises: Sequence[float], criticised: bool) -> list[str]:
+def new_warnings(history: Sequence[dict[str, Any]], noises: Sequence[float]) -> list[str]:
     """Of whatever has just become a trend. `noises` is how far each marginal error wanders by chance."""
     found = []
     for direction, noise in zip(DIRECTIONS, noises, strict=True):
@@ -37,11 +36,7 @@ def new_warnings(history: Sequence[dict[str, Any]], noises: Sequence[float], cri
             found.append(
                 f"The {direction} model is sliding into copying its input: "
                 f"{records[-1]['untranslated']:.0%} of the distance to real samples is left. "
-                + (
-                    "A larger critic helps."
-                    if criticised
-                    else "The ot start, or a larger anchor or epsilon, helps."
-                )
+                "The ot start, or a larger anchor or epsilon, helps."
             )
         elif None not in errors and is_growing(errors, noise) and not is_growing(errors[:-1], noise):
             found.append(
@@ -65,8 +60,6 @@ def is_copying(records: Sequence[dict[str, Any]]) -> bool:
     slid = last["untranslated"] > min(
         1.5 * best["untranslated"] + _SLIDE, max(_COPYING, best["untranslated"])
     )
-    if "critic_weight" in last:
-        slid = last["untranslated"] > best["untranslated"] + _PROBE_SLIDE
     return slid and last["mse"] < best["mse"]
 
 
@@ -79,7 +72,7 @@ def fault_of(record: dict[str, Any]) -> str | None:
         )
     if record.get("input_dependence") is not None and record["input_dependence"] < _IGNORING:
         return (
-            "ignore their inputs: they fit other inputs about as well. A smaller epsilon or critic, or for "
+            "ignore their inputs: they fit other inputs about as well. A smaller epsilon, or for "
             "photographs the setting photos = true, helps."
         )
     return None

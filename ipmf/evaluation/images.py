@@ -16,9 +16,9 @@ from ipmf.evaluation.features import Features
 from ipmf.evaluation.tables import text_table
 from ipmf.hardware import rows_per_call
 from ipmf.model import DIRECTIONS, Model
-from ipmf.spaces.base import Encoder
+from ipmf.spaces.base import Loader
 from ipmf.spaces.marginal import split
-from ipmf.spaces.problem import colour_maps
+from ipmf.spaces.problem import colour_maps_of
 from ipmf.structure import structure
 from ipmf.translation.options import SamplingOptions
 
@@ -45,9 +45,9 @@ def evaluate_images(
     datasets = [_dataset(model, data, side) for side, data in enumerate((source, target))]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        encoders = [model.space.encoder(dataset, side, cached=False) for side, dataset in enumerate(datasets)]
+        encoders = [model.space.loader(dataset, side, cached=False) for side, dataset in enumerate(datasets)]
         sides = [split(encode, len(dataset), 0) for encode, dataset in zip(encoders, datasets, strict=True)]
-        maps = colour_maps(sides, model.space.shape[0], max_points)
+        maps = colour_maps_of(sides, model.space.shape[0], max_points)
     translated = [
         _translate(sampling, _batches(model, dataset, encode, seed, max_points), features, colour_map)
         for sampling, dataset, encode, colour_map in zip(both_ways, datasets, encoders, maps, strict=True)
@@ -98,7 +98,7 @@ def _dataset(model: Model, data: Any, side: int) -> ImageDataset:
 
 
 def _batches(
-    model: Model, dataset: ImageDataset, encode: Encoder, seed: int, most: int
+    model: Model, dataset: ImageDataset, encode: Loader, seed: int, most: int
 ) -> Iterator[tuple[list[Any], Tensor]]:
     """Keys and states, in a random order. An image larger than the model's view gives one random part."""
     order = np.random.default_rng(seed).permutation(len(dataset))[:most]

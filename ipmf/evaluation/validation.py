@@ -1,11 +1,9 @@
 """Measures each iteration on held-out samples, with the same noise every time."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from ipmf.critic.marginal import MarginalCritic
 from ipmf.evaluation import metrics
 from ipmf.evaluation.diagnostics import is_best, new_warnings
 from ipmf.evaluation.edges import edge_features
@@ -20,10 +18,10 @@ _TRANSLATED_TWICE, _MOST_REMEMBERED = 16, 512
 
 
 class Validator:
-    def __init__(self, model: Model, problem: Problem, count: int, critics: Sequence[MarginalCritic]) -> None:
-        """On up to `count` held-out samples a side. With `critics`, their probes say what is untranslated."""
+    def __init__(self, model: Model, problem: Problem, count: int) -> None:
+        """On up to `count` held-out samples a side."""
         self.model, self.held_out = model, [marginal.held_out[:count] for marginal in problem.marginals]
-        self.marginals, self.colour_maps, self.critics = problem.marginals, problem.colour_maps, critics
+        self.marginals, self.colour_maps = problem.marginals, problem.colour_maps
         self.conditions = [
             None if each.held_out_conditions is None else each.held_out_conditions[:count]
             for each in self.marginals
@@ -93,22 +91,16 @@ class Validator:
             "edges_distance": metrics.cosine_distance(of_x, of_y),
             **dict.fromkeys(("edges_frechet", "edges_kernel", "untranslated", "balance")),
         }
-        count, untranslated = min(len(x), len(real)), None
+        count = min(len(x), len(real))
         if count > 1:
             figures["edges_frechet"] = metrics.frechet_distance(of_y, of_real)
             figures["edges_kernel"] = metrics.kernel_distance(of_y, of_real)
-        if self.critics and self.critics[origin].evidence:
-            untranslated = self.critics[origin].untranslated(x, y)
-        elif (
-            count > 1
-            and not self.model.settings.get("critic")
-            and (whole := energy_distance(of_x, of_real)) > 0
-        ):
+        # Edge features tell shapes apart, but hardly one kind of photograph from another.
+        carries = self.model.codec and self.model.codec.encoder.carries
+        if count > 1 and not carries and (whole := energy_distance(of_x, of_real)) > 0:
             untranslated = max(0.0, energy_distance(of_y, of_real) / whole)
-        if untranslated is not None:
             moved = metrics.mse(x, y) / (metrics.mse(x[:count], real[:count]) or 1.0)
-            length = untranslated if self.critics else untranslated**0.5  # The probe's is one already.
-            figures |= {"untranslated": untranslated, "balance": length + moved**0.5}
+            figures |= {"untranslated": untranslated, "balance": untranslated**0.5 + moved**0.5}
         return figures
 
     def preview(self) -> bytes:
@@ -118,7 +110,7 @@ class Validator:
         # With n samples a side, the estimate wanders by about the data's radius over n.
         scale, count = self.model.space.scale, min(map(len, self.held_out))
         radii = [scale * float(real.var(0, correction=0).sum().sqrt()) for real in reversed(self.held_out)]
-        return new_warnings(self.model.history, [2 * radius / count for radius in radii], bool(self.critics))
+        return new_warnings(self.model.history, [2 * radius / count for radius in radii])
 
     def is_best(self) -> bool:
         """Whether a run should keep the last iteration as its best. Vectors simply keep their last."""

@@ -29,7 +29,3 @@ def configure(name: str, shape: tuple[int, ...], device: torch.device, width: in
     if sized := getattr(NETWORKS[name], "sized", None):
         return {"name": name, **sized(shape, device, width)}
     return {"name": name} | ({"width": width} if width else {})
-
-
-def takes_any_size(name: str) -> bool:
-    return getattr(NETWORKS[name], "any_size", False)

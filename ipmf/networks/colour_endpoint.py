@@ -1,15 +1,12 @@
-"""Preconditioning for photographs: the network corrects the closed-form map of the colours."""
+"""Runs the photo models of format 2, whose network corrects a closed-form map of the colours."""
 
 import torch
 from torch import Tensor, nn
 
 from ipmf import brownian
-from ipmf.colours import SEGMENTS, ColourMap, bend, matrix_power, mixed
+from ipmf.colours import SEGMENTS, bend, mixed
 from ipmf.hardware import full_precision
 from ipmf.networks.endpoint import Endpoint, Moments, Wiring
-
-_RIDGE = 0.01  # Of the colours' mean variance, so that whitening does not blow up a faint axis.
-_EDGE_WEIGHT = 0.2
 
 
 class ColourEndpoint(Endpoint):
@@ -39,19 +36,6 @@ class ColourEndpoint(Endpoint):
         self.register_buffer("contrast", torch.ones(()))
         self.mean_0, self.mean_1 = torch.zeros(size, 1, 1), torch.zeros(size, 1, 1)
 
-    def follow(self, colour_map: ColourMap, destination: Tensor) -> None:
-        """Take this map as the base. `destination` holds some real states of the side that it leads to."""
-        gains, axes = torch.linalg.eigh(colour_map.gain)
-        self.gains.copy_(gains.clamp_min(0))
-        self.axes.copy_(axes)
-        self.curves.copy_(colour_map.curves)
-        self.colour.copy_(matrix_power(colour_map.destination.covariance, 0.5))
-        for end, colours in enumerate((colour_map.origin, colour_map.destination)):
-            ridge = (_RIDGE * colours.covariance.diag().mean() + 1e-6) * torch.eye(len(gains))
-            self.get_buffer(f"mean_{end}").copy_(colours.mean[:, None, None])
-            self.get_buffer(f"whiten_{end}").copy_(matrix_power(colours.covariance + ridge, -0.5))
-        self.contrast.copy_(_edge_energy(destination).clamp_min(1e-6))
-
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
         time = brownian.per_sample(t, x_t)
         centred = x_t - self.mean_0.lerp(self.mean_1, time)
@@ -63,21 +47,6 @@ class ColourEndpoint(Endpoint):
         guess = mixed(gain, centred) + self.mean_1
         return guess.addcmul(1 - time, bend(self.curves, guess)).addcmul(self._unit(time), correction)
 
-    def squared_error(self, guess: Tensor, x_1: Tensor, t: Tensor) -> Tensor:
-        """Edges count beside values, or faint texture would cost nothing. The minimiser is the same."""
-        # Of the noise, which no network can take out, most is in the edges.
-        noise, error = brownian.variance(t, self.epsilon), guess - x_1
-        values, edges = (((1 - t) ** 2 * size + noise).rsqrt() for size in (self.variance_1, self.contrast))
-        return (values * error).square().mean() + _EDGE_WEIGHT * _edge_energy(edges * error)
-
-    def spread(self, t: Tensor) -> Tensor:
-        return self._unit(t) * self.variance_1.sqrt()
-
     def _unit(self, t: Tensor) -> Tensor:
         """Of the correction, as a share of the destination's colours."""
         return ((1 - t) ** 2 + brownian.variance(t, self.epsilon) / self.variance_1).sqrt()
-
-
-def _edge_energy(x: Tensor) -> Tensor:
-    """The mean squared difference between neighbouring pixels."""
-    return sum((x.diff(dim=axis).square().sum() for axis in (2, 3)), x.new_zeros(())) / (2 * x.numel())

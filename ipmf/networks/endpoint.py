@@ -74,6 +74,11 @@ class Endpoint(nn.Module):
             self.register_buffer(f"mean_{end}", moments.mean.clone())
             self.register_buffer(f"variance_{end}", moments.variance.clone())
 
+    def set_moments(self, origin: Moments, destination: Moments) -> None:
+        for end, moments in enumerate((origin, destination)):
+            self.get_buffer(f"mean_{end}").copy_(moments.mean)
+            self.get_buffer(f"variance_{end}").copy_(moments.variance)
+
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
         time = brownian.per_sample(t, x_t)
         if not self.preconditioned:

@@ -13,6 +13,7 @@ from ipmf.hardware import by_device, laid_out
 from ipmf.networks.layers import zeroed
 
 _DETAIL = 4  # What is finer than this many pixels can be strengthened or faded in place.
+_POSITION_GAIN = 4  # Lets the biases of positions learn as fast as the wide layers do.
 
 
 class PhotoNet(nn.Module):
@@ -23,20 +24,33 @@ class PhotoNet(nn.Module):
     learnt upsampling draws a grid. `latent` is a map of noise, from which it can invent texture.
     """
 
-    any_size = True
     latent_map = True
     """Its third argument is a number for each pixel."""
 
-    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], fine: int, latent: bool = True) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        widths: Sequence[int],
+        fine: int,
+        latent: bool = True,
+        light: bool = False,
+        aligned: bool = False,
+    ) -> None:
+        """`light` blocks end in a 1 x 1 convolution. An `aligned` network learns a bias for each position."""
         super().__init__()
         channels, self.multiple = shape[0], max(_DETAIL, 2 ** len(widths))
         self.enter = _conv(4 * (channels + 1), widths[0])
         self.down = nn.ModuleList(nn.Conv2d(narrow, wide, 2, 2) for narrow, wide in pairwise(widths))
-        self.encoder = nn.ModuleList(_Block(width) for width in widths[1:])
+        self.encoder = nn.ModuleList(_Block(width, light) for width in widths[1:])
         self.up = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise([fine, *widths]))
-        self.decoder = nn.ModuleList(_Block(width) for width in widths)
+        self.decoder = nn.ModuleList(_Block(width, light) for width in widths)
         self.fine = _conv(channels, fine)
         self.leave = zeroed(nn.Conv2d(fine, channels + 1, 1))
+        padded = [math.ceil(side / self.multiple) * self.multiple for side in shape[1:]]
+        self.positions = nn.ParameterList(
+            torch.zeros(1, width, *(side >> level for side in padded))
+            for level, width in enumerate(widths if aligned else (), 1)
+        )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @staticmethod
@@ -52,11 +66,11 @@ class PhotoNet(nn.Module):
         )
         both = pad(torch.cat([x, latent], 1), (0, beside, 0, below), "replicate")
         x = laid_out(both[:, :-1])
-        hidden = self.enter(laid_out(pixel_unshuffle(both, 2)))
+        hidden = self._placed(self.enter(laid_out(pixel_unshuffle(both, 2))), 0)
         skips = [self.fine(x)]
-        for down, block in zip(self.down, self.encoder, strict=True):
+        for level, (down, block) in enumerate(zip(self.down, self.encoder, strict=True), 1):
             skips.append(hidden)
-            hidden = block(down(hidden), t, condition)
+            hidden = block(self._placed(down(hidden), level), t, condition)
         for block, up in zip(reversed(self.decoder), reversed(self.up), strict=True):
             hidden = _enlarged(up(block(hidden, t, condition)), 2) + skips.pop()
         out = self.leave(silu(hidden))
@@ -65,13 +79,17 @@ class PhotoNet(nn.Module):
             out[:, 1:] + out[:, :1] * detail, (0, -beside, 0, -below)
         )  # A slice would bind export's sizes.
 
+    def _placed(self, hidden: Tensor, level: int) -> Tensor:
+        return hidden + _POSITION_GAIN * self.positions[level].to(hidden.dtype) if self.positions else hidden
+
 
 class _Block(nn.Module):
     """Two convolutions around a shift by the time and any condition, added to the input."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, light: bool) -> None:
         super().__init__()
-        self.first, self.second = _conv(width, width), zeroed(_conv(width, width))
+        self.first = _conv(width, width)
+        self.second = zeroed(nn.Conv2d(width, width, 1) if light else _conv(width, width))
         self.shift = nn.Parameter(torch.zeros(width))
 
     def take_condition(self, size: int) -> None:

@@ -35,8 +35,6 @@ class Objective:
     momentum: float = 0.9
     warm_up: bool = False
     """Whether it is taken only during the warm-up, in place of the others."""
-    penalty: Callable[[Metrics, Batch], Metrics] | None = None
-    """Adds to what `loss` found."""
 
 
 class Solver(ABC):

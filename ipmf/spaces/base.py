@@ -19,7 +19,7 @@ OnFault = Callable[[InputError], None] | None
 """Takes the error of a sample that cannot be read, which is then left out. With None it is raised."""
 
 
-class Encoder(Protocol):
+class Loader(Protocol):
     def __call__(self, indices: np.ndarray, /, extent: Extent = "crop") -> Tensor:
         """The states of the samples at `indices`. Whole ones may differ in size, so ask for one at a time."""
 
@@ -79,7 +79,7 @@ class Space(Protocol):
     def accept(self, samples: Samples, side: int) -> Samples:
         """`samples` in the form that this space encodes, or else an InputError."""
 
-    def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
+    def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
         """For training, which draws samples in any order."""
 
     def encode_batches(

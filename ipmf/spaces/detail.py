@@ -14,17 +14,17 @@ _GROUP = 3  # Channels that are fitted together. The work grows with its square.
 
 
 def with_detail(output: Tensor, small: Tensor, large: Tensor) -> Tensor:
-    """`output` (c, h, w) is what became of `small`. Overwrites `large`, the same input at full size."""
-    for y, x, full in zip(*(each.split(_GROUP) for each in (output, small, large)), strict=True):
+    """`output` (c, h, w) is what became of `small`. `large` is the same input at full size."""
+    result = torch.empty_like(large)
+    for first in range(0, len(large), _GROUP):
+        y, x, full = (each[first : first + _GROUP] for each in (output, small, large))
         gains = _local_gains(y, x)
-        offsets = y - (gains * x).sum(1)
-        planes = [_enlarged(offset, full) for offset in offsets]
-        for plane, row in zip(planes, gains, strict=True):
+        for index, (offset, row) in enumerate(zip(y - (gains * x).sum(1), gains, strict=True), first):
+            plane = _enlarged(offset, full)
             for gain, channel in zip(row, full, strict=True):
                 plane.addcmul_(_enlarged(gain, full), channel)
-        for channel, plane in zip(full, planes, strict=True):
-            channel.copy_(plane)
-    return large
+            result[index] = plane
+    return result
 
 
 def _local_gains(y: Tensor, x: Tensor) -> Tensor:
@@ -34,7 +34,7 @@ def _local_gains(y: Tensor, x: Tensor) -> Tensor:
         (_local_mean(each[:, None] * x) - _local_mean(each)[:, None] * _local_mean(x)).permute(2, 3, 0, 1)
         for each in (y, x)
     )
-    ridge = (_RIDGE * x.square().mean() + 1e-6) * torch.eye(len(x))
+    ridge = (_RIDGE * x.square().mean() + 1e-6) * torch.eye(len(x)).to(x)
     faint = ridge / 100
     overall = torch.linalg.solve(own.mean((0, 1)) + faint, cross.mean((0, 1)) + faint, left=False)
     slopes = torch.linalg.solve(own + ridge, cross + overall @ ridge, left=False)

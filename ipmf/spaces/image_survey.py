@@ -1,25 +1,22 @@
 """One pass over every training image: find the faulty ones, and choose the space for the rest."""
 
 import hashlib
+import math
 import statistics
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from ipmf.data.images.picture import Picture
 from ipmf.data.samples import ImageDataset
 from ipmf.errors import InputError
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.photos import WORKING_SIZE, PhotoSpace
+from ipmf.spaces.traits import Traits
 from ipmf.spaces.unit_survey import UnitSurvey, reconciled
 from ipmf.spaces.units import NOISE, Units
 
 _MOST_NAMED = 10
 _MOST_MISSING = 0.5  # Of a picture that is trained on.
-_MOST_THUMBNAILS, _GRID = 512, 16
-_SMALLEST_PHOTO, _LARGEST_VIEW = 48, 256
-_CENTRED = 0.1  # The share of the variance that position explains: over 0.2 for digits, under 0.02 for tiles.
+SMALLEST_PHOTO, _LARGEST_SMALL, _LARGEST_VIEW = 48, 64, 256
 
 
 @dataclass(frozen=True)
@@ -33,8 +30,8 @@ class Framing:
     flip: bool | None
     largest: int
     """The longest side that is trained on, unless `size` is given."""
-    fixed_shape: bool
-    """Whether the network must always see one shape, so that photos go through it in tiles."""
+    encoder: str | None
+    """None leaves it to the pictures."""
     no_data: str | None = None
     """The value that marks missing pixels, in pictures that declare none."""
 
@@ -52,8 +49,7 @@ class ImageStatistics:
     blank: int = 0
     """Pictures that are left out for being mostly no-data."""
     notices: list[str] = field(default_factory=list)
-    thumbnails: list[np.ndarray] = field(default_factory=list)
-    """Of the first pictures: their brightness, on a coarse grid."""
+    traits: Traits = field(default_factory=Traits)
 
 
 def image_statistics(
@@ -78,8 +74,7 @@ def image_statistics(
             continue
         good.append(index)
         digest.update(picture.joined().tobytes())
-        if len(stats.thumbnails) < _MOST_THUMBNAILS:
-            stats.thumbnails.append(_thumbnail(picture))
+        stats.traits.add(picture)
         stats.sizes[picture.size] += 1
         stats.channels[picture.channels] += 1
         found = {
@@ -118,10 +113,24 @@ def _shortened(lines: list[str]) -> list[str]:
     return lines[:_MOST_NAMED] + [f"... and {len(lines) - _MOST_NAMED} more."] * (len(lines) > _MOST_NAMED)
 
 
+def choose_encoder(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> str:
+    """The device has no say in it."""
+    if framing.encoder:
+        return framing.encoder
+    if framing.photos:
+        return "colours"
+    is_small = (
+        framing.size or statistics.median_low(map(min, _sizes(source, target).elements()))
+    ) < SMALLEST_PHOTO
+    if is_small and source.traits.are_shapes and target.traits.are_shapes:
+        return "autoencoder"
+    return "pca" if source.traits.are_aligned or target.traits.are_aligned else "colours"
+
+
 def choose_space(
     source: ImageStatistics, target: ImageStatistics, framing: Framing
 ) -> tuple[ImageSpace, list[str]]:
-    """The space, and what it does to the images."""
+    """The space that suits `framing.encoder`, and what it does to the images."""
     size, largest, sizes, notices = framing.size, framing.largest, _sizes(source, target), []
     photos = _are_photos(source, target, framing)
     crop, working_size = framing.crop or photos, framing.working_size or max(WORKING_SIZE, size or 0)
@@ -138,6 +147,11 @@ def choose_space(
         )
     if size is None and not photos and len(sizes) == 1 and max(map(max, sizes)) <= largest:
         ((height, width),) = sizes
+    elif size is None and framing.encoder == "pca":  # Such pictures share an aspect, which is kept.
+        typical = sizes.most_common(1)[0][0]
+        height, width = (
+            max(1, round(side * min(1, largest / math.sqrt(math.prod(typical))))) for side in typical
+        )
     else:
         height = width = size or min(largest, statistics.median_low(map(min, sizes.elements())))
     if not photos and (changed := sizes.total() - sizes[height, width]):
@@ -152,13 +166,15 @@ def choose_space(
         )
     units = reconciled([source.units, target.units])
     common = (max(channels), height, width), channels, (units[0].black, units[0].white), crop
+    carries = framing.encoder in ("pca", "colours")
+    flip = framing.flip
+    if flip is None:
+        flip = (photos or carries) and source.traits.can_be_mirrored and target.traits.can_be_mirrored
     if not photos:
-        return ImageSpace(*common, units=units), notices
+        return ImageSpace(*common, units=units, flip=flip, keeps_detail=carries), notices
     shorter = sorted(map(min, sizes.elements()))
     view = max(height, width, min(_LARGEST_VIEW, working_size, shorter[len(shorter) // 10]))
-    return PhotoSpace(
-        *common, working_size, view, framing.flip is not False, framing.fixed_shape, units=units
-    ), notices
+    return PhotoSpace(*common, working_size, view, framing.encoder == "none", units=units, flip=flip), notices
 
 
 def _sizes(source: ImageStatistics, target: ImageStatistics) -> Counter[tuple[int, int]]:
@@ -166,25 +182,23 @@ def _sizes(source: ImageStatistics, target: ImageStatistics) -> Counter[tuple[in
 
 
 def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> bool:
-    """Unless the user says: those too large to train on whole, and those with no place for their subject."""
+    """Unless the user says: those that are not small, and have no fixed place for their subject."""
+    if framing.encoder not in ("colours", "none"):
+        if framing.photos or framing.crop:
+            raise InputError(
+                f"The encoder {framing.encoder} takes whole pictures. Leave out photos and crop."
+            )
+        return False
+    if framing.crop and framing.encoder == "colours":
+        return True
     if framing.photos is not None or framing.size or framing.crop:
         return bool(framing.photos)
     sizes = list((source.sizes + target.sizes).elements())
-    if statistics.median_low(map(max, sizes)) > framing.largest:
+    in_pixels = framing.encoder == "none"
+    if statistics.median_low(map(max, sizes)) > (framing.largest if in_pixels else _LARGEST_SMALL):
         return True
-    centred = max(_explained_by_position(np.stack(each.thumbnails)) for each in (source, target)) > _CENTRED
-    return statistics.median_low(map(min, sizes)) >= _SMALLEST_PHOTO and not centred
-
-
-def _thumbnail(picture: Picture) -> np.ndarray:
-    rows, columns = (((np.arange(_GRID) + 0.5) * length / _GRID).astype(int) for length in picture.size)
-    return picture.filled(0)[np.ix_(rows, columns)].astype(float).mean(2).ravel()
-
-
-def _explained_by_position(thumbnails: np.ndarray) -> float:
-    """Beyond what it would by chance, in so few pictures."""
-    total, by_chance = thumbnails.var(), thumbnails.var(0).mean() / max(1, len(thumbnails) - 1)
-    return (thumbnails.mean(0).var() - by_chance) / total if total else 0.0
+    is_aligned = in_pixels and (source.traits.are_aligned or target.traits.are_aligned)
+    return statistics.median_low(map(min, sizes)) >= SMALLEST_PHOTO and not is_aligned
 
 
 def fit_into(

@@ -16,8 +16,10 @@ from ipmf.data.samples import ImageDataset, Samples, as_image_dataset
 from ipmf.errors import InputError
 from ipmf.networks import unet
 from ipmf.networks.tiling import tiled
+from ipmf.noise import generator
 from ipmf.samplers.process import Predictor
-from ipmf.spaces.base import Encoded, Encoder, Extent, OnFault
+from ipmf.spaces.base import Encoded, Extent, Loader, OnFault
+from ipmf.spaces.detail import with_detail
 from ipmf.spaces.image_batches import grouped
 from ipmf.spaces.image_noise import noise_pictures
 from ipmf.spaces.pixels import contrast, padded, random_crop, resized, with_channels
@@ -56,6 +58,10 @@ class ImageSpace:
     """Of the source and of the target. Format 1 has none: a result then takes its input's type and scale."""
     axes: str = field(default="hwc", kw_only=True)
     """Of the images that a model from noise generates."""
+    flip: bool = field(default=False, kw_only=True)
+    """Whether half of the training states are mirrored."""
+    keeps_detail: bool = field(default=False, kw_only=True)
+    """Whether a picture that was shrunk gets its own fine detail back."""
     scale: ClassVar[float] = 1.0
     kind: ClassVar[str] = "images"
     task: ClassVar[str] = "image-to-image"
@@ -135,13 +141,21 @@ class ImageSpace:
 
     def enlarged(self, state: Tensor, like: Picture, origin: int) -> Tensor:
         """A state of the working shape, at the size of its input `like`."""
-        return resized(state, like.size)
+        if not self._restores_detail(like.size):
+            return resized(state, like.size)
+        large = self.at_full_size(like, origin, "the input")
+        return with_detail(state, resized(large, state.shape[1:]), large)
+
+    def _restores_detail(self, size: tuple[int, ...]) -> bool:
+        return self.keeps_detail and math.prod(size) > math.prod(self.working_shape(size))
 
     def cropped(self, state: Tensor, extent: Extent) -> Tensor:
         """A part of the state, chosen by `noise.generator`."""
-        return state if extent == "whole" else random_crop(state, self.shape[1:])
+        state = state if extent == "whole" else random_crop(state, self.shape[1:])
+        mirrored = self.flip and extent == "crop" and torch.rand((), generator=generator()) < 0.5
+        return state.flip(2) if mirrored else state
 
-    def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
+    def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
         dataset, cache = self.accept(samples, side), StateCache() if cached else None
 
         def whole(index: int) -> Tensor:
@@ -195,18 +209,25 @@ class ImageSpace:
             raise InputError(
                 f"x has shape {tuple(x.shape)}, but the model takes (n, {self.channels[side]}, h, w)."
             )
-        units = self.units_of(side)
-        states = with_channels((x - units.black) * (2 / (units.white - units.black)) - 1, self.shape[0])
+        states = self._scaled(x, side)
         if self.any_size:
             return states
         return padded(states if self.crop else resized(states, self.shape[1:]), self.shape[1:])
 
     def decode_tensor(self, states: Tensor, x: Tensor, origin: int) -> Tensor:
-        if not self.any_size:
+        if not self.crop and self._restores_detail(x.shape[2:]):
+            large = self._scaled(x, origin)
+            pictures = zip(states, resized(large, self.shape[1:]), large, strict=True)
+            states = torch.stack([with_detail(*each) for each in pictures])
+        elif not self.any_size:
             states = states[..., : x.shape[2], : x.shape[3]] if self.crop else resized(states, x.shape[2:])
         return self.units_of(1 - origin).scaled(
             with_channels(states, self.channels[1 - origin]), np.dtype(float)
         )
+
+    def _scaled(self, x: Tensor, side: int) -> Tensor:
+        units = self.units_of(side)
+        return with_channels((x - units.black) * (2 / (units.white - units.black)) - 1, self.shape[0])
 
     def tensor_shape(self, side: int) -> tuple[int, ...]:
         return self.channels[side], *self.shape[1:]
@@ -234,7 +255,8 @@ class ImageSpace:
         return []
 
     def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
-        return _DEFAULTS | {"epsilon": 0.44 * contrast(real) * math.sqrt(math.prod(self.shape))}
+        epsilon = 0.44 * contrast(real) * math.sqrt(math.prod(self.shape))
+        return _DEFAULTS | {"epsilon": epsilon, "flip": self.flip or None}
 
     def aids(self, real: Sequence[Tensor], epsilon: float) -> dict[str, Any]:
         return {}
@@ -243,13 +265,11 @@ class ImageSpace:
         return False
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
-        if settings["calibrate"]:
-            raise InputError("calibrate is for vectors. Leave it out.")
-        if self.from_noise and (
-            settings.get("critic") or settings.get("colour_map") or settings["start"] == "colour"
-        ):
+        if settings["calibrate"] and settings["encoder"] == "none":
+            raise InputError("calibrate is for vectors, and for an encoder's coordinates. Leave it out.")
+        if self.from_noise and (settings.get("refine") or settings["start"] == "colour"):
             raise InputError(
-                "The critic and the colour map need real pictures on both sides, not noise. Leave them out."
+                "The refiner and the colour start need pictures on both sides, not noise. Leave them out."
             )
 
     @property
@@ -275,7 +295,8 @@ class ImageSpace:
         if picture.channels != self.channels[side]:
             found.append(f"{picture.channels} channel(s) shown to the model as {self.channels[side]}")
         if not self.crop and picture.size != self.shape[1:]:
-            found.append(f"translated at {self.shape[2]} x {self.shape[1]} and resized back")
+            how = "given its own detail back" if self._restores_detail(picture.size) else "resized back"
+            found.append(f"translated at {self.shape[2]} x {self.shape[1]} and {how}")
         channels = self.result_channels(picture, side)
         if picture.metadata.profile and channels != picture.channels:
             found.append("ICC profile not copied, since the channels change")
@@ -294,7 +315,8 @@ class ImageSpace:
         if self.from_noise:
             values = f"{ends[1].describe()}, from noise"
         size = f"{self.shape[2]} x {self.shape[1]} px"
-        return f"{'crops' if self.crop else 'images'} of {size}, {channels} channel(s), {values}"
+        kind = "randomly mirrored " * self.flip + ("crops" if self.crop else "images")
+        return f"{kind} of {size}, {channels} channel(s), {values}"
 
 
 def _is_narrowed(like: Picture, channels: int, dtype: np.dtype) -> bool:

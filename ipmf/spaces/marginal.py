@@ -1,22 +1,24 @@
 """One side of the problem as training sees it: random batches of states, and some held out."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf.hardware import rows_per_call
 from ipmf.noise import draw_seed, generator
-from ipmf.spaces.base import Encoder, Extent
+from ipmf.spaces.base import Extent, Loader
 
 _NEIGHBOURS = 8  # On either hand, that stand in for a covariate's value.
 
 
 @dataclass(frozen=True)
 class Marginal:
-    supply: Callable[[int], tuple[Encoder, np.ndarray]]
-    """That many random samples, from `noise.generator`: their encoder, and their indices."""
+    supply: Callable[[int], tuple[Loader, np.ndarray]]
+    """That many random samples, from `noise.generator`: their loader, and their indices."""
     held_out: Tensor
     count: int | None
     """Of the samples that it draws from; None for an endless supply."""
@@ -24,26 +26,28 @@ class Marginal:
     """Where the held-out samples stand in the data."""
     conditions: Tensor | None = None
     """The code of each sample, by its index."""
-    supply_given: Callable[[Tensor], tuple[Encoder, np.ndarray]] | None = None
+    supply_given: Callable[[Tensor], tuple[Loader, np.ndarray]] | None = None
     """A random sample for each code."""
+    rows: np.ndarray | None = None
+    """The indices that it draws from, unless the supply is endless."""
 
     @property
     def held_out_conditions(self) -> Tensor | None:
         return None if self.conditions is None else self.conditions[list(self.held_out_rows)]
 
-    def draw_labelled(self, count: int) -> tuple[Tensor, Tensor | None]:
+    def draw_labelled(self, count: int, extent: Extent = "crop") -> tuple[Tensor, Tensor | None]:
         """With their conditions, if they have any."""
-        encode, indices = self.supply(count)
-        return encode(indices), None if self.conditions is None else self.conditions[indices]
+        load, indices = self.supply(count)
+        return load(indices, extent), None if self.conditions is None else self.conditions[indices]
 
     def draw_given(self, conditions: Tensor, extent: Extent = "crop") -> Tensor:
         assert self.supply_given is not None
-        encode, indices = self.supply_given(conditions)
-        return encode(indices, extent)
+        load, indices = self.supply_given(conditions)
+        return load(indices, extent)
 
     def draw(self, count: int, extent: Extent = "crop") -> Tensor:
-        encode, indices = self.supply(count)
-        return encode(indices, extent)
+        load, indices = self.supply(count)
+        return load(indices, extent)
 
     def draw_up_to(self, most: int) -> Tensor:
         """All of them if there are at most `most`. Only its mass makes a sample come twice."""
@@ -51,12 +55,30 @@ class Marginal:
 
     def each_up_to(self, most: int, extent: Extent = "whole") -> Iterator[Tensor]:
         """The same, one at a time."""
-        encode, indices = self.supply(min(most, self.count or most))
-        return (encode(index, extent)[0] for index in indices[:, None])
+        load, indices = self.supply(min(most, self.count or most))
+        return (load(index, extent)[0] for index in indices[:, None])
+
+    def batches(self, most: int, extent: Extent = "crop") -> Iterator[Tensor]:
+        """The same, a few at a time."""
+        count, size = min(most, self.count or most), rows_per_call(self.held_out.shape[1:])
+        if self.count is None:
+            return (self.draw(min(size, count - first), extent) for first in range(0, count, size))
+        load, indices = self.supply(count)
+        return (load(part, extent) for part in np.array_split(indices, math.ceil(count / size)))
+
+    def through(self, load: Loader, held_out: Tensor) -> "Marginal":
+        """The same draws, with the states that `load` gives for their indices."""
+        supply, given = self.supply, self.supply_given
+        return replace(
+            self,
+            supply=lambda count: (load, supply(count)[1]),
+            supply_given=(lambda codes: (load, given(codes)[1])) if given else None,
+            held_out=held_out,
+        )
 
 
 def split(
-    encode: Encoder, count: int, held: int, masses: np.ndarray | None = None, conditions: Tensor | None = None
+    load: Loader, count: int, held: int, masses: np.ndarray | None = None, conditions: Tensor | None = None
 ) -> Marginal:
     order = torch.randperm(count).numpy()
     order = order if masses is None else order[masses[order] > 0]
@@ -65,18 +87,18 @@ def split(
         order = np.concatenate([np.delete(order, firsts), order[np.sort(firsts)]])
     shown, kept = np.split(order, [min(held, len(order) - 1)])
 
-    def supply(size: int) -> tuple[Encoder, np.ndarray]:
+    def supply(size: int) -> tuple[Loader, np.ndarray]:
         # Without replacement as far as the data goes, which keeps a batch close to the marginal.
         random = _generator()
         if masses is not None:
-            return encode, _resampled(kept, masses, size, random)
+            return load, _resampled(kept, masses, size, random)
         whole, rest = divmod(size, len(kept))
         rounds = [random.permutation(kept) for _ in range(whole)]
-        return encode, np.concatenate([*rounds, random.choice(kept, rest, replace=False)])
+        return load, np.concatenate([*rounds, random.choice(kept, rest, replace=False)])
 
     shown = shown if masses is None or not held else _resampled(shown, masses, len(shown), _generator())
-    given = None if conditions is None else _supply_given(encode, kept, masses, conditions.numpy())
-    return Marginal(supply, encode(shown, "view"), len(kept), shown.tolist(), conditions, given)
+    given = None if conditions is None else _supply_given(load, kept, masses, conditions.numpy())
+    return Marginal(supply, load(shown, "view"), len(kept), shown.tolist(), conditions, given, kept)
 
 
 def _generator() -> np.random.Generator:
@@ -93,8 +115,8 @@ def _resampled(rows: np.ndarray, masses: np.ndarray, size: int, random: np.rando
 
 
 def _supply_given(
-    encode: Encoder, rows: np.ndarray, masses: np.ndarray | None, codes: np.ndarray
-) -> Callable[[Tensor], tuple[Encoder, np.ndarray]]:
+    load: Loader, rows: np.ndarray, masses: np.ndarray | None, codes: np.ndarray
+) -> Callable[[Tensor], tuple[Loader, np.ndarray]]:
     """Among the rows with that code; or, if there are none, among those with the nearest."""
     rows = rows[codes[rows].argsort(kind="stable")]
     rising, ends = (
@@ -102,24 +124,24 @@ def _supply_given(
         np.append(0, (np.ones(len(rows)) if masses is None else masses[rows]).cumsum()),
     )
 
-    def supply(wanted: Tensor) -> tuple[Encoder, np.ndarray]:
+    def supply(wanted: Tensor) -> tuple[Loader, np.ndarray]:
         first, last = (rising.searchsorted(wanted.cpu().numpy(), side) for side in ("left", "right"))  # type: ignore[call-overload]
         reach = _NEIGHBOURS * (first == last)
         low, high = ends[(first - reach).clip(0)], ends[(last + reach).clip(max=len(rows))]
-        return encode, rows[ends[1:-1].searchsorted(_generator().uniform(low, high), "right")]
+        return load, rows[ends[1:-1].searchsorted(_generator().uniform(low, high), "right")]
 
     return supply
 
 
-def noise_encoder(mean: Tensor, spread: float) -> Encoder:
+def noise_loader(mean: Tensor, spread: float) -> Loader:
     """White noise about a `mean` state, whatever the indices."""
 
-    def encode(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
+    def load(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
         return mean + spread * torch.randn(len(indices), *mean.shape, generator=generator())
 
-    return encode
+    return load
 
 
 def gaussian(mean: Tensor, spread: float, held: int) -> Marginal:
-    encode = noise_encoder(mean, spread)
-    return Marginal(lambda count: (encode, np.arange(count)), encode(np.arange(held)), None)
+    load = noise_loader(mean, spread)
+    return Marginal(lambda count: (load, np.arange(count)), load(np.arange(held)), None)

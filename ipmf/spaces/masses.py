@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ipmf.data.annotations import as_numbers
 from ipmf.errors import InputError
-from ipmf.spaces.base import Encoder
+from ipmf.spaces.base import Loader
 from ipmf.spaces.marginal import Marginal
 
 UNBALANCED = "unbalanced"
@@ -21,7 +21,7 @@ def checked(values: np.ndarray, name: str) -> np.ndarray:
     return masses / masses.max()
 
 
-def growth(encode: Encoder, count: int, target: Marginal) -> np.ndarray:
+def growth(encode: Loader, count: int, target: Marginal) -> np.ndarray:
     """What each source sample sends, in a plan that meets the target but only leans towards the source."""
     rows = min(_ROWS, max(64, _MOST_VALUES // target.held_out[0].numel()))
     masses = np.empty(count)

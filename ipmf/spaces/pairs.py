@@ -13,7 +13,7 @@ from ipmf.data import inputs
 from ipmf.data.images.picture import Picture
 from ipmf.data.samples import ImageDataset, Table
 from ipmf.errors import InputError
-from ipmf.spaces.base import Encoder, Space
+from ipmf.spaces.base import Loader, Space
 from ipmf.spaces.image_survey import image_statistics
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.pixels import resized
@@ -22,7 +22,7 @@ from ipmf.spaces.vector_survey import fingerprint
 _MOST_NAMED = 5
 
 
-def read_pairs(pairs: Any, space: Space) -> tuple[list[Encoder], int, str, bool]:
+def read_pairs(pairs: Any, space: Space) -> tuple[list[Loader], int, str, bool]:
     """The ends of the user's (inputs, outputs), their number, a fingerprint, and `runs_user_code`."""
     if not (isinstance(pairs, tuple | list) and len(pairs) == 2):
         raise InputError("pairs must be (inputs, outputs): two folders with matching names, or two arrays.")
@@ -50,7 +50,7 @@ def read_pairs(pairs: Any, space: Space) -> tuple[list[Encoder], int, str, bool]
         raise InputError(
             f"{first.name} has {len(first)} samples and {second.name} {len(second)}. Pairs need one of each."
         )
-    ends = [space.encoder(samples, side) for side, samples in enumerate(sides)]
+    ends = [space.loader(samples, side) for side, samples in enumerate(sides)]
     digest = f"{len(first)} pairs with checksums {' and '.join(digests)}"
     return ends, len(first), digest, first.runs_user_code or second.runs_user_code
 

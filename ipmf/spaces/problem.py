@@ -1,5 +1,6 @@
 """Checks the source and the target against each other, before any training."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,25 +8,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from ipmf.colours import ColourMap, sampled_pixels
+from ipmf.colours import ColourMap, colour_maps, side_pixels
 from ipmf.data import inputs
 from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images
 from ipmf.errors import InputError
 from ipmf.noise import generator
 from ipmf.spaces.annotated_sides import Annotations, SideAnnotations
-from ipmf.spaces.base import Encoder, Space
+from ipmf.spaces.base import Loader, Space
 from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.conditions import Conditions
-from ipmf.spaces.image_survey import Framing, choose_space, fit_into, image_statistics
+from ipmf.spaces.image_survey import Framing, choose_encoder, choose_space, fit_into, image_statistics
 from ipmf.spaces.images import ImageSpace
-from ipmf.spaces.marginal import Marginal, gaussian, noise_encoder, split
+from ipmf.spaces.marginal import Marginal, gaussian, noise_loader, split
 from ipmf.spaces.masses import growth
 from ipmf.spaces.vector_survey import fingerprint, survey_vectors
 from ipmf.spaces.vectors import VectorSpace
 
 SIDES = ("source", "target")
 _SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Drawn from a callable, to learn its scale.
-_MOST_FOR_COLOURS, _COLOUR_VALUES = 2048, 2**21
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,8 @@ class Problem:
     conditions: Conditions | None = None
     runs_user_code: bool = False
     """Whether drawing samples does: a callable, or a Dataset's."""
+    encoder: str = "none"
+    """The one that was asked for, or that suits the data."""
 
 
 def pose(
@@ -73,12 +75,13 @@ def pose(
     holding: Holding,
     known: tuple[dict[str, str], Space] | None,
     imposed: Space | None,
-    check: Callable[[Space], None],
+    check: Callable[[Space, str], None],
     agreed: Callable[[Callable[[], Any]], Any],
 ) -> Problem:
     """A `source` of None is noise. If the data has the fingerprints in `known`, it gets the space there too.
 
-    An `imposed` space, such as a trained model's, is kept whatever the data. `check` may refuse the space,
+    An `imposed` space, such as a trained model's, is kept whatever the data. `check` may refuse the space
+    and the encoder,
     before any state is made. `agreed` gives all processes one answer, since their callables may differ.
     """
     sides = dict(zip(SIDES, (source, target), strict=True))
@@ -93,8 +96,15 @@ def pose(
     if source is None:
         if framing.photos:
             raise InputError("Photographs are translated, not drawn from noise. Leave out photos.")
-        framing = replace(framing, photos=False)
-    space, found, digests, notices = _survey(sides, first, second, framing, standardise, skip_bad, imposed)
+        if framing.encoder in ("pca", "colours"):
+            raise InputError(
+                f"The encoder {framing.encoder} would carry noise into its outputs. Leave it out."
+            )
+        usual = "autoencoder" if isinstance(second, ImageDataset) else "none"
+        framing = replace(framing, photos=False, encoder=framing.encoder or usual)
+    space, encoder, found, digests, notices = _survey(
+        sides, first, second, framing, standardise, skip_bad, imposed
+    )
     fingerprints = {
         name: "noise" if data is None else "a callable" if _is_supplier(data) else digest
         for (name, data), digest in zip(sides.items(), digests, strict=True)
@@ -110,22 +120,24 @@ def pose(
         space = known[1]
     elif not imposed and source is None:
         space = space.with_noise_source(second)
-    space = agreed(lambda: space)
-    check(space)
+    space, encoder = agreed(lambda: (space, encoder))
+    check(space, encoder)
     marginals = [_marginal(sides, side, found[side], space, holding, annotated) for side in (0, 1)]
     if annotations.estimates_growth:
-        encode, count = space.encoder(found[0], 0), len(found[0])
+        encode, count = space.loader(found[0], 0), len(found[0])
         marginals[0] = split(encode, count, holding.of(count, space), growth(encode, count, marginals[1]))
     names = [str(found[0].keys[row]) for row in marginals[0].held_out_rows]
     maps: Sequence[ColourMap] = ()
     if space.pixels and source is not None:  # A callable is not asked again.
         seen = [
-            each if each.count else split(space.encoder(found[side], side, False), len(found[side]), 0)
+            each if each.count else split(space.loader(found[side], side, False), len(found[side]), 0)
             for side, each in enumerate(marginals)
         ]
-        maps = agreed(lambda: colour_maps(seen, space.shape[0]))
+        maps = agreed(lambda: colour_maps_of(seen, space.shape[0]))
     theirs = any(map(_is_supplier, sides.values())) or any(samples.runs_user_code for samples in looked)
-    return Problem(space, tuple(marginals), fingerprints, notices, names, maps, annotated.conditions, theirs)
+    return Problem(
+        space, tuple(marginals), fingerprints, notices, names, maps, annotated.conditions, theirs, encoder
+    )
 
 
 def _marginal(
@@ -146,12 +158,12 @@ def _marginal(
     if data is None and codes is None:
         return gaussian(torch.zeros(space.shape), 1, held)
     if data is None:
-        return split(noise_encoder(torch.zeros(space.shape), 1), count, held, masses, codes)
+        return split(noise_loader(torch.zeros(space.shape), 1), count, held, masses, codes)
     if _is_supplier(data):
         endless = Marginal(_fresh_supply(data, space, side), torch.empty(0), None)
         return replace(endless, held_out=endless.draw(holding.of(None, space), "view"))
     _check_count(samples, held)
-    return split(space.encoder(samples, side), count, held, masses, codes)
+    return split(space.loader(samples, side), count, held, masses, codes)
 
 
 def _survey(
@@ -162,8 +174,8 @@ def _survey(
     standardise: bool | ColumnScales | None,
     skip_bad: bool,
     imposed: Space | None,
-) -> tuple[Space, Sequence[Samples], list[str], list[str]]:
-    """The space, each side's samples to train on and their fingerprint, and notices."""
+) -> tuple[Space, str, Sequence[Samples], list[str], list[str]]:
+    """The space, the encoder's name, each side's samples to train on and their fingerprint, and notices."""
     space: Space
     found: Sequence[Samples]
     if isinstance(first, ImageDataset) and isinstance(second, ImageDataset):
@@ -172,11 +184,12 @@ def _survey(
         for (name, data), statistics in zip(sides.items(), (of_first, of_second), strict=True):
             if statistics.blank and _is_supplier(data):
                 raise InputError(f"The {name} callable gives images that are mostly no-data. Skip those.")
+        encoder = choose_encoder(of_first, of_second, framing)
         if isinstance(imposed, ImageSpace):
             imposed, notices = fit_into(imposed, of_first, of_second, framing)
             space = imposed
         else:
-            space, notices = choose_space(of_first, of_second, framing)
+            space, notices = choose_space(of_first, of_second, replace(framing, encoder=encoder))
         notices, found = of_first.notices + of_second.notices + notices, [of_first.dataset, of_second.dataset]
         digests = [(len(each.dataset), each.fingerprint) for each in (of_first, of_second)]
     elif isinstance(first, Table) and isinstance(second, Table):
@@ -184,6 +197,7 @@ def _survey(
             raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
         if framing.no_data:
             raise InputError(f"no_data is for images, but {first.name} holds vectors. Remove those rows.")
+        encoder = "none"  # Any other is refused with the settings.
         space, found, absurd = survey_vectors(first, second, standardise)
         notices = [*first.notices, *second.notices, *absurd]
         digests = [(len(table), fingerprint(table)) for table in (first, second)]
@@ -195,19 +209,14 @@ def _survey(
     if imposed and type(imposed) is not type(space):
         raise InputError(f"The init model is for {imposed.describe()}, but the data is {space.describe()}.")
     fingerprints = [f"{count} samples with checksum {digest}" for count, digest in digests]
-    return imposed or space, found, fingerprints, [*dict.fromkeys(notices)]
+    return imposed or space, encoder, found, fingerprints, [*dict.fromkeys(notices)]
 
 
-def colour_maps(
-    sides: Sequence[Marginal], channels: int, most: int = _MOST_FOR_COLOURS
-) -> tuple[ColourMap, ColourMap]:
-    """Each direction's, from every picture as far as there is room."""
-    pixels = []
-    for side in sides:
-        count = min(side.count or most, most, _MOST_FOR_COLOURS)
-        each = max(16, min(4096, _COLOUR_VALUES // (count * channels)))
-        pixels.append(torch.stack([sampled_pixels(picture, each) for picture in side.each_up_to(count)]))
-    return ColourMap.between(*pixels), ColourMap.between(*pixels[::-1])
+def colour_maps_of(sides: Sequence[Marginal], channels: int, most: int = sys.maxsize) -> list[ColourMap]:
+    """Each direction's, from at most `most` pictures a side."""
+    return colour_maps(
+        [side_pixels(side.each_up_to, min(side.count or most, most), channels) for side in sides]
+    )
 
 
 def _is_supplier(data: Any) -> bool:
@@ -242,9 +251,9 @@ def _call(supplier: Callable[[int], Any], count: int, name: str) -> Samples:
 
 def _fresh_supply(
     supplier: Callable[[int], Any], space: Space, side: int
-) -> Callable[[int], tuple[Encoder, np.ndarray]]:
-    def supply(count: int) -> tuple[Encoder, np.ndarray]:
+) -> Callable[[int], tuple[Loader, np.ndarray]]:
+    def supply(count: int) -> tuple[Loader, np.ndarray]:
         order = torch.randperm(count, generator=generator())  # A callable may give its samples sorted.
-        return space.encoder(_call(supplier, count, SIDES[side]), side, False), order.numpy()
+        return space.loader(_call(supplier, count, SIDES[side]), side, False), order.numpy()
 
     return supply

@@ -18,7 +18,7 @@ from ipmf.errors import InputError
 from ipmf.lightsb.potential import FEWEST_SAMPLES, MOST_NUMBERS
 from ipmf.samplers.process import Predictor
 from ipmf.spaces import vector_defaults
-from ipmf.spaces.base import Encoded, Encoder, OnFault
+from ipmf.spaces.base import Encoded, Loader, OnFault
 from ipmf.spaces.bounds import Bounds
 from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.columns import CHUNK, align, check_finite, sampled, with_rows
@@ -184,7 +184,7 @@ class VectorSpace:
         rows = batch.originals if t == batch.side else self.decode(states, 1 - batch.side if t is None else t)
         yield rows.astype(batch.samples.result_type)
 
-    def encoder(self, samples: Samples, side: int, cached: bool = True) -> Encoder:
+    def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
         table = self.accept(samples, side)
         return lambda indices, extent="crop": self.encode(table.values[indices], side)
 
@@ -206,9 +206,8 @@ class VectorSpace:
     def check_settings(self, settings: Mapping[str, Any]) -> None:
         if settings["calibrate"] and math.prod(self.shape) > MOST_CALIBRATED:
             raise InputError(f"calibrate is for vectors of at most {MOST_CALIBRATED} numbers. Leave it out.")
-        for name in ("critic", "colour_map"):
-            if settings.get(name):
-                raise InputError(f"{name} is for images. Leave it out.")
+        if settings["encoder"] != "none":
+            raise InputError("Encoders are for images. Leave out encoder.")
         if settings["start"] == "colour":
             raise InputError("The colour start is for images. Choose another start.")
         if settings.get("prior"):

@@ -64,7 +64,7 @@ def export(model: Model, folder: Path, half: bool) -> None:
     ):
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Choose a new or empty folder.")
     description = model_file.describe(model)
-    shown = {name: description[name] for name in ("data", "network", "iterations", "settings")}
+    shown = {name: description[name] for name in ("data", "codec", "network", "iterations", "settings")}
     model_file.save(model, folder / model_file.NAME_IN_RUN, half)
     # JSON escapes line breaks, so no name of the user's can close the fence.
     atomic.write(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ipmf.model import DIRECTIONS
+from ipmf.settings import RETIRED
 
 Tensors = dict[str, Tensor]
 
@@ -20,6 +21,13 @@ def weights(version: int, components: list[int], tensors: Tensors) -> Tensors:
                 name: 0 * each for name, each in tensors.items() if name.startswith(f"{direction}.tilt.")
             }
     return tensors
+
+
+def settings(saved: dict[str, Any]) -> dict[str, Any]:
+    """Before format 3 there was no encoder. A retired setting stays only where it was in use."""
+    return {"encoder": "none"} | {
+        name: value for name, value in saved.items() if value or name not in RETIRED
+    }
 
 
 def progress(version: int, components: list[int], saved: dict[str, Any]) -> dict[str, Any]:

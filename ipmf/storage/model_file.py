@@ -37,6 +37,7 @@ def describe(model: Model) -> dict[str, Any]:
         "epsilon": model.epsilon,
         "solver": name_of(model.solver),
         "network": model.network_config,
+        "codec": model.codec_config,
         "weights": model.weight_count,
         "potentials": model.components,
         "steps": model.steps,
@@ -63,7 +64,8 @@ def write(path: Path, description: dict[str, Any], tensors: dict[str, Tensor]) -
 def tensors_of(model: Model, half: bool) -> dict[str, Tensor]:
     dial = {f"dial.{name}": tensor for name, tensor in (model.dial.tensors if model.dial else {}).items()}
     weights = model.weights()
-    for name, weight in network_weights(weights).items() if half else ():
+    around = model.codec.named_parameters() if model.codec else ()
+    for name, weight in (network_weights(weights) | dict(around)).items() if half else ():
         weights[name] = weight.half()
         if not weights[name].isfinite().all():
             raise InputError(f"The weight {name} is too large for 16 bits. Save it without half.")
@@ -137,6 +139,8 @@ def restore(
     check_choice("sampler", description["sampler"], SAMPLERS)
     kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
     model = Model(space_of(description), solver=solver, network_config=description["network"], **kept)
+    model.settings = migrations.settings(model.settings)
+    model.codec_config = description.get("codec")
     model.kept_iteration = description.get("kept_iteration")
     model.conditions = conditions_of(description)
     model.weighted = bool(description.get("weighted"))
@@ -146,10 +150,10 @@ def restore(
         model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
     _check_request(model, network, description["potentials"], tensors)
     with torch.random.fork_rng(devices=[]):  # Initial weights are drawn only to be replaced.
-        model.build([Moments.blank(model.space.shape)] * 2, network)
+        model.build([Moments.blank(model.bridge_space.shape)] * 2, network)
     model.blank_potentials(description["potentials"])
     model.put_weights(tensors)
-    placed(model.directions, choose_device(device)).requires_grad_(False)
+    placed(model.parts, choose_device(device)).requires_grad_(False)
     return model
 
 
@@ -158,11 +162,15 @@ def _check_request(
 ) -> None:
     """Refuse a description that asks for more than the file holds, before anything is allocated."""
     network_config = model.network_config or {}
-    if network_config.get("depth", 0) > MAX_DEPTH or len(network_config.get("widths", ())) > MAX_LEVELS:
+    refiner = (model.codec_config or {}).get("refiner") or {}
+    levels = max(len(each.get("widths", ())) for each in (network_config, refiner))
+    if refiner.get("shrink", 1) not in (1, 2):
+        raise InputError("its refiner works at neither full nor half size.")
+    if network_config.get("depth", 0) > MAX_DEPTH or levels > MAX_LEVELS:
         raise InputError(f"its network is past the limit of depth {MAX_DEPTH} and {MAX_LEVELS} levels.")
     sketch = dataclasses.replace(model, directions=nn.ModuleList())
     with torch.device("meta"):
-        sketch.build([Moments.blank(model.space.shape)] * 2, network)
+        sketch.build([Moments.blank(model.bridge_space.shape)] * 2, network)
         sketch.blank_potentials(components)
     if sketch.weight_count > MAX_WEIGHTS:
         raise InputError(f"it asks for {sketch.weight_count:,} weights, past the limit of {MAX_WEIGHTS:,}.")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ipmf.errors import InputError
 from ipmf.model import Model
-from ipmf.settings import ADJUSTABLE, LENGTHS
+from ipmf.settings import ADJUSTABLE, LENGTHS, RETIRED
 from ipmf.storage import atomic, migrations, model_file, tensor_file
 
 _STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
@@ -97,7 +97,21 @@ def inspect(path: Path, sides: Iterable[object]) -> dict[str, Any] | None:
 
 
 def _read_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    return tensor_file.read(path / _STATE, _STATE_KIND, f"The run cannot resume. {_way_on(path)}")
+    description, tensors = tensor_file.read(
+        path / _STATE, _STATE_KIND, f"The run cannot resume. {_way_on(path)}"
+    )
+    model = description["model"]
+    model["settings"] = migrations.settings(model["settings"])
+    if retired := [name for name in RETIRED if name in model["settings"]]:
+        way_on = "Train again in a new folder." if "colour_map" in retired else _way_on(path)
+        raise InputError(
+            f"{path} was trained with {' and '.join(retired)}, which an encoder and a refiner have replaced, "
+            f"so it cannot resume. Its models still translate. {way_on}"
+        )
+    description["defaults"] = {
+        name: each for name, each in description["defaults"].items() if name not in RETIRED
+    }
+    return description, tensors
 
 
 def _way_on(path: Path) -> str:

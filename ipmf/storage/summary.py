@@ -4,6 +4,7 @@ from html import escape
 from itertools import pairwise
 from typing import Any
 
+from ipmf import codec
 from ipmf.storage import model_file, series_file
 
 
@@ -28,12 +29,13 @@ def _lines(description: dict[str, Any]) -> dict[str, Any]:
     untrained = " and ".join(model_file.untrained_of(description))
     return {
         **(
-            {"warning": f"stopped in its first fit, with {untrained} untrained or half trained"}
+            {"warning": f"stopped before its first fit ended, with {untrained} untrained or half trained"}
             if untrained
             else {}
         ),
         "data": space.describe(),
         **({"condition": given.describe()} if (given := model_file.conditions_of(description)) else {}),
+        **({"encoder": codec.describe(description["codec"])} if description.get("codec") else {}),
         "epsilon": space.describe_noise(description["epsilon"]) or f"{description['epsilon']:g}",
         "solver": description["solver"],
         "start": description["settings"]["start"],

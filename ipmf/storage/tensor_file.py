@@ -13,7 +13,7 @@ from torch import Tensor
 from ipmf.errors import InputError
 from ipmf.storage import atomic
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write(path: Path, kind: str, description: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:

@@ -10,10 +10,7 @@ from ipmf.model import Model
 from ipmf.settings import LENGTHS, OF_SDEDIT, Settings
 from ipmf.training.request import Request
 
-COMPARED_WITH = {
-    "ot": ("ot", "independent", "reference", "identity", "sdedit"),
-    "colour": ("colour", "identity"),
-}
+_COMPARED = ("ot", "independent", "reference", "identity", "sdedit")
 _FIRST_SHARE = 0.4  # Of a run that begins from the ancestor, which needs less of a first fit.
 _FIRST_STEPS_SHARE = 0.2
 
@@ -25,8 +22,6 @@ class Run:
     epsilon: float | None
     iterated: bool = True
     """Whether IPMF iterations follow the first fit."""
-    settings: tuple[tuple[str, Any], ...] = ()
-    """In which it differs from the study's."""
 
     def request(
         self, whole: Request, base: Settings | None, parent: Model | None, minutes: float | None
@@ -46,16 +41,21 @@ class Run:
         settings |= {"start": self.start, "epsilon": self.epsilon} | (
             {} if self.iterated else {"first_share": 1}
         )
-        settings |= self.settings
         assert whole.out is not None
         pairs = whole.pairs if self.start == "pairs" else None
-        return replace(whole, settings=settings, out=whole.out / "runs" / self.name, init=parent, pairs=pairs)
+        return replace(
+            whole,
+            settings=settings,
+            out=whole.out / "runs" / self.name,
+            init=parent,
+            pairs=pairs,
+            bridge_only=parent is not None,
+        )
 
 
-def runs_of(request: Request, starts: Sequence[str], epsilons: Sequence[float], usual: str) -> list[Run]:
-    """`usual` is the start that suits the data."""
+def runs_of(request: Request, starts: Sequence[str], epsilons: Sequence[float]) -> list[Run]:
     given = {name: value for name, value in request.settings.items() if value is not None}
-    starts = starts or ([given["start"]] if "start" in given else COMPARED_WITH[usual])
+    starts = starts or ([given["start"]] if "start" in given else _COMPARED)
     starts = list(dict.fromkeys([*starts, *(["pairs"] if request.pairs else [])]))
     values: list[float | None] = list(dict.fromkeys(epsilons)) or [given.get("epsilon")]
     if given.get("potential") or "potential" in starts:

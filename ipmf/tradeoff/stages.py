@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -86,16 +85,19 @@ class Stages:
         ]
 
     def _score_run(self, run: Run, minutes: float | None) -> None:
-        x, y = self._start_pairs(run)
-        stage = "the coupling" + (f" (only {len(x)} pairs)" if len(x) < len(self.scorer.x) else "")
-        comparable = x.shape[1:] == self.scorer.x.shape[1:]  # Photos are paired as crops, and scored whole.
-        points = [Point(run.name, stage, self.scorer.figures(x, y))] if comparable else []
+        points = [] if self.base.encoder != "none" else self._score_start(run)
         for path in sorted((self.out / "runs" / run.name / "iterations").glob("*.safetensors")):
             file = path.relative_to(self.out).as_posix()
             points.append(
                 self.scorer.trained(run.name, stage_name(int(path.stem)).lower(), self._load(file), file)
             )
         self.record.points += points
+
+    def _score_start(self, run: Run) -> list[Point]:
+        x, y = self._start_pairs(run)
+        stage = "the coupling" + (f" (only {len(x)} pairs)" if len(x) < len(self.scorer.x) else "")
+        comparable = x.shape[1:] == self.scorer.x.shape[1:]  # Photos are paired as crops, and scored whole.
+        return [Point(run.name, stage, self.scorer.figures(x, y))] if comparable else []
 
     def _start_pairs(self, run: Run) -> tuple[Tensor, Tensor]:
         """Real source samples and their partners, as the backward network first meets them."""
@@ -113,16 +115,9 @@ class Stages:
         return x[:count], y[:count]
 
     def _fine_tune(self, change: str, minutes: float | None) -> None:
-        centre, base = self._centre(), self.base
-        start: Any = dialling.loose_start(centre.space)
-        settings: dict[str, Any] = {}
-        if change == "close":
-            start, settings = dialling.copies, dict.fromkeys(("guidance", "critic_features")) | {"critic": 0}
-        elif base.critic:  # Unrelated crops would teach a blur. A bolder critic loosens them instead.
-            start = "colour" if base.colour_map else "ot"
-            settings = {"critic": 2 * base.critic, "guidance": 2 * (base.guidance or 1)}
-        run = Run(change, start, centre.epsilon, False, tuple(settings.items()) if base.critic else ())
-        self._train(run, lambda: centre, minutes)
+        centre = self._centre()
+        start = dialling.copies if change == "close" else dialling.loose_start(centre.bridge_space)
+        self._train(Run(change, start, centre.epsilon, False), lambda: centre, minutes)
 
     def _make_dial(self) -> None:
         reseed(self.base.seed, DIAL)

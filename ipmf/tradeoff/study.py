@@ -56,11 +56,8 @@ def study(
             request, None, request.init, None
         )
         problem = read_problem(reading, distributed, earlier, _HOLDING)
-        usual = problem.space.defaults([side.held_out for side in problem.marginals], distributed.device).get(
-            "start", "ot"
-        )
-        runs = runs_of(request, starts, epsilons, usual)[: 1 if dial_only else None]  # That one is never run.
-        ancestor = Run("ancestor", usual, runs[0].epsilon, iterated=False)
+        runs = runs_of(request, starts, epsilons)[: 1 if dial_only else None]  # That one is never run.
+        ancestor = Run("ancestor", "ot", runs[0].epsilon, iterated=False)
         trials = {run: _trial(run, request, problem, distributed) for run in runs}
         chosen, first = choose_features(features, problem.space, distributed.device), trials[runs[0]]
         minutes = (

@@ -1,5 +1,6 @@
 """What a run says before it trains: the data that it found, and what it chose."""
 
+from ipmf import codec
 from ipmf.spaces.problem import SIDES, Problem
 from ipmf.training.request import Request
 from ipmf.training.run import Run, Runtime
@@ -25,11 +26,13 @@ def announce_data(problem: Problem, display: Display) -> None:
 def announce_training(prepared: Prepared, request: Request, runtime: Runtime) -> None:
     model, settings, say = prepared.model, prepared.settings, runtime.display.say
     network = model.network_config["name"] if model.network_config else "your own"
+    count = sum(weight.numel() for weight in model.directions.parameters())
     weights = (
-        f"{model.weight_count:,} weights for both ways"
-        if model.shares_network
-        else f"{model.weight_count // 2:,} weights each way"
+        f"{count:,} weights for both ways" if model.shares_network else f"{count // 2:,} weights each way"
     )
+    if model.codec_config:
+        judged = f", judged in {settings.critic_features}" if prepared.features else ""
+        say(f"Encoder: {codec.describe(model.codec_config)}{judged}")
     processes = (
         f", in {runtime.distributed.world_size} processes" if runtime.distributed.world_size > 1 else ""
     )
@@ -48,16 +51,6 @@ def announce_training(prepared: Prepared, request: Request, runtime: Runtime) ->
     )
     if noise := model.space.describe_noise(settings.epsilon):
         say(f"Reference noise: {noise}.")
-    if settings.critic:
-        base = "the colour map as base, and " if settings.colour_map else ""
-        say(
-            f"Aids: {base}a critic on {settings.critic_features} with weight up to {settings.critic:g} and "
-            f"guidance {settings.guidance or 0:g}; {settings.steps} network call(s). --plain turns them off."
-        )
-    if settings.steps == 1 and "epsilon" not in prepared.defaults and not request.init:
-        runtime.display.warn(
-            "one call adds no noise, so epsilon has little effect. Raise steps, or see critic", "Note"
-        )
     say("Figures are on held-out samples, forward / backward.")
 
 

@@ -29,7 +29,7 @@ _MOST_STRETCH = 1.2
 @torch.no_grad()
 def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_share: float) -> None:
     """Take one step from the term as it stands, and keep it only if it helps."""
-    size, sides = math.prod(model.space.shape), (marginals[origin], marginals[1 - origin])
+    size, sides = math.prod(model.bridge_space.shape), (marginals[origin], marginals[1 - origin])
     x = sides[0].draw_up_to(_LATE_ROWS if run_share > _LATE else max(_EARLY_ROWS, 16 * size))
     real = sides[1].draw_up_to(min(_REAL_ROWS, _REAL_VALUES // size))
     if min(len(x), len(real)) < 16 * size:

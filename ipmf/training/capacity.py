@@ -13,15 +13,19 @@ from ipmf.hardware import total_memory
 from ipmf.spaces.base import Space
 
 _COPIES = 6  # Of the weights: two directions, the live ones, their average, gradients and momenta.
+_ENCODED_BATCH = 8  # With an encoder, batch_size counts coordinates, and pictures come in small batches.
 _MOST_KEPT = 1000  # Times its input, that any of our networks keeps for the backward pass.
 
 
-def check_fits(space: Space, given: Mapping[str, Any], device: torch.device, ours: bool) -> None:
-    """It counts only what is surely needed. With `ours`, that includes the network."""
+def check_fits(
+    space: Space, given: Mapping[str, Any], device: torch.device, ours: bool, encoded: bool
+) -> None:
+    """It counts only what is surely needed. With `ours`, that includes a network of pixels' size."""
     if not given.keys() & {"size", "width", "batch_size"}:
         return
     usual = space.defaults([torch.zeros(1, 1, 2, 2)] * 2, device)["batch_size"]
     rows = math.ceil(given.get("batch_size", usual) / given.get("accumulate", 1))
+    rows = min(rows, _ENCODED_BATCH) if encoded else rows
     state, memory = 4 * math.prod(space.shape), total_memory(device)
     needed = 4 * rows * state
     # A network of another name may not suit the data at all, which is found out later.

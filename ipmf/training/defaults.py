@@ -7,16 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ipmf import codec
+from ipmf.codec import CodecConfig
 from ipmf.couplings import CLASSICAL_STARTS
-from ipmf.critic.features import PRETRAINED
 from ipmf.errors import InputError
 from ipmf.lightsb.potential import FEWEST_SAMPLES, MOST_NUMBERS
 from ipmf.samplers import whole_steps
 from ipmf.settings import DEFAULTS, OF_PHOTOS, OF_SDEDIT, Settings
 from ipmf.solvers import DiffusionSolver, Solver
 from ipmf.spaces.base import Space
+from ipmf.spaces.vector_defaults import MOST_CALIBRATED
+from ipmf.training import recipes
 
 _ADAM_ALONE = 1e-3
+_FEWEST_PICTURES = 16  # On each side, for a potential on their coordinates.
 
 
 @dataclass(frozen=True)
@@ -34,28 +38,28 @@ class Circumstances:
     inherits_potential: bool | None
     """Whether the init model has one. None without such a model."""
     conditioned: bool
+    codec: CodecConfig | None
 
 
 def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
     """Fill in what was not given, and refuse settings that do not go together."""
     space, solver = case.space, case.solver
     suited = space.defaults(case.real, torch.device(given["device"]))
-    values: dict[str, Any] = DEFAULTS | suited | solver.defaults_for(space)
+    moved = codec.coordinates(case.codec) if case.codec else space
+    if case.codec:
+        suited |= recipes.settings(case.codec, space) | {"calibrate": moved.shape[0] <= MOST_CALIBRATED}
+    values: dict[str, Any] = DEFAULTS | suited | solver.defaults_for(moved)
     values["epsilon"] = float(f"{values['epsilon']:.3g}")
     values |= space.aids(case.real, given.get("epsilon", values["epsilon"]))
     if given.get("optimiser") == "adam":
         values |= dict.fromkeys(("learning_rate", "iteration_rate"), _ADAM_ALONE)
     values |= _aids_and_start(given, values, case)
-    criticised = given.get("critic", values["critic"])
-    values |= {"critic_features": PRETRAINED} if criticised else {"guidance": None}
     values |= {"strength": 0.3} if given.get("start") == "sdedit" else {"edits": None}
     if case.pretrained:
         values |= {"learning_rate": given.get("iteration_rate", values["iteration_rate"]), "warm_up": 0.0}
     values["batch_size"] = max(values["batch_size"], 2 * given.get("accumulate", 1))
     values["steps"] = whole_steps(values["steps"], given.get("sampler"))
     values |= solver.bound_settings(given.get("steps", values["steps"]))
-    if criticised:  # The critic mends the chain of `steps` calls, and no other.
-        values["simulation_steps"] = given.get("steps", values["steps"])
     if "iterations" in given:
         values["minutes"] = None
     settings = Settings(**(values | dict(given)))
@@ -69,7 +73,7 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
             f"{FEWEST_SAMPLES} or more a side, and not for the adversarial solver. Leave it out."
         )
     for name in OF_PHOTOS:
-        if name in given and given[name] != suited.get(name, False):
+        if name in given and given[name] != (suited.get(name) or False):
             raise InputError(
                 f"{name} = {given[name]} does not fit this run, which is of {case.space.describe()}. Leave "
                 "it out. It is for photos, and an init model keeps its own."
@@ -110,7 +114,11 @@ def _aids_and_start(
 
 
 def _suits_potential(case: Circumstances) -> bool:
-    return case.space.suits_potential(case.real) and not case.solver.takes_latent
+    if case.solver.takes_latent:
+        return False
+    if case.codec:
+        return case.codec["encoder"]["size"] <= MOST_NUMBERS and min(map(len, case.real)) >= _FEWEST_PICTURES
+    return case.space.suits_potential(case.real)
 
 
 def _check_together(settings: Settings) -> None:
@@ -119,14 +127,8 @@ def _check_together(settings: Settings) -> None:
             raise InputError(f"{name} belongs to the sdedit start. Choose that start, or leave {name} out.")
     if settings.start == "potential" and not settings.potential:
         raise InputError("The potential start needs the setting potential. Leave out one of the two.")
-    if not settings.critic and (settings.guidance or settings.critic_features):
-        raise InputError("guidance and critic_features belong to the critic. Set critic, or leave them out.")
-    if settings.colour_map and not settings.precondition:
-        raise InputError("colour_map is a kind of preconditioning. Leave out one of the two.")
-    if settings.plain and (settings.colour_map or settings.critic):
-        raise InputError(
-            "plain has no critic and no colour map, and no init model built on one. Leave it out."
-        )
+    if settings.encoder == "none" and (settings.components or settings.refine):
+        raise InputError("components and refine belong to an encoder. Choose one, or leave them out.")
     if settings.accumulate > max(1, settings.batch_size // 2):
         raise InputError(
             f"accumulate splits the batch of {settings.batch_size} into parts of at least 2. Lower it."

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from ipmf import procedure
 from ipmf.bridge import Bridge
 from ipmf.couplings import Start
 from ipmf.errors import InputError
@@ -47,6 +46,9 @@ def fit(
     out: str | os.PathLike[str] | None = None,
     seed: int = 0,
     network: nn.Module | str | None = None,
+    encoder: str | None = None,
+    components: int | None = None,
+    refine: bool | None = None,
     init: str | os.PathLike[str] | Bridge | None = None,
     pairs: tuple[Any, Any] | None = None,
     condition: Any = None,
@@ -68,7 +70,7 @@ def fit(
         epsilon: The reference process's variance: in your units for vectors, and on [-1, 1] for pixels.
             Smaller keeps outputs nearer their inputs. By default it is scaled to the data.
         solver: "diffusion" (the default), "adversarial", "online", or an instance of their classes.
-        start: The first coupling: "ot" (the default), "colour" (that of photographs), "independent",
+        start: The first coupling: "potential" or "ot" (by default), "colour", "independent",
             "reference", "identity", "sdedit", or a callable that takes unrelated batches (x_0, x_1) and
             returns them as pairs.
         minutes: How long the whole call should take. By default 10 for images and 2 for vectors.
@@ -77,7 +79,11 @@ def fit(
         out: A run folder to write, or to resume.
         seed: Seeds everything, the global generators that callables draw from included.
         network: "mlp", "unet" or "photo"; or your own module, called as `network(x, t)` and copied for each
-            direction. By default it suits the data.
+            direction. By default it suits the data. For images, giving one makes the default encoder "none".
+        encoder: For images, the coordinates that the bridge moves: "pca", "autoencoder", "colours", or "none"
+            for the pixels. By default it suits the data.
+        components: The number of those coordinates.
+        refine: Whether a refiner makes the decoded pictures look real. By default, after "pca" and "colours".
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
         pairs: Your own start, as (inputs, outputs): two folders with matching names, or two arrays.
         condition: A label or a number for each sample, with a bridge for each: a pair of arrays, a column's
@@ -95,6 +101,7 @@ def fit(
     """
     settings |= {"epsilon": epsilon, "solver": solver, "start": start, "seed": seed}
     settings |= {"minutes": minutes, "iterations": iterations}
+    settings |= {"encoder": encoder, "components": components, "refine": refine}
     folder = None if out is None else Path(out).expanduser()
     if isinstance(network, str):
         settings["network"], network = network, None
@@ -141,8 +148,10 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
         with claim as folder, Display(request.shown, distributed.is_main) as display, torch.enable_grad():
             runtime = Runtime(distributed, display, folder)
 
-            def find_starts() -> list[Start]:
-                return prepared.starts or sdedit_pairs.edited_starts(prepared, pretrained, runtime)
+            def find_starts(moved: Problem) -> list[Start]:
+                return prepared.starts or sdedit_pairs.edited_starts(
+                    prepared, moved, run.progress.stage_began, pretrained, runtime
+                )
 
             if problem is None:
                 announce_data(prepared.problem, display)
@@ -155,8 +164,7 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
                     display.say(f"{folder.model_path} was missing, and has been written again.")
             else:
                 begin = partial(_clock_start, began, prepared, display)
-                with launch(run, prepared, begin, find_starts, callbacks, request.tensorboard) as trainer:
-                    procedure.ipmf(trainer)
+                launch(run, prepared, begin, find_starts, callbacks, request.tensorboard)
     model = run.best_model()
     model.directions.requires_grad_(False)
     return model
@@ -174,6 +182,14 @@ def _clock_start(began: float, prepared: Prepared, display: Display) -> float:
 def parent_of(init: str | os.PathLike[str] | Bridge | None) -> Model | None:
     if not isinstance(init, str | os.PathLike | Bridge | None):
         raise InputError(f"init is a {type(init).__name__}. Give a Bridge, a model file or a run folder.")
+    parent: Model | None
     if isinstance(init, str | os.PathLike):
-        return model_file.load(hub.locate(init), "cpu")
-    return None if init is None else init._model
+        parent = model_file.load(hub.locate(init), "cpu")
+    else:
+        parent = None if init is None else init._model
+    if parent and parent.settings.get("colour_map"):
+        raise InputError(
+            "The init model was trained with the marginal critic on a colour map, which an encoder and a "
+            "refiner have replaced. It still translates, but cannot be trained on. Leave out init."
+        )
+    return parent

@@ -1,92 +1,137 @@
-"""Gives an open run its trainer, with everything that it trains on and all that watches it."""
+"""Carries out an open run: its encoder, its refiner and then IPMF, with all that watches them."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 
-from ipmf import background
+from torch import nn
+
+from ipmf import background, procedure
 from ipmf.couplings import Start
+from ipmf.encoders import Autoencoder
 from ipmf.evaluation.diagnostics import summary
 from ipmf.evaluation.validation import Validator
-from ipmf.spaces.problem import Holding
+from ipmf.spaces.problem import Holding, Problem
 from ipmf.storage import tensor_file
-from ipmf.training import potentials
+from ipmf.training import coordinates, potentials
 from ipmf.training.callbacks.base import Callback
 from ipmf.training.callbacks.checkpoint import Checkpoint
 from ipmf.training.callbacks.progress import ProgressReport
 from ipmf.training.callbacks.tensorboard import TensorBoard
 from ipmf.training.callbacks.validation import Validation
-from ipmf.training.critics import Critics
-from ipmf.training.pairs import PairSource
+from ipmf.training.critics import critics_for
+from ipmf.training.pace import Pace
+from ipmf.training.pairs import PairSource, encoded_pairs
 from ipmf.training.run import Run
 from ipmf.training.runtime.display import clock
-from ipmf.training.runtime.interrupts import deferred_interrupts
 from ipmf.training.runtime.seeding import reseed
 from ipmf.training.setup import Prepared
+from ipmf.training.stages.autoencoder import AutoencoderStage
+from ipmf.training.stages.loop import close_stage, train_stage
+from ipmf.training.stages.refiner import RefinerStage
 from ipmf.training.trainer import Trainer
 
 _MEASURED_VALUES_PER_MINUTE = 2**17  # Keeps the measuring of a short run from eating its time.
 _FEWEST_MEASURED, _MOST_MEASURED_VALUES = 8, 2**23
 
 
-@contextmanager
 def launch(
     run: Run,
     prepared: Prepared,
     begin: Callable[[], float],
-    find_starts: Callable[[], list[Start]],
+    find_starts: Callable[[Problem], list[Start]],
     callbacks: Sequence[Callback] = (),
     tensorboard: bool = False,
-) -> Iterator[Trainer]:
-    """`begin` gives the `time.monotonic` from which a new run counts."""
-    model, progress, settings, problem = run.model, run.progress, prepared.settings, prepared.problem
+) -> None:
+    """`begin` gives the `time.monotonic` from which a new run counts.
+
+    `find_starts` is given the problem that the bridge sees.
+    """
+    model, progress, settings = run.model, run.progress, prepared.settings
     distributed, display, folder = run.runtime.distributed, run.runtime.display, run.runtime.folder
     progress.finished_length = None
     if run.resumed:
-        display.say(
-            f"Resuming in iteration {progress.iteration}, after {clock(progress.seconds)} of training."
-        )
+        place = f"the {progress.stages[0]}" if progress.stages else f"iteration {progress.iteration}"
+        display.say(f"Resuming in {place}, after {clock(progress.seconds)} of training.")
     if folder:
         if not run.resumed:
             # First of all files, so that the folder is known for a run whenever it is killed.
             folder.state_writer(model, asdict(progress), {})()
         folder.write_settings(model)
-
     clock_start = time.monotonic() - progress.seconds if progress.seconds else begin()
-    starts = find_starts()
-    if potentials.are_due(model, settings, progress):
-        potentials.fit(model, problem.marginals, settings, distributed, display)
-    critics = Critics(prepared, distributed, run.saved)
-    if critics.marginal and not critics.judging:
-        display.say(
-            "Once their colours are matched, the critic cannot tell the sides apart. It stays off, and the "
-            "model will stay at the colour map. More images would show a fainter difference."
-        )
+    critics = critics_for(model, run.saved)
     with ExitStack() as stack:
+        pace = Pace(run, _watchers(run, prepared, critics, stack, callbacks, tensorboard), clock_start)
+        if "encoder" in progress.stages:
+            _train_encoder(prepared, pace)
+        if pace.stopping:
+            return
+        reseed(settings.seed, "coordinates", distributed.rank)
+        problem = coordinates.in_coordinates(prepared.problem, model)
+        if model.codec and not (progress.has_begun or prepared.inherits):
+            coordinates.precondition(model, problem)
+            distributed.broadcast(list(model.weights().values()))
+        if potentials.are_due(model, settings, progress):
+            potentials.fit(model, problem.marginals, settings, distributed, display)
+        if "refiner" in progress.stages:
+            reseed(settings.seed, "refiner")
+            with RefinerStage(run, prepared, problem) as stage:
+                train_stage(stage, pace)
+        if pace.stopping:
+            return
+
+        starts, stored = find_starts(problem), None
+        if prepared.starts_from_pictures:
+            reseed(settings.seed, "start", distributed.rank)
+            stored = [encoded_pairs(model, prepared.problem, starts, settings, origin) for origin in (0, 1)]
         pairs = stack.enter_context(
-            PairSource(model, problem, starts, settings, distributed.rank, progress.taken)
+            PairSource(model, problem, starts, settings, distributed.rank, progress.taken, stored)
         )
-        if not run.resumed:
-            pairs.begin(bool(critics.judging))  # While the baselines are scored.
-        validator = _validator(run, prepared, critics)
-        watching: list[Callback] = [Validation(run, validator)]
-        if folder:
-            writer = stack.enter_context(background.workers())
-            watching.append(Checkpoint(run, folder, validator, critics, writer))
-        if folder and tensorboard:
-            watching.append(
-                stack.enter_context(closing(TensorBoard(folder.path, validator, progress.total_steps)))
-            )
-        if distributed.is_main:
-            watching += [ProgressReport(run, validator), *callbacks]
-        yield Trainer(run, critics, pairs, watching, clock_start, stack.enter_context(deferred_interrupts()))
+        with pace.stoppable():
+            procedure.ipmf(Trainer(pace, critics, pairs))
 
 
-def _validator(run: Run, prepared: Prepared, critics: Critics) -> Validator:
+def _train_encoder(prepared: Prepared, pace: Pace) -> None:
+    """An init model's keeps its closed forms, so that its coordinates keep their meaning."""
+    run, problem = pace.run, prepared.problem
+    assert run.model.codec is not None
+    encoder, sides = run.model.codec.encoder, [*problem.marginals[problem.space.from_noise :]]
+    if not (run.progress.stage_step or prepared.inherits):
+        reseed(prepared.settings.seed, "encoder")
+        coordinates.fit_encoder(encoder, sides)
+    if isinstance(encoder, Autoencoder):
+        train_stage(AutoencoderStage(run, encoder, sides), pace)
+    else:
+        close_stage(pace)
+
+
+def _watchers(
+    run: Run,
+    prepared: Prepared,
+    critics: nn.ModuleList,
+    stack: ExitStack,
+    callbacks: Sequence[Callback],
+    tensorboard: bool,
+) -> list[Callback]:
+    validator, folder = _validator(run, prepared), run.runtime.folder
+    watching: list[Callback] = [Validation(run, validator)]
+    if folder:
+        watching.append(
+            Checkpoint(run, folder, validator, critics, stack.enter_context(background.workers()))
+        )
+    if folder and tensorboard:
+        log = TensorBoard(folder.path, validator, run.progress.total_steps)
+        watching.append(stack.enter_context(closing(log)))
+    if run.runtime.distributed.is_main:
+        watching += [ProgressReport(run, validator), *callbacks]
+    return watching
+
+
+def _validator(run: Run, prepared: Prepared) -> Validator:
     run.progress.measured = run.progress.measured or _measured_count(prepared)
     reseed(prepared.settings.seed, "monitor")
-    validator = Validator(run.model, prepared.problem, run.progress.measured, critics.judging)
+    validator = Validator(run.model, prepared.problem, run.progress.measured)
     validator.outputs = list(tensor_file.below("outputs", run.saved).values())
     if prepared.problem.colour_maps and not run.resumed:
         for name, record in validator.baselines().items():

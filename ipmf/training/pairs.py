@@ -17,13 +17,16 @@ from ipmf.noise import derive_seed, generator
 from ipmf.roles import Coupling
 from ipmf.settings import Settings
 from ipmf.spaces.base import Space
+from ipmf.spaces.marginal import Marginal
 from ipmf.spaces.problem import Problem
+from ipmf.training.coordinates import encoded
 from ipmf.training.streams import Rows, Stream
 
 _POOL_BATCHES = 32
 _SPARE = 4  # A small match has chance imbalances, which a network would learn. So match more than is used.
 _BANDS = 16  # That a covariate with many values is cut into, for the start.
 _POOL_VALUES = 2**26  # In one end of a pool, or of a match: 256 MiB.
+_MOST_ENCODED = 4096
 _CHUNK_VALUES = 2**22  # Of real samples that are loaded together.
 
 
@@ -38,10 +41,15 @@ class PairSource(ExitStack):
         settings: Settings,
         rank: int,
         taken: dict[str, int],
+        stored: Sequence[Rows] | None = None,
     ) -> None:
-        """`starts` are for each direction. It keeps `taken`, a run's count for each stream, up to date."""
+        """`starts` are for each direction. It keeps `taken`, a run's count for each stream, up to date.
+
+        `stored` holds each direction's starting pairs, if they were made beforehand.
+        """
         super().__init__()
         self.model, self.marginals, self.starts, self.settings = model, problem.marginals, starts, settings
+        self.stored = stored
         # Only CUDA lets several threads give it work. The OT start then finds its costs there.
         self.bench = model.device if model.device.type == "cuda" else torch.device("cpu")
 
@@ -54,29 +62,19 @@ class PairSource(ExitStack):
             ]
 
         pool = settings.batch_size * self._batch_count(settings.first_steps)
-        loaded = min(pool, max(1, _CHUNK_VALUES // math.prod(model.space.shape)))
-        matched = min(settings.match_size * max(1, model.condition_size), _SPARE * pool, _room(model.space))
+        loaded = min(pool, max(1, _CHUNK_VALUES // math.prod(model.bridge_space.shape)))
+        matched = min(
+            settings.match_size * max(1, model.condition_size), _SPARE * pool, _room(model.bridge_space)
+        )
         self.real = streams("real", self._real, loaded, True)
-        self.unrelated = streams("unrelated", self._unrelated, loaded, True)
         # A start of the user's is their code, and a potential is part of the model.
         self.started = streams(
             "start", self._started, matched, settings.start in {*START_NAMES} - {"potential"}
         )
 
-    def begin(self, judged: bool) -> None:
-        """Begin to make what a run's first step takes, which for a critic includes unrelated samples."""
-        self.started[0].expect(1)
-        if judged:
-            self.unrelated[1].expect(1)
-
     def draw(self, side: int, count: int) -> tuple[Tensor, Tensor | None]:
         x, *condition = _steadily(self.real, side, count)
         return x, condition[0] if condition else None
-
-    def independent(self, origin: int, count: int) -> Batch:
-        """Real samples of both sides that share only a condition, which follows the origin's law."""
-        x_1, x_0, *condition = _steadily(self.unrelated, 1 - origin, count)
-        return Batch(x_0, x_1, *condition)
 
     def start(self, origin: int, count: int) -> Batch:
         return Batch(*_in_turn(self.started, origin, count))
@@ -84,7 +82,7 @@ class PairSource(ExitStack):
     @torch.no_grad()
     def simulate(self, x: Tensor, side: int, condition: Tensor | None) -> Tensor:
         model, settings = self.model, self.settings
-        most = rows_per_call(model.space.shape) * headroom(model.device)
+        most = rows_per_call(model.bridge_space.shape) * headroom(model.device)
         rows = max(settings.batch_size // settings.accumulate, most)
         steps, ends = settings.simulation_steps, []
         for index, part in enumerate(x.split(rows)):
@@ -111,7 +109,7 @@ class PairSource(ExitStack):
 
     def _batch_count(self, steps: int) -> int:
         """In a pool, with that many steps to go."""
-        size, room = self.settings.batch_size, _room(self.model.space)
+        size, room = self.settings.batch_size, _room(self.model.bridge_space)
         wanted = max(_POOL_BATCHES, self.settings.match_size // size)
         return max(1, min(wanted, room // size, math.ceil(steps / self.settings.reuse)))
 
@@ -121,27 +119,48 @@ class PairSource(ExitStack):
         drawn = self.marginals[side].draw_labelled(count)
         return [sent(each, self.bench) for each in drawn if each is not None]
 
-    def _unrelated(self, origin: int, count: int) -> Rows:
-        x_1, condition = self.marginals[1 - origin].draw_labelled(count)
-        side = self.marginals[origin]
-        x_0 = side.draw(count) if condition is None else side.draw_given(condition)
-        return [sent(each, self.bench) for each in (x_0, x_1, condition) if each is not None]
-
     def _started(self, origin: int, count: int) -> Rows:
-        start, epsilon = self.starts[origin], self.model.state_epsilon
-        x_0, x_1, *condition = self._unrelated(origin, count)
-        if not self.model.conditions:
-            return start(x_0, x_1, epsilon)
-        groups = _alike(condition[0], bool(self.model.conditions.labels), self.settings.match_size)
-        pairs = [(*start(x_0[rows], x_1[rows], epsilon), condition[0][rows]) for rows in groups]
-        order = torch.randperm(count, generator=generator())
-        return [torch.cat(each)[order] for each in zip(*pairs, strict=True)]
+        if self.stored:
+            rows = torch.randint(len(self.stored[origin][0]), (count,), generator=generator())
+            return [each[rows] for each in self.stored[origin]]
+        unrelated = [sent(each, self.bench) for each in _unrelated(self.marginals, origin, count)]
+        return _paired(self.model, self.starts[origin], unrelated, self.settings.match_size)
 
 
-def match_notices(settings: Settings, problem: Problem) -> list[str]:
+def encoded_pairs(
+    model: Model, problem: Problem, starts: Sequence[Start], settings: Settings, origin: int
+) -> Rows:
+    """Some pairs of a start that works on pictures, as coordinates."""
+    count = min(_MOST_ENCODED, settings.first_steps * settings.batch_size)
+    size, parts = min(count, settings.match_size, _room(problem.space)), []
+    for _ in range(math.ceil(count / size)):
+        x_0, x_1, *codes = _paired(model, starts[origin], _unrelated(problem.marginals, origin, size), size)
+        parts.append([encoded(model, [x_0], origin), encoded(model, [x_1], 1 - origin), *codes])
+    return [torch.cat(each) for each in zip(*parts, strict=True)]
+
+
+def _unrelated(marginals: Sequence[Marginal], origin: int, count: int) -> Rows:
+    """Real samples of both sides, which share only their condition, if they have one."""
+    x_1, condition = marginals[1 - origin].draw_labelled(count)
+    if condition is None:
+        return marginals[origin].draw(count), x_1
+    return marginals[origin].draw_given(condition), x_1, condition
+
+
+def _paired(model: Model, start: Start, unrelated: Rows, match_size: int) -> Rows:
+    (x_0, x_1, *condition), epsilon = unrelated, model.state_epsilon
+    if not model.conditions:
+        return start(x_0, x_1, epsilon)
+    groups = _alike(condition[0], bool(model.conditions.labels), match_size)
+    pairs = [(*start(x_0[rows], x_1[rows], epsilon), condition[0][rows]) for rows in groups]
+    order = torch.randperm(len(x_0), generator=generator())
+    return [torch.cat(each)[order] for each in zip(*pairs, strict=True)]
+
+
+def match_notices(settings: Settings, space: Space, condition_size: int) -> list[str]:
     """Says so, if a start that matches samples with each other has no room for `match_size` of them."""
     matches = settings.start == "ot" or settings.start not in START_NAMES
-    room = _room(problem.space) // (problem.conditions.size if problem.conditions else 1)  # For each label.
+    room = _room(space) // max(1, condition_size)  # For each label.
     notice = (
         f"the start matches {room:,} samples at a time, and not match_size = {settings.match_size:,}: "
         "more of this size would take over 256 MiB a side. Its pairs are looser for that"

@@ -24,8 +24,11 @@ _TIME_SHARE, _FORWARD_SHARE = 0.3, 0.7  # The most of a timed run that both may 
 
 def are_due(model: Model, settings: Settings, progress: Progress) -> bool:
     """Before the first step. An init model's are kept, unless they are to be the start."""
-    begun = progress.iteration or progress.turn or progress.pool
-    return settings.potential and not begun and (settings.start == "potential" or not model.on_potentials)
+    return (
+        settings.potential
+        and not progress.has_begun
+        and (settings.start == "potential" or not model.on_potentials)
+    )
 
 
 def fit(
@@ -64,5 +67,5 @@ def _gate(model: Model, origin: int) -> float:
     """Closed on a network that has not begun at zero, unless it has learnt to correct a potential."""
     if origin in model.on_potentials:
         return float(model.on_potentials[origin].gate)
-    endpoint, x = model.endpoint(origin), torch.ones(2, *model.space.shape, device=model.device)
+    endpoint, x = model.endpoint(origin), torch.ones(2, *model.bridge_space.shape, device=model.device)
     return float(not endpoint.network(x, x.new_zeros(2), *endpoint.latents(x, torch.ones_like)).any())

@@ -7,7 +7,6 @@ from typing import Any
 
 from torch import nn
 
-from ipmf import networks
 from ipmf.errors import InputError
 from ipmf.hardware import by_device
 from ipmf.model import Model
@@ -51,6 +50,8 @@ class Request:
     condition: Any = None
     weights: Any = None
     shared: Shared = field(default_factory=Shared)
+    bridge_only: bool = False
+    """Whether the encoder and the refiner of `init` stay as they are."""
 
     @property
     def folders(self) -> list[Any]:
@@ -89,14 +90,22 @@ def _space_of_init(init: Model | None, values: Mapping[str, Any]) -> Space | Non
     return None if is_white and init.settings.get("standardise") else init.space
 
 
+def _encoder(request: Request, values: Mapping[str, Any], earlier: dict[str, Any] | None) -> str | None:
+    """None leaves it to the data. Plain IPMF, tiles and a chosen network are for pixels."""
+    if request.init or "encoder" in values:
+        return values.get("encoder") or (request.init.settings["encoder"] if request.init else None)
+    tiled = values.get("crop") and not values.get("photos")
+    if values.get("plain") or tiled or request.network is not None or "network" in values:
+        return "none"
+    return earlier["model"]["settings"]["encoder"] if earlier else None
+
+
 def read_problem(
     request: Request, distributed: Distributed, earlier: dict[str, Any] | None, holding: Holding
 ) -> Problem:
     """`earlier` describes a run to be resumed: what was chosen for it then stands."""
     values, shared = given_values(request), request.shared
     reseed(values.get("seed", 0), "preparation")
-    based = values.get("precondition", True) and not values.get("plain")
-    any_size = request.network is None and networks.takes_any_size(values.get("network", "photo"))
     ours = request.network is None and request.init is None
     return pose(
         request.source,
@@ -106,7 +115,7 @@ def read_problem(
             crop=values.get("crop", False),
             **{name: values.get(name) for name in OF_PHOTOS},
             largest=by_device(distributed.device, cpu=64, mps=64, cuda=128),
-            fixed_shape=not (any_size and values.get("colour_map", based)),
+            encoder=_encoder(request, values, earlier),
             no_data=values.get("no_data"),
         ),
         standardise=shared.scales or standardising(values),
@@ -120,6 +129,6 @@ def read_problem(
         holding=replace(holding, exactly=values.get("held_out")),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
         imposed=_space_of_init(request.init, values),
-        check=lambda space: check_fits(space, values, distributed.device, ours),
+        check=lambda space, encoder: check_fits(space, values, distributed.device, ours, encoder != "none"),
         agreed=distributed.on_rank_zero,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from torch import Tensor
 
 from ipmf.model import DIRECTIONS, Model
-from ipmf.solvers.base import Turns
+from ipmf.solvers.base import Metrics, Turns
 from ipmf.storage import tensor_file
 from ipmf.storage.run_folder import RunFolder
 from ipmf.training.learner import Learner
@@ -14,6 +14,7 @@ from ipmf.training.runtime.display import Display
 from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.schedule import Progress, Schedule, schedule_for
 from ipmf.training.setup import Prepared
+from ipmf.training.stages.base import Stage
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Run:
     """The weights of `progress.best_iteration`."""
     learner: Learner | None = None
     """During a phase."""
+    stage: Stage | None = None
+    """During one before the bridge's."""
+    stage_losses: list[Metrics] = field(default_factory=list)
     phase: tuple[int, tuple[int, ...]] = (0, ())
     """The iteration and the origins of the latest one."""
     stop_requested: bool = False
@@ -48,10 +52,10 @@ class Run:
         if not distributed.is_main:
             model.blank_potentials(components)
         distributed.broadcast(list(model.weights().values()))
-        progress, saved = resumed or ({}, {})
+        progress, saved = resumed or ({"stages": [*prepared.stages]}, {})
         schedule = schedule_for(prepared.settings, Progress(**progress), turns)
         run = cls(model, schedule, runtime, resumed is not None, saved, tensor_file.below("best", saved))
-        run.phase = max(0, len(model.history) - 1), turns[-1]
+        run.phase = max(0, len(model.history) - 1), (0, 1) if run.progress.stages else turns[-1]
         return run
 
     @property
@@ -74,7 +78,7 @@ class Run:
             DIRECTIONS[origin]
             for turn in waiting
             for origin in turn
-            if origin not in self.model.on_potentials
+            if self.progress.stages or origin not in self.model.on_potentials
         ]
         return replace(self.model.with_weights(self.best, self.progress.best_iteration), untrained=untrained)
 
@@ -84,4 +88,5 @@ class Run:
         if self.learner:
             for origin, average in zip(self.schedule.origins, self.learner.average, strict=True):
                 directions[origin].load_state_dict(average.state_dict())
-        return replace(self.model, directions=directions, history=list(self.model.history))
+        codec = copy.deepcopy(self.model.codec) if self.stage else self.model.codec
+        return replace(self.model, directions=directions, codec=codec, history=list(self.model.history))

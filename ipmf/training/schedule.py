@@ -21,6 +21,11 @@ _MOST_OVERHEAD = 0.15  # The share of an iteration that may go to measuring and 
 class Progress:
     """How far a run has come. With the weights and optimisers, it is all that resuming needs."""
 
+    stages: list[str] = field(default_factory=list)
+    """Those that are still to be done before the bridge's, the one under way first."""
+    stage_step: int = 0
+    stage_began: float = 0.0
+    """The seconds at which the one under way began, or after the last the bridge's."""
     iteration: int = 0
     turn: int = 0
     pool: int = 0
@@ -49,6 +54,16 @@ class Progress:
     finished_length: float | None = None
     """The minutes or iterations that the run was given, once it has ended."""
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the bridge's training has."""
+        return bool(self.iteration or self.turn or self.pool)
+
+
+def rate_share(step: int, done: float) -> float:
+    """Of the peak rate, with that share of a phase `done`: it warms up, holds, and falls to zero."""
+    return min((step + 1) / _WARM_UP_STEPS, 1, (1 - done) / 0.7)
+
 
 class Schedule:
     """Counts steps, so that a run is reproducible from its seed."""
@@ -72,6 +87,17 @@ class Schedule:
     def is_over(self) -> bool:
         """Asked between iterations."""
         return self.progress.iteration > self.length
+
+    def stage_share(self, allowed: float) -> float:
+        """How much is done of a stage before the bridge's, which is `allowed` that share of a timed run."""
+        return self.progress.stage_step / self.settings.first_steps
+
+    def overall_share(self) -> float:
+        """Of the whole run, for the display."""
+        first, progress = self.settings.first_steps, self.progress
+        bridge = len(self.turns) * (first + self.length * self.settings.iteration_steps)
+        left = len(progress.stages) * first - progress.stage_step + (1 - self.run_share()) * bridge
+        return progress.total_steps / (progress.total_steps + left or 1)
 
     def open_phase(self) -> None:
         """Called before a phase's first pool."""
@@ -104,14 +130,14 @@ class Schedule:
         return done / (first + self.length * later)
 
     def learning_rate(self) -> float:
-        """In each phase it warms up, holds, and falls to zero. Its peak falls late in the run too."""
+        """Each phase's peak falls late in the run."""
         settling = min(1, _FINAL_RATE + (1 - self.run_share()) / 0.5)
         peak = (
             self.settings.iteration_rate * settling
             if self.progress.iteration
             else self.settings.learning_rate
         )
-        return peak * min((self.progress.step + 1) / _WARM_UP_STEPS, 1, (1 - self.phase_share()) / 0.7)
+        return peak * rate_share(self.progress.step, self.phase_share())
 
     def _phase_steps(self) -> int:
         return self.settings.iteration_steps if self.progress.iteration else self.settings.first_steps
@@ -175,6 +201,13 @@ class TimedSchedule(Schedule):
         )
 
     def run_share(self) -> float:
+        began = self.progress.stage_began
+        return min(1.0, (self.progress.seconds - began) / max(60 * self.length - began, 1e-3))
+
+    def stage_share(self, allowed: float) -> float:
+        return self.run_share() / allowed if self.progress.stage_step else 0.0
+
+    def overall_share(self) -> float:
         return min(1.0, self.progress.seconds / (60 * self.length))
 
     def _seconds_left(self) -> float:

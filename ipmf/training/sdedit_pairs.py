@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ipmf import procedure
 from ipmf.couplings import STARTS, Start, sdedit
 from ipmf.couplings.stored import StoredPairs
 from ipmf.hardware import headroom, placed, rows_per_call
@@ -18,6 +17,7 @@ from ipmf.networks.endpoint import Moments
 from ipmf.solvers import DiffusionSolver
 from ipmf.solvers.base import FORWARD_ONLY
 from ipmf.spaces.marginal import gaussian
+from ipmf.spaces.problem import Problem
 from ipmf.storage import run_folder, tensor_file
 from ipmf.training.launch import launch
 from ipmf.training.run import Run, Runtime
@@ -38,8 +38,17 @@ def pretrained_editor(prepared: Prepared) -> sdedit.Editor | None:
     return sdedit.from_diffusers(settings.prior, settings.strength, model.space.shape[0], model.device)
 
 
-def edited_starts(prepared: Prepared, pretrained: sdedit.Editor | None, runtime: Runtime) -> list[Start]:
-    """Both directions begin from the pairs (source sample, its edit)."""
+def edited_starts(
+    prepared: Prepared, moved: Problem, seconds: float, pretrained: sdedit.Editor | None, runtime: Runtime
+) -> list[Start]:
+    """Both directions begin from the pairs (source sample, its edit).
+
+    A pretrained prior edits pictures. One that is trained here edits what the bridge moves, as in `moved`.
+    In a timed run, both take a share of what is left after `seconds`.
+    """
+    minutes = prepared.settings.minutes and max(prepared.settings.minutes - seconds / 60, 1e-3)
+    problem = prepared.problem if pretrained else moved
+    prepared = replace(prepared, problem=problem, settings=replace(prepared.settings, minutes=minutes))
     distributed, path = runtime.distributed, runtime.folder.path / PAIRS_FILE if runtime.folder else None
     pairs = distributed.on_rank_zero(lambda: read_edits(path) if path and path.exists() else None)
     if pairs is None:
@@ -60,12 +69,12 @@ def read_edits(path: Path) -> tuple[Tensor, Tensor]:
 
 
 def _edit_some(prepared: Prepared, edit: sdedit.Editor, share: float) -> tuple[Tensor, Tensor]:
-    settings, model = prepared.settings, prepared.model
+    settings, model, shape = prepared.settings, prepared.model, prepared.problem.space.shape
     deadline = time.monotonic() + 60 * share * (settings.minutes or math.inf)
     reseed(settings.seed, "sdedit")
     assert settings.edits is not None
-    x = prepared.problem.marginals[0].draw(min(settings.edits, _MOST_VALUES // math.prod(model.space.shape)))
-    rows = rows_per_call(model.space.shape) * headroom(model.device) // (32 if settings.prior else 1)
+    x = prepared.problem.marginals[0].draw(min(settings.edits, _MOST_VALUES // math.prod(shape)))
+    rows = rows_per_call(shape) * headroom(model.device) // (32 if settings.prior else 1)
     outputs = []
     for part in x.split(max(2, rows)):
         outputs.append(edit(part.to(model.device)).cpu())
@@ -88,7 +97,7 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
     epsilon = sdedit.prior_epsilon(float(moments[1].variance), given.strength)
     settings = replace(
         given,
-        epsilon=float(f"{epsilon * main.space.scale**2:.2g}"),
+        epsilon=float(f"{epsilon * main.bridge_space.scale**2:.2g}"),
         solver="diffusion",
         start="independent",
         minutes=given.minutes and _PRIOR_SHARE * given.minutes,
@@ -97,13 +106,12 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
         warm_up=0.0,
         calibrate=False,
         potential=False,
-        colour_map=None,
-        critic=None,
+        encoder="none",
         strength=None,
         edits=None,
     )
     model = Model(
-        main.space,
+        main.bridge_space,
         settings.epsilon,
         DiffusionSolver(),
         main.network_config,
@@ -124,6 +132,5 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
         noise = gaussian(source.mean.cpu(), float(source.variance) ** 0.5, len(target.held_out))
         prior = replace(prior, problem=replace(prior.problem, marginals=(noise, target), colour_maps=()))
         if not run.is_finished:
-            with launch(run, prior, time.monotonic, lambda: starts) as trainer:
-                procedure.ipmf(trainer)
-    return sdedit.from_bridge(model.process(0), source, given.strength, main.space.sdedit_calls)
+            launch(run, prior, time.monotonic, lambda _: starts)
+    return sdedit.from_bridge(model.process(0), source, given.strength, main.bridge_space.sdedit_calls)

@@ -8,25 +8,27 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from ipmf import networks
+from ipmf import codec, networks
+from ipmf.codec import CodecConfig
 from ipmf.couplings import STARTS, Start
 from ipmf.couplings.custom import CustomStart
 from ipmf.couplings.starts import colour, colour_of_a_label
 from ipmf.couplings.stored import StoredPairs
-from ipmf.critic.features import PIXELS, FrozenFeatures, load_features
 from ipmf.errors import InputError
 from ipmf.evaluation.previews import preview
 from ipmf.hardware import has_fast_bfloat16, placed
 from ipmf.model import Model
-from ipmf.networks.colour_endpoint import ColourEndpoint
 from ipmf.networks.endpoint import Moments
 from ipmf.networks.trial import try_named, try_own
-from ipmf.settings import LENGTHS, Settings
+from ipmf.refiner.features import FrozenFeatures, load_features
+from ipmf.settings import LENGTHS, OF_CODEC, Settings
 from ipmf.solvers import SOLVERS, Solver, name_of
+from ipmf.spaces.base import Space
 from ipmf.spaces.pairs import read_pairs
 from ipmf.spaces.problem import Problem
-from ipmf.training import potentials, warm_start
+from ipmf.training import potentials, recipes, warm_start
 from ipmf.training.defaults import Circumstances, resolve
 from ipmf.training.pairs import match_notices
 from ipmf.training.request import Request, given_values
@@ -46,7 +48,17 @@ class Prepared:
     defaults: dict[str, Any]
     """The settings that the user left to us."""
     features: FrozenFeatures | None = None
-    """The marginal critic's, if there is one."""
+    """Those that the refiner is judged in, if it is to be trained."""
+    stages: tuple[str, ...] = ()
+    """What is trained before the bridge."""
+    inherits: bool = False
+    """Whether its weights begin as an init model's."""
+
+    @property
+    def starts_from_pictures(self) -> bool:
+        """Whether the start pairs pictures, where the bridge moves their coordinates."""
+        start, prior = self.settings.start, self.settings.prior
+        return bool(self.model.codec and (prior or start not in (*STARTS, "potential", "sdedit")))
 
 
 def prepare(
@@ -73,7 +85,9 @@ def prepare(
     real = [marginal.draw_up_to(count) for marginal in problem.marginals]
     misfit = _misfit(init, solver, problem, values) if init else None
     pretrained = init is not None and misfit is None
-    other_network = request.network is not None or values.get("network", space.network) != space.network
+    config = distributed.on_rank_zero(lambda: _codec_config(request, problem, kept | values, real, earlier))
+    moved = codec.coordinates(config) if config else space
+    other_network = request.network is not None or values.get("network", moved.network) != moved.network
     case = Circumstances(
         space,
         real,
@@ -82,24 +96,22 @@ def prepare(
         other_network,
         bool(init.on_potentials) if init else None,
         conditioned=problem.conditions is not None,
+        codec=config,
     )
     settings = distributed.on_rank_zero(lambda: resolve(kept | values, case))
-    doubts = space.noise_warnings(real, settings.epsilon) + match_notices(settings, problem)
+    condition_size = problem.conditions.size if problem.conditions else 0
+    doubts = space.noise_warnings(real, settings.epsilon) + match_notices(settings, moved, condition_size)
     problem = replace(problem, notices=problem.notices + doubts)
-    features = None
-    if settings.critic:
-        features, settings, problem = _critic_features(
-            settings, problem, distributed, "critic_features" in kept | values
-        )
+    stages = ("encoder", "refiner")[: 1 + bool(settings.refine)] if config and not request.bridge_only else ()
+    due = earlier["progress"].get("stages", ()) if earlier else stages
+    features = _features(settings, distributed) if "refiner" in stages and "refiner" in due else None
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
-    latent_size, condition_size = (
-        space.latent_size * solver.takes_latent,
-        problem.conditions.size if problem.conditions else 0,
-    )
+    latent_size = moved.latent_size * solver.takes_latent
+    tried = torch.zeros(2, *moved.shape) if config else real[0][:2]
     if settings.network:
-        try_named(settings.network, settings.width, real[0][:2], latent_size, condition_size)
-    network_config = _network_config(request, problem, settings, earlier)
+        try_named(settings.network, None if config else settings.width, tried, latent_size, condition_size)
+    network_config = _network_config(request, problem, moved, settings, earlier)
     model = Model(
         space,
         settings.epsilon,
@@ -110,42 +122,57 @@ def prepare(
         settings.as_dict(),
         conditions=problem.conditions,
         weighted=request.weights is not None,
+        codec_config=config,
     )
     network = request.network
     if init and network_config is None:  # The user's own, which comes frozen.
         network = copy.deepcopy(init.endpoint(0).network).requires_grad_(True)
     if network_config is None:
-        try_own(network, real[0][:2], latent_size, condition_size)
+        try_own(network, tried, latent_size, condition_size)
         if settings.start == "sdedit" and not settings.prior:  # The prior is a copy, with no latent.
-            try_own(network, real[0][:2], 0)
-    model.build([Moments.of(samples) for samples in real], network)
-    for origin, endpoint in enumerate(model.directions):
-        if isinstance(endpoint, ColourEndpoint):
-            endpoint.follow(problem.colour_maps[origin], real[1 - origin])
-    placed(model.directions, distributed.device)
+            try_own(network, tried, 0)
+    model.build([Moments.blank(moved.shape) if config else Moments.of(samples) for samples in real], network)
+    placed(model.parts, distributed.device)
     if init:
         problem = _with_parent(problem, model, init, misfit)
     starts, problem = _starts(request, problem, settings, model)
-    return Prepared(problem, settings, model, starts, kept | chosen, features)
+    return Prepared(problem, settings, model, starts, kept | chosen, features, stages, init is not None)
 
 
-def _critic_features(
-    settings: Settings, problem: Problem, distributed: Distributed, binding: bool
-) -> tuple[FrozenFeatures, Settings, Problem]:
-    """Only a default that no run has begun with may give way to pixels."""
+def _codec_config(
+    request: Request,
+    problem: Problem,
+    given: Mapping[str, Any],
+    real: list[Tensor],
+    earlier: dict[str, Any] | None,
+) -> CodecConfig | None:
+    if init := request.init:
+        if any(given.get(name) not in (None, init.settings.get(name, False)) for name in OF_CODEC):
+            raise InputError("The encoder is the init model's. Leave out encoder, components and refine.")
+        return init.codec_config
+    if problem.encoder == "none":
+        return None
+    before = (
+        earlier["model"]
+        if earlier and problem.fingerprints.items() <= earlier["fingerprints"].items()
+        else {}
+    )
+    if before.get("codec") and before["settings"]["encoder"] == problem.encoder:
+        return before["codec"]  # Another device would size it otherwise.
+    return recipes.codec_config(problem.encoder, given, problem.space, real)
+
+
+def _features(settings: Settings, distributed: Distributed) -> FrozenFeatures:
+    """Every rank stops if one of them cannot get them."""
     assert settings.critic_features is not None
-    features, fault = None, "Another process cannot get the critic's pretrained features."
+    features, fault = None, "Another process cannot get the refiner's pretrained features."
     try:
         features = load_features(settings.critic_features)
     except InputError as error:
         fault = str(error)
-    if not distributed.all_max(features is None)[0] and features:
-        return features, settings, problem
-    if binding:
+    if distributed.all_max(features is None)[0] or features is None:
         raise InputError(fault)
-    notice = f"{fault} This run goes on with a critic of pixels alone, which translates much less."
-    problem = replace(problem, notices=[*problem.notices, notice])
-    return load_features(PIXELS), replace(settings, critic_features=PIXELS), problem
+    return placed(features, distributed.device)
 
 
 def _standing_choices(
@@ -159,8 +186,6 @@ def _standing_choices(
             "solver": name_of(init.solver),
             "precondition": init.settings["precondition"],
         }
-        if "colour_map" in init.settings:
-            kept["colour_map"] = init.settings["colour_map"]
         if values.get("solver", kept["solver"]) == kept["solver"]:
             kept |= init.solver.bound_settings(values.get("steps", init.steps))
     if earlier:
@@ -174,17 +199,12 @@ def _standing_choices(
 
 
 def _network_config(
-    request: Request, problem: Problem, settings: Settings, earlier: dict[str, Any] | None
+    request: Request, problem: Problem, space: Space, settings: Settings, earlier: dict[str, Any] | None
 ) -> networks.NetworkConfig | None:
     if request.init:
-        rewired = any(
-            bool(getattr(settings, name)) != bool(request.init.settings.get(name))
-            for name in ("precondition", "colour_map")
-        )
+        rewired = settings.precondition != request.init.settings["precondition"]
         if request.network is not None or settings.network or settings.width or rewired:
-            raise InputError(
-                "The network is the init model's. Leave out network, width, precondition and colour_map."
-            )
+            raise InputError("The network is the init model's. Leave out network, width and precondition.")
         return request.init.network_config
     if request.network is not None:
         return None
@@ -194,9 +214,9 @@ def _network_config(
         and problem.fingerprints.items() <= earlier["fingerprints"].items()
     ):
         return earlier["model"]["network"]
-    space, device = problem.space, torch.device(settings.device)
+    device, given = torch.device(settings.device), settings.width if settings.encoder == "none" else None
     name, counts = settings.network or space.network, [each.count for each in problem.marginals if each.count]
-    width = settings.width or (space.width_for(min(counts, default=None)) if name == space.network else None)
+    width = given or (space.width_for(min(counts, default=None)) if name == space.network else None)
     return networks.configure(name, space.shape, device, width)
 
 
@@ -252,12 +272,14 @@ def rehearse(prepared: Prepared, previews: bool) -> None:
     """Try each part on two samples, so that faults show now and slow imports stay out of timed phases."""
     model, settings = prepared.model, prepared.settings
     ends = [marginal.draw(2) for marginal in prepared.problem.marginals]
+    moved = [torch.zeros(2, *model.bridge_space.shape)] * 2 if model.codec else ends
     for start in prepared.starts[:1]:
-        start(ends[0], ends[1], model.state_epsilon)
+        x_0, x_1 = ends if prepared.starts_from_pictures else moved
+        start(x_0, x_1, model.state_epsilon)
     for steps in (settings.steps, settings.simulation_steps):
         with torch.no_grad():
             model.given(torch.zeros(1) if model.conditions else None).simulate(
-                ends[0], 0, torch.randn_like, steps
+                moved[0], 0, torch.randn_like, steps
             )
     torch.optim.Adam(model.directions.parameters())
     if previews:

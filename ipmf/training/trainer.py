@@ -1,11 +1,11 @@
-"""Carries out `procedure.ipmf`: keeps its clock, feeds it batches, and tells the callbacks."""
+"""Carries out `procedure.ipmf`: feeds it batches, and takes its turns at the run's pace."""
 
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ipmf.batch import Batch
 from ipmf.couplings import CLASSICAL_STARTS
@@ -16,30 +16,26 @@ from ipmf.roles import Coupling
 from ipmf.solvers.base import Metrics
 from ipmf.storage import tensor_file
 from ipmf.training.calibration import calibrate
-from ipmf.training.callbacks.base import Callback, TrainingState
-from ipmf.training.critics import Critics
 from ipmf.training.learner import Learner
+from ipmf.training.pace import Pace
 from ipmf.training.pairs import PairSource
-from ipmf.training.run import Run
 from ipmf.training.runtime.seeding import reseed
 
 
 @dataclass
 class Trainer:
-    run: Run
-    critics: Critics
+    pace: Pace
+    critics: nn.ModuleList
     pairs: PairSource
-    callbacks: Sequence[Callback]
-    clock_start: float
-    """The `time.monotonic` at which the run would have begun, had it never been stopped."""
-    interrupts: list[int]
-    stopping: bool = False
-    """Whether every rank knows of a signal, or of a callback's wish to stop."""
 
     def __post_init__(self) -> None:
-        self.model, self.schedule, self.progress = self.run.model, self.run.schedule, self.run.progress
-        self.settings, self.state = self.schedule.settings, TrainingState(self.run)
-        self.distributed, self.display = self.run.runtime.distributed, self.run.runtime.display
+        self.run = run = self.pace.run
+        self.model, self.schedule, self.progress = run.model, run.schedule, run.progress
+        self.settings, self.distributed, self.display = (
+            run.schedule.settings,
+            run.runtime.distributed,
+            run.runtime.display,
+        )
 
     # What the procedure asks for: see `roles.Trainer`.
 
@@ -58,33 +54,31 @@ class Trainer:
 
     def iterations(self) -> Iterator[int]:
         while not self._is_over():
-            if self.stopping:
+            if self.pace.stopping:
                 return self._stop()
             yield self.progress.iteration
         if self.schedule.is_over():  # A run that converged early may go on under a lower tolerance.
             self.progress.finished_length = self.schedule.length
-        self._notify("_on_resumable")
-        self._notify("_on_finish")
-        return self._notify("on_end")
+        self.pace.notify("_on_resumable")
+        self.pace.notify("_on_finish")
+        return self.pace.notify("on_end")
 
     def turns(self) -> Iterator[Learner]:
         iteration = self.progress.iteration
         while self.progress.iteration == iteration:
-            learner = Learner(
-                self.model, self.critics, self.pairs.independent, self.schedule, self.distributed
-            )
+            learner = Learner(self.model, self.critics, self.schedule, self.distributed)
             if self.progress.pool:
                 learner.restore(tensor_file.below("learner", self.run.saved))
             else:
-                self._tick()
-                if self.stopping:
+                self.pace.tick()
+                if self.pace.stopping:
                     return
                 self.schedule.open_phase()
             self.run.learner, self.run.phase = learner, (iteration, self.schedule.origins)
             yield learner
             learner.commit()
             self.run.learner = None
-            if self.stopping:
+            if self.pace.stopping:
                 return
             self._close_phase()
 
@@ -103,24 +97,24 @@ class Trainer:
                 yield batches
                 progress.step += 1
                 progress.total_steps += 1
-                self._notify("on_step")
-                self._tick()
-                if self.stopping or schedule.phase_share() >= 1:
+                self.pace.notify("on_step")
+                self.pace.tick()
+                if self.pace.stopping or schedule.phase_share() >= 1:
                     break
             del pools  # Or two would be held while the next is made.
             for origin, means in zip(schedule.origins, learner.close_pool(), strict=True):
                 self._check_health(learner, origin, means)
             schedule.close_pool()
-            if self.stopping:
+            if self.pace.stopping:
                 return
-            self._notify("_on_resumable")
+            self.pace.notify("_on_resumable")
 
     # Between its steps.
 
     def _is_over(self) -> bool:
         if self.progress.turn or self.progress.pool:
             return False
-        self._tick()
+        self.pace.tick()
         if has_converged(self.model.history, self.settings.tolerance):
             self.display.say("Converged: the coupling changed by less than the tolerance.")
             return True
@@ -149,28 +143,15 @@ class Trainer:
             reseed(self.settings.seed, progress.iteration, origin, "calibration")
             calibrate(self.model, origin, self.pairs.marginals, schedule.run_share())
         self.distributed.broadcast(list(self.model.weights().values()))  # What no gradient moves may differ.
-        self._notify("on_phase_end")
+        self.pace.notify("on_phase_end")
         if schedule.closes_iteration:
-            self._notify("on_iteration_end")
-            self._tick()
+            self.pace.notify("on_iteration_end")
+            self.pace.tick()
             (progress.overhead_seconds,) = self.distributed.all_max(time.monotonic() - began)
         schedule.close_phase()
-        self._notify("_on_resumable")
+        self.pace.notify("_on_resumable")
 
     def _stop(self) -> None:
         """The saved state stays as it is, between two pools, from where resuming is exact."""
-        self._notify("_on_stop")
-        self._notify("on_end")
-
-    def _notify(self, event: str) -> None:
-        for callback in self.callbacks:
-            getattr(callback, event)(self.state)
-
-    def _tick(self) -> None:
-        """All ranks take the same decisions, since they share this clock and any reason to stop."""
-        self.progress.seconds, signal, requested = self.distributed.all_max(
-            time.monotonic() - self.clock_start, max(self.interrupts, default=0), self.run.stop_requested
-        )
-        self.stopping = bool(signal or requested)
-        if signal and not self.interrupts:
-            self.interrupts.append(int(signal))
+        self.pace.notify("_on_stop")
+        self.pace.notify("on_end")

@@ -26,6 +26,8 @@ def copy_weights(model: Model, parent: Model, keep_moments: bool = False) -> Non
     weights = model.weights()
     for name in (name for name in weights if name.endswith(".given")):
         weights[name].zero_()
+    if model.codec and parent.codec:
+        model.codec.load_state_dict(parent.codec.state_dict(), strict=False)
     for direction, module in zip(DIRECTIONS, parent.directions, strict=True):
         for name, tensor in module.state_dict(prefix=f"{direction}.").items():
             if name not in weights or (keep_moments and ".network." not in name):

@@ -28,8 +28,8 @@ class Translator(nn.Module):
         super().__init__()
         sampling = sampling.of(None)
         model = sampling.at_rows().model
-        self.directions = copy.deepcopy(model.directions)
-        bare = replace(model, directions=nn.ModuleList(), dial=None, whole=model.space.any_size)
+        self.directions, self.codec = copy.deepcopy((model.directions, model.codec))
+        bare = replace(model, directions=nn.ModuleList(), codec=None, dial=None, whole=model.space.any_size)
         self.sampling = replace(sampling, model=bare)
         self.requires_grad_(False).eval()
         for notice in sampling.notices:
@@ -39,12 +39,13 @@ class Translator(nn.Module):
         if not x.is_floating_point():
             raise InputError(f"x is of type {x.dtype}, and a module takes floats: 8-bit pixels on [0, 1].")
         how, origin = self.sampling, self.sampling.origin
-        model = replace(how.model, directions=self.directions)
+        model = replace(how.model, directions=self.directions, codec=self.codec)
         states = model.space.encode_tensor(x, origin).to(model.endpoint(0).mean_0.dtype)
         if how.deterministic:
-            (states,) = model.flow(states, origin, how.steps, [1])
+            (end,) = model.flow(model.encode(states, origin), origin, how.steps, [1])
+            states = model.decoder(states, end, origin, torch.zeros_like)(end, 1)
         else:
-            states = model.simulate(states, origin, torch.randn_like, how.steps)
+            states = model.translate(states, origin, torch.randn_like, how.steps)
         return model.space.decode_tensor(states.to(x), x, origin)
 
 

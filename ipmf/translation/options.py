@@ -99,8 +99,8 @@ class SamplingOptions:
             and (self.condition.abs() > _BEYOND).any()
         )
         return ["a condition lies outside the range that was trained on"] * bool(beyond) + [
-            f"the {direction} direction is untrained or half trained: its run was stopped in the first fit. "
-            "Run the same training command again to resume it"
+            f"the {direction} direction is untrained or half trained: its run was stopped before the first "
+            "fit ended. Run the same training command again to resume it"
             for direction in used
             if direction in self.model.untrained
         ]
@@ -116,9 +116,10 @@ class SamplingOptions:
         """For each draw, where states `x` are at each time, 0 being the source."""
         elapsed, draws = [abs(t - self.origin) for t in times], range(self.draws or 1)
         if self.deterministic:
-            yield [
-                states.cpu() for states in self.model.flow(x, self.origin, self.steps, elapsed, self.since)
-            ]
+            model, origin = self.model, self.origin
+            *path, end = model.flow(model.encode(x, origin), origin, self.steps, [*elapsed, 1], self.since)
+            decode = model.decoder(x, end, origin, torch.zeros_like)
+            yield [decode(z, t).cpu() for z, t in zip(path, elapsed, strict=True)]
             return
         rows = self.batch_size or rows_per_call(x.shape[1:]) * headroom(self.model.device)
         together = max(1, rows // len(x))
@@ -137,12 +138,14 @@ class SamplingOptions:
 
         So only the far end is simulated, and the times between are drawn exactly, whatever the grid.
         """
-        end = self.model.simulate(x, self.origin, noise, self.steps, self.sampler, self.since).cpu()
-        path, t = {self.since: x, 1.0: end}, self.since
+        model, z = self.model, self.model.encode(x, self.origin).to(self.model.device)
+        end = model.simulate(z, self.origin, noise, self.steps, self.sampler, self.since)
+        decode = model.decoder(x, end, self.origin, noise)
+        path, t = {self.since: z, 1.0: end}, self.since
         for u in sorted(set(elapsed) - set(path)):
-            path[u] = brownian.step(path[t], end, t, u, self.model.state_epsilon, noise(x))
+            path[u] = brownian.step(path[t], end, t, u, model.state_epsilon, noise(z))
             t = u
-        return [path[u] for u in elapsed]
+        return [decode(path[u], u).cpu() for u in elapsed]
 
     def noise(self, count: int) -> Samples:
         """The inputs of a model that generates."""

@@ -1,16 +1,20 @@
 """Results in the kind and shape that the samples came in."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ipmf import background
 from ipmf.data.annotations import as_accepted
 from ipmf.data.samples import Samples
+from ipmf.errors import InputError
 from ipmf.hardware import headroom, memory_advice, own_modes
+from ipmf.model import Model
 from ipmf.spaces.base import Encoded, OnFault
 from ipmf.translation.options import SamplingOptions
 
@@ -62,6 +66,21 @@ def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float
         results.append(stacked(frames) if times else frames[0])
     warn_of(notices)
     return stacked(results) if sampling.draws else results[0]
+
+
+@own_modes()
+@memory_advice(LESS_MEMORY)
+@torch.no_grad()
+def coordinates(model: Model, samples: Samples, side: int) -> Tensor:
+    """(n, d): what the bridge moves, in the units of `Bridge.sde`."""
+    accepted, space = model.space.accept(samples, side), model.bridge_space
+    parts = [
+        space.to_units(model.encode(batch.states, side).cpu().double()).flatten(1).float()
+        for batch in model.space.encode_batches(accepted, side, None)
+    ]
+    if len({part.shape[1] for part in parts}) > 1:
+        raise InputError("This model moves the pixels themselves, and these pictures differ in size.")
+    return torch.cat(parts) if parts else torch.empty(0, math.prod(space.shape))
 
 
 def warn_of(notices: Sequence[str]) -> None:

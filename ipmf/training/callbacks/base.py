@@ -15,6 +15,11 @@ class TrainingState:
         self._run = run
 
     @property
+    def stage(self) -> str:
+        """What is being trained: "encoder", "refiner" or "bridge", in that order."""
+        return next(iter(self._run.progress.stages), "bridge")
+
+    @property
     def iteration(self) -> int:
         """0 is the first fit."""
         return self._run.phase[0]
@@ -35,13 +40,12 @@ class TrainingState:
 
     @property
     def losses(self) -> dict[str, dict[str, float]]:
-        """By direction, the solver's at the step just taken. Empty outside `on_step`."""
+        """By direction, those of the step just taken. Empty outside `on_step`."""
         learner = self._run.learner
-        if not (learner and learner.metrics):
-            return {}
+        latest = learner.metrics[-1] if learner and learner.metrics else self._run.stage_losses
         return {
             direction: {name: float(value) for name, value in found.items()}
-            for direction, found in zip(self.directions, learner.metrics[-1], strict=True)
+            for direction, found in zip(self.directions, latest, strict=False)
         }
 
     @property

@@ -4,10 +4,11 @@ import time
 from concurrent.futures import Executor, Future
 from dataclasses import asdict
 
+from torch import nn
+
 from ipmf.evaluation.validation import Validator
 from ipmf.storage.run_folder import RunFolder
 from ipmf.training.callbacks.base import Callback, TrainingState
-from ipmf.training.critics import Critics
 from ipmf.training.run import Run
 
 SAVE_SECONDS = 20
@@ -18,7 +19,7 @@ class Checkpoint(Callback):
     """The state is copied between two steps, and `writer` puts it on disk while the next ones run."""
 
     def __init__(
-        self, run: Run, folder: RunFolder, validator: Validator, critics: Critics, writer: Executor
+        self, run: Run, folder: RunFolder, validator: Validator, critics: nn.ModuleList, writer: Executor
     ) -> None:
         self.run, self.folder, self.validator, self.critics = run, folder, validator, critics
         self.writer, self.saved_at = writer, time.monotonic()
@@ -30,13 +31,19 @@ class Checkpoint(Callback):
         self.folder.write_model(self.run.best_model())
 
     def _on_resumable(self, state: TrainingState) -> None:
+        if not (self.run.learner or self.run.stage) or time.monotonic() - self.saved_at > SAVE_SECONDS:
+            self._save()
+
+    def _save(self) -> None:
         run = self.run
-        if run.learner and time.monotonic() - self.saved_at <= SAVE_SECONDS:
-            return
         tensors = {f"outputs.{origin}": each for origin, each in enumerate(self.validator.outputs)}
-        tensors |= self.critics.state() | {f"best.{name}": value for name, value in run.best.items()}
+        tensors |= self.critics.state_dict(prefix="critics.") | {
+            f"best.{name}": value for name, value in run.best.items()
+        }
         if run.learner:
             tensors |= {f"learner.{name}": value for name, value in run.learner.state().items()}
+        if run.stage:
+            tensors |= {f"stage.{name}": value for name, value in run.stage.state().items()}
         self._wait()
         self.writing = self.writer.submit(self.folder.state_writer(run.model, asdict(run.progress), tensors))
         self.saved_at = time.monotonic()
@@ -45,6 +52,8 @@ class Checkpoint(Callback):
         self._wait()
 
     def _on_stop(self, state: TrainingState) -> None:
+        if self.run.stage:  # It resumes exactly from any step.
+            self._save()
         self.folder.write_model(self.run.best_model())
         self._wait()
 

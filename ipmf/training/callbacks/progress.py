@@ -14,7 +14,8 @@ class ProgressReport(Callback):
 
     def on_step(self, state: TrainingState) -> None:
         stage = f"{stage_name(state.iteration)}, {' and '.join(state.directions)}"
-        self.display.advance(stage, self.run.schedule.run_share(), state.seconds)
+        stage = stage if state.stage == "bridge" else f"Training the {state.stage}"
+        self.display.advance(stage, self.run.schedule.overall_share(), state.seconds)
 
     def on_iteration_end(self, state: TrainingState) -> None:
         self.display.say(f"{stage_name(state.iteration)} at {clock(state.seconds)}: {summary(state.metrics)}")

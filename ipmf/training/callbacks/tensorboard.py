@@ -32,9 +32,10 @@ class TensorBoard(Callback):
         )
 
     def on_step(self, state: TrainingState) -> None:
+        group = "training" if state.stage == "bridge" else state.stage
         for direction, losses in state.losses.items() if state.step % _EVERY == 0 else ():
             for name, value in losses.items():
-                self.writer.add_scalar(f"training {direction}/{name}", value, state.step)
+                self.writer.add_scalar(f"{group} {direction}/{name}", value, state.step)
 
     def on_iteration_end(self, state: TrainingState) -> None:
         self.writer.add_scalar("iteration", state.iteration, state.step)

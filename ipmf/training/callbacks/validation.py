@@ -18,5 +18,7 @@ class Validation(Callback):
         }
         run.model.history.append({"iteration": state.iteration, "seconds": round(state.seconds, 2), **record})
         if self.validator.is_best():
-            run.best = {name: weight.cpu().clone() for name, weight in run.model.weights().items()}
+            run.best = {
+                n: each.cpu().clone() for n, each in run.model.weights().items() if n.startswith(DIRECTIONS)
+            }
             progress.best_iteration = state.iteration

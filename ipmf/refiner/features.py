@@ -1,4 +1,4 @@
-"""The frozen features that the critic judges: pixels, and ResNet-18's first three stages."""
+"""The frozen features that the refiner's critic judges: pixels, and ResNet-18's first three stages."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad, pixel_unshuffle, relu
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from ipmf import background
 from ipmf.colours import mixed
 from ipmf.errors import InputError
 from ipmf.hardware import laid_out
@@ -18,6 +19,7 @@ PRETRAINED, PIXELS = "timm/resnet18.a1_in1k", "pixels"
 PATCH = 4
 """Pixels are judged in squares of this side, and a picture's sides must be multiples of it."""
 _FILE = "model.safetensors"
+_PATIENCE = 15  # Seconds, for the Hub to answer.
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))  # The mean and spread that the weights expect.
 
 
@@ -81,13 +83,19 @@ def load_features(name: str) -> FrozenFeatures:
 def _locate(name: str) -> Path:
     if (path := Path(name).expanduser()).exists():
         return path / _FILE if path.is_dir() else path
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
     try:
+        if isinstance(cached := try_to_load_from_cache(name, _FILE), str):
+            return Path(cached)
+        # A download behind a firewall that drops packets would retry for minutes.
+        background.within(_PATIENCE, lambda: get_hf_file_metadata(hf_hub_url(name, _FILE), timeout=_PATIENCE))
         return Path(hf_hub_download(name, _FILE))
     except Exception as error:  # Its own errors, and those of whichever HTTP client it uses.
-        reason = str(error).strip().partition("\n")[0]
+        reason = str(error).strip().partition("\n")[0] or "no answer"
         raise InputError(
-            f"The critic's pretrained features {name} are not a folder here, and cannot be downloaded "
-            f"({reason}). Connect once, or set critic_features to a folder that holds their {_FILE}."
+            f"The refiner's pretrained features {name} are not a folder here, and cannot be downloaded "
+            f"({reason}). Connect once; or copy their {_FILE} from huggingface.co into a folder, and set "
+            "critic_features to that folder. With critic_features='pixels' the refiner needs none, and "
+            "translates less; with refine=False (--no-refine) there is no refiner."
         ) from error

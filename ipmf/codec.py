@@ -1,0 +1,78 @@
+"""What stands around a bridge between pictures: its encoder, and each direction's refiner."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from ipmf.encoders import ENCODERS
+from ipmf.errors import check_choice, check_integer, check_positive
+from ipmf.networks.layers import conditioned
+from ipmf.noise import Noise
+from ipmf.refiner.network import Refiner
+from ipmf.spaces.base import Space
+from ipmf.spaces.vectors import VectorSpace
+
+CodecConfig = Mapping[str, Any]
+"""As a model file stores it: `encoder`, a name from ENCODERS with its arguments, and `refiner`, or None."""
+
+Decoder = Callable[[Tensor, float], Tensor]
+"""Gives the pictures at some coordinates, which have come that far along their paths."""
+
+
+def coordinates(config: CodecConfig) -> VectorSpace:
+    """The space that the bridge moves in."""
+    size, scale = config["encoder"]["size"], config["encoder"]["scale"]
+    check_integer("components", size, 1)
+    check_positive("the coordinates' scale", scale)
+    return VectorSpace((size,), [0.0] * size, scale, (-3 * scale, 3 * scale))
+
+
+def describe(config: CodecConfig) -> str:
+    encoder = config["encoder"]
+    summary = ENCODERS[encoder["name"]].summary.format(size=encoder["size"])
+    return f"{encoder['name']}, {summary}; {'and a' if config['refiner'] else 'no'} refiner"
+
+
+class Codec(nn.Module):
+    def __init__(self, config: CodecConfig, space: Space, condition_size: int) -> None:
+        super().__init__()
+        arguments = dict(config["encoder"])
+        check_choice("encoder", name := arguments.pop("name"), ENCODERS)
+        self.encoder, self.from_noise = ENCODERS[name](space.shape, **arguments), space.from_noise
+        self.refiners = nn.ModuleList(
+            conditioned(Refiner(space.shape, **config["refiner"]), condition_size)
+            for _ in range(2 if config["refiner"] else 0)
+        )
+
+    def refiner(self, origin: int) -> Refiner:
+        return cast(Refiner, self.refiners[origin])
+
+    def encode(self, x: Tensor, side: int) -> Tensor:
+        """The coordinates of a picture of noise are its first numbers."""
+        is_noise = self.from_noise and side == 0
+        return x.flatten(1)[:, : self.encoder.size] if is_noise else self.encoder.encode(x)
+
+    def decoder(
+        self, x: Tensor, end: Tensor, origin: int, noise: Noise, reach: float, whole: bool, **given: Tensor
+    ) -> Decoder:
+        """For the paths of pictures `x`, whose coordinates arrive at `end`.
+
+        What the bridge does not move goes `reach` of its way, at an even pace. `given` is any condition.
+        """
+        if self.from_noise and origin == 1:
+            last = torch.cat([end, noise(x).flatten(1)[:, end.shape[1] :]], 1).reshape(x.shape)
+        else:
+            last = self.encoder.decode(end, x, origin, reach).clamp(-1, 1)
+        change: Tensor | float = 0.0
+        if self.refiners:
+            change = reach * self.refiner(origin)(last, noise(x[:, :1]), whole=whole, **given)
+            last = (last + change).clamp(-1, 1)
+
+        def decode(z: Tensor, t: float) -> Tensor:
+            return (
+                x if t == 0 else last if t == 1 else self.encoder.decode(z, x, origin, reach * t) + t * change
+            )
+
+        return decode

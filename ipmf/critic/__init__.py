@@ -1,1 +1,0 @@
-"""The marginal critic, which holds outputs made from real inputs to the destination's law."""

@@ -1,0 +1,103 @@
+"""Each picture's colour statistics, for scenes, textures and scans."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ipmf.colours import SEGMENTS, colour_maps, flat_curves, mixed, recoloured, side_pixels
+from ipmf.encoders.base import Encoder
+from ipmf.spaces.marginal import Marginal
+
+_FLOOR = 0.1  # Of the pictures' usual spread. Added to each spread, so that a flat picture has a logarithm.
+_MOST_STRETCH = 1.5  # Of a picture's contrast beyond the colour map's. More would show its noise.
+_SHUFFLES, _DOUBT = 32, 2.0
+
+
+class ColourStatistics(Encoder):
+    """A picture's mean and log spread along each principal axis of the colours, standardised.
+
+    Decoding applies the colour map of the two whole sides, and then gives the picture its own statistics.
+    """
+
+    name, summary = "colours", "{size} colour statistics of each picture"
+    any_size = True
+
+    axes: Tensor
+    floor: Tensor
+    centre: Tensor
+    unit: Tensor
+    gains: Tensor
+    shifts: Tensor
+    curves: Tensor
+    """The last three are each direction's colour map."""
+    trust: Tensor
+    """For each direction, how far a picture goes from the colour map's statistics to the bridge's."""
+
+    def __init__(self, shape: tuple[int, ...], size: int, scale: float) -> None:
+        super().__init__(shape, size, scale)
+        channels = shape[0]
+        buffers = {
+            "axes": (channels, channels),
+            "floor": (channels,),
+            "centre": (size,),
+            "unit": (size,),
+            "gains": (2, channels, channels),
+            "shifts": (2, channels),
+            "curves": (2, 2, channels, SEGMENTS + 1),
+            "trust": (2,),
+        }
+        for name, sizes in buffers.items():
+            self.register_buffer(name, torch.ones(sizes))
+        self.curves.copy_(flat_curves(channels))
+
+    @staticmethod
+    def most_coordinates(shape: tuple[int, ...]) -> int:
+        return 2 * shape[0]
+
+    def fit(self, sides: Sequence[Marginal]) -> None:
+        pixels = [side_pixels(side.each_up_to, side.count, self.shape[0]) for side in sides]
+        maps = colour_maps(pixels)
+        for origin, each in enumerate(maps):
+            self.gains[origin], self.shifts[origin], self.curves[origin] = each.parts(self.gains)
+        self.axes.copy_(torch.linalg.eigh(sum(each.origin.covariance for each in maps)).eigenvectors.T)
+        spreads = torch.cat([mixed(self.axes, each).std((2, 3)) for each in pixels])
+        self.floor.copy_(_FLOOR * spreads.mean(0) + 1e-3)
+        statistics = torch.cat([*map(self._statistics, pixels)])
+        self.centre.copy_(statistics.mean(0))
+        self.unit.copy_(statistics.std(0) + 1e-3)
+        for origin, each in enumerate(maps):
+            # The map knows no conditions, so with those it is the bridge that must be followed.
+            if sides[origin].conditions is None:
+                self.trust[origin] = _trust(
+                    self.encode(each(pixels[origin])), self.encode(pixels[1 - origin])
+                )
+
+    def encode(self, x: Tensor) -> Tensor:
+        return (self._statistics(x) - self.centre) / self.unit
+
+    def decode(self, z: Tensor, x: Tensor, origin: int, t: float = 1.0) -> Tensor:
+        mapped = x.lerp(recoloured(x, self.gains[origin], self.shifts[origin], self.curves[origin]), t)
+        own = self._statistics(mapped)
+        move, growth = (self.trust[origin] * (z * self.unit + self.centre - own)).chunk(2, 1)
+        stretch = growth.exp().clamp(max=_MOST_STRETCH)
+        shift = (move + (1 - stretch) * own.chunk(2, 1)[0]) @ self.axes
+        return mixed(self.axes.T * stretch[:, None] @ self.axes, mapped) + shift[..., None, None]
+
+    def _statistics(self, x: Tensor) -> Tensor:
+        along = mixed(self.axes, x).flatten(2)
+        mean = along.mean(2)
+        variance = (along - mean[..., None]).square().mean(2)
+        return torch.cat([mean, (variance + self.floor**2).log() / 2], 1)
+
+
+def _trust(mapped: Tensor, real: Tensor) -> float:
+    """From 0 to 1: the share of the gap between two sets of coordinates that chance does not explain."""
+
+    def gap(rows: Tensor) -> Tensor:
+        first, second = (torch.std_mean(each, 0, correction=0) for each in rows.tensor_split([len(mapped)]))
+        return (torch.cat(first) - torch.cat(second)).square().sum()
+
+    pooled = torch.cat([mapped, real])
+    by_chance = torch.stack([gap(pooled[torch.randperm(len(pooled))]) for _ in range(_SHUFFLES)]).mean()
+    return float((1 - _DOUBT * by_chance / gap(pooled).clamp_min(1e-12)).clamp_min(0))

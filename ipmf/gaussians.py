@@ -1,0 +1,59 @@
+"""Closed forms between Gaussians that are fitted to samples."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+_NEGLIGIBLE = 1e-7  # Of the largest variance. Grey pictures have no more than rounding along two axes.
+_LEAST_VARIANCE = 1e-10
+
+
+def matrix_power(covariance: Tensor, power: float, negligible: float = _NEGLIGIBLE) -> Tensor:
+    """Zero along the axes that have no variance."""
+    values, axes = torch.linalg.eigh(covariance)
+    kept = values > negligible * values.max().clamp_min(_LEAST_VARIANCE / _NEGLIGIBLE)
+    return axes * torch.where(kept, values.abs() ** power, 0) @ axes.T
+
+
+def gain(origin: Tensor, destination: Tensor, epsilon: float = 0.0) -> Tensor:
+    """The symmetric, positive G with `G A G + epsilon G = B`, for the two covariances A and B.
+
+    The bridge between the Gaussians takes a centred x to N(G x, epsilon G). At 0, G is the optimal map.
+    """
+    root, inverse = (matrix_power(origin, power) for power in (0.5, -0.5))
+    half = epsilon / 2 * torch.eye(len(origin)).to(origin)
+    return inverse @ (matrix_power(root @ destination @ root + half @ half, 0.5, 0) - half) @ inverse
+
+
+def shrunk_covariance(centred: Tensor) -> Tensor:
+    """Of rows (n, d), drawn towards its diagonal as far as n is small beside d."""
+    covariance = centred.T @ centred / len(centred)
+    return covariance.lerp(covariance.diag().diag(), len(covariance) / (len(covariance) + len(centred)))
+
+
+@dataclass(frozen=True)
+class GaussianBridge:
+    """The bridge between two Gaussians, whose means are linear in some features of a condition."""
+
+    means: list[Tensor]
+    """Of the origin and the destination: (features, d)."""
+    gain: Tensor
+    spread: Tensor
+
+    @classmethod
+    def between(cls, ends: list[Tensor], features: list[Tensor], epsilon: float) -> "GaussianBridge":
+        """From each end's rows (n, d), and their features (n, features), of which one is constant."""
+        sides = [(z.double(), given.double()) for z, given in zip(ends, features, strict=True)]
+        means = [torch.linalg.pinv(given) @ z for z, given in sides]
+        origin, destination = (
+            shrunk_covariance(z - given @ mean) for (z, given), mean in zip(sides, means, strict=True)
+        )
+        found = gain(origin, destination, epsilon)
+        return cls(
+            [mean.float() for mean in means], found.float(), matrix_power(epsilon * found, 0.5).float()
+        )
+
+    def sample(self, z: Tensor, features: Tensor, noise: Tensor) -> Tensor:
+        origin, destination = (features @ mean.to(z) for mean in self.means)
+        return destination + (z - origin) @ self.gain.to(z) + noise @ self.spread.to(z)

@@ -1,0 +1,70 @@
+"""The problem between two sets of pictures, as the bridge on their coordinates sees it."""
+
+import copy
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ipmf.encoders import Encoder
+from ipmf.hardware import rows_per_call, sent
+from ipmf.model import Model
+from ipmf.networks.endpoint import Moments
+from ipmf.noise import generator
+from ipmf.spaces.base import Extent
+from ipmf.spaces.marginal import Marginal, noise_loader, split
+from ipmf.spaces.problem import Problem
+
+_MOST_FROM_CALLABLE, _MOMENT_ROWS = 8192, 16384
+
+
+def fit_encoder(encoder: Encoder, sides: list[Marginal]) -> None:
+    """On the CPU, where the pictures are and float64 is."""
+    (fitted := copy.deepcopy(encoder).cpu()).fit(sides)
+    encoder.load_state_dict(fitted.state_dict())
+
+
+def in_coordinates(problem: Problem, model: Model) -> Problem:
+    """Each picture is encoded once. Without an encoder, it is the same problem."""
+    if not model.codec:
+        return problem
+    marginals = tuple(_marginal(model, side, each) for side, each in enumerate(problem.marginals))
+    return replace(problem, space=model.bridge_space, marginals=marginals, runs_user_code=False)
+
+
+def precondition(model: Model, problem: Problem) -> None:
+    """Give both directions the moments of the coordinates, which were unknown when they were built."""
+    moments = [Moments.of(marginal.draw_up_to(_MOMENT_ROWS)) for marginal in problem.marginals]
+    for origin in (0, 1):
+        model.endpoint(origin).set_moments(moments[origin], moments[1 - origin])
+
+
+@torch.no_grad()
+def encoded(model: Model, batches: Iterable[Tensor], side: int) -> Tensor:
+    return torch.cat([model.encode(sent(x, model.device), side).cpu() for x in batches])
+
+
+def _marginal(model: Model, side: int, pictures: Marginal) -> Marginal:
+    assert model.codec is not None
+    space, held_out = model.space, encoded(model, pictures.held_out.split(8), side)
+    if space.from_noise and side == 0:
+        return pictures.through(noise_loader(torch.zeros(model.bridge_space.shape), 1), held_out)
+    if pictures.rows is None:
+        count = min(_MOST_FROM_CALLABLE, max(64, 4 * model.settings["first_steps"]))
+        drawn = encoded(model, pictures.batches(count, "view"), side)
+        return replace(split(lambda indices, extent="crop": drawn[indices], count, 0), held_out=held_out)
+
+    rows, load = np.sort(pictures.rows), pictures.supply(0)[0]
+    size = 1 if model.codec.encoder.any_size else rows_per_call(space.shape)
+    mirrors = model.settings.get("flip") and not model.codec.encoder.any_size
+    batches = (load(rows[first : first + size], "whole") for first in range(0, len(rows), size))
+    versions = (torch.stack([x, x.flip(3)], 1).flatten(0, 1) if mirrors else x for x in batches)
+    table = encoded(model, versions, side).unflatten(0, (len(rows), -1))
+
+    def look_up(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
+        version = torch.randint(table.shape[1], (len(indices),), generator=generator())
+        return table[torch.from_numpy(rows.searchsorted(indices)), version]
+
+    return pictures.through(look_up, held_out)

@@ -1,0 +1,71 @@
+"""Moves some weights: Muon for the wide layers and Adam for the rest, and their moving average."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ipmf.settings import Settings
+from ipmf.storage import tensor_file
+from ipmf.training import muon
+
+_ADAM_RATE = 0.1  # Of Muon's.
+_AVERAGE_POWER = 12  # The average leans on about the last 1 / power of the steps (Karras et al. 2024).
+
+
+class Optimiser:
+    def __init__(self, module: nn.Module, momentum: float, settings: Settings) -> None:
+        self.weights = [weight for weight in module.parameters() if weight.requires_grad]
+        layers = module.modules() if settings.optimiser == "muon" else ()
+        wide = {id(layer.weight) for layer in layers if muon.suits(layer)}
+        self.adam_share = _ADAM_RATE if settings.optimiser == "muon" else 1
+        self.muon = muon.Muon(
+            (w for w in self.weights if id(w) in wide), momentum, getattr(torch, settings.precision)
+        )
+        self.adam = torch.optim.Adam(
+            [{"params": [weight for weight in self.weights if id(weight) not in wide]}],
+            betas=(momentum, 0.99),
+            fused=self.weights[0].device.type in ("cpu", "cuda"),
+        )
+
+    def move(self, rate: float) -> None:
+        """Takes a step, and clears the gradients."""
+        for optimiser, share in ((self.muon, 1), (self.adam, self.adam_share)):
+            optimiser.param_groups[0]["lr"] = share * rate
+            optimiser.step()
+        for weight in self.weights:
+            weight.grad = None
+
+
+@torch.no_grad()
+def update_average(average: Sequence[Tensor], live: Sequence[Tensor], steps: int) -> None:
+    """Take in the `live` weights, after that many steps."""
+    torch._foreach_lerp_([*average], [*live], 1 - (1 - 1 / steps) ** _AVERAGE_POWER)
+
+
+def state_of(optimisers: Sequence[Optimiser]) -> dict[str, Tensor]:
+    return {
+        f"{index}.{weight}.{name}": value
+        for index, optimiser in enumerate(_parts(optimisers))
+        for weight, entries in optimiser.state_dict()["state"].items()
+        for name, value in entries.items()
+    }
+
+
+def restore(optimisers: Sequence[Optimiser], tensors: Mapping[str, Tensor]) -> None:
+    for index, optimiser in enumerate(_parts(optimisers)):
+        weights = optimiser.param_groups[0]["params"]
+        state: dict[int, dict[str, Any]] = defaultdict(dict)
+        for key, value in tensor_file.below(str(index), tensors).items():
+            number, name = key.split(".")
+            weight = weights[int(number)]
+            # Fused Adam needs its moments laid out in memory as the weight is.
+            same = isinstance(optimiser, torch.optim.Adam) and value.shape == weight.shape
+            state[int(number)][name] = torch.empty_like(weight).copy_(value) if same else value
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+
+
+def _parts(optimisers: Sequence[Optimiser]) -> list[torch.optim.Optimizer]:
+    return [part for each in optimisers for part in (each.muon, each.adam)]

@@ -1,0 +1,108 @@
+"""What one direction's refiner learns from: decoded pictures, and real ones of their destination."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ipmf.couplings.stored import StoredPairs
+from ipmf.gaussians import GaussianBridge
+from ipmf.hardware import sent
+from ipmf.model import Model
+from ipmf.noise import generator
+from ipmf.spaces.marginal import Marginal
+from ipmf.spaces.pixels import random_crop
+
+_MOST_ROWS = 16384  # Of a side, for the Gaussian bridge.
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Pictures at the refiner's scale, on its device."""
+
+    x: Tensor
+    base: Tensor
+    """What decoding made of `x`."""
+    real: Tensor
+    condition: Tensor | None
+    """The features of the one that all three share."""
+
+    def cropped(self, size: Sequence[int]) -> "Examples":
+        x, base = cropped(torch.cat([self.x, self.base], 1), size).chunk(2, 1)
+        return Examples(x, base, cropped(self.real, size), self.condition)
+
+
+class RefinerBatches:
+    """The bridge between Gaussians stands in for the trained one, so the refiner depends on no start."""
+
+    def __init__(
+        self, model: Model, origin: int, pictures: Sequence[Marginal], coordinates: Sequence[Marginal]
+    ) -> None:
+        assert model.codec is not None
+        self.model, self.origin, self.sides = model, origin, (pictures[origin], pictures[1 - origin])
+        self.encoder, self.shrunk = model.codec.encoder, model.codec.refiner(origin).shrunk
+        sides = coordinates[origin], coordinates[1 - origin]
+        drawn = [side.draw_labelled(min(_MOST_ROWS, side.count or _MOST_ROWS)) for side in sides]
+        self.bridge = GaussianBridge.between(
+            [z for z, _ in drawn], [self._regressors(*each) for each in drawn], model.state_epsilon
+        )
+
+    def draw(self, count: int) -> Examples:
+        origin, destination = self.sides
+        x, codes = origin.draw_labelled(count, "view")
+        real = destination.draw(count, "view") if codes is None else destination.draw_given(codes, "view")
+        return self._examples(self._mirrored(x), codes, self._mirrored(real))
+
+    def held_out(self, rows: slice) -> Examples:
+        origin, destination = self.sides
+        codes = origin.held_out_conditions
+        return self._examples(
+            origin.held_out[rows], None if codes is None else codes[rows], destination.held_out[rows]
+        )
+
+    @torch.no_grad()
+    def paired(self, pairs: StoredPairs, count: int) -> Examples:
+        """The user's own, with each input decoded at the coordinates of its partner, which is `real`."""
+        views = replace(pairs, ends=[partial(end, extent="view") for end in pairs.ends])  # type: ignore[call-arg]
+        x, y = (sent(end, self.model.device) for end in views(torch.empty(count), torch.empty(count), 0))
+        base = self.encoder.decode(self.encoder.encode(y), x, self.origin).clamp(-1, 1)
+        together = cropped(self.shrunk(torch.cat([x, base, y], 1)), self.model.space.shape[1:])
+        x, base, y = together.chunk(3, 1)
+        return Examples(x, base, y, None)
+
+    @torch.no_grad()
+    def _examples(self, x: Tensor, codes: Tensor | None, real: Tensor) -> Examples:
+        device, conditions = self.model.device, self.model.conditions
+        x, real = sent(x, device), sent(real, device)
+        z, small = self.encoder.encode(x), self.shrunk(x)
+        end = self.bridge.sample(z, sent(self._regressors(z, codes), device), noise_like(z))
+        end = (
+            end + self.encoder.encode(small) - z if small is not x else end
+        )  # Shrinking lowers the contrast.
+        base = self.encoder.decode(end, small, self.origin).clamp(-1, 1)
+        condition = sent(conditions.features(codes), device) if conditions and codes is not None else None
+        return Examples(small, base, self.shrunk(real), condition)
+
+    def _regressors(self, z: Tensor, codes: Tensor | None) -> Tensor:
+        ones, conditions = torch.ones(len(z), 1), self.model.conditions
+        return torch.cat([ones, conditions.features(codes)], 1) if conditions and codes is not None else ones
+
+    def _mirrored(self, x: Tensor) -> Tensor:
+        mirrors = self.model.settings.get("flip")
+        return torch.stack([each.flip(2) if mirrors and _heads() else each for each in x])
+
+
+def noise_like(x: Tensor) -> Tensor:
+    """From this thread's generator."""
+    return sent(torch.randn(x.shape, generator=generator()), x.device)
+
+
+def cropped(pictures: Tensor, size: Sequence[int]) -> Tensor:
+    """Each at a place of its own."""
+    return torch.stack([random_crop(picture, size) for picture in pictures])
+
+
+def _heads() -> bool:
+    return bool(torch.rand((), generator=generator()) < 0.5)
