@@ -7,6 +7,7 @@ import numpy as np
 import ot
 from PIL import Image
 from reporting import add_arguments, publish
+from scipy.ndimage import gaussian_filter
 
 import ipmf
 
@@ -27,20 +28,26 @@ def main() -> None:
     parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
     parser.add_argument("folder", type=Path, help="photos of one size")
     parser.add_argument("--count", type=int, default=50, help="photos a side")
+    parser.add_argument("--minutes", type=float, default=1)
     parser.add_argument("--seed", type=int, default=0, help="of the training")
     args = parser.parse_args()
     paths = np.random.default_rng(0).permutation(sorted(args.folder.iterdir()))[: 2 * args.count + TESTED]
     photos = np.stack([Image.open(path).convert("RGB") for path in paths]) / np.float32(255)
     source, target, test = np.split(photos, [args.count, 2 * args.count])
-    sides, tests = (source, toned(target)), (test, toned(test))
-    bridge, rows = ipmf.fit(*sides, iterations=2, first_steps=60, iteration_steps=30, seed=args.seed), []
-    for origin, direction in enumerate(("forward", "backward")):
-        x, wanted = tests[origin], tests[1 - origin]
-        pixels = (sides[side].reshape(-1, 3).astype(float) for side in (origin, 1 - origin))
-        gain, shift = ot.gaussian.empirical_bures_wasserstein_mapping(*pixels)
-        outputs = x, (x @ gain + shift).clip(0, 1), bridge.sample(x, direction, seed=0)
-        rows.append([direction, *(psnr(each, wanted) for each in outputs)])
-    publish(args, "known-tone", ["PSNR, dB", "copying", "Gaussian OT of the colours", "ipmf"], rows)
+    rows = []
+    for blur in (0, 0.7):
+        real, answers = (gaussian_filter(toned(each), (0, blur, blur, 0)) for each in (target, test))
+        sides, tests = (source, real), (test, answers)
+        bridge = ipmf.fit(*sides, minutes=args.minutes, seed=args.seed)
+        for origin, direction in enumerate(("forward", "backward")):
+            x, wanted = tests[origin], tests[1 - origin]
+            pixels = (sides[side].reshape(-1, 3).astype(float) for side in (origin, 1 - origin))
+            gain, shift = ot.gaussian.empirical_bures_wasserstein_mapping(*pixels)
+            outputs = x, (x @ gain + shift).clip(0, 1), bridge.sample(x, direction, seed=0)
+            rows.append([direction, f"{blur:g}", *(psnr(each, wanted) for each in outputs)])
+    publish(
+        args, "known-tone", ["PSNR, dB", "blur, px", "copying", "Gaussian OT of the colours", "ipmf"], rows
+    )
 
 
 if __name__ == "__main__":

@@ -9,7 +9,9 @@ from PIL import Image
 from reporting import add_arguments, cost, publish
 
 # Most images are drawn, so the caches fill. A narrow network is quick, and makes the data's share larger.
-SETTINGS = "iterations = 0\nwidth = 8\nreuse = 1\nstart = 'independent'\nfirst_steps = {steps}\n"
+SETTINGS = (
+    "encoder = 'none'\niterations = 0\nwidth = 8\nreuse = 1\nstart = 'independent'\nfirst_steps = {steps}\n"
+)
 
 
 def peak_megabytes(root: Path, count: int, steps: int) -> float:

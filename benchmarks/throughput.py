@@ -1,4 +1,4 @@
-"""Speed and peak memory on 32 px images, and training's share of the machine's float32 matmul rate."""
+"""Speed and peak memory of a bridge in pixels at 32 px, and its share of the float32 matmul rate."""
 
 import argparse
 import resource
@@ -16,7 +16,7 @@ from ipmf import Bridge
 from ipmf.batch import Batch
 from ipmf.solvers.base import ALTERNATING
 from ipmf.spaces.problem import Holding
-from ipmf.training.critics import Critics
+from ipmf.training.critics import critics_for
 from ipmf.training.learner import Learner
 from ipmf.training.request import Request, read_problem
 from ipmf.training.runtime.distributed import Distributed
@@ -36,10 +36,10 @@ def seconds(work, repeats):
 def of_ipmf(x):
     """A gradient step, a translation, and its number of calls."""
     distributed = Distributed("cpu")
-    request = Request(x, x, {"batch_size": BATCH, "held_out": 1, "iterations": 0})
+    request = Request(x, x, {"encoder": "none", "batch_size": BATCH, "held_out": 1, "iterations": 0})
     run = prepare(request, read_problem(request, distributed, None, Holding()), distributed, None)
     schedule = Schedule(run.settings, Progress(), ALTERNATING)
-    learner = Learner(run.model, Critics(run, distributed, {}), None, schedule, distributed)
+    learner = Learner(run.model, critics_for(run.model, {}), schedule, distributed)
 
     def step():
         learner.step([Batch(x, x.flip(0))])

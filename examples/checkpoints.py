@@ -1,4 +1,4 @@
-"""The recipes of the shipped models. checkpoints/ has a card for each.
+"""Trains a model for each task in checkpoints/, whose cards say how the shipped files were made.
 
     python examples/checkpoints.py summer2winter data/summer2winter     # trainA: summer, trainB: winter
     python examples/checkpoints.py colored-mnist data/colored-mnist     # from examples/colored_mnist.py
@@ -10,18 +10,11 @@ Each writes OUT/NAME.safetensors, and resumes if run again.
 """
 
 import argparse
-import shutil
-import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import tomli_w
 import torch
-from ipmf.critic.features import PRETRAINED, load_features
-from PIL import Image
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 from scipy.optimize import linear_sum_assignment
 
 import ipmf
@@ -41,62 +34,10 @@ def folders():
     return args.data / "trainA", args.data / "trainB"
 
 
-def with_dial(name, model, sides, steps, scored, **settings):
-    """The dial's two fine-tunes take a fifth of `steps` each way."""
-    steps, scored = (max(2, round(args.scale * count)) for count in (steps, scored))
-    config = args.out / f"{name}.toml"
-    config.write_text(tomli_w.dumps({"iterations": 0, "first_steps": steps, "held_out": scored} | settings))
-    flags = ["--init", model, "--dial-only", "--config", config, "--out", args.out / name]
-    subprocess.run([sys.executable, "-m", "ipmf", "tradeoff", *sides, *flags], check=True)
-    return args.out / name
-
-
-@torch.no_grad()
-def most_distinct(source, target, share):
-    """That share of the target's files which a linear discriminant finds least like the source's."""
-    features, paths = load_features(args.features), [sorted(side.iterdir()) for side in (source, target)]
-
-    def pooled(path):
-        pixels = np.array(Image.open(path).convert("RGB").resize((128, 128)))
-        maps = features(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 127.5 - 1)
-        return torch.cat([torch.cat([x.mean((0, 2, 3)), x.square().mean((0, 2, 3)).sqrt()]) for x in maps])
-
-    a, b = (torch.stack([pooled(path) for path in side]).double() for side in paths)
-    covariance = torch.cat([a, b]).T.cov()
-    scores = b @ torch.linalg.solve(covariance + (2 * covariance.diag() + 1e-6).diag(), b.mean(0) - a.mean(0))
-    return [paths[1][index] for index in scores.topk(round(share * len(b))).indices]
-
-
-def blended(run, parent, share):
-    """A run's model, with its weights moved that share of the way back to those that it began from."""
-    own, theirs = (folder / "model.safetensors" for folder in (run, parent))
-    before, path = load_file(theirs), args.out / f"{run.name}-blended.safetensors"
-    with safe_open(own, "pt") as file:
-        weights = {name: file.get_tensor(name).lerp(each, share) for name, each in before.items()}
-        save_file(weights, path, file.metadata())
-    return path
-
-
-def summer2winter():
-    """Many winter photos have no snow, and a model of them all adds little."""
-    (summer, winter), snowy = folders(), args.out / "snowy"
-    snowy.mkdir(parents=True, exist_ok=True)
-    for path in most_distinct(summer, winter, 0.4):
-        shutil.copy(path, snowy)
-    sides, aids = (summer, snowy), {"photos": True, "guidance": 2.0, "critic_features": args.features}
-    bold = stage("seasons-bold", sides, anchor=0.3, iterations=0, first_steps=4000, **aids)
-    lengths = {"first_steps": 1000, "iterations": 1, "iteration_steps": 400, "iteration_rate": 0.003}
-    mild = stage("seasons-mild", sides, init=bold, critic=2.5, **lengths, **aids)
-    return with_dial("seasons-dial", blended(mild, bold, 0.7), sides, 1000, 16, anchor=0.3, **aids)
-
-
-def colored_mnist():
-    """The critic holds back the slide into copying, so the iterations need no anchor."""
-    first = stage("digits-first", folders(), iterations=0, first_steps=7000, match_size=4096)
-    critic = {"critic": 3.5, "critic_features": args.features, "steps": 4, "batch_size": 16, "reuse": 2}
-    lengths = {"first_steps": 2, "iterations": 3, "iteration_steps": 120, "iteration_rate": 0.002}
-    model = stage("digits", folders(), init=first, anchor=0, **critic, **lengths)
-    return with_dial("digits-dial", model, folders(), 750, 128)
+def by_default(name):
+    return stage(
+        name, folders(), iterations=4, first_steps=2000, iteration_steps=100, critic_features=args.features
+    )
 
 
 def by_shape(x_0, x_1):
@@ -113,18 +54,13 @@ def by_shape(x_0, x_1):
 
 
 def colored_mnist_adversarial():
-    first = stage("chain-first", folders(), iterations=0, first_steps=4000)
+    first = stage("chain-first", folders(), encoder="none", iterations=0, first_steps=4000)
     start = {"start": by_shape, "anchor": 0.5, "iterations": 1}
     lengths = {"first_steps": 768, "iteration_steps": 192, "match_size": 3072}
     rates = {"learning_rate": 0.007, "iteration_rate": 0.003}
     second = stage("chain-second", folders(), init=first, **start, **lengths, **rates)
     lengths = {"first_steps": 256, "iteration_steps": 128, "match_size": 2048, "batch_size": 32}
     return stage("chain", folders(), init=second, solver="adversarial", **start, **lengths)
-
-
-def eurosat():
-    lengths = {"first_steps": 1600, "iterations": 2, "iteration_steps": 500}
-    return stage("eurosat", folders(), photos=True, critic_features=args.features, **lengths)
 
 
 def swiss_roll():
@@ -136,10 +72,8 @@ def swiss_roll():
     return stage("swiss-roll", sides, epsilon=0.1, **lengths)
 
 
-RECIPES = {
-    recipe.__name__.replace("_", "-"): recipe
-    for recipe in (summer2winter, colored_mnist, colored_mnist_adversarial, eurosat, swiss_roll)
-}
+RECIPES = {name: partial(by_default, name) for name in ("summer2winter", "colored-mnist", "eurosat")}
+RECIPES |= {"colored-mnist-adversarial": colored_mnist_adversarial, "swiss-roll": swiss_roll}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -147,6 +81,6 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--out", type=Path, default=Path("runs/checkpoints"))
     parser.add_argument("--scale", type=float, default=1, help="of every length; 0.01 is for a quick try")
-    parser.add_argument("--features", default=PRETRAINED, help="the critic's")
+    parser.add_argument("--features", help="the setting critic_features")
     args = parser.parse_args()
     ipmf.load(RECIPES[args.name]()).save(args.out / f"{args.name}.safetensors", half=True)

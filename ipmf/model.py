@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ipmf import codec, networks
 from ipmf.codec import Codec, CodecConfig, Decoder
-from ipmf.dial import CHANGES, Dial, check_similarity
+from ipmf.dial import Dial, check_similarity
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
 from ipmf.lightsb.potential import Potential, blank
@@ -26,6 +26,8 @@ from ipmf.samplers.process import Predictor, Process
 from ipmf.solvers import Solver
 from ipmf.spaces.base import Space
 from ipmf.spaces.conditions import Conditions
+
+_LOOSE_REACH = 0.15
 
 DIRECTIONS = ("forward", "backward")
 """A direction's index is also that of the side it leaves from, its `origin`: 0 source, 1 target."""
@@ -64,7 +66,7 @@ class Model:
     """None where the bridge moves the states themselves."""
     codec: Codec | None = None
     reach: float = 1.0
-    """How far the codec changes what the bridge does not move. The dial lowers it."""
+    """How far the codec changes what the bridge does not move. The dial moves it."""
 
     @property
     def bridge_space(self) -> Space:
@@ -189,7 +191,8 @@ class Model:
         )
 
     def changed(self, dial: Dial, amounts: list[float]) -> "Model":
-        reach = 1 - min(1, max(0, amounts[CHANGES.index("close")]))
+        loose, close = amounts
+        reach = max(0, 1 + _LOOSE_REACH * loose - close)
         model = replace(self, directions=copy.deepcopy(self.directions), dial=None, reach=reach)
         dial.apply(model.weights(), amounts)
         return model

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from support import PHOTO, TINY, blobs, scenes, squares
+from support import PHOTO, TINY, bars, blobs, scenes, squares
 
 import ipmf
 
@@ -25,8 +25,13 @@ def photos(folder):
 
 CASES = {
     "vectors": lambda _: (blobs(1200), {"potential": True, "calibrate": True, "solver": "online"}),
-    "images": lambda _: ((squares(0), squares(1)), {"condition": LABELS, "solver": "adversarial"}),
+    "images": lambda _: (
+        (squares(0), squares(1)),
+        {"condition": LABELS, "solver": "adversarial", "encoder": "none"},
+    ),
     "sdedit": lambda _: ((squares(0), squares(1)), {"start": "sdedit", "edits": 8, "solver": "online"}),
+    "shapes": lambda _: ((bars(24, 0, False), bars(24, 1, True)), {}),
+    "aligned": lambda _: ((squares(0), squares(1)), {"encoder": "pca", "components": 4}),
     "photos": photos,
 }
 

@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from scipy.ndimage import gaussian_filter
-from support import PHOTO, TINY, blobs, scenes, squares
+from support import PHOTO, TINY, bars, blobs, scenes, squares
 
 import ipmf
 from ipmf.solvers import SOLVERS
 from ipmf.training.learner import Learner
+from ipmf.training.stages.refiner import RefinerStage
 
 root, rank, step, seen = Path(sys.argv[1]), os.environ["RANK"], Learner.step, {}
 
@@ -23,7 +24,7 @@ def noting_step(learner, batches):
     modules = {
         f"live.{index}.{k}": w for index, job in enumerate(learner.jobs) for k, w in enumerate(job.weights)
     }
-    seen.update(modules | {"batch": batches[0].x_1} | learner.critics.state())
+    seen.update(modules | {"batch": batches[0].x_1})
 
 
 class Moody(torch.nn.Module):
@@ -42,14 +43,22 @@ def own_scenes(count):
     return scenes(count, random.integers(2**32), (40, 40)) * (1 - 0.4 * int(rank))
 
 
+def noting_refiner_step(stage, number, rate):
+    losses = refiner_step(stage, number, rate)
+    seen.update(stage.live.state_dict(prefix="refiner."))
+    return losses
+
+
+refiner_step, RefinerStage.step = RefinerStage.step, noting_refiner_step
 Learner.step, random = noting_step, np.random.default_rng(int(rank))
-runs = {solver: ((squares(0), squares(1)), {"solver": solver}) for solver in SOLVERS}
+runs = {solver: ((squares(0), squares(1)), {"solver": solver, "encoder": "none"}) for solver in SOLVERS}
 runs["timed"] = (
     blobs(),
     {"iterations": None, "minutes": 0.03, "start": "sdedit", "edits": 16, "calibrate": True},
 )
 runs["potential"] = (blobs(1200), {"iterations": 2, "potential": True})
 runs["photos"] = ((own_scenes, gaussian_filter(scenes(40, 1), (0, 1, 1, 0))), PHOTO | {"iterations": 2})
+runs["shapes"] = ((bars(24, 0, False), bars(24, 1, True)), {"iterations": 2})
 runs["unused"] = (
     (lambda count: random.normal(0, 1 + int(rank), (count, 3)), blobs()[1]),
     {"iterations": 2, "network": Moody(), "width": None},

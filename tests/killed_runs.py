@@ -23,6 +23,7 @@ solver, root = sys.argv[1], Path(sys.argv[2])
 torch.set_num_threads(1)  # A pool of threads would not survive the fork.
 checkpoint.SAVE_SECONDS = 0  # Saves after every pool, so that kills fall between saves within a phase.
 settings = TINY | {
+    "encoder": "none",
     "iterations": 2,
     "first_steps": 40,
     "reuse": 1,

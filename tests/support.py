@@ -16,7 +16,8 @@ TINY = {
     "progress": False,
 }
 
-PHOTO = TINY | {"photos": True, "size": 32, "critic_features": "pixels", "steps": 1, "batch_size": 4}
+PHOTO = TINY | {"photos": True, "size": 32, "critic_features": "pixels", "batch_size": 4}
+PIXELS = TINY | {"encoder": "none"}
 
 
 def blobs(count=200):

@@ -34,11 +34,7 @@ def test_a_strict_device_does_so_too_and_its_steps_do_not_wait_for_it(tmp_path):
     assert done.returncode == 0, done.stderr
     waits = json.loads(done.stdout)
     assert all(waits.values())
-    assert {case: max(counts) for case, counts in waits.items() if case != "photos"} == dict.fromkeys(
-        ("vectors", "images", "sdedit"), 0
-    )
-    # The critic's samples are sent a chunk at a time, within a step.
-    assert sorted(waits["photos"])[len(waits["photos"]) // 2] == 0
+    assert {case: max(counts) for case, counts in waits.items()} == dict.fromkeys(device_runs.CASES, 0)
 
 
 @pytest.mark.parametrize("name", ["unet", "photo"])

@@ -163,8 +163,7 @@ def test_the_papers_settings(name, folders):
 @pytest.mark.parametrize("name", ["colored-mnist", "colored-mnist-adversarial"])
 def test_the_recipes_of_the_digit_checkpoints(example, folders, tmp_path, name):
     example("checkpoints", name, tmp_path, "--out", "made", "--scale", 0.001, "--features", "pixels")
-    similarity = 0.2 if name == "colored-mnist" else None
-    assert_runs_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"), similarity=similarity)
+    assert_runs_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"))
 
 
 @pytest.mark.parametrize("name", ["summer2winter", "eurosat"])
@@ -174,8 +173,7 @@ def test_the_recipes_of_the_photo_checkpoints(example, name):
         for index, image in enumerate(squares(side, 25, 32)):
             Image.fromarray(image).save(folder / f"{index}.png")
     example("checkpoints", name, ".", "--out", "made", "--scale", 0.001, "--features", "pixels")
-    similarity = 0.2 if name == "summer2winter" else None
-    assert_runs_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"), similarity=similarity)
+    assert_runs_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"))
 
 
 def test_the_recipe_of_the_swiss_roll(example):

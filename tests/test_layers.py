@@ -5,9 +5,9 @@ from pathlib import Path
 
 import ipmf
 
-ORDER = """version errors extras hardware background noise brownian colours structure batch roles procedure
-exact lightsb networks samplers data spaces solvers critic couplings settings dial model storage translation
-series evaluation bridge training tradeoff demos cli""".split()  # noqa: SIM905
+ORDER = """version errors extras hardware background noise brownian gaussians colours structure batch roles
+procedure exact lightsb networks samplers data spaces solvers encoders refiner codec couplings settings dial
+model storage translation series evaluation bridge training tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):

@@ -70,5 +70,11 @@ class TestEveryFormatVersion:
             before, name = ipmf.load(run).history, run.name.removesuffix("run")
             data = folder / f"{name}source.npy", folder / f"{name}target.npy"
             flags = "--config", run / "settings.toml", "--iterations", 2
-            assert cli("train", *data, "--out", run, *flags).status == 0
-            assert ipmf.load(run).history[:-1] == before
+            done = cli("train", *data, "--out", run, *flags)
+            if (version, name) == (2, "photos-"):  # Its way of training is gone.
+                for refused in (done, cli("train", *data, "--out", run)):
+                    assert (refused.status, "new folder" in refused.err) == (2, True)
+                assert ipmf.load(run).history == before
+            else:
+                assert done.status == 0, done.err
+                assert ipmf.load(run).history[:-1] == before

@@ -1,5 +1,6 @@
 """Photographs: chosen from the data, translated at their own size, and scored beside the trivial answers."""
 
+import copy
 import json
 
 import numpy as np
@@ -12,10 +13,10 @@ from support import PHOTO, TINY, psnr, scenes
 import ipmf
 from ipmf import InputError
 from ipmf.model import Model
-from ipmf.spaces import photos
+from ipmf.refiner import network
 
 SHARP, SOFT = scenes(40, 0), gaussian_filter(scenes(40, 1), (0, 0.8, 0.8, 0))
-QUICK = TINY | {"iterations": 0, "first_steps": 1, "steps": None, "batch_size": 2, "critic": 0}
+QUICK = TINY | {"iterations": 0, "first_steps": 1, "batch_size": 2, "refine": False}
 
 
 def toned(images):
@@ -64,16 +65,15 @@ def test_plain_turns_every_aid_off(cli, tiny_config, tmp_path):
             image.save(tmp_path / name / f"{index}.png")
     assert cli("train", tmp_path, "--out", tmp_path / "run", "--config", tiny_config, "--plain").status == 0
     settings = json.loads(cli("info", tmp_path / "run", "--json").out)["settings"]
-    assert not any(settings.get(aid) for aid in ("anchor", "critic", "guidance", "colour_map"))
+    assert not any(settings.get(aid) for aid in ("anchor", "refine", "potential", "calibrate"))
+    assert settings["encoder"] == "none"
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"guidance": 1}, "belong to the critic"),
-        ({"critic": -1}, "critic must be"),
+        ({"guidance": 1}, "no longer a setting"),
         ({"size": 16, "working_size": 99}, "working_size = 99 does not fit"),
-        ({"colour_map": True, "precondition": False}, "kind of preconditioning"),
     ],
 )
 def test_settings_that_do_not_go_together(settings, message):
@@ -105,18 +105,21 @@ def test_tiles_and_other_samplers_agree_with_one_call(toner, monkeypatch):
     whole = toner.sample(x, seed=0)
     for options in ({"steps": 4}, {"steps": 4, "sampler": "torchsde:heun"}):
         assert psnr(toner.sample(x, seed=0, **options), whole) > 32
-    monkeypatch.setattr(photos, "_TILE", 128)
-    assert 50 < psnr(toner.sample(x, seed=0), whole) < np.inf
+    refined = copy.deepcopy(toner)
+    refined._model.codec.refiner(0).strength.fill_(1)
+    whole = refined.sample(x, seed=0)
+    monkeypatch.setattr(network, "_TILE", 128)
+    assert 50 < psnr(refined.sample(x, seed=0), whole) < np.inf
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"colour_map": False, "critic": 1},
+        {"encoder": "none", "network": "photo"},
         {"precision": "bfloat16", "accumulate": 2},
         {"solver": "adversarial"},
         {"solver": "online"},
-        {"start": "ot"},
+        {"start": "colour"},
         {"start": "sdedit", "edits": 8},
     ],
     ids=str,
@@ -125,7 +128,6 @@ def test_other_solvers_and_starts_survive_saving(settings, tmp_path):
     bridge = ipmf.fit(SHARP, SOFT, **PHOTO | {"steps": 2} | settings)
     bridge.save(tmp_path / "a.safetensors")
     loaded = ipmf.load(tmp_path / "a.safetensors", device="cpu")
-    assert "critic_weight" in loaded.history[-1]["backward"]
     np.testing.assert_array_equal(loaded.sample(SHARP[:2], seed=0), bridge.sample(SHARP[:2], seed=0))
 
 
@@ -135,21 +137,21 @@ def test_pairs_of_another_size_share_their_crop(monkeypatch):
     seen, step = [], Learner.step
     monkeypatch.setattr(Learner, "step", lambda *given: seen.append(given[1][0]) or step(*given))
     doubled = (1 - SOFT).repeat(2, 1).repeat(2, 2)
-    ipmf.fit(SOFT, 1 - SOFT, pairs=(SOFT, doubled), **QUICK)
+    ipmf.fit(SOFT, 1 - SOFT, pairs=(SOFT, doubled), encoder="none", **QUICK)
     assert (seen[0].x_0 + seen[0].x_1).abs().mean() < 0.02
     with pytest.raises(InputError, match="differ in aspect"):
         ipmf.fit(SOFT, 1 - SOFT, pairs=(SOFT, doubled[:, :80]), **QUICK)
 
 
 def test_a_smear_is_not_called_perfect(toner, monkeypatch):
-    def smear(model, x, *rest):
+    def smear(x):
         return torch.nn.functional.interpolate(x[..., ::12, ::12], x.shape[2:], mode="bilinear")
 
     x, y = scenes(12, 4), toned(scenes(12, 5))
     sound = ipmf.evaluate(toner, x, y)["forward"]
     assert min(sound["structure"].values()) > 0.9
     assert sound["edges_frechet"]["colour_map"] < sound["edges_frechet"]["copy"]
-    monkeypatch.setattr(Model, "simulate", smear)
+    monkeypatch.setattr(Model, "decoder", lambda model, x, *rest: lambda z, t: smear(x))
     result = ipmf.evaluate(toner, x, y)
     assert result["forward"]["structure"]["bridge"] < 0.25
     assert "forward outputs keep little" in "".join(result["warnings"])

@@ -30,7 +30,7 @@ def distributed_runs(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("name", [*SOLVERS, "timed", "potential", "photos", "unused"])
+@pytest.mark.parametrize("name", [*SOLVERS, "timed", "potential", "photos", "shapes", "unused"])
 def test_two_processes_draw_different_data_and_keep_equal_weights(distributed_runs, name):
     first, second = (load_file(distributed_runs / f"{name}.{rank}") for rank in (0, 1))
     assert not first.pop("batch").equal(second.pop("batch"))
@@ -44,8 +44,9 @@ def test_two_processes_draw_different_data_and_keep_equal_weights(distributed_ru
     assert len((distributed_runs / name / "metrics.jsonl").read_text().splitlines()) >= 3
 
 
-def test_the_critic_was_on_in_both_processes(distributed_runs):
-    assert ipmf.load(distributed_runs / "photos").history[-1]["forward"]["critic_weight"] > 0
+def test_the_refiner_was_trained_in_both_processes(distributed_runs):
+    for rank in (0, 1):
+        assert load_file(distributed_runs / f"photos.{rank}")["refiner.0.0.unet.leave.weight"].any()
 
 
 @pytest.mark.parametrize(("kind", "tried", "threads"), [("cuda", "cuda:1", []), ("cpu", "cpu", [4])])

@@ -37,11 +37,15 @@ def main() -> None:
     for name, side in zip(("photos-source.npy", "photos-target.npy"), photos, strict=True):
         np.save(folder / name, (255 * side).astype(np.uint8))
     ipmf.fit(*sorted(folder.glob("photos-*.npy")), out=folder / "photos-run", **SETTINGS | photo)
+    small = SETTINGS | {"components": 4}
     bridges = {
+        "images-pca": ipmf.fit(*images, encoder="pca", **small),
+        "images-autoencoder": ipmf.fit(*images, encoder="autoencoder", **small),
+        "images-noise": ipmf.fit(None, images[1], **small),
         "photos": ipmf.load(folder / "photos-run"),
         "run": ipmf.fit(*data, out=folder / "run", **SETTINGS),
-        "images": ipmf.fit(*images, **SETTINGS),
-        "images-chain": ipmf.fit(*images, solver="adversarial", **SETTINGS),
+        "images": ipmf.fit(*images, encoder="none", **SETTINGS),
+        "images-chain": ipmf.fit(*images, encoder="none", solver="adversarial", **SETTINGS),
         "faint": ipmf.fit(images[0] / 20, images[1], **SETTINGS),
         "noise": ipmf.fit(None, data[1], **SETTINGS),
         "chain": ipmf.fit(*data, solver="adversarial", **SETTINGS),

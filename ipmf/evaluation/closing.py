@@ -18,7 +18,9 @@ _MUCH = 0.05  # Of all mass.
 def closing_report(model: Model, marginals: Sequence[Marginal]) -> Iterator[tuple[str, bool]]:
     """Lines, and whether each is a warning. It uses training rows, since a small table holds few out."""
     space = model.space
-    if not isinstance(space, VectorSpace):
+    if not isinstance(space, VectorSpace) or model.settings.get(
+        "components"
+    ):  # SDEdit's prior may have those.
         return
     rows = min(_MOST_ROWS, max(64, _MOST_VALUES // len(space.names)))
     for origin in (0,) if space.from_noise else (0, 1):

@@ -14,9 +14,11 @@ from ipmf.gaussians import matrix_power
 from ipmf.hardware import full_precision, laid_out
 
 _WIDTH, _SLOPE = 64, 0.2
-_RIDGE = 0.05  # Of each feature's variance. With less, outputs satisfy it by changes that no one sees.
+_RIDGE = 0.4  # Of each feature's variance. With less, outputs satisfy it by changes that no one sees.
 _FORGETTING = 0.1  # Of the outputs' running moments, at each step.
-_FRECHET_WEIGHT = 2.0
+_FRECHET_WEIGHT, _MEAN_WEIGHT = 2.5, 2.0  # Beside the heads; and of its means, beside its covariances.
+_LEAST_REACH = 0.25  # From the base's mean to the aim, in whitened features.
+_LEAST_OVERSHOOT, _MOST_OVERSHOOT = 0.25, 3.0
 
 
 class Head(nn.Module):
@@ -50,7 +52,8 @@ class Moments(nn.Module):
     centre: Tensor
     spread: Tensor
     """The real features' mean and standard deviation, which standardise all others."""
-    real_mean: Tensor
+    aim: Tensor
+    """The mean that outputs are drawn to."""
     whiten: Tensor
     mean: Tensor
     square: Tensor
@@ -62,7 +65,7 @@ class Moments(nn.Module):
         size, self.pooled = shape[0], (0,) if aligned else (0, 1, 2)
         for name in ("centre", "spread"):
             self.register_buffer(name, torch.ones(size))
-        for name in ("real_mean", "mean"):  # For aligned pictures, at each position.
+        for name in ("aim", "mean"):  # For aligned pictures, at each position.
             self.register_buffer(name, torch.zeros(*(shape[1:] if aligned else ()), size))
         for name in ("whiten", "square", "pull"):
             self.register_buffer(name, torch.zeros(size, size))
@@ -82,7 +85,7 @@ class Moments(nn.Module):
         found = {
             "centre": centre,
             "spread": spread,
-            "real_mean": (mean - centre) / spread,
+            "aim": (mean - centre) / spread,
             "whiten": matrix_power(covariance + _RIDGE * torch.eye(len(spread)), -0.5),
             "mean": (mean - centre) / spread,
             "square": (square - centre.outer(centre)) / spread.outer(spread),
@@ -106,9 +109,8 @@ class Moments(nn.Module):
             with torch.no_grad():
                 for running, found in zip((self.mean, self.square), self.sums(rows), strict=True):
                     running.lerp_(found, _FORGETTING)
-                slope = (rows - self.mean) @ self.pull + (
-                    self.mean - self.real_mean
-                ) @ self.whiten @ self.whiten
+                miss = (self.mean - self.aim) @ self.whiten @ self.whiten
+                slope = (rows - self.mean) @ self.pull + _MEAN_WEIGHT * miss
             return ((rows - rows.detach()) * slope).mean()
 
 
@@ -127,16 +129,33 @@ class Critic(nn.Module):
         return list(self.moments)  # type: ignore[arg-type]
 
     @torch.no_grad()
-    def fit(self, batches: Iterable[Sequence[Tensor]]) -> None:
-        """From the features of some equal batches of real pictures."""
-        totals: list[list[Tensor | float]] = [[0.0, 0.0] for _ in self.levels]
-        count = 0
-        for maps in batches:
-            count += 1
-            for total, level, each in zip(totals, self.levels, maps, strict=True):
-                total[:] = [a + b for a, b in zip(total, level.sums(each.movedim(1, -1)), strict=True)]
-        for (mean, square), level in zip(totals, self.levels, strict=True):
-            level.fit(torch.as_tensor(mean / count), torch.as_tensor(square / count))
+    def fit(
+        self, real: Iterable[Sequence[Tensor]], base: Iterable[Sequence[Tensor]], boldness: float
+    ) -> None:
+        """From the features of equal batches: of real pictures, and of those that are to be refined.
+
+        A short run falls short of the real mean, and the more so the fainter the gap. So it aims past that
+        mean, by a multiple of the gap that is `boldness` times the usual.
+        """
+        gaps, squared = [], 0.0
+        for level, of_real, (mean, _) in zip(self.levels, self._sums(real), self._sums(base), strict=True):
+            level.fit(*of_real)
+            gaps.append(level.aim - (mean - level.centre) / level.spread)
+            squared += float((gaps[-1] @ level.whiten).square().mean())
+        overshoot = min(_MOST_OVERSHOOT, max(_LEAST_OVERSHOOT, _LEAST_REACH / (squared + 1e-12) ** 0.5 - 1))
+        for level, gap in zip(self.levels, gaps, strict=True):
+            level.aim += boldness * overshoot * gap
+
+    def _sums(self, batches: Iterable[Sequence[Tensor]]) -> list[list[Tensor]]:
+        """Each level's, averaged over the batches."""
+        found = [
+            [level.sums(each.movedim(1, -1)) for level, each in zip(self.levels, maps, strict=True)]
+            for maps in batches
+        ]
+        return [
+            [torch.stack(parts).mean(0) for parts in zip(*level, strict=True)]
+            for level in zip(*found, strict=True)
+        ]
 
     @property
     def running(self) -> list[Tensor]:

@@ -17,12 +17,21 @@ class Refiner(nn.Module):
 
     strength: Tensor
     """The share of its change that is applied, as held-out pictures have chosen."""
+    centre: Tensor
+    spread: Tensor
+    """Of the destination's pixels, so that the network works at one scale however faint they are."""
 
     def __init__(self, shape: tuple[int, ...], widths: Sequence[int], shrink: int, aligned: bool) -> None:
         super().__init__()
         self.shrink, self.aligned = shrink, aligned
         self.unet = PhotoNet(shape, widths, max(widths[0] // 2, 2 * shape[0]), light=True, aligned=aligned)
         self.register_buffer("strength", torch.ones(()))
+        self.register_buffer("centre", torch.zeros(shape[0], 1, 1))
+        self.register_buffer("spread", torch.ones(()))
+
+    def fit(self, real: Tensor) -> None:
+        self.centre.copy_(real.mean((0, 2, 3))[:, None, None])
+        self.spread.copy_((real - self.centre).square().mean().sqrt().clamp_min(1e-3))
 
     def forward(
         self, base: Tensor, noise: Tensor, condition: Tensor | None = None, whole: bool = False
@@ -42,7 +51,8 @@ class Refiner(nn.Module):
 
     def change(self, small: Tensor, noise: Tensor, condition: Tensor | None = None) -> Tensor:
         """At full strength, to pictures that are already shrunk."""
-        return self.unet(small, small.new_ones(small.shape[0]), noise, condition).to(small.dtype)
+        seen, t = (small - self.centre) / self.spread, small.new_ones(small.shape[0])
+        return 2 * self.spread * self.unet(seen, t, noise, condition).to(small.dtype)
 
     def shrunk(self, x: Tensor) -> Tensor:
         if self.shrink == 1:

@@ -11,16 +11,18 @@ from ipmf.settings import Settings
 from ipmf.storage import tensor_file
 from ipmf.training import muon
 
-_ADAM_RATE = 0.1  # Of Muon's.
 _AVERAGE_POWER = 12  # The average leans on about the last 1 / power of the steps (Karras et al. 2024).
 
 
 class Optimiser:
-    def __init__(self, module: nn.Module, momentum: float, settings: Settings) -> None:
+    def __init__(
+        self, module: nn.Module, momentum: float, settings: Settings, adam_rate: float = 0.1
+    ) -> None:
+        """`adam_rate` is a share of Muon's."""
         self.weights = [weight for weight in module.parameters() if weight.requires_grad]
         layers = module.modules() if settings.optimiser == "muon" else ()
         wide = {id(layer.weight) for layer in layers if muon.suits(layer)}
-        self.adam_share = _ADAM_RATE if settings.optimiser == "muon" else 1
+        self.adam_share = adam_rate if settings.optimiser == "muon" else 1
         self.muon = muon.Muon(
             (w for w in self.weights if id(w) in wide), momentum, getattr(torch, settings.precision)
         )

@@ -25,7 +25,7 @@ class Recipe:
     """Epsilon, over the coordinates' mean variance."""
 
 
-RECIPES = {"pca": Recipe(64, 0.01), "autoencoder": Recipe(32, 0.12), "colours": Recipe(None, 0.01)}
+RECIPES = {"pca": Recipe(64, 0.01), "autoencoder": Recipe(32, 0.1), "colours": Recipe(None, 0.01)}
 _FROM_NOISE = 0.5
 _ON_COORDINATES = {
     "minutes": 10.0,
@@ -65,8 +65,9 @@ def codec_config(name: str, given: Mapping[str, Any], space: Space, real: Sequen
     if not given.get("refine", kind.carries and not given.get("plain")):
         return {"encoder": encoder, "refiner": None}
     width = given.get("width") or by_device(device, cpu=32, mps=48, cuda=64)
+    first = width * 3 // 2 if kind.any_size else width  # Scenes gain mostly texture, which is made there.
     refiner = {
-        "widths": [width * level for level in range(1, 5 if max(space.shape[1:]) > 16 else 3)],
+        "widths": [first, 2 * width, 3 * width, 4 * width][: 4 if max(space.shape[1:]) > 16 else 2],
         "shrink": 2 if getattr(space, "view", 0) >= _HALVED_FROM * max(space.shape[1:]) else 1,
         "aligned": not kind.any_size,
     }

@@ -17,7 +17,7 @@ _BATCH, _MOMENTUM = 64, 0.9
 
 
 class AutoencoderStage(Stage):
-    name, share = "encoder", 0.55
+    name, share = "encoder", 0.5
     live: Autoencoder
 
     def __init__(self, run: Run, encoder: Autoencoder, sides: Sequence[Marginal]) -> None:

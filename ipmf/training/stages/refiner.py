@@ -31,13 +31,15 @@ from ipmf.training.stages.refiner_batches import Examples, RefinerBatches, cropp
 
 _Result = TypeVar("_Result")
 
-_RATE = 0.5  # Of learning_rate.
-_MOMENTUM, _CRITIC_MOMENTUM = 0.8, 0.5
-_COST, _PAIRED_COST = 0.1, 10.0  # Of a squared change; and of a squared error, where the user has pairs.
-_LEAST_STRUCTURE = 0.6
+# What a change costs: squared, in units of the destination's spread; its colour alone; and lost `structure`.
+_ALIGNED, _SCENES = (0.06, 0.0, 0.2), (0.005, 0.7, 0.0)
+_ENOUGH = 900  # Pictures a side. With fewer, more of the sides' difference is chance, and change costs more.
+_LEAST_STRUCTURE, _BARRIER = 0.6, 10.0  # Below that, the layout's weight rises by so much.
+_PAIRED_COST = 10.0  # Of a squared error, which takes their place where the user has pairs.
+_RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # The refiner's and its critic's.
 _JITTER = 2  # Pixels that the critic sees a picture shifted by, so that no fixed pattern fools it.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
-_FITTED, _SCORED = 1024, 128  # The most pictures that the critic's moments, and the strength, are taken on.
+_FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
 
 
 class RefinerStage(Stage, ExitStack):
@@ -56,7 +58,7 @@ class RefinerStage(Stage, ExitStack):
         self.draws_apart = not prepared.problem.runs_user_code
 
     def begin(self) -> None:
-        self._each(_Direction.fit_critic, self.draws_apart)
+        self._each(_Direction.begin, self.draws_apart)
 
     def step(self, number: int, rate: float) -> list[Metrics]:
         distributed = self.runtime.distributed
@@ -64,7 +66,7 @@ class RefinerStage(Stage, ExitStack):
         losses = self._each(lambda each: each.take_gradients(*drawn[each.origin], number))
         distributed.average_gradients([weight for each in self.optimisers for weight in each.weights])
         distributed.all_mean([running for each in self.directions for running in each.critic.running])
-        self._each(lambda each: each.move(rate * _RATE * self.settings.learning_rate, number))
+        self._each(lambda each: each.move(rate * self.settings.learning_rate, number))
         return losses
 
     def finish(self) -> None:
@@ -95,7 +97,8 @@ class _Direction:
         self.pairs = next(
             (each for each in prepared.starts[origin:][:1] if isinstance(each, StoredPairs)), None
         )
-        self.count = min(self.settings.batch_size, by_device(self.device, cpu=8, mps=8, cuda=16))
+        self.count = min(self.settings.batch_size, by_device(self.device, cpu=6, mps=8, cuda=16))
+        self.inherits = prepared.inherits
         self.average = model.codec.refiner(origin)
         self.live = copy.deepcopy(self.average).requires_grad_(True)
         shapes = [
@@ -104,17 +107,21 @@ class _Direction:
         self.critic = placed(
             conditioned(Critic(shapes, self.live.aligned), model.condition_size), self.device
         )
+        counts = [side.count for side in prepared.problem.marginals if side.count]
+        self.boldness = min([_ENOUGH, *counts]) / _ENOUGH
         self.optimisers = [
-            Optimiser(self.live, _MOMENTUM, self.settings),
-            Optimiser(self.critic, _CRITIC_MOMENTUM, self.settings),
+            Optimiser(player, momentum, self.settings, _ADAM_RATE)
+            for player, momentum in zip((self.live, self.critic), _MOMENTA, strict=True)
         ]
 
     @torch.no_grad()
-    def fit_critic(self) -> None:
-        real = (
-            self.batches.draw(self.count).cropped(self.size).real for _ in range(self._batch_count(_FITTED))
-        )
-        self.critic.fit(map(self._seen, real))
+    def begin(self) -> None:
+        drawn = [self.batches.draw(self.count).cropped(self.size) for _ in range(self._batch_count(_FITTED))]
+        if not self.inherits:
+            for refiner in (self.live, self.average):
+                refiner.fit(torch.cat([each.real for each in drawn]))
+        real, base = (self._seen(each.real) for each in drawn), (self._seen(each.base) for each in drawn)
+        self.critic.fit(real, base, self.boldness)
 
     def draw(self) -> tuple[Examples, Examples | None]:
         paired = self.batches.paired(self.pairs, self.count) if self.pairs else None
@@ -132,25 +139,22 @@ class _Direction:
             scores = critic.scores(outputs, drawn.condition)
             of_real = critic.scores(critic.standardised(self._seen(drawn.real)), drawn.condition)
             critic_loss = logistic_loss(scores, -1) + logistic_loss(of_real, 1)
-            if paired:
-                cost = _PAIRED_COST * (self._refined(self.live, paired) - paired.real).square().mean()
-            else:
-                cost = _COST * avg_pool2d(y - drawn.base, 2, ceil_mode=True).square().mean()
-                cost = cost + (_LEAST_STRUCTURE - structure(drawn.x, y)).relu()
-            loss = (
-                logistic_loss(scores, 1) + critic.frechet_loss(outputs) + cost + (y - clipped).square().mean()
-            )
+            cost = self._cost(drawn, y, paired) + ((y - clipped) / self.live.spread).square().mean()
+            loss = logistic_loss(scores, 1) + critic.frechet_loss(outputs) + cost
         critic_loss.backward(inputs=critics.weights, retain_graph=True)
         loss.backward(inputs=own.weights)
         return {"loss": loss.detach(), "critic_loss": critic_loss.detach()}
 
     def move(self, rate: float, number: int) -> None:
-        for optimiser in self.optimisers:
-            optimiser.move(rate)
+        for optimiser, share in zip(self.optimisers, _RATES, strict=True):
+            optimiser.move(share * rate)
         update_average([*self.average.parameters()], self.optimisers[0].weights, number + 1)
 
     @torch.no_grad()
     def choose_strength(self) -> float:
+        if self.pairs:  # They may ask for a change that no marginal shows.
+            return float(self.average.strength.fill_(1))
+
         def pooled(pictures: list[Tensor]) -> Tensor:
             parts = (self.features(_padded(x, 0)) for x in pictures if len(x))
             return torch.cat([self.critic.pooled(maps).cpu() for maps in parts])
@@ -167,6 +171,18 @@ class _Direction:
         )
         self.average.strength.fill_(found)
         return found
+
+    def _cost(self, drawn: Examples, y: Tensor, paired: Examples | None) -> Tensor:
+        """What holds an output to its input."""
+        spread = self.live.spread
+        if paired:
+            return _PAIRED_COST * ((self._refined(self.live, paired) - paired.real) / spread).square().mean()
+        of_change, of_colour, of_layout = _ALIGNED if self.live.aligned else _SCENES
+        change = avg_pool2d((y - drawn.base) / spread, 2, ceil_mode=True)
+        cost = of_change / self.boldness**2 * change.square().mean()
+        cost = cost + of_colour * (change - change.mean(1, keepdim=True)).square().mean()
+        kept = structure(drawn.x, y)
+        return cost + of_layout * (1 - kept) + _BARRIER * (_LEAST_STRUCTURE - kept).relu()
 
     def _batch_count(self, most: int) -> int:
         """For that many pictures, or in a short run for fewer."""
