@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ipmf.encoders import ENCODERS
-from ipmf.errors import check_choice, check_integer, check_positive
+from ipmf.errors import InputError, check_choice, check_integer, check_positive
 from ipmf.networks.layers import conditioned
 from ipmf.noise import Noise
 from ipmf.refiner.network import Refiner
@@ -21,11 +21,22 @@ Decoder = Callable[[Tensor, float], Tensor]
 """Gives the pictures at some coordinates, which have come that far along their paths."""
 
 
+def check(config: CodecConfig, shape: tuple[int, ...], most: int) -> None:
+    """Refuse one from a file, whose largest tensor has `most` numbers, unless a run could have made it."""
+    encoder, refiner = config["encoder"], config["refiner"] or {"shrink": 1}
+    check_choice("encoder", encoder["name"], ENCODERS)
+    check_integer("components", encoder["size"], 1)
+    check_positive("the coordinates' scale", encoder["scale"])
+    kind = ENCODERS[encoder["name"]]
+    room = kind.most_coordinates(shape)
+    fits = encoder["size"] == room if kind.any_size else encoder["size"] <= room
+    if not fits or encoder["size"] > most or refiner["shrink"] not in (1, 1 + kind.any_size):
+        raise InputError("its encoder or its refiner does not fit its pictures.")
+
+
 def coordinates(config: CodecConfig) -> VectorSpace:
     """The space that the bridge moves in."""
     size, scale = config["encoder"]["size"], config["encoder"]["scale"]
-    check_integer("components", size, 1)
-    check_positive("the coordinates' scale", scale)
     return VectorSpace((size,), [0.0] * size, scale, (-3 * scale, 3 * scale))
 
 
@@ -39,7 +50,7 @@ class Codec(nn.Module):
     def __init__(self, config: CodecConfig, space: Space, condition_size: int) -> None:
         super().__init__()
         arguments = dict(config["encoder"])
-        check_choice("encoder", name := arguments.pop("name"), ENCODERS)
+        name = arguments.pop("name")
         self.encoder, self.from_noise = ENCODERS[name](space.shape, **arguments), space.from_noise
         self.refiners = nn.ModuleList(
             conditioned(Refiner(space.shape, **config["refiner"]), condition_size)

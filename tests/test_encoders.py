@@ -277,3 +277,15 @@ def test_the_flags_and_the_announcement(cli, folders, tiny_config, tmp_path):
 
 def test_without_an_encoder_the_coordinates_are_the_columns(vector_bridge):
     np.testing.assert_allclose(vector_bridge.encode(blobs()[0]), blobs()[0], atol=1e-5)
+
+
+def test_init_on_another_target_takes_that_targets_colours():
+    x, y = SIDES["colours"]
+    tuned = ipmf.fit(x, x / 2, init=ipmf.fit(x, y, **QUICK), **QUICK | {"width": None})
+    assert psnr(tuned.sample(x, seed=0), x / 2) > 35
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_large_picture_has_its_destinations_channels():
+    x, y = SIDES["pca"]
+    assert ipmf.fit(x, y[..., :1], **QUICK).sample(portraits(2, 0)).shape == (2, 40, 40, 1)

@@ -51,6 +51,13 @@ def test_a_network_larger_than_its_file_is_refused(image_model, tmp_path, widths
         ipmf.load(rewritten(image_model, tmp_path / "big.safetensors", network=network))
 
 
+@pytest.mark.parametrize(("name", "size"), [("pca", 2 * 10**9), ("colours", 5)])
+def test_an_encoder_that_does_not_fit_its_file_is_refused(image_model, tmp_path, name, size):
+    codec = {"encoder": {"name": name, "size": size, "scale": 1.0}, "refiner": None}
+    with pytest.raises(InputError, match="encoder or its refiner does not fit"):
+        ipmf.load(rewritten(image_model, tmp_path / "big.safetensors", codec=codec))
+
+
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 class TestEveryFormatVersion:
     def test_models_give_what_they_gave(self, version):

@@ -1,7 +1,8 @@
 """A start that draws from a fixed set of pairs, such as the user's own."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +20,10 @@ class StoredPairs:
     origin: int
     runs_user_code: bool = False
     """Such as a Dataset's transforms, which draw from the global generator."""
+
+    def as_views(self) -> "StoredPairs":
+        """The same pairs of pictures, as much of each as is scored and shown."""
+        return replace(self, ends=[partial(end, extent="view") for end in self.ends])  # type: ignore[call-arg]
 
     def __call__(self, x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
         rows, seed = torch.randint(self.count, (len(x_0),), generator=generator()).numpy(), draw_seed()

@@ -62,7 +62,9 @@ class Autoencoder(Encoder):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("spread", torch.ones(()))
 
-    def fit(self, sides: Sequence[Marginal]) -> None:
+    def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
+        if inherited:
+            return
         pictures = torch.cat([side.draw_up_to(_MOST_PICTURES) for side in sides])
         self.mean.copy_(pictures.mean(0))
         self.spread.copy_((pictures - self.mean).square().mean().sqrt().clamp_min(1e-3))

@@ -33,8 +33,17 @@ class Encoder(nn.Module, ABC):
         return math.prod(shape)
 
     @abstractmethod
-    def fit(self, sides: Sequence[Marginal]) -> None:
-        """Set whatever has a closed form, from the source's and the target's pictures."""
+    def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
+        """Set whatever has a closed form, from the source's and the target's pictures.
+
+        If `inherited` from a trained model, the coordinates keep their meaning. If `guided`, the bridge knows
+        more than the two sets of pictures: their conditions, or the user's pairs.
+        """
+
+    @property
+    def remark(self) -> str | None:
+        """What a run should say of the fit."""
+        return None
 
     @abstractmethod
     def encode(self, x: Tensor) -> Tensor: ...

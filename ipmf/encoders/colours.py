@@ -55,23 +55,29 @@ class ColourStatistics(Encoder):
     def most_coordinates(shape: tuple[int, ...]) -> int:
         return 2 * shape[0]
 
-    def fit(self, sides: Sequence[Marginal]) -> None:
+    def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
         pixels = [side_pixels(side.each_up_to, side.count, self.shape[0]) for side in sides]
         maps = colour_maps(pixels)
+        if not inherited:
+            self._fit_axes(pixels, maps[0].origin.covariance + maps[1].origin.covariance)
         for origin, each in enumerate(maps):
             self.gains[origin], self.shifts[origin], self.curves[origin] = each.parts(self.gains)
-        self.axes.copy_(torch.linalg.eigh(sum(each.origin.covariance for each in maps)).eigenvectors.T)
+            mapped, real = self.encode(each(pixels[origin])), self.encode(pixels[1 - origin])
+            self.trust[origin] = 1 if guided else _trust(mapped, real)
+
+    @property
+    def remark(self) -> str:
+        return "Beyond the colour map, pictures follow the bridge by {:.0%} / {:.0%}.".format(
+            *self.trust.tolist()
+        )
+
+    def _fit_axes(self, pixels: list[Tensor], covariance: Tensor) -> None:
+        self.axes.copy_(torch.linalg.eigh(covariance).eigenvectors.T)
         spreads = torch.cat([mixed(self.axes, each).std((2, 3)) for each in pixels])
         self.floor.copy_(_FLOOR * spreads.mean(0) + 1e-3)
         statistics = torch.cat([*map(self._statistics, pixels)])
         self.centre.copy_(statistics.mean(0))
         self.unit.copy_(statistics.std(0) + 1e-3)
-        for origin, each in enumerate(maps):
-            # The map knows no conditions, so with those it is the bridge that must be followed.
-            if sides[origin].conditions is None:
-                self.trust[origin] = _trust(
-                    self.encode(each(pixels[origin])), self.encode(pixels[1 - origin])
-                )
 
     def encode(self, x: Tensor) -> Tensor:
         return (self._statistics(x) - self.centre) / self.unit

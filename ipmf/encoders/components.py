@@ -53,16 +53,24 @@ class PrincipalComponents(Encoder):
     def most_coordinates(shape: tuple[int, ...]) -> int:
         return math.prod(_grid(shape))
 
-    def fit(self, sides: Sequence[Marginal]) -> None:
+    def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
         for basis in (self.rows, self.columns):
             basis.copy_(_smooth_basis(*basis.shape))
         ends = [torch.cat([*map(self._on_grid, side.batches(_MOST_PICTURES))]) for side in sides]
+        if not inherited:
+            self._fit_axes(ends)
+        self._fit_maps(ends)
+
+    def _fit_axes(self, ends: list[Tensor]) -> None:
         self.centre.copy_((ends[0].mean(0) + ends[1].mean(0)) / 2)
         pooled = torch.cat(ends) - self.centre
         # Rows of zeros let few pictures give as many orthonormal axes as are asked for.
         pooled = pad(pooled, (0, 0, 0, max(0, len(self.axes) - len(pooled))))
         self.axes.copy_(torch.svd_lowrank(pooled, len(self.axes))[2].T)
 
+    def _fit_maps(self, ends: list[Tensor]) -> None:
+        self.gains.zero_()
+        self.shifts.zero_()
         count = min(self.shifts.shape[1], min(map(len, ends)) // _PICTURES_PER_MAPPED)
         later = [((end - self.centre) @ self.axes[self.size :][:count].T).double() for end in ends]
         means = [each.mean(0) for each in later]

@@ -144,7 +144,8 @@ class ImageSpace:
         if not self._restores_detail(like.size):
             return resized(state, like.size)
         large = self.at_full_size(like, origin, "the input")
-        return with_detail(state, resized(large, state.shape[1:]), large)
+        detailed = with_detail(with_channels(state, len(large)), resized(large, state.shape[1:]), large)
+        return with_channels(detailed, len(state))
 
     def _restores_detail(self, size: tuple[int, ...]) -> bool:
         return self.keeps_detail and math.prod(size) > math.prod(self.working_shape(size))

@@ -12,6 +12,7 @@ from ipmf.hardware import rows_per_call
 from ipmf.noise import draw_seed, generator
 from ipmf.spaces.base import Extent, Loader
 
+_SUPPLIED = 64  # By a callable at once, where they are wanted one at a time.
 _NEIGHBOURS = 8  # On either hand, that stand in for a covariate's value.
 
 
@@ -55,8 +56,11 @@ class Marginal:
 
     def each_up_to(self, most: int, extent: Extent = "whole") -> Iterator[Tensor]:
         """The same, one at a time."""
-        load, indices = self.supply(min(most, self.count or most))
-        return (load(index, extent)[0] for index in indices[:, None])
+        sizes = (
+            [min(most, self.count)] if self.count else np.diff([*range(0, most, _SUPPLIED), most]).tolist()
+        )
+        supplied = map(self.supply, sizes)
+        return (load(index, extent)[0] for load, indices in supplied for index in indices[:, None])
 
     def batches(self, most: int, extent: Extent = "crop") -> Iterator[Tensor]:
         """The same, a few at a time."""

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ipmf import codec
 from ipmf.dial import Dial, network_weights
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
 from ipmf.hardware import choose_device, own_modes, placed
@@ -164,8 +165,8 @@ def _check_request(
     network_config = model.network_config or {}
     refiner = (model.codec_config or {}).get("refiner") or {}
     levels = max(len(each.get("widths", ())) for each in (network_config, refiner))
-    if refiner.get("shrink", 1) not in (1, 2):
-        raise InputError("its refiner works at neither full nor half size.")
+    if model.codec_config:
+        codec.check(model.codec_config, model.space.shape, max(each.numel() for each in tensors.values()))
     if network_config.get("depth", 0) > MAX_DEPTH or levels > MAX_LEVELS:
         raise InputError(f"its network is past the limit of depth {MAX_DEPTH} and {MAX_LEVELS} levels.")
     sketch = dataclasses.replace(model, directions=nn.ModuleList())

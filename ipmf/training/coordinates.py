@@ -17,12 +17,12 @@ from ipmf.spaces.base import Extent
 from ipmf.spaces.marginal import Marginal, noise_loader, split
 from ipmf.spaces.problem import Problem
 
-_MOST_FROM_CALLABLE, _MOMENT_ROWS = 8192, 16384
+_MOST_FROM_CALLABLE, _MOMENT_ROWS = 4096, 16384
 
 
-def fit_encoder(encoder: Encoder, sides: list[Marginal]) -> None:
+def fit_encoder(encoder: Encoder, sides: list[Marginal], inherited: bool, guided: bool) -> None:
     """On the CPU, where the pictures are and float64 is."""
-    (fitted := copy.deepcopy(encoder).cpu()).fit(sides)
+    (fitted := copy.deepcopy(encoder).cpu()).fit(sides, inherited, guided)
     encoder.load_state_dict(fitted.state_dict())
 
 
@@ -52,7 +52,11 @@ def _marginal(model: Model, side: int, pictures: Marginal) -> Marginal:
     if space.from_noise and side == 0:
         return pictures.through(noise_loader(torch.zeros(model.bridge_space.shape), 1), held_out)
     if pictures.rows is None:
-        count = min(_MOST_FROM_CALLABLE, max(64, 4 * model.settings["first_steps"]))
+        minutes = model.settings.get("minutes")
+        count = min(
+            _MOST_FROM_CALLABLE,
+            max(64, round(400 * minutes) if minutes else 2 * model.settings["first_steps"]),
+        )
         drawn = encoded(model, pictures.batches(count, "view"), side)
         return replace(split(lambda indices, extent="crop": drawn[indices], count, 0), held_out=held_out)
 

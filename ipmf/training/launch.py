@@ -93,13 +93,15 @@ def launch(
 
 
 def _train_encoder(prepared: Prepared, pace: Pace) -> None:
-    """An init model's keeps its closed forms, so that its coordinates keep their meaning."""
     run, problem = pace.run, prepared.problem
     assert run.model.codec is not None
     encoder, sides = run.model.codec.encoder, [*problem.marginals[problem.space.from_noise :]]
-    if not (run.progress.stage_step or prepared.inherits):
+    if not run.progress.stage_step:
         reseed(prepared.settings.seed, "encoder")
-        coordinates.fit_encoder(encoder, sides)
+        guided = bool(problem.conditions) or prepared.settings.start == "pairs"
+        coordinates.fit_encoder(encoder, sides, prepared.inherits, guided)
+        if encoder.remark:
+            run.runtime.display.say(encoder.remark)
     if isinstance(encoder, Autoencoder):
         train_stage(AutoencoderStage(run, encoder, sides), pace)
     else:

@@ -11,12 +11,13 @@ from torch import Tensor
 from ipmf import background
 from ipmf.batch import Batch, Pool
 from ipmf.couplings import START_NAMES, Start
+from ipmf.couplings.stored import StoredPairs
 from ipmf.hardware import autocast, headroom, rows_per_call, sent
 from ipmf.model import Model
 from ipmf.noise import derive_seed, generator
 from ipmf.roles import Coupling
 from ipmf.settings import Settings
-from ipmf.spaces.base import Space
+from ipmf.spaces.base import Extent, Space
 from ipmf.spaces.marginal import Marginal
 from ipmf.spaces.problem import Problem
 from ipmf.training.coordinates import encoded
@@ -132,19 +133,22 @@ def encoded_pairs(
 ) -> Rows:
     """Some pairs of a start that works on pictures, as coordinates."""
     count = min(_MOST_ENCODED, settings.first_steps * settings.batch_size)
-    size, parts = min(count, settings.match_size, _room(problem.space)), []
+    room = _POOL_VALUES // problem.marginals[0].held_out[0].numel()
+    size, start, parts = max(1, min(count, settings.match_size, room)), starts[origin], []
+    # The statistics of a crop are not those of its photo.
+    start = start.as_views() if isinstance(start, StoredPairs) and settings.start == "pairs" else start
     for _ in range(math.ceil(count / size)):
-        x_0, x_1, *codes = _paired(model, starts[origin], _unrelated(problem.marginals, origin, size), size)
+        x_0, x_1, *codes = _paired(model, start, _unrelated(problem.marginals, origin, size, "view"), size)
         parts.append([encoded(model, [x_0], origin), encoded(model, [x_1], 1 - origin), *codes])
     return [torch.cat(each) for each in zip(*parts, strict=True)]
 
 
-def _unrelated(marginals: Sequence[Marginal], origin: int, count: int) -> Rows:
+def _unrelated(marginals: Sequence[Marginal], origin: int, count: int, extent: Extent = "crop") -> Rows:
     """Real samples of both sides, which share only their condition, if they have one."""
-    x_1, condition = marginals[1 - origin].draw_labelled(count)
+    x_1, condition = marginals[1 - origin].draw_labelled(count, extent)
     if condition is None:
-        return marginals[origin].draw(count), x_1
-    return marginals[origin].draw_given(condition), x_1, condition
+        return marginals[origin].draw(count, extent), x_1
+    return marginals[origin].draw_given(condition, extent), x_1, condition
 
 
 def _paired(model: Model, start: Start, unrelated: Rows, match_size: int) -> Rows:

@@ -1,8 +1,7 @@
 """What one direction's refiner learns from: decoded pictures, and real ones of their destination."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -65,7 +64,7 @@ class RefinerBatches:
     @torch.no_grad()
     def paired(self, pairs: StoredPairs, count: int) -> Examples:
         """The user's own, with each input decoded at the coordinates of its partner, which is `real`."""
-        views = replace(pairs, ends=[partial(end, extent="view") for end in pairs.ends])  # type: ignore[call-arg]
+        views = pairs.as_views()
         x, y = (sent(end, self.model.device) for end in views(torch.empty(count), torch.empty(count), 0))
         base = self.encoder.decode(self.encoder.encode(y), x, self.origin).clamp(-1, 1)
         together = cropped(self.shrunk(torch.cat([x, base, y], 1)), self.model.space.shape[1:])
