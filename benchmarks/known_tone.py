@@ -1,4 +1,4 @@
-"""A translation whose answer is known: one half of a folder of photos, and the other half in another tone."""
+"""A known answer: some photos, and others in another tone, with and without a slight blur."""
 
 import argparse
 from pathlib import Path
@@ -28,7 +28,7 @@ def main() -> None:
     parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
     parser.add_argument("folder", type=Path, help="photos of one size")
     parser.add_argument("--count", type=int, default=50, help="photos a side")
-    parser.add_argument("--minutes", type=float, default=1)
+    parser.add_argument("--steps", type=int, default=300, help="the setting first_steps")
     parser.add_argument("--seed", type=int, default=0, help="of the training")
     args = parser.parse_args()
     paths = np.random.default_rng(0).permutation(sorted(args.folder.iterdir()))[: 2 * args.count + TESTED]
@@ -38,7 +38,7 @@ def main() -> None:
     for blur in (0, 0.7):
         real, answers = (gaussian_filter(toned(each), (0, blur, blur, 0)) for each in (target, test))
         sides, tests = (source, real), (test, answers)
-        bridge = ipmf.fit(*sides, minutes=args.minutes, seed=args.seed)
+        bridge = ipmf.fit(*sides, iterations=2, first_steps=args.steps, seed=args.seed)
         for origin, direction in enumerate(("forward", "backward")):
             x, wanted = tests[origin], tests[1 - origin]
             pixels = (sides[side].reshape(-1, 3).astype(float) for side in (origin, 1 - origin))

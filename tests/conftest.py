@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, blobs, squares
+from support import PIXELS, TINY, blobs, squares
 
 import ipmf
 from ipmf import hardware
@@ -30,6 +30,11 @@ def vector_bridge():
 @pytest.fixture(scope="session")
 def image_bridge():
     return ipmf.fit(squares(0), squares(1), **TINY)
+
+
+@pytest.fixture(scope="session")
+def pixel_bridge():
+    return ipmf.fit(squares(0), squares(1), **PIXELS)
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import numpy as np
 import pytest
 import torch
-from support import TINY, same_weights, squares
+from support import PIXELS, TINY, same_weights, squares
 
 import ipmf
 from ipmf import background, noise
@@ -66,7 +66,7 @@ def test_steps_go_on_while_the_state_is_written(monkeypatch, tmp_path):
 
     stepped, met = meeting(monkeypatch, atomic, "write", is_the_first_state)
     signalling(monkeypatch, Learner, "step", stepped)
-    ipmf.fit(squares(0), squares(1), out=tmp_path, **TINY | {"first_steps": 20, "match_size": 16})
+    ipmf.fit(squares(0), squares(1), out=tmp_path, **PIXELS | {"first_steps": 20, "match_size": 16})
     assert met == [True]
 
 
@@ -89,7 +89,7 @@ def test_the_start_is_matched_in_the_background_and_its_speed_changes_nothing(mo
         return usual(*arguments)
 
     settings, threads, usual = (
-        TINY | {"first_steps": 40, "reuse": 1, "match_size": 50, "batch_size": 2},
+        PIXELS | {"first_steps": 40, "reuse": 1, "match_size": 50, "batch_size": 2},
         set(),
         STARTS["ot"],
     )
@@ -115,7 +115,7 @@ def test_the_backward_start_is_matched_while_the_forward_network_trains(monkeypa
     threads, both, usual, stepped = set(), threading.Event(), STARTS["ot"], Learner.step
     monkeypatch.setitem(STARTS, "ot", noted)
     monkeypatch.setattr(Learner, "step", step)
-    ipmf.fit(squares(0), squares(1), **TINY)
+    ipmf.fit(squares(0), squares(1), **PIXELS)
 
 
 def test_the_users_code_stays_in_the_main_thread():
@@ -177,6 +177,6 @@ def test_workers_leave_the_number_of_threads_as_it_was():
 def test_a_match_that_must_shrink_says_so(monkeypatch):
     monkeypatch.setattr(pairs, "_POOL_VALUES", 20 * np.prod(squares(0).shape[1:]).item())
     with pytest.warns(UserWarning, match="matches 20 samples at a time, and not match_size = 2,048"):
-        ipmf.fit(squares(0), squares(1), **TINY)
+        ipmf.fit(squares(0), squares(1), **PIXELS)
     with pytest.warns(UserWarning, match="matches 10 samples at a time, and not match_size = 16"):
-        ipmf.fit(squares(0), squares(1), condition=[np.arange(24) % 2] * 2, match_size=16, **TINY)
+        ipmf.fit(squares(0), squares(1), condition=[np.arange(24) % 2] * 2, match_size=16, **PIXELS)

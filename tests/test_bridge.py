@@ -97,9 +97,9 @@ def test_a_trajectory_has_the_brownian_covariance_off_the_grid(vector_bridge, di
     np.testing.assert_allclose(np.cov(residuals), expected, rtol=0.03, atol=0.001)
 
 
-def test_an_image_trajectory_is_not_clipped(image_bridge):
-    x_0, middle, x_1 = image_bridge.trajectory(squares(0, 50), [0, 0.5, 1], seed=0) / 127.5
-    assert (middle - (x_0 + x_1) / 2).var() == pytest.approx(image_bridge.epsilon / 4, rel=0.04)
+def test_an_image_trajectory_is_not_clipped(pixel_bridge):
+    x_0, middle, x_1 = pixel_bridge.trajectory(squares(0, 50), [0, 0.5, 1], seed=0) / 127.5
+    assert (middle - (x_0 + x_1) / 2).var() == pytest.approx(pixel_bridge.epsilon / 4, rel=0.04)
 
 
 @pytest.mark.parametrize(("direction", "own"), [("forward", 0), ("backward", 1)])
@@ -118,7 +118,7 @@ def test_torchsde_integrates_the_sde_to_the_samplers_law(vector_bridge, directio
 
 def test_the_sde_of_images_translates_flat_states():
     lengths = {"iterations": 0, "first_steps": 150, "batch_size": 32, "match_size": 256}
-    bridge = ipmf.fit(bars(600, 0, False), bars(600, 1, True), progress=False, **lengths)
+    bridge = ipmf.fit(bars(600, 0, False), bars(600, 1, True), encoder="none", progress=False, **lengths)
     x = bars(100, 2, False)
     flat = torch.from_numpy(x).permute(0, 3, 1, 2).flatten(1) / 127.5 - 1
     motion = torchsde.BrownianInterval(0.0, 1.0, size=flat.shape, entropy=0, dt=1 / 32)

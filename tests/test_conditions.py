@@ -65,7 +65,12 @@ def test_subfolders_label_images_for_every_solver(solver, tmp_path, random):
                 Image.fromarray((level + noise).astype(np.uint8)).save(
                     tmp_path / side / label / f"{index}.png"
                 )
-    settings = TINY | {"first_steps": 80, "batch_size": 16, "solver": solver, "epsilon": 0.1}
+    settings = TINY | {
+        "first_steps": 240 if solver == "online" else 80,
+        "batch_size": 16,
+        "solver": solver,
+        "epsilon": 0.1,
+    }
     trained = ipmf.fit(tmp_path / "source", tmp_path / "target", condition="subfolder", **settings)
     means = np.stack(trained.sample(tmp_path / "source", seed=0)).reshape(2, -1).mean(1)
     np.testing.assert_allclose(means, (40, 215), atol=30)

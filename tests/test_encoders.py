@@ -94,7 +94,7 @@ def test_later_components_get_their_destinations_moments(origin):
 def test_a_picture_takes_the_colour_statistics_that_the_bridge_gives_it():
     x, y = states(scenes(200, 0, (16, 16))) / 2, states(scenes(200, 0, (16, 16))) / 3
     encoder = fitted(ColourStatistics((3, 16, 16), 6, 1.0), x, y)
-    assert encoder.trust.tolist() == [0, 0], "the sides differ only by one colour map"
+    assert encoder.trust.tolist() == pytest.approx([0.1, 0.1]), "the sides differ only by one colour map"
     encoder.trust.fill_(1)
     z = encoder.encode(x) + torch.tensor([1, -1, 1, 0.1, 0.1, -0.1])
     assert (encoder.encode(encoder.decode(z, x, 0)) - z).abs().median() < 0.02

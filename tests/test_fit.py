@@ -35,7 +35,7 @@ def test_every_solver_and_start_survives_saving(solver, start, data, tmp_path):
         with pytest.raises(InputError, match="colour start is for images"):
             ipmf.fit(*data, solver=solver, start=start, **TINY)
         return
-    if start == "potential":
+    if start == "potential" and (data[0] is X or solver == "adversarial"):
         with pytest.raises(InputError, match="potential is for vectors"):
             ipmf.fit(*data, solver=solver, start=start, **TINY)
         return

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import linalg
 from skimage.metrics import structural_similarity
-from support import TINY, bars, same_weights
+from support import PIXELS, TINY, bars, same_weights
 
 import ipmf
 from ipmf import InputError
@@ -74,7 +74,7 @@ def test_the_built_in_features_see_orientation_blur_and_noise():
 
 @pytest.fixture(scope="module")
 def untrained():
-    return ipmf.fit(LYING, UPRIGHT, **TINY)
+    return ipmf.fit(LYING, UPRIGHT, **PIXELS)
 
 
 @pytest.mark.parametrize("direction", ["forward", "backward"])

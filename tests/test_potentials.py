@@ -180,7 +180,11 @@ def test_awkward_data_gives_finite_draws(kind, epsilon, random):
 
 @pytest.mark.parametrize(
     ("data", "settings"),
-    [((squares(0), squares(1)), {}), (blobs(), {}), (blobs(2000), {"solver": "adversarial"})],
+    [
+        ((squares(0), squares(1)), {"encoder": "none"}),
+        (blobs(), {}),
+        (blobs(2000), {"solver": "adversarial"}),
+    ],
 )
 def test_a_potential_is_refused_where_it_cannot_serve(data, settings):
     with pytest.raises(ipmf.InputError, match="potential is for vectors"):

@@ -39,7 +39,7 @@ def test_the_ipf_projection_starts_from_real_samples_of_the_destination(bidirect
 
 @pytest.mark.parametrize("photos", [False, True])
 @pytest.mark.parametrize("solver", SOLVERS)
-def test_training_runs_through_the_procedure_to_the_loss_in_four_files(solver, photos, monkeypatch):
+def test_training_runs_through_the_procedure_to_the_loss_in_five_files(solver, photos, monkeypatch):
     paths = set()
 
     def noting(*arguments):
@@ -52,7 +52,7 @@ def test_training_runs_through_the_procedure_to_the_loss_in_four_files(solver, p
     data, settings = ((scenes(8, 0), scenes(8, 1) ** 2), PHOTO) if photos else (blobs(), TINY)
     ipmf.fit(*data, solver=solver, **settings)
     own = "adversarial" if solver == "adversarial" else "diffusion"
-    assert paths == {frozenset({"fit", "procedure", "learner", own})}
+    assert paths == {frozenset({"fit", "launch", "procedure", "learner", own})}
 
 
 @pytest.mark.parametrize("how", [Pool.stored, Pool.streamed])

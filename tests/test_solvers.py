@@ -132,12 +132,12 @@ def test_init_carries_a_model_over_to_new_data(solver, tmp_path):
         )
 
 
-def test_a_chain_begins_as_the_diffusion_model_that_it_is_given(image_bridge):
-    child = ipmf.fit(squares(0), squares(1), solver="adversarial", init=image_bridge, **FROZEN)._model
+def test_a_chain_begins_as_the_diffusion_model_that_it_is_given(pixel_bridge):
+    child = ipmf.fit(squares(0), squares(1), solver="adversarial", init=pixel_bridge, **FROZEN)._model
     x = torch.randn(2, 3, 12, 12)
     for origin in (0, 1):
         found = child.process(origin).endpoint(x, 0.25, torch.randn_like)
-        torch.testing.assert_close(found, image_bridge._model.process(origin).endpoint(x, 0.25))
+        torch.testing.assert_close(found, pixel_bridge._model.process(origin).endpoint(x, 0.25))
 
 
 def test_init_leaves_its_parent_alone_and_trains_a_network_of_ones_own():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, same_weights, squares
+from support import PIXELS, TINY, same_weights, squares
 
 import ipmf
 from ipmf import InputError
@@ -143,7 +143,7 @@ def test_two_datasets_of_pairs_share_their_random_transforms(first_batch):
             return super().__getitem__(index)[0].rot90(int(torch.randint(4, ())), (1, 2))
 
     x = torch.from_numpy(squares(0)).permute(0, 3, 1, 2)
-    ipmf.fit(x, 255 - x, pairs=(Turned(x), Turned(255 - x)), **TINY)
+    ipmf.fit(x, 255 - x, pairs=(Turned(x), Turned(255 - x)), **PIXELS)
     x_0, x_1 = first_batch()
     torch.testing.assert_close(x_1, -x_0)
 

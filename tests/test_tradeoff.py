@@ -18,7 +18,7 @@ from ipmf.cli import main
 from ipmf.tradeoff.scoring import COPY, UNRELATED, Point, best_balanced, front
 from ipmf.training.learner import Learner
 
-SETTINGS = "iteration_rate = 0.015\n"
+SETTINGS = "encoder = 'none'\niteration_rate = 0.015\n"
 SETTINGS += (
     "first_steps = 250\niteration_steps = 10\nbatch_size = 32\nmatch_size = 256\nedits = 64\nwidth = 16\n"
 )

@@ -12,6 +12,7 @@ from ipmf.spaces.marginal import Marginal
 _FLOOR = 0.1  # Of the pictures' usual spread. Added to each spread, so that a flat picture has a logarithm.
 _MOST_STRETCH = 1.5  # Of a picture's contrast beyond the colour map's. More would show its noise.
 _SHUFFLES, _DOUBT = 32, 2.0
+_LEAST_TRUST = 0.1  # So that draws differ. It lets in a hundredth of the squared error that chance makes.
 
 
 class ColourStatistics(Encoder):
@@ -98,7 +99,7 @@ class ColourStatistics(Encoder):
 
 
 def _trust(mapped: Tensor, real: Tensor) -> float:
-    """From 0 to 1: the share of the gap between two sets of coordinates that chance does not explain."""
+    """Up to 1: the share of the gap between two sets of coordinates that chance does not explain."""
 
     def gap(rows: Tensor) -> Tensor:
         first, second = (torch.std_mean(each, 0, correction=0) for each in rows.tensor_split([len(mapped)]))
@@ -106,4 +107,4 @@ def _trust(mapped: Tensor, real: Tensor) -> float:
 
     pooled = torch.cat([mapped, real])
     by_chance = torch.stack([gap(pooled[torch.randperm(len(pooled))]) for _ in range(_SHUFFLES)]).mean()
-    return float((1 - _DOUBT * by_chance / gap(pooled).clamp_min(1e-12)).clamp_min(0))
+    return float((1 - _DOUBT * by_chance / gap(pooled).clamp_min(1e-12)).clamp_min(_LEAST_TRUST))

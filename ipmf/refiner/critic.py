@@ -109,7 +109,7 @@ class Moments(nn.Module):
             with torch.no_grad():
                 for running, found in zip((self.mean, self.square), self.sums(rows), strict=True):
                     running.lerp_(found, _FORGETTING)
-                miss = (self.mean - self.aim) @ self.whiten @ self.whiten
+                miss = (self.mean - self.aim)[None] @ self.whiten @ self.whiten
                 slope = (rows - self.mean) @ self.pull + _MEAN_WEIGHT * miss
             return ((rows - rows.detach()) * slope).mean()
 

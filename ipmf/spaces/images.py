@@ -115,7 +115,7 @@ class ImageSpace:
         """What `like`, which left from side `origin`, is at time `t`, with its size, alpha and metadata.
 
         At the far end it has that side's units. It has the channels of `like`, unless the two sides differ.
-        Without `clip`, pixels are floats that may leave their range.
+        Without `clip`, pixels are floats that may leave their range on the way.
         """
         height, width = self.working_shape(like.size)
         state = self.enlarged(state.cpu()[:, :height, :width], like, origin)
@@ -126,7 +126,9 @@ class ImageSpace:
         )
         if as_pil and _is_narrowed(like, len(state), dtype):
             dtype = like.pixels.dtype
-        result = like.with_pixels(units.decode(rearrange(state, "c h w -> h w c"), dtype, clip))
+        result = like.with_pixels(
+            units.decode(rearrange(state, "c h w -> h w c"), dtype, clip, t == 1 - origin)
+        )
         like = like.declaring(self.units_of(origin).no_data)
         if like.no_data is None:
             return result

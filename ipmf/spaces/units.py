@@ -128,9 +128,9 @@ class Units:
         unit = state.div(2).add_(0.5)
         return (unit.clamp_(*self.bounds) if clip and self.bounds else unit).mul_(white - black).add_(black)
 
-    def decode(self, state: Tensor, dtype: np.dtype, clip: bool = True) -> np.ndarray:
-        """From [-1, 1] to pixels of `dtype`; or without `clip`, to floats on its scale."""
-        pixels = self.scaled(state, dtype, clip)
+    def decode(self, state: Tensor, dtype: np.dtype, clip: bool, arrived: bool) -> np.ndarray:
+        """From [-1, 1] to pixels of `dtype`; or without `clip` to floats, bounded only once `arrived`."""
+        pixels = self.scaled(state, dtype, clip or arrived)
         if dtype.kind == "f" or not clip:
             return pixels.numpy().astype(dtype if dtype.kind == "f" else np.float32, copy=False)
         whole = pixels.round_().numpy().astype(np.promote_types(dtype, np.float32), copy=False)

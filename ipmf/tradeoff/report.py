@@ -69,7 +69,7 @@ def _notes(record: StudyState) -> list[str]:
         f'Forward, on {record.scored:,} held-out inputs. "{UNRELATED}" is the floor of quality.',
         *(
             ["Each starting coupling is scored on as many of its own training pairs."]
-            if record.plan["runs"]
+            if any(point.stage.startswith("the coupling") for point in record.points)
             else []
         ),
         f"The dial's 0.5 is the best balanced point: {centre.series} {centre.stage}".strip() + ".",

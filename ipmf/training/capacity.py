@@ -13,24 +13,26 @@ from ipmf.hardware import total_memory
 from ipmf.spaces.base import Space
 
 _COPIES = 6  # Of the weights: two directions, the live ones, their average, gradients and momenta.
-_ENCODED_BATCH = 8  # With an encoder, batch_size counts coordinates, and pictures come in small batches.
+_ENCODED_BATCH = 6  # With an encoder, batch_size counts coordinates, and pictures come in small batches.
 _MOST_KEPT = 1000  # Times its input, that any of our networks keeps for the backward pass.
 
 
 def check_fits(
     space: Space, given: Mapping[str, Any], device: torch.device, ours: bool, encoded: bool
 ) -> None:
-    """It counts only what is surely needed. With `ours`, that includes a network of pixels' size."""
+    """It counts only what is surely needed. With `ours`, that includes the network, or the refiner."""
     if not given.keys() & {"size", "width", "batch_size"}:
         return
     usual = space.defaults([torch.zeros(1, 1, 2, 2)] * 2, device)["batch_size"]
     rows = math.ceil(given.get("batch_size", usual) / given.get("accumulate", 1))
-    rows = min(rows, _ENCODED_BATCH) if encoded else rows
+    rows = 2 * min(rows, _ENCODED_BATCH) if encoded else rows  # Both directions train at once.
     state, memory = 4 * math.prod(space.shape), total_memory(device)
     needed = 4 * rows * state
     # A network of another name may not suit the data at all, which is found out later.
     if ours and needed < memory and given.get("network", space.network) == space.network:
-        config = networks.configure(space.network, space.shape, device, given.get("width"))
+        config = networks.configure(
+            "photo" if encoded else space.network, space.shape, device, given.get("width")
+        )
         with torch.device("meta"):
             network = networks.build(config, space.shape, latent=False)
         needed += 4 * _COPIES * sum(weight.numel() for weight in network.parameters())

@@ -70,7 +70,8 @@ def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
     if settings.potential and not (case.inherits_potential or _suits_potential(case)):
         raise InputError(
             f"potential is for vectors of at most {MOST_NUMBERS} numbers, with "
-            f"{FEWEST_SAMPLES} or more a side, and not for the adversarial solver. Leave it out."
+            f"{FEWEST_SAMPLES} or more a side ({_FEWEST_PICTURES} encoded pictures), and not for the "
+            "adversarial solver. Leave it out."
         )
     for name in OF_PHOTOS:
         if name in given and given[name] != (suited.get(name) or False):
