@@ -39,7 +39,7 @@ _PAIRED_COST = 10.0  # Of a squared error, which takes their place where the use
 _RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # The refiner's and its critic's.
 _JITTER = 2  # Pixels that the critic sees a picture shifted by, so that no fixed pattern fools it.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
-_FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
+_FITTED, _SCORED = 900, 300  # The most pictures that the critic's moments, and the strength, are taken on.
 
 
 class RefinerStage(Stage, ExitStack):
@@ -162,9 +162,11 @@ class _Direction:
         drawn = [self.batches.draw(self.count) for _ in range(self._batch_count(_SCORED))]
         firsts = range(0, min(_SCORED, len(self.batches.sides[0].held_out)), self.count)
         held = [self.batches.held_out(slice(first, first + self.count)) for first in firsts]
+        base, some = pooled([each.base for each in drawn]), drawn[: math.ceil(len(drawn) / 4)]
+        refined = pooled([self._refined(self.average, each).clamp(-1, 1) for each in some])
         found = strength(
-            pooled([each.base for each in drawn]),
-            pooled([self._refined(self.average, each).clamp(-1, 1) for each in drawn]),
+            base,
+            refined - base[: len(refined)],
             pooled([each.real for each in drawn]),
             pooled([each.base for each in held]),
             pooled([each.real for each in held]),
