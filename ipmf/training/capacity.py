@@ -14,6 +14,7 @@ from ipmf.spaces.base import Space
 
 _COPIES = 6  # Of the weights: two directions, the live ones, their average, gradients and momenta.
 _ENCODED_BATCH = 6  # With an encoder, batch_size counts coordinates, and pictures come in small batches.
+_CRITIC_KEPT = 32  # Times a picture, that a refiner's critic keeps of an output and of a real one.
 _MOST_KEPT = 1000  # Times its input, that any of our networks keeps for the backward pass.
 
 
@@ -38,6 +39,8 @@ def check_fits(
         needed += 4 * _COPIES * sum(weight.numel() for weight in network.parameters())
         if needed < memory < _MOST_KEPT * rows * state:
             needed += rows * _activation_bytes(network, space.shape)
+            if encoded:
+                needed += rows * _CRITIC_KEPT * state
     if needed > memory:
         raise InputError(
             f"Training on {space.describe()} needs over {needed / 1e9:,.0f} GB, and {device} has "
