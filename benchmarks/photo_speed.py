@@ -10,6 +10,8 @@ from pathlib import Path
 from PIL import Image
 from reporting import add_arguments, cost, publish
 
+LARGE = 4000, 3000
+
 
 def translate(model: Path, source: Path, out: Path) -> tuple[float, float]:
     """Seconds, and peak megabytes."""
@@ -28,13 +30,13 @@ def main() -> None:
         (root / "small").mkdir()
         for index in range(args.count + 1):
             photo.resize((256, 256)).save(root / "small" / f"{index}.jpg")
-        photo.resize((4000, 3000)).save(root / "large.jpg")
+        photo.resize(LARGE).save(root / "large.jpg")
         start, _ = translate(args.model, root / "small" / "0.jpg", root / "one.jpg")
         small, small_peak = translate(args.model, root / "small", root / "out")
         large, large_peak = translate(args.model, root / "large.jpg", root / "out.jpg")
     rows = [
         [f"{args.count + 1} of 256 x 256", small, args.count / (small - start), f"{small_peak:,.0f}"],
-        ["one of 4000 x 3000", large, "", f"{large_peak:,.0f}"],
+        ["one of {} x {}".format(*LARGE), large, "", f"{large_peak:,.0f}"],
     ]
     publish(args, "photo-speed", ["JPEG files", "seconds", "photos a second", "peak MB"], rows)
 

@@ -1,6 +1,7 @@
 """A photo model beside copying and a colour map, in DINOv2's features. Needs `pip install ".[features]"`."""
 
 import argparse
+import copy
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from reporting import add_arguments, publish
 import ipmf
 from ipmf.evaluation.features import choose_features
 from ipmf.evaluation.metrics import frechet_distance, mse
+from ipmf.model import DIRECTIONS
 from ipmf.structure import structure
 
 MOST_TESTED, MOST_REFERENCES = 300, 600
@@ -33,7 +35,24 @@ def by_colours(sides, x, origin):
 
 
 def by_bridge(bridge, similarity, x, origin):
-    return bridge.sample(x, ("forward", "backward")[origin], seed=0, similarity=similarity)
+    return bridge.sample(x, DIRECTIONS[origin], seed=0, similarity=similarity)
+
+
+def without_refiner(bridge):
+    model = copy.deepcopy(bridge._model)
+    del model.codec.refiners[:]
+    return ipmf.Bridge(model)
+
+
+def with_gaussian_map(bridge, sides):
+    """The optimal map between Gaussians that are fitted to the coordinates takes the bridge's place."""
+    model = copy.copy(bridge._model)
+    ends = [
+        model.bridge_space.encode(bridge.encode(x, way)) for x, way in zip(sides, DIRECTIONS, strict=True)
+    ]
+    maps = [ot.gaussian.empirical_bures_wasserstein_mapping(*pair) for pair in (ends, ends[::-1])]
+    model.simulate = lambda z, origin, *_, **__: z @ maps[origin][0] + maps[origin][1]
+    return ipmf.Bridge(model)
 
 
 def read_as_target(outputs, origin, destination):
@@ -49,6 +68,7 @@ def main():
     parser.add_argument("folder", type=Path, help="holds trainA, trainB, testA and testB, all of one size")
     parser.add_argument("models", nargs="+", type=Path, help="files or run folders, which name the rows")
     parser.add_argument("--similarity", nargs="+", type=float, help="positions of the first model's dial")
+    parser.add_argument("--ablate", action="store_true", help="also take each part out of the last model")
     parser.add_argument("--features", default="facebook/dinov2-small", help="add @112 for small pictures")
     parser.add_argument("--table", default="seasons", help="the one that --write replaces")
     args = parser.parse_args()
@@ -67,6 +87,11 @@ def main():
         for similarity in args.similarity if args.similarity and index == 0 else [None]:
             name = path.stem + ("" if similarity is None else f" at {similarity:g}")
             methods[name] = partial(by_bridge, bridge, similarity)
+    if args.ablate:
+        methods["without the refiner"] = partial(by_bridge, without_refiner(bridge), None)
+        methods["the Gaussian map for the bridge"] = partial(
+            by_bridge, with_gaussian_map(bridge, sides), None
+        )
     features = choose_features(args.features, bridge._model.space, bridge._model.device)
     real = [features(2 * side - 1) for side in sides]
 

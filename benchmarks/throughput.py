@@ -13,8 +13,8 @@ from reporting import add_arguments, publish
 from torch.utils.flop_counter import FlopCounterMode
 
 from ipmf import Bridge
-from ipmf.batch import Batch
 from ipmf.solvers.base import ALTERNATING
+from ipmf.solvers.batch import Batch
 from ipmf.spaces.problem import Holding
 from ipmf.training.critics import critics_for
 from ipmf.training.learner import Learner
@@ -23,7 +23,7 @@ from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.schedule import Progress, Schedule
 from ipmf.training.setup import prepare
 
-BATCH, MATRIX = 64, 2048
+BATCH, MATRIX, ROUND_SECONDS = 64, 2048, 1
 
 
 def seconds(work, repeats):
@@ -64,7 +64,7 @@ def measure(name, rounds):
     step, translate, calls = CONTENDERS[name](x)
     with FlopCounterMode(display=False) as counter:
         step()
-    repeats = max(1, round(1 / seconds(step, 2)))
+    repeats = max(1, round(ROUND_SECONDS / seconds(step, 2)))
     # In turns, so that a machine whose speed wanders is the same machine for both.
     times = [(seconds(step, repeats), seconds(lambda: matrix @ matrix, 4)) for _ in range(rounds)]
     a_step, a_product = map(statistics.median, zip(*times, strict=True))

@@ -1,7 +1,7 @@
 """Schrödinger bridges by Iterative Proportional Markovian Fitting.
 
-The public interface is the names in `__all__` and the modules of `ipmf.exact`. Everything else is
-private. Names are imported on first use, so that `ipmf --help` does not wait for torch.
+The public interface is the names in `__all__` and the packages `ipmf.core`, `ipmf.nn` and `ipmf.exact`.
+Everything else is private. Names are imported on first use, so that `ipmf --help` does not wait for torch.
 """
 
 import importlib
@@ -11,15 +11,15 @@ from ipmf.errors import InputError, TrainingError
 from ipmf.version import __version__
 
 if TYPE_CHECKING:
-    from ipmf import exact
-    from ipmf.bridge import Bridge, load
+    from ipmf import core, exact, nn
+    from ipmf.api import fit, load
+    from ipmf.bridge import Bridge
+    from ipmf.cells.fates import Fates, fates
+    from ipmf.cells.series import Series
+    from ipmf.cells.training import fit_series
     from ipmf.evaluation.evaluate import evaluate
-    from ipmf.evaluation.fates import Fates, fates
-    from ipmf.series import Series
     from ipmf.solvers import AdversarialSolver, DiffusionSolver, OnlineSolver
     from ipmf.training.callbacks.base import Callback, TrainingState
-    from ipmf.training.fit import fit
-    from ipmf.training.series import fit_series
 
 __all__ = [
     "AdversarialSolver",
@@ -33,12 +33,14 @@ __all__ = [
     "TrainingError",
     "TrainingState",
     "__version__",
+    "core",
     "evaluate",
     "exact",
     "fates",
     "fit",
     "fit_series",
     "load",
+    "nn",
 ]
 
 _HOMES = {
@@ -46,17 +48,16 @@ _HOMES = {
     **dict.fromkeys(("AdversarialSolver", "DiffusionSolver", "OnlineSolver"), "ipmf.solvers"),
     **dict.fromkeys(("Callback", "TrainingState"), "ipmf.training.callbacks.base"),
     "evaluate": "ipmf.evaluation.evaluate",
-    "fit": "ipmf.training.fit",
-    "fit_series": "ipmf.training.series",
-    "load": "ipmf.bridge",
-    "Series": "ipmf.series",
-    **dict.fromkeys(("Fates", "fates"), "ipmf.evaluation.fates"),
+    **dict.fromkeys(("fit", "load"), "ipmf.api"),
+    "fit_series": "ipmf.cells.training",
+    "Series": "ipmf.cells.series",
+    **dict.fromkeys(("Fates", "fates"), "ipmf.cells.fates"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "exact":
-        return importlib.import_module("ipmf.exact")
+    if name in ("core", "exact", "nn"):
+        return importlib.import_module(f"ipmf.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'ipmf' has no attribute {name!r}")

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
+from ipmf.bare import bare_model
+from ipmf.core.reference import BrownianBridge
+from ipmf.core.sde import SDE
 from ipmf.data import inputs
+from ipmf.errors import InputError
 from ipmf.evaluation.paths import plot
-from ipmf.model import Chain, Model, origin_of
-from ipmf.samplers.sde import SDE
-from ipmf.series import Series
-from ipmf.solvers import Solver
-from ipmf.storage import hub, model_file, series_file, summary
+from ipmf.model import Model, origin_of
+from ipmf.spaces.descriptions import describe
+from ipmf.storage import hub, model_file, summary
 from ipmf.translation.module import Translator
 from ipmf.translation.options import SamplingOptions, checked_times
 from ipmf.translation.samples import coordinates, translate
@@ -27,14 +29,44 @@ if TYPE_CHECKING:
 class Bridge:
     """A Schrödinger bridge between a source at time 0 and a target at time 1.
 
-    Get one from `ipmf.fit` or `ipmf.load`.
+    Get one from `ipmf.fit`, `ipmf.load` or `Bridge.from_networks`.
     """
 
     def __init__(self, model: Model) -> None:
         self._model = model
 
+    @classmethod
+    def from_networks(
+        cls,
+        forward: nn.Module,
+        backward: nn.Module,
+        reference: BrownianBridge,
+        shape: int | Sequence[int],
+        *,
+        images: bool = False,
+        steps: int = 16,
+        sampler: str = "splitting",
+    ) -> "Bridge":
+        """Give networks that you trained, as with `ipmf.core`, saving, sampling and `ipmf.evaluate`.
+
+        Args:
+            forward: `forward(x_t, t)` predicts the target's end. The bridge keeps a frozen copy.
+            backward: The same towards the source, on a clock that is 0 at the target.
+            reference: The process that both were trained with.
+            shape: The shape of one sample.
+            images: Whether samples are pictures (c, h, w) on [-1, 1]. The bridge then takes image files too,
+                and clips its results. Otherwise it passes numbers through as they are.
+            steps: The default number of network calls.
+            sampler: The default sampler.
+
+        Example:
+            >>> bridge = Bridge.from_networks(forward, backward, BrownianBridge(0.5), shape=(6,))
+            >>> y = bridge.sample(x, seed=0)
+        """
+        return cls(bare_model((forward, backward), reference, shape, images, steps, sampler))
+
     def __repr__(self) -> str:
-        return f"<Bridge of {self._model.space.describe()}; epsilon {self.epsilon:.4g}>"
+        return f"<Bridge of {describe(self._model.space)}; epsilon {self.epsilon:.4g}>"
 
     def _repr_html_(self) -> str:
         return summary.as_html(model_file.describe(self._model))
@@ -232,10 +264,11 @@ class Bridge:
         Its states are those of `encode`, (n, d).
         torchsde's time only increases, so the backward SDE's time 0 is the target.
         """
-        self._model.solver.check_sde()
+        if self._model.solver.takes_latent:
+            raise InputError("An adversarial model is a chain of a few steps, and has no SDE. Use sample.")
         space, device = self._model.bridge_space, self._model.device
-        sampling = SamplingOptions.checked(self._model, direction, condition=condition).of(None).at_rows()
-        process = sampling.model.process(sampling.origin)
+        sampling = SamplingOptions.checked(self._model, direction, condition=condition).of(None)
+        process = sampling.model.process(sampling.origin, sampling.codes)
 
         def slopes(y: Tensor) -> list[Tensor]:
             values = y.reshape(-1, *space.shape)
@@ -262,19 +295,3 @@ class Bridge:
     def export(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
         """Write a new folder with the model and a card to fill in, ready to upload to Hugging Face."""
         hub.export(self._model, Path(folder).expanduser(), half)
-
-
-def load(
-    path: str | os.PathLike[str],
-    *,
-    device: str = "auto",
-    network: nn.Module | None = None,
-    solver: Solver | None = None,
-) -> Any:
-    """Open a model file, a run folder, or a Hugging Face repository such as "owner/name@revision".
-
-    It gives a `Bridge`, or a `Series` for a file of `fit_series`. A file holds no code. So if you
-    trained with a `network` or `solver` of your own, pass one like it.
-    """
-    found = series_file.load(hub.locate(path), device, network, solver)
-    return Series(found) if isinstance(found, Chain) else Bridge(found)

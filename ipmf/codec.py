@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ipmf.encoders import ENCODERS
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
-from ipmf.networks.layers import conditioned
+from ipmf.nn.layers import conditioned
 from ipmf.noise import Noise
 from ipmf.refiner.network import Refiner
 from ipmf.spaces.base import Space

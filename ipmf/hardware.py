@@ -17,10 +17,6 @@ _Module = TypeVar("_Module", bound=nn.Module)
 _BYTES_PER_BATCH, _MOST_BATCHES = 2**31, 32
 
 
-class OutOfMemoryError(TrainingError, torch.cuda.OutOfMemoryError, MemoryError):
-    """Also of the kinds that it stands for, so that a program that catches those still does."""
-
-
 def best_kind() -> str:
     """Of device. Finding out starts none."""
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
@@ -98,7 +94,7 @@ def own_modes() -> Iterator[None]:
         torch.set_default_dtype(dtype)
 
 
-def headroom(device: torch.device) -> int:
+def batch_multiplier(device: torch.device) -> int:
     """How many of a CPU's batches it should take at once, without gradients."""
     if device.type == "cpu":
         return 1
@@ -134,7 +130,7 @@ def memory_advice(cure: str) -> Iterator[None]:
     except (MemoryError, RuntimeError) as error:
         said = any(words in str(error) for words in ("out of memory", "allocate memory", "not enough memory"))
         failed = said or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
-        if not failed or isinstance(error, OutOfMemoryError):
+        if not failed or isinstance(error, TrainingError):
             raise
         reason = str(error).partition("\n")[0] or type(error).__name__
-        raise OutOfMemoryError(f"Ran out of memory ({reason}). {cure}") from error
+        raise TrainingError(f"Ran out of memory ({reason}). {cure}") from error

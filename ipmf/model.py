@@ -2,27 +2,30 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from ipmf import codec, networks
+from ipmf import codec
 from ipmf.codec import Codec, CodecConfig, Decoder
+from ipmf.core import BrownianBridge, flow, simulate
+from ipmf.core.process import Process
+from ipmf.core.simulation import whole_steps
 from ipmf.dial import Dial, check_similarity
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
-from ipmf.lightsb.potential import Potential, blank
-from ipmf.networks.colour_endpoint import ColourEndpoint
-from ipmf.networks.endpoint import Endpoint, Moments, Wiring
-from ipmf.networks.layers import conditioned
-from ipmf.networks.linear_drift import LinearDrift
-from ipmf.networks.potential_endpoint import PotentialEndpoint
+from ipmf.nn import registry
+from ipmf.nn.endpoint import BareEndpoint, Endpoint, Moments, Wiring
+from ipmf.nn.layers import conditioned, for_each_row
+from ipmf.nn.linear_drift import LinearDrift
+from ipmf.nn.potential import Potential, blank
+from ipmf.nn.potential_endpoint import PotentialEndpoint
+from ipmf.nn.tiling import tiled
 from ipmf.noise import Noise, keyed_noise
-from ipmf.samplers import SAMPLERS, flow, whole_steps
-from ipmf.samplers.process import Predictor, Process
 from ipmf.solvers import Solver
 from ipmf.spaces.base import Space
 from ipmf.spaces.conditions import Conditions
@@ -38,13 +41,19 @@ def origin_of(direction: str) -> int:
     return DIRECTIONS.index(direction)
 
 
+def in_batches(x: Tensor, condition: Tensor | None, size: int) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Split states into batches of `size`, each with the codes of its conditions."""
+    for first in range(0, len(x), size):
+        yield x[first : first + size], None if condition is None else condition[first : first + size]
+
+
 @dataclass
 class Model:
     space: Space
     epsilon: float
     """In the user's units."""
     solver: Solver
-    network_config: networks.NetworkConfig | None
+    network_config: registry.NetworkConfig | None
     """None for a network of the user's own."""
     steps: int
     sampler: str
@@ -78,29 +87,28 @@ class Model:
         """All that has weights."""
         return nn.ModuleList([self.directions, *([self.codec] if self.codec else [])])
 
-    def build(self, moments: Sequence[Moments], network: nn.Module | None) -> None:
-        """Make untrained parts. The directions follow the configuration, or else are copies of `network`."""
-        shape, latent = self.bridge_space.shape, self.solver.takes_latent
+    @property
+    def is_bare(self) -> bool:
+        """Whether its networks were trained elsewhere, and predict the far end with no preconditioning."""
+        return isinstance(self.endpoint(0), BareEndpoint)
+
+    def build(
+        self, moments: Sequence[Moments], own: Sequence[nn.Module] = (), kind: type[Endpoint] = Endpoint
+    ) -> None:
+        """Make the parts. The networks follow the configuration, or else are copies of the user's `own`."""
+        space, latent, templates = self.bridge_space, self.solver.takes_latent, cycle(own)
+        shape = space.shape
 
         def make() -> nn.Module:
-            if network is not None and self.network_config is None:
-                return copy.deepcopy(network).float()
-            assert self.network_config is not None
-            return conditioned(networks.build(self.network_config, shape, latent), self.condition_size)
+            if self.network_config is None:
+                return copy.deepcopy(next(templates)).float()
+            return conditioned(registry.build(self.network_config, shape, latent), self.condition_size)
 
-        kind = ColourEndpoint if self.settings.get("colour_map") else Endpoint
         for origin, (inner, time_shift) in enumerate(self.solver.networks(make)):
             latent_map = self.network_config is not None and getattr(inner, "latent_map", False)
-            wiring = Wiring(
-                self.bridge_space.latent_size * latent,
-                time_shift,
-                self.settings["precondition"],
-                latent_map,
-                self.conditions.features if self.conditions else None,
-            )
-            self.directions.append(
-                kind(inner, moments[origin], moments[1 - origin], self.state_epsilon, wiring)
-            )
+            latent_size = registry.latent_size(shape, space.pixels) * latent
+            wiring = Wiring(latent_size, time_shift, self.settings["precondition"], latent_map)
+            self.directions.append(kind(inner, moments[origin], moments[1 - origin], self.reference, wiring))
         if self.settings.get("calibrate"):  # Kept inside a direction, it is saved and moved with it.
             for module in self.directions:
                 module.add_module("tilt", LinearDrift(math.prod(shape)))
@@ -141,8 +149,13 @@ class Model:
         return self.epsilon / self.bridge_space.scale**2
 
     @property
+    def reference(self) -> BrownianBridge:
+        """The reference process, on the states that the bridge moves."""
+        return BrownianBridge(self.state_epsilon)
+
+    @property
     def device(self) -> torch.device:
-        return next(self.directions.parameters()).device
+        return self.endpoint(0).mean_0.device
 
     @property
     def weight_count(self) -> int:
@@ -179,16 +192,11 @@ class Model:
     def condition_size(self) -> int:
         return self.conditions.size if self.conditions else 0
 
-    def given(self, condition: Tensor | None, rows: Sequence[int] | slice = slice(None)) -> "Model":
-        """The same weights, for a batch with the codes at `rows`. One code stands for all."""
-        if condition is None:
-            return self
-        codes = (
-            condition if len(condition) == 1 else condition[rows if isinstance(rows, slice) else list(rows)]
-        )
-        return replace(
-            self, directions=nn.ModuleList(self.endpoint(origin).given(codes) for origin in (0, 1))
-        )
+    def features(self, condition: Tensor | None) -> Tensor | None:
+        """Turn the codes of conditions into what the networks are shown."""
+        if condition is None or not self.conditions:
+            return None
+        return self.conditions.features(condition.to(self.device))
 
     def changed(self, dial: Dial, amounts: list[float]) -> "Model":
         loose, close = amounts
@@ -208,19 +216,21 @@ class Model:
     def endpoint(self, origin: int) -> Endpoint:
         return cast(Endpoint, self.directions[origin])
 
-    def process(self, origin: int) -> Process:
-        endpoint, based = self.endpoint(origin), self.on_potentials.get(origin)
-        learnt: Predictor = based.correction if based else endpoint
+    def process(self, origin: int, condition: Tensor | None = None) -> Process:
+        """One direction's SDE. Here and below, `condition` holds a code for each state, or one for all."""
+        endpoint, based, space = self.endpoint(origin), self.on_potentials.get(origin), self.bridge_space
+        learnt, features = based.correction if based else endpoint, self.features(condition)
 
-        def calibrated(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
-            return learnt(x, t, *latent) + self.linear_drift(origin)(x, t)
+        def network(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
+            x_1 = learnt(x, t, *latent, condition=features)
+            return x_1 + self.linear_drift(origin)(x, t) if self.settings.get("calibrate") else x_1
 
-        predict = calibrated if self.settings.get("calibrate") else learnt
-        space = self.bridge_space
-        bounded = space.bounded and not (origin == 1 and space.from_noise)
-        extended = predict if self.whole else space.extended(predict)
         return Process(
-            extended, self.state_epsilon, bounded, endpoint.latents, based.potential if based else None
+            tiled(network, space.tile) if space.tile and not self.whole else network,
+            endpoint.reference,
+            bounded=space.pixels and not (origin == 1 and space.from_noise),
+            latents=endpoint.latents,
+            potential=based.potential if based else None,
         )
 
     def linear_drift(self, origin: int) -> LinearDrift:
@@ -230,17 +240,21 @@ class Model:
         """States of `space` as those of `bridge_space`."""
         return self.codec.encode(x.to(self.device), side) if self.codec else x
 
-    def decoder(self, x: Tensor, end: Tensor, origin: int, noise: Noise) -> Decoder:
+    def decoder(
+        self, x: Tensor, end: Tensor, origin: int, noise: Noise, condition: Tensor | None = None
+    ) -> Decoder:
         """The way back to `space`, for the states `x` that the bridge has carried to `end`."""
         if not self.codec:
             return lambda z, t: z
-        given = self.endpoint(origin).keywords(end)
+        given = for_each_row(self.features(condition), end)
         return self.codec.decoder(x.to(self.device), end, origin, noise, self.reach, self.whole, **given)
 
-    def translate(self, x: Tensor, origin: int, noise: Noise, steps: int | None = None) -> Tensor:
+    def translate(
+        self, x: Tensor, origin: int, noise: Noise, steps: int | None = None, condition: Tensor | None = None
+    ) -> Tensor:
         """Encode, `simulate` and decode."""
-        end = self.simulate(self.encode(x, origin), origin, noise, steps)
-        return self.decoder(x, end, origin, noise)(end, 1)
+        end = self.simulate(self.encode(x, origin), origin, noise, steps, condition=condition)
+        return self.decoder(x, end, origin, noise, condition)(end, 1)
 
     def simulate(
         self,
@@ -250,18 +264,29 @@ class Model:
         steps: int | None = None,
         sampler: str | None = None,
         since: float = 0.0,
+        condition: Tensor | None = None,
     ) -> Tensor:
         """Carry states of `bridge_space` to the far end, from side `origin` or `since` along the way."""
         based = self.on_potentials.get(origin)
         if based and sampler is None and based.is_alone:
             return based.potential.sample(x.to(self.device), noise, since)
-        method, steps = SAMPLERS[sampler or self.sampler], steps or whole_steps(self.steps, sampler)
-        return self.solver.simulate(
-            self.process(origin).since(since), x.to(self.device), steps, method, noise
+        process, steps = (
+            self.process(origin, condition).since(since),
+            steps or whole_steps(self.steps, sampler),
+        )
+        x, sampler = x.to(self.device), sampler or self.sampler
+        return simulate(
+            process, x, process.reference, steps, sampler=sampler, noise=noise, differentiable=True
         )
 
     def flow(
-        self, x: Tensor, origin: int, steps: int | None, elapsed: Sequence[float], since: float = 0.0
+        self,
+        x: Tensor,
+        origin: int,
+        steps: int | None,
+        elapsed: Sequence[float],
+        since: float = 0.0,
+        condition: Tensor | None = None,
     ) -> list[Tensor]:
         """Where states are after each of those times, with no noise.
 
@@ -269,27 +294,16 @@ class Model:
         """
         x = x.to(self.device)
         if self.endpoint(origin).draws:
-            end = self.simulate(x, origin, torch.zeros_like, steps)
+            end = self.simulate(x, origin, torch.zeros_like, steps, condition=condition)
             return [end if t == 1 else x.lerp(end, t) for t in elapsed]
-        return flow.probability_flow(
-            self.process(origin), self.process(1 - origin), x, steps or flow.CALLS, elapsed, since
-        )
+        ahead, back = (self.process(side, condition) for side in (origin, 1 - origin))
+        return flow.probability_flow(ahead, back, x, steps or flow.CALLS, elapsed, since)
 
     @torch.no_grad()
     def carry(self, x: Tensor, origin: int, seed: int, condition: Tensor | None = None) -> Tensor:
         """`translate` any number of states with seeded noise, and bring them back to the CPU."""
-        size, ends = rows_per_call(x.shape[1:]), []
-        for index, part in enumerate(x.split(size)):
-            model = self.given(condition, slice(index * size, index * size + len(part)))
-            ends.append(model.translate(part, origin, keyed_noise(seed, [(origin, index)], len(part))).cpu())
+        ends = []
+        for index, (part, codes) in enumerate(in_batches(x, condition, rows_per_call(x.shape[1:]))):
+            noise = keyed_noise(seed, [(origin, index)], len(part))
+            ends.append(self.translate(part, origin, noise, condition=codes).cpu())
         return torch.cat(ends)
-
-
-@dataclass(frozen=True)
-class Chain:
-    """A model for each gap between neighbouring snapshots. See `Series` for data."""
-
-    times: list[float]
-    gaps: list[Model]
-    column: str | None
-    """In which a table gives each row's time, if training read it from one."""

@@ -1,204 +1,296 @@
-"""Every setting of a run, with its type, check and description. `ipmf --help` reads this without torch."""
+"""Every setting of a run, with its type and description. `ipmf --help` reads this without torch.
+
+The defaults that depend on the data are in `training.recipes`. docs/settings.md is generated from both.
+"""
 
 import dataclasses
+import functools
+import numbers
 import pkgutil
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from ipmf.errors import InputError, check_choice, check_integer, check_positive
+from annotated_types import Ge, Gt, Le, Lt
 
-Check = Callable[[str, Any], Any]
-"""Takes a setting's name and value, and gives the plain Python value or raises an InputError."""
+from ipmf.errors import InputError, check_choice
 
+MAX_DEPTH = 64
 
-def _at_least(least: int) -> Check:
-    def check(name: str, value: Any) -> int:
-        check_integer(name, value, least)
-        return int(value)
-
-    return check
-
-
-def _one_of(choices: Collection[str] | str) -> Check:
-    """A text names a registry, which is imported only once a value is checked."""
-
-    def check(name: str, value: Any) -> str:
-        check_choice(name, value, pkgutil.resolve_name(choices) if isinstance(choices, str) else choices)
-        return value
-
-    return check
+Whole = Annotated[int, Ge(0)]
+Count = Annotated[int, Ge(1)]
+Positive = Annotated[float, Gt(0)]
+Share = Annotated[float, Gt(0), Le(1)]
+ShareBelowOne = Annotated[float, Ge(0), Lt(1)]
 
 
-def _text(name: str, value: Any) -> str:
-    return str(value)
+def _plain(value: Any) -> Any:
+    """Turn one of NumPy's scalars into Python's."""
+    return value.item() if isinstance(value, numbers.Number) and hasattr(value, "item") else value
 
 
-def _number_as_text(name: str, value: Any) -> str:
+def _number_as_text(value: Any) -> str:
     """As a number, NaN would not equal itself when a run is resumed."""
     try:
         return str(float(value))
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be a number, not {value!r}.") from error
+        raise InputError(f"no_data must be a number, not {value!r}.") from error
 
 
-def _switch(name: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise InputError(f"{name} must be true or false, not {value!r}.")
-    return value
+def _setting(
+    description: str,
+    default: Any = None,
+    *,
+    more: str | None = None,
+    choices: Collection[str] | str = (),
+    read: Callable[[Any], Any] = _plain,
+    adjustable: bool = False,
+) -> Any:
+    """Declare a setting.
+
+    Args:
+        description: Its meaning, for `--help` and the manual.
+        default: Its value, unless a recipe or the data has another.
+        more: The place in the manual that explains it.
+        choices: Its possible values, or the name of their registry, which is imported only when needed.
+        read: Converts what the user gives, before it is checked.
+        adjustable: Whether it may change on resuming: for another machine, or to cure a run that failed.
+    """
+    metadata = {"description": description, "more": more, "choices": choices, "read": read}
+    return dataclasses.field(default=default, metadata=metadata | {"adjustable": adjustable})
 
 
-def _positive(name: str, value: Any) -> float:
-    check_positive(name, value)
-    return float(value)
+@dataclass(frozen=True)
+class _Problem:
+    """The bridge"""
 
-
-def _weight(name: str, value: Any) -> float:
-    return 0.0 if value == 0 else _positive(name, value)
-
-
-def _share_below_one(name: str, value: Any) -> float:
-    if _weight(name, value) >= 1:
-        raise InputError(f"{name} is a share, so it must be below 1, not {value!r}.")
-    return float(value)
-
-
-def _share_up_to_one(name: str, value: Any) -> float:
-    if _positive(name, value) > 1:
-        raise InputError(f"{name} is a share, so it must be at most 1, not {value!r}.")
-    return float(value)
-
-
-def _setting(check: Check, description: str, usual: Any = None, adjustable: bool = False) -> Any:
-    """`usual` is its default unless the space or the solver has one. See ADJUSTABLE for `adjustable`."""
-    return dataclasses.field(
-        metadata={"check": check, "description": description, "usual": usual, "adjustable": adjustable}
+    epsilon: Positive = _setting(
+        "The reference process's variance. Smaller keeps outputs nearer their inputs.",
+        more="#the-default-epsilon",
+    )
+    standardise: bool | None = _setting(
+        "For vectors, take epsilon as a share of each column's own variance.",
+        more="tables.md#columns-in-unlike-units",
+    )
+    solver: str = _setting(
+        "How the Markovian projection is taken: diffusion, adversarial or online.",
+        "diffusion",
+        more="solvers.md",
+        choices="ipmf.solvers:SOLVERS",
+    )
+    schedule: str = _setting(
+        "ipmf, or imf for one-directional IMF.",
+        "ipmf",
+        more="method.md#the-procedure",
+        choices=("ipmf", "imf"),
+    )
+    warm_up: ShareBelowOne = _setting(
+        "The share of the adversarial solver's first fit that is plain regression.", 0.0
     )
 
 
 @dataclass(frozen=True)
-class Settings:
-    """A run's resolved settings."""
+class _Start:
+    """The start"""
 
-    epsilon: float = _setting(
-        _positive, "The reference process's variance. Smaller keeps outputs nearer their inputs."
-    )
-    standardise: bool | None = _setting(
-        _switch, "For vectors, take epsilon as a share of each column's own variance."
-    )
-    encoder: str = _setting(
-        _one_of("ipmf.encoders:ENCODER_NAMES"),
-        "For images, what the bridge moves: pca, autoencoder, colours, or none for the pixels.",
-        "none",
-    )
-    components: int | None = _setting(_at_least(1), "The number of the encoder's coordinates.")
-    refine: bool | None = _setting(_switch, "Train a refiner, which makes decoded pictures look real.")
-    critic_features: str | None = _setting(
-        _text, "What the refiner is judged in: a ResNet's hub id or folder, or pixels."
-    )
-    solver: str = _setting(
-        _one_of("ipmf.solvers:SOLVERS"),
-        "How the Markovian projection is taken: diffusion, adversarial or online.",
-        "diffusion",
-    )
-    schedule: str = _setting(_one_of(("ipmf", "imf")), "ipmf, or imf for one-directional IMF.", "ipmf")
     start: str = _setting(
-        _one_of("ipmf.couplings:START_NAMES"),
         "The first coupling: ot, potential, colour, independent, reference, identity or sdedit.",
         "ot",
+        more="method.md#the-procedure",
+        choices="ipmf.starts:START_NAMES",
     )
-    strength: float | None = _setting(_share_up_to_one, "Of the sdedit start, from 0 to 1.")
-    prior: str | None = _setting(_text, "For sdedit on images, a diffusers model's hub id or folder.")
-    edits: int | None = _setting(_at_least(2), "The most pairs that sdedit makes.")
-    seed: int = _setting(_at_least(0), "Seeds everything that is random.", 0)
-    minutes: float | None = _setting(_positive, "The length of the whole run, loading included.")
-    iterations: int | None = _setting(
-        _at_least(0), "The length in IPMF iterations, for a reproducible run. 0 stops after the first fit."
+    match_size: Count = _setting("Samples a side that the start pairs up at once.")
+    strength: Share | None = _setting(
+        "How much noise the sdedit start adds, from 0 to 1.", more="tradeoff.md#sdedit"
     )
-    tolerance: float | None = _setting(
-        _positive, "Stop once the coupling changes by less than this, both ways."
+    prior: str | None = _setting("For sdedit on images, a diffusers model's hub id or folder.", read=str)
+    edits: Annotated[int, Ge(2)] | None = _setting("The most pairs that sdedit makes.")
+
+
+@dataclass(frozen=True)
+class _Aids:
+    """The aids"""
+
+    plain: bool | None = _setting(
+        "IPMF as published, with no encoder and none of ipmf's aids.", more="method.md#the-aids"
     )
-    size: int | None = _setting(_at_least(1), "Train on square images with this side.")
-    crop: bool = _setting(_switch, "Train on random crops, and translate in tiles.", False)
-    photos: bool | None = _setting(_switch, "Treat the images as photographs, at their own scale.")
-    working_size: int | None = _setting(
-        _at_least(16), "For photographs, the longest shorter side that the network works at."
+    potential: bool = _setting(
+        "Let the network correct a bridge in closed form, with a mixture potential.",
+        False,
+        more="method.md#potentials",
     )
-    flip: bool | None = _setting(_switch, "Mirror half of the training pictures.")
-    no_data: str | None = _setting(_number_as_text, "The pixel value that marks missing data, or nan.")
-    skip_bad: bool = _setting(_switch, "Train without the images that cannot be read.", False)
-    held_out: int | None = _setting(_at_least(1), "Samples a side that are measured on and never trained on.")
-    device: str = _setting(
-        _text, "A torch device's name; auto takes CUDA, else MPS, else the CPU.", adjustable=True
+    calibrate: bool = _setting(
+        "Match the outputs' mean and covariance to the destination's.", False, more="method.md#calibration"
     )
-    precision: str = _setting(
-        _one_of(("auto", "float32", "bfloat16")),
-        "Of training: auto takes bfloat16 where the hardware has it, else float32.",
-        adjustable=True,
+    anchor: ShareBelowOne = _setting(
+        "The share of pairs kept from the start.", 0.0, more="method.md#anchoring"
     )
-    compile: bool = _setting(_switch, "Train through torch.compile.", False, adjustable=True)
-    network: str | None = _setting(_one_of("ipmf.networks:NETWORKS"), "The network: mlp, unet or photo.")
-    width: int | None = _setting(
-        _at_least(1), "Of the MLP for vectors, or of the first level of a network for pictures."
+
+
+@dataclass(frozen=True)
+class _Length:
+    """The length of a run"""
+
+    minutes: Positive | None = _setting("The length of the whole run, loading included.", more="#timed-runs")
+    iterations: Whole | None = _setting(
+        "The length in IPMF iterations, for a reproducible run. 0 stops after the first fit."
+    )
+    tolerance: Positive | None = _setting(
+        "Stop once the coupling changes by less than this, both ways.", more="convergence.md#during-training"
+    )
+    first_share: Share = _setting("The first fit's share of a timed run. At 1 there are no iterations.")
+    first_steps: Count = _setting(
+        "In a run counted in iterations, the steps of the autoencoder, the refiner and each first fit."
+    )
+    iteration_steps: Count = _setting("Each network's gradient steps in an iteration.")
+    held_out: Count | None = _setting(
+        "Samples a side that are measured on and never trained on.", more="data.md"
+    )
+
+
+@dataclass(frozen=True)
+class _Images:
+    """Images"""
+
+    encoder: str = _setting(
+        "For images, what the bridge moves: pca, autoencoder, colours, or none for the pixels.",
+        "none",
+        more="photos.md#how-pictures-are-treated",
+        choices="ipmf.encoders:ENCODER_NAMES",
+    )
+    components: Count | None = _setting("The number of the encoder's coordinates.", more="method.md#encoders")
+    refine: bool | None = _setting(
+        "Train a refiner, which makes decoded pictures look real.", more="method.md#the-refiner"
+    )
+    critic_features: str | None = _setting(
+        "What the refiner is judged in: a ResNet's hub id or folder, or pixels.",
+        more="photos.md#the-critics-features",
+        read=str,
+    )
+    size: Count | None = _setting("Train on square images with this side.", more="data.md#sizes")
+    crop: bool = _setting("Train on random crops, and translate in tiles.", False)
+    photos: bool | None = _setting(
+        "Treat the images as photographs, at their own scale.", more="photos.md#how-pictures-are-treated"
+    )
+    working_size: Annotated[int, Ge(16)] | None = _setting(
+        "For photographs, the longest shorter side that the network works at.",
+        more="photos.md#large-photographs",
+    )
+    flip: bool | None = _setting(
+        "Mirror half of the training pictures.", more="photos.md#how-pictures-are-treated"
+    )
+    no_data: str | None = _setting(
+        "The pixel value that marks missing data, or nan.",
+        more="data.md#extreme-and-missing-pixels",
+        read=_number_as_text,
+    )
+    skip_bad: bool = _setting("Train without the images that cannot be read.", False)
+
+
+@dataclass(frozen=True)
+class _Network:
+    """The network"""
+
+    network: str | None = _setting(
+        "The network: mlp, unet or photo.",
+        more="method.md#networks-and-optimiser",
+        choices="ipmf.nn.registry:NETWORKS",
+    )
+    width: Count | None = _setting(
+        "The width of the MLP for vectors, or of the first level of a network for pictures."
+    )
+    depth: Annotated[int, Ge(1), Le(MAX_DEPTH)] | None = _setting(
+        "The blocks of the bridge's network: of the whole MLP, or of each level of the U-Net."
     )
     precondition: bool = _setting(
-        _switch, "If false, the network sees the state as it is and gives the drift, as in DSBM.", True
+        "If false, the network sees the state as it is and gives the drift, as in DSBM.", True
     )
-    optimiser: str = _setting(_one_of(("muon", "adam")), "muon, or adam for every weight.", "muon")
-    batch_size: int = _setting(_at_least(1), "Pairs in a step, for each process.")
-    accumulate: int = _setting(
-        _at_least(1), "Parts that a batch is split into, to save memory.", 1, adjustable=True
+
+
+@dataclass(frozen=True)
+class _Optimiser:
+    """The optimiser"""
+
+    optimiser: str = _setting("muon, or adam for every weight.", "muon", choices=("muon", "adam"))
+    batch_size: Count = _setting("Pairs in a step, for each process.")
+    accumulate: Count = _setting("Parts that a batch is split into, to save memory.", 1, adjustable=True)
+    reuse: Count = _setting("Times that each pair is trained on.")
+    learning_rate: Positive = _setting(
+        "Muon's peak rate in the first fit. Adam's is a tenth of it.", 0.02, adjustable=True
     )
-    learning_rate: float = _setting(
-        _positive, "Muon's peak rate in the first fit. Adam's is a tenth of it.", adjustable=True
+    iteration_rate: Positive = _setting(
+        "The peak rate in the iterations. It falls to a tenth late in the run.", adjustable=True
     )
-    iteration_rate: float = _setting(
-        _positive, "The same in the iterations. It falls to a tenth late in the run.", adjustable=True
+    weight_decay: Annotated[float, Ge(0)] = _setting(
+        "Each step shrinks the weights by this times the rate, as in AdamW.", 0.0
     )
-    first_share: float = _setting(
-        _share_up_to_one, "The first fit's share of a timed run. At 1 there are no iterations."
+    average_length: Share = _setting(
+        "The saved weights average about this share of a phase's latest steps.", 0.08
     )
-    first_steps: int = _setting(
-        _at_least(1),
-        "In a run counted in iterations, the steps of the autoencoder, the refiner and each first fit.",
+
+
+@dataclass(frozen=True)
+class _Sampling:
+    """Sampling"""
+
+    sampler: str = _setting(
+        "The model's default sampler.", more="method.md#samplers", choices="ipmf.core.simulation:SAMPLERS"
     )
-    iteration_steps: int = _setting(_at_least(1), "Each network's gradient steps in an iteration.")
-    warm_up: float = _setting(
-        _share_below_one, "The share of the adversarial solver's first fit that is plain regression.", 0.0
+    steps: Count = _setting("The model's default number of network calls.")
+    simulation_steps: Count = _setting("Network calls to simulate a training pair.")
+
+
+@dataclass(frozen=True)
+class _Machine:
+    """The machine"""
+
+    seed: Whole = _setting("Seeds everything that is random.", 0)
+    device: str = _setting(
+        "A torch device's name; auto takes CUDA, else MPS, else the CPU.", "auto", read=str, adjustable=True
     )
-    plain: bool | None = _setting(_switch, "IPMF as published, with no encoder and none of ipmf's aids.")
-    anchor: float = _setting(_share_below_one, "The share of pairs kept from the start.")
-    calibrate: bool = _setting(_switch, "Match the outputs' mean and covariance to the destination's.", False)
-    potential: bool = _setting(
-        _switch, "Let the network correct a bridge in closed form, with a mixture potential.", False
+    precision: str = _setting(
+        "The number format of training: auto takes bfloat16 where the hardware has it, else float32.",
+        "auto",
+        choices=("auto", "float32", "bfloat16"),
+        adjustable=True,
     )
-    match_size: int = _setting(_at_least(1), "Samples a side that the start pairs up at once.")
-    reuse: int = _setting(_at_least(1), "Times that each pair is trained on.")
-    sampler: str = _setting(_one_of("ipmf.samplers:SAMPLERS"), "The model's default sampler.")
-    steps: int = _setting(_at_least(1), "The model's default number of network calls.")
-    simulation_steps: int = _setting(_at_least(1), "Network calls to simulate a training pair.")
+    compile: bool = _setting(
+        "Train through torch.compile. On a CPU it costs a minute and gains nothing.", False, adjustable=True
+    )
+
+
+@dataclass(frozen=True)
+class Settings(_Machine, _Sampling, _Optimiser, _Network, _Images, _Length, _Aids, _Start, _Problem):
+    """A run's resolved settings. They are declared in groups, but keywords and TOML keys are flat."""
 
     def as_dict(self) -> dict[str, Any]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
 
 
-_DECLARED = {field.name: field.metadata for field in dataclasses.fields(Settings)}
-DESCRIPTIONS = {name: each["description"] for name, each in _DECLARED.items()}
-DEFAULTS = {name: each["usual"] for name, each in _DECLARED.items()}
-ADJUSTABLE = [name for name, each in _DECLARED.items() if each["adjustable"]]
-"""Those that may change on resuming: for another machine, or to cure a run that failed."""
+_DECLARED = {field.name: field for field in dataclasses.fields(Settings)}
+DESCRIPTIONS = {name: field.metadata["description"] for name, field in _DECLARED.items()}
+DEFAULTS: dict[str, Any] = {name: field.default for name, field in _DECLARED.items()}
+ADJUSTABLE = [name for name, field in _DECLARED.items() if field.metadata["adjustable"]]
 LENGTHS = ("minutes", "iterations")
 OF_SDEDIT = ("strength", "prior", "edits")
 OF_PHOTOS = ("photos", "working_size", "flip")
 OF_CODEC = ("encoder", "components", "refine")
 RETIRED = ("critic", "guidance", "colour_map")
-"""Of format 2's way of training photographs."""
+"""The settings of format 2's way of training photographs, which its run folders still hold."""
+_RULES = {
+    "int_type": "a whole number",
+    "bool_type": "true or false",
+    "greater_than": "above {gt:g}",
+    "greater_than_equal": "at least {ge:g}",
+    "less_than": "below {lt:g}",
+    "less_than_equal": "at most {le:g}",
+}
 
 
 def checked(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that were given (None counts as not given), as plain Python values."""
+    """Check the settings that were given, and return them as plain Python values. None is not given."""
     for name in given:
         if name in RETIRED:
             raise InputError(
@@ -207,12 +299,33 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
                 "its run cannot go on, so choose a new folder."
             )
         check_choice("setting", name, _DECLARED)
-    values = {
-        name: _DECLARED[name]["check"](name, value) for name, value in given.items() if value is not None
-    }
+    values = {name: _checked(name, value) for name, value in given.items() if value is not None}
     if "minutes" in values and "iterations" in values:
         raise InputError("Both minutes and iterations are given. A run's length is one or the other.")
     return values
+
+
+def _checked(name: str, value: Any) -> Any:
+    import pydantic
+
+    metadata = _DECLARED[name].metadata
+    if choices := metadata["choices"]:
+        check_choice(name, value, pkgutil.resolve_name(choices) if isinstance(choices, str) else choices)
+    try:
+        return _validator(name)(metadata["read"](value))
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        rule = _RULES.get(fault["type"], "a finite number").format(**fault.get("ctx", {}))
+        raise InputError(f"{name} must be {rule}, not {value!r}.") from None
+
+
+@functools.cache
+def _validator(name: str) -> Callable[[Any], Any]:
+    import pydantic
+
+    config = pydantic.ConfigDict(strict=True, allow_inf_nan=False)
+    annotation: Any = _DECLARED[name].type
+    return pydantic.TypeAdapter(annotation, config=config).validate_python
 
 
 def read_toml(path: Path) -> dict[str, Any]:

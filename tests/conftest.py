@@ -5,9 +5,8 @@ from types import SimpleNamespace
 import hypothesis
 import numpy as np
 import pytest
-import torch
 from PIL import Image
-from support import PIXELS, TINY, blobs, squares
+from support import PIXELS, TINY, blobs, keep_runs_small, squares
 
 import ipmf
 from ipmf import hardware
@@ -15,7 +14,7 @@ from ipmf.cli import main
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # Every pretrained model in these tests is a tiny one, made on the spot.
 hardware.best_kind = lambda: "cpu"  # For "auto", since results are compared exactly. See test_devices.py.
-torch.set_num_threads(1)  # The networks are tiny, and `make test` runs a process on each core.
+keep_runs_small()
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )

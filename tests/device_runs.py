@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from support import PHOTO, TINY, bars, blobs, scenes, squares
+from support import PHOTO, TINY, bars, blobs, keep_runs_small, scenes, squares
 
 import ipmf
 
@@ -94,4 +94,5 @@ def simulate(folder):
 
 
 if __name__ == "__main__":
+    keep_runs_small()
     simulate(Path(sys.argv[1]))

@@ -9,20 +9,23 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from scipy.ndimage import gaussian_filter
-from support import PHOTO, TINY, bars, blobs, scenes, squares
+from support import PHOTO, TINY, bars, blobs, keep_runs_small, scenes, squares
 
 import ipmf
 from ipmf.solvers import SOLVERS
 from ipmf.training.learner import Learner
 from ipmf.training.stages.refiner import RefinerStage
 
+keep_runs_small()
 root, rank, step, seen = Path(sys.argv[1]), os.environ["RANK"], Learner.step, {}
 
 
 def noting_step(learner, batches):
     step(learner, batches)
     modules = {
-        f"live.{index}.{k}": w for index, job in enumerate(learner.jobs) for k, w in enumerate(job.weights)
+        f"live.{index}.{k}": w
+        for index, job in enumerate(learner.optimisers.values())
+        for k, w in enumerate(job.weights)
     }
     seen.update(modules | {"batch": batches[0].x_1})
 
@@ -64,9 +67,10 @@ runs["unused"] = (
     {"iterations": 2, "network": Moody(), "width": None},
 )
 for name, (data, settings) in runs.items():
-    longer = {"iterations": 2} if name in SOLVERS else {}
-    for change in ({}, longer):  # The second call resumes.
+    for change in ({}, {"iterations": 2}) if name in SOLVERS else [{}]:  # A second call resumes.
         bridge = ipmf.fit(*data, out=root / name, **TINY | settings | change)
+    if name in ("timed", "photos"):  # A finished run is opened alike on every rank.
+        bridge = ipmf.fit(*data, out=root / name, **TINY | settings)
     tensors = seen | bridge._model.weights()
     save_file(
         {key: each.detach().contiguous().clone() for key, each in tensors.items()}, root / f"{name}.{rank}"

@@ -1,4 +1,4 @@
-"""Helper of test_runs.py: trains one run in peace, and others that get SIGKILL and are resumed.
+"""Helper of test_runs.py: for each solver, trains one run in peace, and one that gets SIGKILL many times.
 
 Each runs in a fork, so that the slow imports are paid for once.
 """
@@ -10,22 +10,23 @@ import sys
 from pathlib import Path
 
 import ot  # noqa: F401
-import torch
-import torch._dynamo  # An optimiser imports it when first used.
+import pydantic.type_adapter  # noqa: F401
+import torch._dynamo  # noqa: F401
 import torchvision  # noqa: F401
-from support import TINY, squares
+from support import TINY, keep_runs_small, squares
 
-import ipmf
+from ipmf.api import fit
+from ipmf.solvers import SOLVERS
 from ipmf.training.callbacks import checkpoint
 from ipmf.training.learner import Learner
 
-solver, root = sys.argv[1], Path(sys.argv[2])
-torch.set_num_threads(1)  # A pool of threads would not survive the fork.
+root = Path(sys.argv[1])
+keep_runs_small()  # It also sets one thread: a pool of them would not survive the fork.
 checkpoint.SAVE_SECONDS = 0  # Saves after every pool, so that kills fall between saves within a phase.
 settings = TINY | {
     "encoder": "none",
     "iterations": 2,
-    "first_steps": 40,
+    "first_steps": 36,
     "reuse": 1,
     "match_size": 8,
     "width": 32,
@@ -34,7 +35,7 @@ settings = TINY | {
 
 
 def train(name):
-    ipmf.fit(squares(0, size=8), squares(1, size=8), solver=solver, out=root / name, **settings)
+    fit(squares(0, size=8), squares(1, size=8), solver=solver, out=root / solver / name, **settings)
 
 
 def die_at(owner, name, number):
@@ -57,10 +58,14 @@ def in_child(name, *death):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-assert in_child("undisturbed") == 0
-# In gradient steps, and in writes: after the bytes are out, but before the file takes its name.
-steps = (20, 36, 42) if solver == "online" else (36, 75, 85)  # Its one phase takes the place of two.
-for owner, name, numbers in ((Learner, "step", steps), (os, "fsync", (1, 4, 8, 11, 12, 19))):
-    for number in numbers:
-        assert in_child(f"killed-{name}-{number}", owner, name, number) == -signal.SIGKILL
-        assert in_child(f"killed-{name}-{number}") == 0
+for solver in SOLVERS:
+    assert in_child("undisturbed") == 0
+    # A death is counted from the resuming before it: in gradient steps, or in writes, just before a file
+    # takes its name. They fall in the first writes, after a save within a phase, among an iteration's files,
+    # and in an iteration.
+    deaths = [(os, "fsync", 1), (os, "fsync", 2), (Learner, "step", 34)]
+    deaths += [] if solver == "online" else [(Learner, "step", 38)]  # Its one phase takes the place of two.
+    deaths += [(os, "fsync", 3), (os, "fsync", 6), (Learner, "step", 3), (os, "fsync", 7)]
+    for death in deaths:
+        assert in_child("killed", *death) == -signal.SIGKILL, (solver, death)
+    assert in_child("killed") == 0

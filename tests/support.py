@@ -1,8 +1,15 @@
-"""Small data and settings that several test files use."""
+"""Small data and settings that several test files use, and what keeps their tiny runs quick."""
+
+import gc
+from unittest import mock
 
 import numpy as np
+import torch
 from safetensors.torch import load_file
 from scipy.ndimage import gaussian_filter
+
+from ipmf.nn import potential_fitting
+from ipmf.training import setup
 
 TINY = {
     "iterations": 1,
@@ -18,6 +25,23 @@ TINY = {
 
 PHOTO = TINY | {"photos": True, "size": 32, "critic_features": "pixels", "batch_size": 4}
 PIXELS = TINY | {"encoder": "none"}
+
+_WHOLE_SEARCH = {name: getattr(potential_fitting, name) for name in ("_COMPONENTS", "_CROWDS")}
+
+
+def keep_runs_small():
+    """For every process that runs tests."""
+    torch.set_num_threads(1)  # The networks are tiny, and `make test` runs a process on each core.
+    gc.set_threshold(100_000)  # Each full collection walks all of torch.
+    potential_fitting._COMPONENTS, potential_fitting._CROWDS = (1, 2, 4), ()
+    setup.has_fast_bfloat16 = lambda device: device.type == "cuda"  # Seeded results are alike on every CPU.
+    for absent in (each for each in (torch.cuda, torch.xpu) if not each.is_available()):
+        absent.manual_seed_all = lambda seed: None  # It would record a stack trace for each seed.
+
+
+def whole_search():
+    """Within it, a potential may have as many components as it has for users."""
+    return mock.patch.multiple(potential_fitting, **_WHOLE_SEARCH)
 
 
 def blobs(count=200):

@@ -10,9 +10,9 @@ from support import PIXELS, TINY, same_weights, squares
 
 import ipmf
 from ipmf import background, noise
-from ipmf.couplings import STARTS
 from ipmf.data.images import image_files
 from ipmf.model import Model
+from ipmf.starts import STARTS
 from ipmf.storage import atomic
 from ipmf.training import pairs
 from ipmf.training.learner import Learner
@@ -139,9 +139,9 @@ def test_the_users_code_stays_in_the_main_thread():
 
 @pytest.mark.parametrize("name", ["read_picture", "encode_picture"])
 def test_files_are_read_and_written_while_the_network_runs(monkeypatch, cli, image_model, folders, name):
-    def simulate(*arguments):
+    def simulate(*arguments, **keywords):
         calls.append(overlapped.wait(PATIENCE) if len(calls) == 1 else None)  # During the second batch.
-        return usual(*arguments)
+        return usual(*arguments, **keywords)
 
     def watched(path, *rest):
         if path.name == ("5.png" if name == "read_picture" else "0.png"):

@@ -117,7 +117,7 @@ def test_torchsde_integrates_the_sde_to_the_samplers_law(vector_bridge, directio
 
 
 def test_the_sde_of_images_translates_flat_states():
-    lengths = {"iterations": 0, "first_steps": 150, "batch_size": 32, "match_size": 256}
+    lengths = {"iterations": 0, "first_steps": 150, "batch_size": 32, "match_size": 256, "width": 16}
     bridge = ipmf.fit(bars(600, 0, False), bars(600, 1, True), encoder="none", progress=False, **lengths)
     x = bars(100, 2, False)
     flat = torch.from_numpy(x).permute(0, 3, 1, 2).flatten(1) / 127.5 - 1

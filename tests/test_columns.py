@@ -11,18 +11,9 @@ from support import TINY
 import ipmf
 from ipmf.evaluation.evaluate import as_text
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
-from ipmf.lightsb import fitting
 
 SPREADS = np.array([20_000, 10, 0.1])
 BRIEF = TINY | {"iterations": 0, "steps": 8, "calibrate": False}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def few_components():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "_COMPONENTS", (1, 2, 4))  # For speed.
-        patch.setattr(fitting, "_CROWDS", ())
-        yield
 
 
 def people(count, side):
@@ -96,7 +87,7 @@ def test_the_sde_and_the_module_of_bent_columns_agree_with_sample(of_people):
 
 
 def test_bounds_are_kept_on_request_and_the_share_outside_is_told(of_people, cli, tmp_path):
-    trained, x = ipmf.load(of_people), people(2000, 0)
+    trained, x = ipmf.load(of_people), people(1999, 0)
     free = trained.sample(x, seed=0)
     share = 1 - free.ratio.between(0, 1).mean()
     with pytest.warns(UserWarning, match=rf"'ratio' is within \[0, 1\] \({share:.1%} outside"):

@@ -14,6 +14,7 @@ from ipmf.exact.gaussian import Coupling, Gaussian, bridge
 from ipmf.spaces.marginal import split
 
 SHORT = {"iterations": 3, "first_steps": 250, "batch_size": 512, "device": "cpu", "progress": False}
+SHORT |= {"simulation_steps": 8, "calibrate": False, "held_out": 64}
 X, Y = blobs()
 LABELS = np.array(["a", "b"] * 100)
 
@@ -47,7 +48,11 @@ def test_a_covariate_is_followed_between_its_values(random):
     doses = random.uniform(0, 10, (2, 4000))
     x, y = random.standard_normal((2, 4000, 1))
     trained = ipmf.fit(
-        x, y + doses[1][:, None] / 2, condition=tuple(doses), epsilon=0.5, **SHORT | {"iterations": 1}
+        x,
+        y + doses[1][:, None] / 2,
+        condition=tuple(doses),
+        epsilon=0.5,
+        **SHORT | {"iterations": 1, "batch_size": 256, "first_steps": 150},
     )
     for dose in (1, 4.5, 9):
         found = trained.sample(x, condition=dose, seed=0)
@@ -83,7 +88,7 @@ def test_photos_follow_their_label():
         x,
         y.clip(0, 1),
         condition=(labels, labels),
-        **PHOTO | {"first_steps": 150, "size": 16, "iterations": 0},
+        **PHOTO | {"first_steps": 100, "size": 16, "iterations": 0},
     )
     darker, lighter = (trained.sample(x, condition=label, seed=0).mean() for label in (0, 1))
     assert lighter - darker == pytest.approx(0.3, abs=0.12)

@@ -6,7 +6,7 @@ from support import bars, relative_error, upright_share
 
 import ipmf
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
-from ipmf.networks.mlp import MLP
+from ipmf.nn.mlp import MLP
 
 SOURCE = Gaussian([0.5, -0.5], [[1.0, 0.6], [0.6, 0.8]])
 TARGET = Gaussian([0.0, 0.5], [[2.0, -0.9], [-0.9, 0.9]])
@@ -18,6 +18,9 @@ QUICK = {
     "batch_size": 512,
     "device": "cpu",
     "potential": False,  # It is exact for Gaussians, and these tests are of the networks.
+    "calibrate": False,
+    "simulation_steps": 8,
+    "held_out": 256,
     "progress": False,
 }
 
@@ -59,7 +62,9 @@ def conditional_errors(trained):
 
 
 def test_the_adversarial_chain_is_right_in_four_calls_and_only_by_its_latent(monkeypatch):
-    trained = fitted("independent", 7, solver="adversarial", iteration_rate=0.03, learning_rate=0.04)
+    trained = fitted(
+        "independent", 7, solver="adversarial", simulation_steps=None, iteration_rate=0.03, learning_rate=0.04
+    )
     assert conditional_errors(trained).max() < 0.15
     forward = MLP.forward
     monkeypatch.setattr(MLP, "forward", lambda self, x, t, latent: forward(self, x, t, 0 * latent))
@@ -86,7 +91,7 @@ def test_one_directional_imf_reaches_the_closed_form_from_true_marginals():
 
 
 def test_calibration_mends_the_moments_of_a_poor_fit_and_is_saved(tmp_path):
-    settings = {"first_steps": 3, "iteration_steps": 1, "iteration_rate": 1e-6}
+    settings = {"first_steps": 3, "iteration_steps": 1, "iteration_rate": 1e-6, "steps": 6}
     fitted("ot", 8, calibrate=True, out=tmp_path, **settings)
     x, errors = SOURCE.sample(30_000, 2), []
     for trained in (ipmf.load(tmp_path), fitted("ot", 8, calibrate=False, **settings)):
@@ -111,10 +116,12 @@ def test_a_tolerance_stops_the_run_once_the_coupling_settles():
     assert changes[-1] < 0.003 <= min(changes[:-1])
 
 
-def test_images_are_translated_and_keep_what_both_sides_share():
+def test_pixels_are_translated_and_keep_what_both_sides_share():
     trained = ipmf.fit(
         bars(600, 0, False),
         bars(600, 1, True),
+        encoder="none",
+        width=16,
         iterations=1,
         first_steps=250,
         iteration_steps=20,
@@ -129,6 +136,12 @@ def test_images_are_translated_and_keep_what_both_sides_share():
 
 
 def test_the_plain_recipe_of_dsbm_reaches_the_closed_form_too():
-    recipe = {"precondition": False, "optimiser": "adam", "sampler": "euler", "steps": 50}
+    recipe = {
+        "precondition": False,
+        "optimiser": "adam",
+        "sampler": "euler",
+        "steps": 32,
+        "simulation_steps": 16,
+    }
     trained = fitted("independent", 6, learning_rate=0.005, iteration_rate=0.005, **recipe)
     assert max(cross_covariance_errors(trained)) < 2 * TOLERANCE

@@ -7,11 +7,12 @@ import pytest
 from PIL import Image
 
 import ipmf
-from ipmf.demos import injected_errors, planar, shoes
+from ipmf.demos import gaussian, injected_errors, planar, shoes
 
 
 @pytest.mark.parametrize("name", ["gaussian", "sinkhorn"])
-def test_the_exact_demos_converge(cli, tmp_path, name):
+def test_the_exact_demos_converge(cli, tmp_path, name, monkeypatch):
+    monkeypatch.setattr(gaussian, "DIMENSION", 16)
     result = cli("demo", name, "--out", tmp_path)
     errors = [
         float(line.split("|")[-2]) for line in result.out.splitlines() if line.startswith(("| i", "| r"))
@@ -57,8 +58,9 @@ def test_the_shoes_demo(cli, tmp_path, monkeypatch):
 
 def test_a_planar_demo(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(planar, "_HELD_OUT", 100)
+    monkeypatch.setattr(planar, "_TRAINING", 200)
     monkeypatch.setattr(planar, "_TIMES", np.linspace(0, 1, 4))
-    result = cli("demo", "moons", "--minutes", 0.05, "--out", tmp_path)
+    result = cli("demo", "moons", "--minutes", 0.02, "--out", tmp_path)
     assert [line.split("|")[1].strip() for line in result.out.splitlines() if "%" in line] == [
         *planar.STARTS,
         "POT's plan",

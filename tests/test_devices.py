@@ -9,7 +9,8 @@ import pytest
 import torch
 from torch.utils import backend_registration
 
-from ipmf import hardware, networks
+from ipmf import hardware
+from ipmf.nn import registry
 
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 DEVICES = [
@@ -40,9 +41,9 @@ def test_a_strict_device_does_so_too_and_its_steps_do_not_wait_for_it(tmp_path):
 @pytest.mark.parametrize("name", ["unet", "photo"])
 def test_the_network_for_mps_lies_between_the_cpus_and_cudas(name):
     def size(kind):
-        config = networks.configure(name, (3, 64, 64), torch.device(kind), None)
+        config = registry.configure(name, (3, 64, 64), torch.device(kind), None)
         with torch.device("meta"):
-            return sum(each.numel() for each in networks.build(config, (3, 64, 64), False).parameters())
+            return sum(each.numel() for each in registry.build(config, (3, 64, 64), False).parameters())
 
     assert size("cpu") < size("mps") < size("cuda")
 
@@ -50,6 +51,6 @@ def test_the_network_for_mps_lies_between_the_cpus_and_cudas(name):
 def test_batches_grow_with_the_devices_memory(monkeypatch):
     def rows(kind, gigabytes):
         monkeypatch.setattr(hardware, "total_memory", lambda device: gigabytes * 2**30)
-        return hardware.rows_per_call((3, 256, 256)) * hardware.headroom(torch.device(kind))
+        return hardware.rows_per_call((3, 256, 256)) * hardware.batch_multiplier(torch.device(kind))
 
     assert [rows("cpu", 80), rows("cuda", 8), rows("cuda", 24), rows("cuda", 80)] == [2, 8, 24, 64]

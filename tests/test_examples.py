@@ -1,11 +1,10 @@
-"""The examples and the benchmarks' table writer, at a small size."""
+"""The examples, at a small size."""
 
 import re
 import runpy
 import struct
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import anndata
 import nbclient
@@ -14,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import blobs, squares, two_types
+from support import blobs, relative_error, squares, two_types, whole_search
 
 import ipmf
 from ipmf.exact import gaussian
@@ -34,11 +33,12 @@ def example(tmp_path, monkeypatch):
     return run
 
 
-def assert_runs_from_dark_to_bright(bridge, **options):
-    """Shows which side is which. It needs no training, since a bridge starts with each side's mean."""
+def assert_is_trained_from_dark_to_bright(bridge):
+    """The outputs show which side is which. An untrained bridge gets that right too, but is at zero."""
     for side, direction in enumerate(("forward", "backward")):
-        y = bridge.sample(squares(side, 4), direction, seed=0, **options)
+        y = bridge.sample(squares(side, 4), direction, seed=0)
         assert y.mean() == pytest.approx(squares(1 - side).mean(), abs=25)
+        assert bridge._model.endpoint(side).network.leave.weight.any()
 
 
 def assert_on_the_swiss_roll(points):
@@ -67,7 +67,7 @@ def test_own_folders(example, folders, tmp_path):
             Image.fromarray(image).save(f"{name}/{index}.png")
     example("own_folders", tmp_path, "--minutes", 0.02)
     bridge = ipmf.load("runs/own")
-    assert_runs_from_dark_to_bright(bridge)
+    assert_is_trained_from_dark_to_bright(bridge)
     written = [Image.open(path) for path in sorted(Path("runs/own/translated").iterdir())]
     np.testing.assert_array_equal(np.stack(written), np.stack(bridge.sample("testA", seed=0)))
 
@@ -76,6 +76,15 @@ def test_own_network_and_start(example):
     radii = example("own_network_and_start", 1)["radii"]
     assert radii.mean() == pytest.approx(3, abs=0.2)
     assert radii.std() < 0.4, "a Gaussian as wide as the ring has 1.4"
+
+
+def test_own_loop(example):
+    bridge, laws = map(example("own_loop").get, ("bridge", "laws"))
+    for direction, ends in (("forward", laws), ("backward", laws[::-1])):
+        x, exact = ends[0].sample(30_000, 3), gaussian.bridge(*ends, 0.5)
+        found = gaussian.Coupling.estimate(x, bridge.sample(x, direction, seed=0))
+        assert relative_error(found.gain, exact.gain) < 0.05
+        assert relative_error(found.conditional_covariance, exact.conditional_covariance) < 0.08
 
 
 def test_torchsde_sampling(example):
@@ -104,7 +113,7 @@ def test_cell_fates(example):
     cells.obsm["X_pca"] = np.vstack([values for values, _ in parts])
     with anndata.settings.override(allow_write_nullable_strings=True):
         cells.write_h5ad("cells.h5ad")
-    example("cell_fates", "cells.h5ad", "--minutes", 0.2)
+    example("cell_fates", "cells.h5ad", "--minutes", 0.06)
     obs = anndata.read_h5ad("annotated.h5ad").obs
     assert ((obs.fate_B > 0.5) == (types == "B")).mean() > 0.9
     assert Image.open("transitions.png").width > 500
@@ -113,7 +122,7 @@ def test_cell_fates(example):
 def test_several_gpus(example, folders):
     trained = example("several_gpus", *folders, "--minutes", 0.02, "--batch", 4)["bridge"]
     saved, x = ipmf.load("runs/several.safetensors"), squares(0, 4)
-    assert_runs_from_dark_to_bright(saved)
+    assert_is_trained_from_dark_to_bright(saved)
     np.testing.assert_allclose(saved.sample(x, seed=0).astype(float), trained.sample(x, seed=0), atol=1)
 
 
@@ -163,7 +172,7 @@ def test_the_papers_settings(name, folders):
 @pytest.mark.parametrize("name", ["colored-mnist", "colored-mnist-adversarial"])
 def test_the_recipes_of_the_digit_checkpoints(example, folders, tmp_path, name):
     example("checkpoints", name, tmp_path, "--out", "made", "--scale", 0.001, "--features", "pixels")
-    assert_runs_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"))
+    assert_is_trained_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"))
 
 
 @pytest.mark.parametrize("name", ["summer2winter", "eurosat"])
@@ -173,11 +182,14 @@ def test_the_recipes_of_the_photo_checkpoints(example, name):
         for index, image in enumerate(squares(side, 25, 32)):
             Image.fromarray(image).save(folder / f"{index}.png")
     example("checkpoints", name, ".", "--out", "made", "--scale", 0.001, "--features", "pixels")
-    assert_runs_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"))
+    assert_is_trained_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"))
 
 
-def test_the_recipe_of_the_swiss_roll(example):
-    example("checkpoints", "swiss-roll", "--out", "made", "--scale", 0.2)
+@whole_search()
+def test_the_recipe_of_the_swiss_roll(example, monkeypatch):
+    monkeypatch.setattr("ipmf.training.potentials._FITTED_ROWS", 8192)
+    monkeypatch.setattr("ipmf.training.calibration._LATE_ROWS", 4096)
+    example("checkpoints", "swiss-roll", "--out", "made", "--scale", 0.1)
     assert_on_the_swiss_roll(ipmf.load("made/swiss-roll.safetensors").sample(torch.randn(2000, 2), seed=0))
 
 
@@ -188,17 +200,11 @@ def test_the_digits_start_pairs_by_shape_and_copies_the_colour():
     torch.testing.assert_close(by_shape(x_0, x_1), (x_0, shapes * colours - 1))
 
 
-def test_a_benchmark_replaces_only_its_own_table(tmp_path):
-    publish = runpy.run_path(str(EXAMPLES.parent / "benchmarks" / "reporting.py"))["publish"]
-    publish.__globals__["PAGE"] = page = tmp_path / "page.md"
-    page.write_text("<!-- a -->\n| old |\n\n<!-- b -->\n| other |\n")
-    publish(SimpleNamespace(write=True), "a", ["new"], [[1]])
-    assert page.read_text() == "<!-- a -->\n| new |\n| --- |\n| 1   |\n\n<!-- b -->\n| other |\n"
-
-
 def test_the_notebook(tmp_path):
     text = (EXAMPLES / "tour.ipynb").read_text("utf-8")
-    notebook = nbformat.reads(text.replace("minutes=MINUTES", "iterations=1, first_steps=200"), 4)
+    notebook = nbformat.reads(
+        text.replace("minutes=MINUTES", "iterations=0, first_steps=100, batch_size=256, steps=8"), 4
+    )
     nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     said, shown = (

@@ -1,5 +1,7 @@
 """What `fit` takes, and what it refuses before any training."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,9 +12,9 @@ from torch.utils.data import TensorDataset
 
 import ipmf
 from ipmf import InputError
-from ipmf.couplings import START_NAMES
 from ipmf.model import Model
 from ipmf.solvers import SOLVERS
+from ipmf.starts import START_NAMES
 from ipmf.training.learner import Learner
 
 X, Y = blobs()
@@ -53,8 +55,8 @@ def test_every_solver_and_start_survives_saving(solver, start, data, tmp_path):
 def test_each_network_learns_real_ends_from_the_others_simulation(monkeypatch):
     simulated, fitted, simulate, step = [], [], Model.simulate, Learner.step
 
-    def noting_simulate(model, x, origin, *rest):
-        y = simulate(model, x, origin, *rest)
+    def noting_simulate(model, x, origin, *rest, **keywords):
+        y = simulate(model, x, origin, *rest, **keywords)
         simulated.append((origin, {tuple(row) for row in torch.cat([y, x], 1).tolist()}))
         return y
 
@@ -113,15 +115,6 @@ def test_the_default_epsilon_scales_with_the_data():
     assert scaled == pytest.approx(100**2 * plain)
 
 
-@pytest.mark.parametrize(
-    ("epsilon", "start", "aids"),
-    [(0.01, "ot", (True, True)), (1, "ot", (False, False)), (0.01, "reference", (False, True))],
-)
-def test_plain_ipmf_is_the_default_unless_epsilon_is_small(epsilon, start, aids):
-    settings = ipmf.fit(X, Y, epsilon=epsilon, start=start, **TINY)._model.settings
-    assert (settings["anchor"] > 0, settings["calibrate"]) == aids
-
-
 def test_a_start_of_ones_own_sees_source_then_target_in_its_units():
     def shift(x_0, x_1):
         assert x_0.mean() < 2 < x_1.mean()
@@ -161,11 +154,12 @@ def test_a_network_of_ones_own(tmp_path):
 
 def test_a_solver_of_ones_own(tmp_path):
     class Mine(ipmf.DiffusionSolver):
-        def simulate(self, process, x, steps, sampler, noise):
-            return x
+        def losses(self, endpoint, critic, batch, steps, warming):
+            return super().losses(endpoint, critic, replace(batch, x_1=batch.x_0 + 1), steps, warming)
 
-    ipmf.fit(X, Y, solver=Mine(), out=tmp_path, **TINY)
-    np.testing.assert_allclose(ipmf.load(tmp_path, solver=Mine()).sample(X), X, atol=1e-5)
+    settings = TINY | {"iterations": 0, "first_steps": 100, "batch_size": 64, "calibrate": False}
+    ipmf.fit(X, X, epsilon=0.1, solver=Mine(), out=tmp_path, **settings)
+    assert (ipmf.load(tmp_path, solver=Mine()).sample(X, seed=0) - X).mean() == pytest.approx(1, abs=0.2)
     with pytest.raises(InputError, match="needs the solver"):
         ipmf.load(tmp_path)
 

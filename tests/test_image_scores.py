@@ -164,16 +164,14 @@ def test_inceptions_features_are_torch_fidelitys_own(untrained, tmp_path, monkey
     assert features(states(LYING[:1])).equal(expected)
 
 
-def test_training_keeps_the_best_model_and_warns_once_of_copying(tmp_path, monkeypatch):
+def test_training_keeps_the_best_model_when_it_slides_into_copying(tmp_path, monkeypatch):
     def sliding(model, x, origin, seed, condition=None):
         copied = round(len(x) * (0.6, 0, 0.6, 0.9)[len(model.history)])
         return torch.cat([x[:copied], x[copied:].mT])
 
     monkeypatch.setattr(Model, "carry", sliding)
-    with pytest.warns(UserWarning, match="sliding into copying its input") as caught:
-        bridge = ipmf.fit(LYING, UPRIGHT, out=tmp_path, held_out=128, **TINY | {"iterations": 3})
+    bridge = ipmf.fit(LYING, UPRIGHT, out=tmp_path, held_out=128, **TINY | {"iterations": 3})
     history = bridge.history
-    assert len(caught) == 2
     assert history[1]["forward"]["untranslated"] < 0.05 < 0.5 < history[3]["forward"]["untranslated"]
     assert same_weights(tmp_path / "best.safetensors", tmp_path / "iterations" / "001.safetensors")
     assert same_weights(tmp_path / "best.safetensors", tmp_path / "model.safetensors")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import ipmf
 
-ORDER = """version errors extras hardware background noise brownian gaussians colours structure batch roles
-procedure exact lightsb networks samplers data spaces solvers encoders refiner codec couplings settings dial
-model storage translation series evaluation bridge training tradeoff demos cli""".split()  # noqa: SIM905
+ORDER = """version errors extras hardware background noise gaussians colours structure exact core nn data
+spaces solvers encoders refiner codec starts settings dial model bare storage translation evaluation
+bridge training cells api tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):
@@ -33,5 +33,9 @@ def test_few_files_ask_whether_the_data_are_images():
     )
     asking = {path.relative_to(root) for path in root.rglob("*.py") if asks.search(path.read_text("utf-8"))}
     outside = {path.as_posix() for path in asking if path.parts[0] not in ("spaces", "data", "evaluation")}
-    of_tables_only = {"translation/chain.py", "training/series.py"}  # A series refuses images.
-    assert outside - of_tables_only == {"solvers/base.py", "solvers/adversarial.py", "tradeoff/dialling.py"}
+    of_tables_only = {"cells/sampling.py", "cells/training.py", "cells/fates.py"}  # A series refuses images.
+    of_defaults = {
+        f"training/{name}.py" for name in ("recipes", "scales", "defaults", "critics", "announcements")
+    }
+    others = {"model.py", "solvers/adversarial.py", "storage/hub.py", "tradeoff/dialling.py"}
+    assert outside - of_tables_only - of_defaults == others

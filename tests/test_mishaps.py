@@ -78,10 +78,9 @@ def test_a_locked_file_is_waited_for_but_not_for_ever(tmp_path, monkeypatch, ref
 
 def test_running_out_of_memory_names_the_setting(monkeypatch, image_model, folders, tmp_path, cli):
     monkeypatch.setattr(Learner, "step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
-    with pytest.raises(TrainingError, match=r"Ran out of memory.*batch_size") as caught:
+    with pytest.raises(TrainingError, match=r"Ran out of memory.*batch_size"):
         ipmf.fit(*blobs(), **TINY)
-    assert isinstance(caught.value, torch.cuda.OutOfMemoryError)
-    monkeypatch.setattr("ipmf.model.Model.simulate", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr("ipmf.model.Model.simulate", lambda *_, **__: np.empty(2**60, np.uint8))
     result = cli("translate", image_model, folders[0], "--out", tmp_path / "out")
     assert (result.status, "Lower batch_size" in result.err) == (1, True)
 

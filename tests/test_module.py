@@ -25,7 +25,7 @@ def case(kind):
         bridge, inputs = ipmf.fit(squares(0), squares(1), **TINY), [squares(0, 3) / 255]
     else:
         x, y = (100 + 10 * side for side in blobs(1200 if kind == "potential" else 200))
-        bridge = ipmf.fit(x, y, **TINY | ({"solver": "adversarial"} if kind == "chain" else {}))
+        bridge = ipmf.fit(x, y, **TINY | ({"solver": "adversarial", "steps": 2} if kind == "chain" else {}))
         assert bool(bridge._model.on_potentials) == (kind == "potential")
         return bridge, [torch.tensor(x[:count]).float() for count in (1, 7)]
     return bridge, [torch.tensor(x).float().permute(0, 3, 1, 2).contiguous() for x in inputs]
@@ -73,7 +73,7 @@ def test_a_module_draws_as_sample_does_and_owns_its_weights():
 def test_onnxruntime_gives_the_modules_outputs(kind, tmp_path, cli):
     bridge, inputs = case(kind)
     bridge.save(model := tmp_path / "model.safetensors")
-    steps = {"steps": 2} if kind in ("images", "potential", "vectors") else {}
+    steps = {"steps": 2} if kind in ("images", "photos", "potential", "vectors") else {}
     flags = "--deterministic", "--direction", "backward", *(f"--steps={each}" for each in steps.values())
     assert cli("export", model, "--out", tmp_path / "model.onnx", *flags).status == 0
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
@@ -86,12 +86,14 @@ def test_onnxruntime_gives_the_modules_outputs(kind, tmp_path, cli):
 def test_an_onnx_file_draws_its_own_noise(kind, tmp_path, cli):
     bridge, (x, _) = case(kind)
     bridge.save(model := tmp_path / "model.safetensors")
-    assert cli("export", model, "--out", tmp_path / "model.onnx").status == 0
+    assert cli("export", model, "--out", tmp_path / "model.onnx", "--steps", 2).status == 0
     onnxruntime.set_seed(0)
     (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
         None, {"x": x.repeat(4000, 1).numpy()}
     )
-    np.testing.assert_allclose(found.std(0), bridge.sample(x, draws=4000, seed=0)[:, 0].std(0), rtol=0.06)
+    np.testing.assert_allclose(
+        found.std(0), bridge.sample(x, steps=2, draws=4000, seed=0)[:, 0].std(0), rtol=0.06
+    )
 
 
 @pytest.mark.parametrize("kind", ["vectors", "potential"])
@@ -104,7 +106,7 @@ def test_a_traced_drift_is_right_at_other_times(kind):
 
 def test_an_exported_photo_module_takes_other_sizes():
     bridge, (x, other) = case("photos")
-    module, free = bridge.module(deterministic=True), dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO)
+    module, free = bridge.module(deterministic=True, steps=2), dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO)
     exported = torch.export.export(module, (x[..., :37, :45].contiguous(),), dynamic_shapes=(free,)).module()
     for each in (x, other.repeat(2, 1, 1, 1)):
         torch.testing.assert_close(exported(each), module(each))

@@ -177,7 +177,7 @@ def test_a_study_of_photos_has_a_dial_towards_the_input(cli, tmp_path):
     (tmp_path / "quick.toml").write_text(
         "first_steps = 100\niteration_steps = 5\nwidth = 8\ncritic_features = 'pixels'\nprecision = 'float32'"
     )
-    flags = "--photos", "--size", 32, "--iterations", 1, "--config", tmp_path / "quick.toml"
+    flags = "--photos", "--size", 32, "--iterations", 1, "--start", "ot", "--config", tmp_path / "quick.toml"
     result = cli("tradeoff", tmp_path / "a.npy", tmp_path / "b.npy", "--out", tmp_path / "run", *flags)
     assert "| the colour map " in result.out
     bridge, x = ipmf.load(tmp_path / "run"), scenes(4, 2)

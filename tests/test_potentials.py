@@ -5,16 +5,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import TINY, blobs, relative_error, same_weights, squares
+from support import TINY, blobs, relative_error, same_weights, squares, whole_search
 
 import ipmf
+from ipmf.core import BrownianBridge, Process
+from ipmf.core.samplers import splitting
 from ipmf.data import toys
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
 from ipmf.exact.mixtures import Mixtures
-from ipmf.lightsb import fitting
-from ipmf.lightsb.potential import EllipticalPotential, SphericalPotential
-from ipmf.samplers.native import splitting
-from ipmf.samplers.process import Process
+from ipmf.nn import potential_fitting as fitting
+from ipmf.nn.potential import EllipticalPotential, SphericalPotential
 
 TRUTH = Mixtures(8, 0.1, seed=3)
 
@@ -22,7 +22,8 @@ TRUTH = Mixtures(8, 0.1, seed=3)
 @pytest.fixture(scope="module")
 def mixture_run(tmp_path_factory):
     out = tmp_path_factory.mktemp("mixture")
-    ipmf.fit(TRUTH.sample_source(10_000, 0), TRUTH.sample_target(10_000, 1), epsilon=0.1, out=out, **TINY)
+    with whole_search():
+        ipmf.fit(TRUTH.sample_source(10_000, 0), TRUTH.sample_target(10_000, 1), epsilon=0.1, out=out, **TINY)
     return out
 
 
@@ -41,7 +42,7 @@ def test_the_drift_and_the_draws_of_a_known_potential_are_the_true_ones(kind):
     expected = [truth.drift(row[None].numpy(), float(t))[0] for row, t in zip(x, times, strict=True)]
     np.testing.assert_allclose((potential(x, times) - x) / (1 - times[:, None]), expected, atol=1e-3)
     torch.manual_seed(0)
-    process = Process(lambda x, t: torch.zeros_like(x), 0.7, potential=potential)
+    process = Process(lambda x, t: torch.zeros_like(x), BrownianBridge(0.7), potential=potential)
     for draw in (potential.sample, lambda x, noise: splitting(process, x, 3, noise)):
         score = truth.cbw_uvp(
             lambda x, draw=draw: draw(torch.tensor(x).float(), torch.randn_like).numpy(), 30
@@ -55,9 +56,7 @@ def test_a_default_run_finds_the_bridge_to_a_mixture_at_small_epsilon(mixture_ru
     assert TRUTH.cbw_uvp(lambda x: trained.sample(x, steps=16, seed=0, sampler=sampler), 40) < 0.6
 
 
-def test_rotated_gaussians_are_solved_both_ways(monkeypatch):
-    monkeypatch.setattr(fitting, "_COMPONENTS", (1, 2, 4))  # For speed.
-    monkeypatch.setattr(fitting, "_CROWDS", ())
+def test_rotated_gaussians_are_solved_both_ways():
     source, target = Gaussian.random(5, 0, spread=4), Gaussian.random(5, 1, spread=4)
     trained = ipmf.fit(source.sample(20_000, 0), target.sample(20_000, 1), epsilon=0.3, **TINY)
     answer = bridge(source, target, 0.3)
@@ -70,9 +69,10 @@ def test_rotated_gaussians_are_solved_both_ways(monkeypatch):
 
 def test_the_iterations_mend_a_potential_that_does_not_fit(monkeypatch, random):
     monkeypatch.setattr(fitting, "_COMPONENTS", (1, 2))
-    monkeypatch.setattr(fitting, "_CROWDS", ())
     source, target = toys.gaussian(4000, random), toys.eight_gaussians(4000, random)
-    trained = ipmf.fit(source, target, epsilon=0.5, iterations=2, first_steps=150, batch_size=256)
+    trained = ipmf.fit(
+        source, target, epsilon=0.5, iterations=2, first_steps=150, batch_size=256, calibrate=False
+    )
 
     def miss():
         return np.abs(np.linalg.norm(trained.sample(source, seed=0), axis=1) - 2).mean()
@@ -82,6 +82,7 @@ def test_the_iterations_mend_a_potential_that_does_not_fit(monkeypatch, random):
     assert mended < min(0.25, miss() / 2)
 
 
+@whole_search()
 def test_many_clusters_get_many_components(random):
     centres = 4 * random.standard_normal((50, 6))
     x, y = random.standard_normal((5000, 6)), centres[random.integers(50, size=5000)]
@@ -168,6 +169,7 @@ def test_a_potential_of_format_1_is_saved_again_unchanged_and_can_be_trained_on(
 @pytest.mark.parametrize(
     ("kind", "epsilon"), [("constant column", 1e-4), ("counts", 0.1), ("outlier", 100), ("one point", 1e-4)]
 )
+@whole_search()
 def test_awkward_data_gives_finite_draws(kind, epsilon, random):
     x, y = random.normal(size=(1100, 3)), random.poisson(2, (1100, 3)).astype(float)
     x[:, 0] *= kind != "constant column"

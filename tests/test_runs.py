@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, blobs, same_weights, squares
+from support import PIXELS, TINY, blobs, same_weights, squares
 
 import ipmf
 from ipmf import InputError, TrainingError
@@ -52,22 +52,16 @@ def test_what_a_run_folder_holds(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the helper forks, to pay for its imports once")
-@pytest.mark.parametrize("solver", SOLVERS)
-def test_a_run_killed_at_any_point_ends_with_the_same_weights(solver, tmp_path):
+def test_a_run_killed_again_and_again_ends_with_the_same_weights(tmp_path):
     script = Path(__file__).with_name("killed_runs.py")
-    done = subprocess.run(
-        [sys.executable, script, solver, tmp_path], capture_output=True, text=True, check=False
-    )
+    done = subprocess.run([sys.executable, script, tmp_path], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
-    killed = sorted(tmp_path.glob("killed-*"))
-    assert len(killed) >= 8
-    for run in killed:
-        assert same_weights(run / MODEL, tmp_path / "undisturbed" / MODEL), run.name
-        figures = [
-            [each["forward"] for each in ipmf.load(path).history] for path in (run, tmp_path / "undisturbed")
-        ]
-        assert figures[0] == figures[1]
-        assert not list(run.rglob("*.partial"))
+    for solver in SOLVERS:
+        runs = tmp_path / solver / "killed", tmp_path / solver / "undisturbed"
+        assert same_weights(*(run / MODEL for run in runs)), solver
+        killed, undisturbed = ([each["forward"] for each in ipmf.load(run).history] for run in runs)
+        assert killed == undisturbed
+        assert not list(runs[0].rglob("*.partial"))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +70,7 @@ def test_a_run_killed_at_any_point_ends_with_the_same_weights(solver, tmp_path):
 def test_an_interrupt_saves_a_usable_model_and_resumes_exactly(monkeypatch, tmp_path, number, raised):
     data, settings = (
         (squares(0), squares(1)),
-        TINY | {"first_steps": 40, "reuse": 1, "match_size": 8, "width": 32},
+        PIXELS | {"first_steps": 12, "reuse": 1, "match_size": 8, "width": 32},
     )
     ipmf.fit(*data, out=tmp_path / "whole", **settings)
     learners = []
@@ -120,7 +114,7 @@ def test_changed_settings_or_data_are_refused(tmp_path, change, shown):
 
 @pytest.mark.parametrize("choice", [{"solver": "adversarial"}, {"start": "sdedit"}])
 def test_a_choice_left_out_on_resuming_is_named(tmp_path, choice):
-    ipmf.fit(X, Y, out=tmp_path, **TINY | choice)
+    ipmf.fit(X, Y, out=tmp_path, **TINY | choice | ({"edits": 16} if "start" in choice else {}))
     with pytest.raises(InputError, match="{}: {} -> ".format(*choice.popitem())):
         ipmf.fit(X, Y, out=tmp_path, **TINY)
 

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from ipmf import InputError
+from ipmf.core import BrownianBridge, Process
+from ipmf.core.simulation import SAMPLERS
 from ipmf.exact import gaussian
 from ipmf.exact.mixtures import Mixtures
-from ipmf.networks.tiling import tiled
+from ipmf.nn.tiling import tiled
 from ipmf.noise import keyed_noise
-from ipmf.samplers import SAMPLERS
-from ipmf.samplers.process import Process
 
 EPSILON, VARIANCE, CENTRE = 0.6, 0.9, 2.0
 PULL = EPSILON / (VARIANCE + EPSILON)
@@ -28,7 +28,7 @@ def run(name, steps, process, x):
 
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_reaches_the_true_conditional(name):
-    y = run(name, 256, Process(true_endpoint, EPSILON), torch.full((20_000, 2), -1.0))
+    y = run(name, 256, Process(true_endpoint, BrownianBridge(EPSILON)), torch.full((20_000, 2), -1.0))
     assert y.mean() == pytest.approx(-1 + PULL * (CENTRE + 1), abs=0.015)
     # Bridge steps lose the spread of the endpoint about its mean: a share of order log(steps) / steps.
     assert y.var() == pytest.approx(PULL * VARIANCE, rel=0.06 if name == "bridge" else 0.03)
@@ -49,7 +49,7 @@ def error_on_a_gaussian_bridge(name, steps):
         return CENTRE + ((1 - t) * cross + 4 * t) / variance * (x - t * CENTRE)
 
     _, x, *impulses = torch.eye(steps + 2, dtype=torch.float64)[..., None]
-    y = SAMPLERS[name](Process(endpoint, EPSILON), x, steps, lambda _: impulses.pop()).ravel()
+    y = SAMPLERS[name](Process(endpoint, BrownianBridge(EPSILON)), x, steps, lambda _: impulses.pop()).ravel()
     found = np.array([y[0], y[1] - y[0], (y[2:] - y[0]).square().sum()])
     return np.abs(found - [CENTRE, truth.gain.item(), truth.conditional_covariance.item()]).sum()
 
@@ -71,7 +71,7 @@ def test_steps_is_the_number_of_network_calls(name, steps, bounded):
     y = run(
         name,
         steps,
-        Process(lambda x, t: times.append(float(t[0])) or x * 0 + 0.5, 1.0, bounded),
+        Process(lambda x, t: times.append(float(t[0])) or x * 0 + 0.5, BrownianBridge(1.0), bounded),
         torch.zeros(3, 2, 2),
     )
     assert len(times) == steps
@@ -82,11 +82,11 @@ def test_steps_is_the_number_of_network_calls(name, steps, bounded):
 
 def test_torchsde_refuses_a_count_that_it_cannot_take():
     with pytest.raises(InputError, match="multiple of 2"):
-        run("torchsde:heun", 7, Process(true_endpoint, EPSILON), torch.zeros(1, 1))
+        run("torchsde:heun", 7, Process(true_endpoint, BrownianBridge(EPSILON)), torch.zeros(1, 1))
 
 
 def test_torchsde_euler_is_our_euler():
-    x, process = torch.linspace(-1, 1, 10).view(5, 2), Process(true_endpoint, EPSILON)
+    x, process = torch.linspace(-1, 1, 10).view(5, 2), Process(true_endpoint, BrownianBridge(EPSILON))
     torch.testing.assert_close(run("torchsde:euler", 10, process, x), run("euler", 10, process, x))
 
 
@@ -98,7 +98,10 @@ def test_half_noise_at_8_calls_is_as_good_as_euler_at_64():
 
     def score(name, steps):
         return truth.cbw_uvp(
-            lambda x: run(name, steps, Process(endpoint, 1.0), torch.from_numpy(x).float()).numpy(), 20
+            lambda x: run(
+                name, steps, Process(endpoint, BrownianBridge(1.0)), torch.from_numpy(x).float()
+            ).numpy(),
+            20,
         )
 
     assert score("half-noise", 8) <= score("euler", 64) < score("euler", 8) / 5

@@ -13,9 +13,9 @@ from support import PHOTO, TINY, bars, blobs, relative_error, scenes, squares, u
 
 import ipmf
 from ipmf import InputError
+from ipmf.core import BrownianBridge, Process
+from ipmf.core.flow import probability_flow
 from ipmf.exact import gaussian
-from ipmf.samplers.flow import probability_flow
-from ipmf.samplers.process import Process
 
 SOURCE, TARGET, EPSILON = gaussian.Gaussian.random(3, 0), gaussian.Gaussian.random(3, 1), 0.5
 COUPLING, X = gaussian.bridge(SOURCE, TARGET, EPSILON), SOURCE.sample(500, 9)
@@ -47,7 +47,7 @@ def exact_process(coupling):
             coupling.target.mean + (x.numpy() - mean) @ np.linalg.solve(covariance, cross)
         )
 
-    return Process(predict, EPSILON)
+    return Process(predict, BrownianBridge(EPSILON))
 
 
 def test_the_flow_converges_at_second_order():
@@ -60,7 +60,10 @@ def test_the_flow_converges_at_second_order():
 
 @pytest.fixture(
     scope="module",
-    params=[{"iterations": 0, "first_steps": 5}, {"iterations": 12, "potential": False}],
+    params=[
+        {"iterations": 0, "first_steps": 5},
+        {"iterations": 12, "potential": False, "calibrate": False, "held_out": 64, "first_steps": 200},
+    ],
     ids=["potentials", "networks"],
 )
 def trained(request):

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,7 +13,7 @@ from safetensors.torch import load_file
 from support import TINY, blobs, squares
 
 import ipmf
-from ipmf import networks
+from ipmf.nn import registry
 from ipmf.solvers import SOLVERS
 from ipmf.spaces import state_cache
 from ipmf.training.runtime import distributed
@@ -70,12 +69,9 @@ def test_a_rank_tries_only_its_own_device_and_takes_its_share_of_the_cores(monke
 
 def test_accumulating_takes_the_step_of_the_whole_batch():
     class Plain(ipmf.DiffusionSolver):
-        def objectives(self, model, critic, steps):
-            def loss(x_0, x_1):  # Without noise, which a split batch would draw differently.
-                sizes.add(len(x_0))
-                return {"loss": (model(x_0, torch.zeros(len(x_0))) - x_1).square().mean()}
-
-            return [replace(super().objectives(model, critic, steps)[0], loss=loss)]
+        def losses(self, endpoint, critic, batch, steps, warming):
+            sizes.add(len(batch))  # It has no noise, which a split batch would draw differently.
+            return {"loss": (endpoint(batch.x_0, torch.zeros(len(batch))) - batch.x_1).square().mean()}
 
     sizes, (x, y) = set(), blobs()
     whole, split = (
@@ -100,8 +96,8 @@ def test_the_network_compiles_as_one_graph_and_gives_the_same_model(solver, monk
 @pytest.mark.parametrize("side", [32, 100, 256])
 def test_the_gpus_networks_run_in_bfloat16_and_attend(side):
     shape = (3, side, side)
-    network_config = networks.configure("unet", shape, torch.device("cuda"), width=8)
-    network = networks.build(network_config, shape, latent=False)
+    network_config = registry.configure("unet", shape, torch.device("cuda"), width=8)
+    network = registry.build(network_config, shape, latent=False)
     for weight in network.parameters():
         torch.nn.init.normal_(weight, std=0.05)
     with torch.autocast("cpu", torch.bfloat16):

@@ -9,18 +9,9 @@ from support import TINY, same_weights, two_types
 import ipmf
 from ipmf import InputError
 from ipmf.exact.gaussian import Gaussian, bridge
-from ipmf.lightsb import fitting
 
 EPSILON, SPREADS = 0.3, {0: 1.0, 1: 2.0, 5: 1.5}
 BRIEF = TINY | {"iterations": 0, "steps": 16, "calibrate": False}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def few_components():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "_COMPONENTS", (1, 2, 3))  # For speed.
-        patch.setattr(fitting, "_CROWDS", ())
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -112,9 +103,9 @@ def test_a_series_from_a_frame_resumes_exactly_and_keeps_its_labels(tmp_path, ra
     options = TINY | {"time": "t", "condition": "kind"}
     series = ipmf.fit_series(frame, out=tmp_path / "whole", **options)
     with pytest.MonkeyPatch.context() as patch:
-        real = ipmf.training.series.train
+        real = ipmf.cells.training.train
         patch.setattr(
-            "ipmf.training.series.train", lambda request: real(request) if request.out.name == "0" else 1 / 0
+            "ipmf.cells.training.train", lambda request: real(request) if request.out.name == "0" else 1 / 0
         )
         with pytest.raises(ZeroDivisionError):
             ipmf.fit_series(frame, out=tmp_path / "parts", **options)

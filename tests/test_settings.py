@@ -1,26 +1,107 @@
-"""Each setting is declared once, and a network is one of them."""
+"""Settings: their page, their recipes and checks, and the choice of a network."""
 
-import re
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from support import PHOTO, TINY, blobs, scenes, squares
 from torch import nn
 
 import ipmf
 from ipmf import InputError
-from ipmf.networks import NETWORKS
-from ipmf.settings import DESCRIPTIONS
+from ipmf.nn.registry import NETWORKS
+from ipmf.settings import checked
+from ipmf.training.learner import Learner
 
 X, Y = blobs()
 
 
-def test_the_manual_lists_every_setting_with_its_description():
-    page = (Path(__file__).parents[1] / "docs" / "settings.md").read_text("utf-8")
-    meanings = dict(re.findall(r"(?m)^\| `(\w+)` \|[^|]*\|[^|]*\| (.*) \|$", page.split("These choices")[0]))
-    assert meanings.keys() == DESCRIPTIONS.keys()
-    assert [name for name, text in DESCRIPTIONS.items() if not meanings[name].startswith(text)] == []
+def test_the_manuals_page_is_what_the_declarations_give():
+    tool = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "make_settings_page.py"))
+    assert tool["page"]() == tool["PAGE"].read_text("utf-8"), "run tools/make_settings_page.py"
+
+
+def test_values_come_back_plain():
+    found = checked(
+        {"steps": np.int64(3), "epsilon": 2, "prior": Path("a"), "device": torch.device("cpu"), "size": None}
+    )
+    assert [(value, type(value)) for value in found.values()] == [
+        (3, int),
+        (2, float),
+        ("a", str),
+        ("cpu", str),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "rule"),
+    [
+        ("steps", True, "a whole number"),
+        ("steps", "3", "a whole number"),
+        ("minutes", float("inf"), "a finite number"),
+        ("minutes", True, "a finite number"),
+        ("plain", 1, "true or false"),
+        ("depth", 65, "at most 64"),
+        ("weight_decay", -1, "at least 0"),
+        ("average_length", 0, "above 0"),
+    ],
+)
+def test_a_wrong_value_is_named_with_its_rule(name, value, rule):
+    with pytest.raises(InputError, match=f"{name} must be {rule}, not"):
+        checked({name: value})
+
+
+@pytest.mark.parametrize(
+    ("choice", "changed"),
+    [
+        ({"sampler": "euler"}, set()),
+        ({"epsilon": 0.001}, set()),
+        ({"depth": 1}, set()),
+        ({"optimiser": "adam"}, {"learning_rate", "iteration_rate"}),
+        ({"start": "identity"}, {"potential", "reuse", "simulation_steps"}),
+        ({"plain": True, "calibrate": True}, {"potential", "start", "reuse", "simulation_steps"}),
+    ],
+)
+def test_a_choice_changes_no_other_setting_unless_the_run_says_so(choice, changed, capsys):
+    def settings(**more):
+        return ipmf.fit(
+            *blobs(1200), **TINY | {"iterations": 0, "first_steps": 1, "progress": True} | more
+        )._model.settings
+
+    usual, found = settings(), settings(**choice)
+    assert {name for name in found if found[name] != usual.get(name)} - choice.keys() == changed
+    said = capsys.readouterr().err.partition("Your choices also set: ")[2].partition("\n")[0]
+    assert {each.partition(" = ")[0] for each in said.split(", ") if each} == changed
+
+
+def test_depth_is_the_number_of_blocks_and_is_saved(tmp_path):
+    ipmf.fit(X, Y, depth=5, out=tmp_path, **TINY)
+    assert len(ipmf.load(tmp_path)._model.endpoint(0).network.blocks) == 5
+    with pytest.raises(InputError, match="leave out network and depth"):
+        ipmf.fit(squares(0), squares(1), network="photo", depth=2, **TINY)
+
+
+def test_weight_decay_shrinks_every_weight_by_its_rate():
+    settings = TINY | {"iterations": 0, "first_steps": 1, "width": 32}
+    plain, decayed = (
+        ipmf.fit(X, Y, weight_decay=decay, **settings)._model.endpoint(0).network for decay in (0, 100)
+    )
+    # The first step's rate is a tenth of the peak, and Adam's a tenth of Muon's. Only `leave` has a gradient.
+    torch.testing.assert_close(decayed.blocks[0].weight, (1 - 100 * 0.002) * plain.blocks[0].weight)
+    torch.testing.assert_close(decayed.enter.weight, (1 - 100 * 0.0002) * plain.enter.weight)
+
+
+def test_an_average_of_the_whole_length_is_the_mean_of_all_steps(monkeypatch):
+    seen, step = [], Learner.step
+    monkeypatch.setattr(
+        Learner,
+        "step",
+        lambda own, batches: step(own, batches) or seen.append(own.live[0].network.leave.weight.clone()),
+    )
+    saved = ipmf.fit(X, Y, average_length=1, **TINY | {"iterations": 0})._model.endpoint(0).network
+    torch.testing.assert_close(saved.leave.weight, torch.stack(seen[: TINY["first_steps"]]).mean(0))
 
 
 class Linear(nn.Linear):

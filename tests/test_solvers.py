@@ -10,8 +10,8 @@ from torch import nn
 import ipmf
 from ipmf import InputError
 from ipmf.model import Model
-from ipmf.networks.critics import VectorCritic
-from ipmf.networks.mlp import MLP
+from ipmf.nn.critics import VectorCritic
+from ipmf.nn.mlp import MLP
 from ipmf.solvers import SOLVERS
 from ipmf.training.learner import Learner
 
@@ -106,9 +106,9 @@ def test_the_online_solver_has_one_network(tmp_path, vector_bridge):
 def test_every_online_step_learns_both_ways_from_the_newest_average(monkeypatch):
     events, simulate, step = [], Model.simulate, Learner.step
 
-    def noting_simulate(model, x, origin, *rest):
+    def noting_simulate(model, x, origin, *rest, **keywords):
         events.append((origin, float(sum(weight.sum() for weight in model.weights().values()))))
-        return simulate(model, x, origin, *rest)
+        return simulate(model, x, origin, *rest, **keywords)
 
     monkeypatch.setattr(Model, "simulate", noting_simulate)
     monkeypatch.setattr(

@@ -8,9 +8,9 @@ from support import PIXELS, TINY, same_weights, squares
 
 import ipmf
 from ipmf import InputError
-from ipmf.couplings import sdedit
-from ipmf.networks.endpoint import Moments
-from ipmf.samplers.process import Process
+from ipmf.core import BrownianBridge, Process
+from ipmf.nn.endpoint import Moments
+from ipmf.starts import sdedit
 from ipmf.training import sdedit_pairs
 from ipmf.training.learner import Learner
 
@@ -44,7 +44,7 @@ def test_sdedit_with_an_exact_prior_gives_the_gaussian_posterior(strength, sourc
 
     torch.manual_seed(0)
     edits = sdedit.from_bridge(
-        Process(exact, epsilon), Moments(torch.tensor([mean]), source), strength, calls=128
+        Process(exact, BrownianBridge(epsilon)), Moments(torch.tensor([mean]), source), strength, calls=128
     )(torch.full((10**5, 1), -2.0))
     noise = sdedit.noise_variance(strength)
     gain = variance / (variance + noise)

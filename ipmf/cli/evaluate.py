@@ -23,7 +23,7 @@ def evaluate(
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
     """Score a bridge: images for similarity, quality and diversity, and vectors against POT's plan."""
-    from ipmf.bridge import load
+    from ipmf.api import load
     from ipmf.evaluation.evaluate import as_text, evaluate
 
     bridge = load(model, device=device or "auto")

@@ -29,7 +29,7 @@ def fates(
     from ipmf.data.tables.annotated import with_obs
     from ipmf.data.tables.delimited import encode_frame
     from ipmf.evaluation import figures
-    from ipmf.storage.ledger import Ledger
+    from ipmf.storage.manifest import OutputManifest
 
     if out.is_file():
         raise InputError(f"The output must be a folder, and {out} is not.")
@@ -52,10 +52,13 @@ def fates(
         "plan.csv": None if found.plan is None else encode_frame(found.plan, "from"),
         "annotated.h5ad": with_obs(samples, found.probabilities.add_prefix("fate_")),
     }
-    ledger, written = Ledger(out, overwrite), {out / name: each for name, each in files.items() if each}
-    ledger.check(written)
+    manifest, written = (
+        OutputManifest(out, overwrite),
+        {out / name: each for name, each in files.items() if each},
+    )
+    manifest.check(written)
     for path, content in written.items():
-        ledger.write(path, content)
+        manifest.write(path, content)
     echo(found.transitions.round(3).to_string())
     if found.plan is not None:
         gap = (found.transitions - found.plan).abs().max(axis=None)

@@ -35,7 +35,7 @@ Plain = Annotated[bool, flag("plain", "--plain")]
 SkipBad = Annotated[bool, flag("skip_bad", "--skip-bad")]
 Tolerance = Annotated[float | None, flag("tolerance")]
 Seed = Annotated[int | None, flag("seed")]
-Device = Annotated[str | None, flag("device", usually="auto")]
+Device = Annotated[str | None, flag("device")]
 
 Model = Annotated[str, Argument(help="A model file, a run folder or a Hugging Face repository.")]
 Source = Annotated[
@@ -78,6 +78,7 @@ def request_from(
     **flags: Any,
 ) -> "Request":
     """`flags` are settings. Those that are None or False were not given."""
+    from ipmf.cells.growth import with_growth
     from ipmf.training.fit import parent_of
     from ipmf.training.request import Request
 
@@ -102,7 +103,7 @@ def request_from(
     given = read_toml(config) if config else {}
     if flags.keys() & LENGTHS:
         given |= dict.fromkeys(LENGTHS)
-    return Request(
+    request = Request(
         *sides,
         given | flags,
         out,
@@ -112,3 +113,4 @@ def request_from(
         condition=condition,
         weights=weights,
     )
+    return with_growth(request)

@@ -58,9 +58,10 @@ def train(
 ) -> None:
     """Train a bridge between SOURCE and TARGET."""
     flags, began = dict(locals()), monotonic()  # Importing torch counts towards --minutes.
-    from ipmf.training import fit, series
+    from ipmf.cells.training import train_series
+    from ipmf.training import fit
 
     if time is None:
         fit.train(options.request_from(**flags), began)
     else:
-        series.train_series(options.request_from(**flags), time)
+        train_series(options.request_from(**flags), time)

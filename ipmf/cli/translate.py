@@ -30,11 +30,12 @@ def translate(
     overwrite: writing.Overwrite = False,
 ) -> None:
     """Translate INPUT with a trained bridge or series."""
+    from ipmf.cells import series_file
+    from ipmf.cells.chain import Chain
+    from ipmf.cells.sampling import SeriesOptions
     from ipmf.data import inputs
     from ipmf.data.tables.table_files import split_selector
-    from ipmf.model import Chain
-    from ipmf.storage import hub, series_file
-    from ipmf.translation.chain import Journey
+    from ipmf.storage import hub
     from ipmf.translation.files import Job
     from ipmf.translation.options import SamplingOptions
 
@@ -57,10 +58,10 @@ def translate(
     }
     how |= {"deterministic": deterministic, "keep_bounds": keep_bounds}
     if is_series:
-        journey = Journey.checked(trained, inputs.read(source, "the input"), start, end, **how)
-        job = Job(journey.sampling, out, overwrite)
+        options = SeriesOptions.checked(trained, inputs.read(source, "the input"), start, end, **how)
+        job = Job(options.sampling, out, overwrite)
         job.check_apart_from(place)
-        job.write_results(journey.samples, journey.accepted, journey.results)
+        job.write_results(options.samples, options.accepted, options.results)
         writing.report(job)
     else:
         sampling = SamplingOptions.checked(

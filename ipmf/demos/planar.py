@@ -10,15 +10,15 @@ import torch
 from matplotlib.axes import Axes
 from PIL import Image
 
-from ipmf import brownian
-from ipmf.couplings import STARTS
+from ipmf.api import fit
+from ipmf.core import BrownianBridge
 from ipmf.data import toys
 from ipmf.demos.report import publish
 from ipmf.evaluation import figures
 from ipmf.evaluation.metrics import energy_distance, transport_cost
 from ipmf.exact.discrete import entropic_plan
+from ipmf.starts import STARTS
 from ipmf.storage import atomic
-from ipmf.training.fit import fit
 
 EPSILON = 0.1
 _TRAINING, _HELD_OUT, _TRACED = 30_000, 2000, 16
@@ -72,7 +72,9 @@ def _brownian_paths(x_0: np.ndarray, x_1: np.ndarray, random: np.random.Generato
     path, end = [torch.from_numpy(x_0)], torch.from_numpy(x_1)
     for t, u in pairwise(_TIMES.tolist()):
         path.append(
-            brownian.step(path[-1], end, t, u, EPSILON, torch.from_numpy(random.standard_normal(x_0.shape)))
+            BrownianBridge(EPSILON).step(
+                path[-1], end, t, u, torch.from_numpy(random.standard_normal(x_0.shape))
+            )
         )
     return torch.stack(path).numpy()
 

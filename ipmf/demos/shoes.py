@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from ipmf.api import fit
 from ipmf.evaluation.previews import image_rows
 from ipmf.storage import atomic, model_file
-from ipmf.training.fit import fit
 
 _SHOWN = 12
 

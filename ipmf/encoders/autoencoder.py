@@ -10,7 +10,7 @@ from torch.nn.functional import pad, silu
 
 from ipmf.encoders.base import Encoder
 from ipmf.hardware import laid_out
-from ipmf.networks.layers import zeroed
+from ipmf.nn.layers import zeroed
 from ipmf.spaces.marginal import Marginal
 
 _COARSEST = 4  # The longest side of the map that the code is read from.

@@ -6,7 +6,6 @@ from typing import Any
 from ipmf.model import DIRECTIONS
 
 _GROWING_FOR = 3  # Iterations in a row.
-_SLIDE, _COPYING = 0.05, 0.5  # A rise in the untranslated share, and a level of it, that are warned of.
 _MEMORISING, _IGNORING = 0.25, 0.05
 _TIE = 0.3  # In the two directions' balances together, which few held-out images measure roughly.
 _REPORTED = {
@@ -32,13 +31,7 @@ def new_warnings(history: Sequence[dict[str, Any]], noises: Sequence[float]) -> 
         errors = [record["marginal_error"] for record in records]
         if (fault := fault_of(records[-1])) and fault not in map(fault_of, records[:-1]):
             found.append(f"The {direction} model's outputs {fault}")
-        if is_copying(records) and not any(is_copying(records[:end]) for end in range(1, len(records))):
-            found.append(
-                f"The {direction} model is sliding into copying its input: "
-                f"{records[-1]['untranslated']:.0%} of the distance to real samples is left. "
-                "The ot start, or a larger anchor or epsilon, helps."
-            )
-        elif None not in errors and is_growing(errors, noise) and not is_growing(errors[:-1], noise):
+        if None not in errors and is_growing(errors, noise) and not is_growing(errors[:-1], noise):
             found.append(
                 f"The {direction} marginal error keeps growing, so an earlier iteration may be the "
                 "better model. A larger epsilon, anchor or iteration_steps helps."
@@ -50,17 +43,6 @@ def is_growing(errors: Sequence[float], noise: float) -> bool:
     recent = list(errors[-_GROWING_FOR - 1 :])
     rising = len(recent) > _GROWING_FOR and recent == sorted(set(recent))
     return rising and recent[-1] > 1.5 * max(recent[0], 0) + noise
-
-
-def is_copying(records: Sequence[dict[str, Any]]) -> bool:
-    """Whether outputs have come nearer their inputs while looking less translated than they once did."""
-    if len(records) < 2 or any(record.get("untranslated") is None for record in records):
-        return False
-    last, best = records[-1], min(records[:-1], key=lambda record: record["untranslated"])
-    slid = last["untranslated"] > min(
-        1.5 * best["untranslated"] + _SLIDE, max(_COPYING, best["untranslated"])
-    )
-    return slid and last["mse"] < best["mse"]
 
 
 def fault_of(record: dict[str, Any]) -> str | None:

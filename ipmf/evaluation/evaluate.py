@@ -1,7 +1,6 @@
 """The entry point of evaluation."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
@@ -11,6 +10,7 @@ from ipmf.evaluation.features import choose_features
 from ipmf.evaluation.images import evaluate_images, images_as_text
 from ipmf.evaluation.vectors import evaluate_vectors, vectors_as_text
 from ipmf.hardware import memory_advice, own_modes
+from ipmf.model import DIRECTIONS
 from ipmf.translation.options import SamplingOptions
 
 if TYPE_CHECKING:
@@ -54,12 +54,15 @@ def evaluate(
         )
     if max_points is not None:
         check_integer("max_points", max_points, 4)
-    model = SamplingOptions.checked(bridge._model, "forward", condition=condition).of(None).at_rows().model
-    model = replace(model, conditions=None) if model.conditions else model  # It is now one bridge.
+    model, options = (
+        bridge._model,
+        {"steps": steps, "seed": seed, "similarity": similarity, "condition": condition},
+    )
+    both_ways = [SamplingOptions.checked(model, way, **options).of(None) for way in DIRECTIONS]
     chosen = choose_features(features, model.space, model.device)
     if model.space.pixels:
-        return evaluate_images(model, source, target, chosen, steps, seed, similarity, max_points or 10_000)
-    return evaluate_vectors(model, source, target, steps, seed, similarity, max_points or 1000)
+        return evaluate_images(both_ways, source, target, chosen, max_points or 10_000)
+    return evaluate_vectors(both_ways, source, target, max_points or 1000)
 
 
 def as_text(result: dict[str, Any]) -> str:

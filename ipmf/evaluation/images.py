@@ -1,6 +1,6 @@
 """How similar, how real and how varied a bridge's translations of held-out images are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,19 +29,9 @@ DISTANCES = {"frechet": metrics.frechet_distance, "kernel": metrics.kernel_dista
 
 
 def evaluate_images(
-    model: Model,
-    source: Any,
-    target: Any,
-    features: Features,
-    steps: int | None,
-    seed: int,
-    similarity: float | None,
-    max_points: int,
+    both_ways: Sequence[SamplingOptions], source: Any, target: Any, features: Features, max_points: int
 ) -> dict[str, Any]:
-    both_ways = [
-        SamplingOptions.checked(model, way, steps=steps, seed=seed, similarity=similarity)
-        for way in DIRECTIONS
-    ]
+    model, seed = both_ways[0].model, both_ways[0].seed
     datasets = [_dataset(model, data, side) for side, data in enumerate((source, target))]
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)

@@ -15,6 +15,7 @@ from ipmf.errors import InputError
 from ipmf.evaluation import figures
 from ipmf.evaluation.previews import image_grid
 from ipmf.hardware import own_modes
+from ipmf.spaces.descriptions import describe
 from ipmf.spaces.pixels import resized
 from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.options import SamplingOptions
@@ -61,7 +62,7 @@ def animation(sampling: SamplingOptions, samples: Samples) -> bytes:
         frames = list(_clouds(sampling, _states(sampling, samples, times, _MOST_POINTS), times))
     else:
         raise InputError(
-            f"An animation is of images or of 2-D points, and this model is for {space.describe()}."
+            f"An animation is of images or of 2-D points, and this model is for {describe(space)}."
         )
     lengths = [_END_MS, *[_FRAME_MS] * (len(frames) - 2), _END_MS]
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=lengths, loop=0)

@@ -1,7 +1,7 @@
 """How far a bridge on vectors is from POT's entropic plan, beside what sampling noise alone gives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from ipmf.evaluation.columns import compare_columns, describe_columns
 from ipmf.evaluation.metrics import energy_distance
 from ipmf.evaluation.tables import text_table
 from ipmf.exact.discrete import Plan, entropic_plan
-from ipmf.model import DIRECTIONS, Model
+from ipmf.model import DIRECTIONS
 from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.options import SamplingOptions
 from ipmf.translation.samples import translate
@@ -26,25 +26,16 @@ _FEWEST_SAMPLES, _FEWEST_PARTNERS = 8, 5
 
 
 def evaluate_vectors(
-    model: Model,
-    source: Any,
-    target: Any,
-    steps: int | None,
-    seed: int,
-    similarity: float | None,
-    max_points: int,
+    both_ways: Sequence[SamplingOptions], source: Any, target: Any, max_points: int
 ) -> dict[str, Any]:
     """Each side is cut into two halves of at most `max_points` rows.
 
     The first halves give the plan, and the second show how much a figure moves by sampling alone. Figures
     are in the units of epsilon.
     """
+    model, seed = both_ways[0].model, both_ways[0].seed
     space = model.space
     assert isinstance(space, VectorSpace)
-    both_ways = [
-        SamplingOptions.checked(model, direction, steps=steps, seed=seed, similarity=similarity)
-        for direction in DIRECTIONS
-    ]
     random, halves = np.random.default_rng(seed), []
     for side, (name, data) in enumerate((("source", source), ("target", target))):
         table = space.accept(inputs.read(data, name), side)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
-from ipmf.networks.photo import PhotoNet
-from ipmf.networks.tiling import tiled
+from ipmf.nn.photo import PhotoNet
+from ipmf.nn.tiling import tiled
 
 _TILE = 1024  # The longest side that the network takes in one call.
+_GRAIN, _BLOTCHES = 0.5, 8.0  # Of white noise, and of its band-passed form, which then spreads about 1.3.
 
 
 class Refiner(nn.Module):
@@ -52,9 +53,20 @@ class Refiner(nn.Module):
     def change(self, small: Tensor, noise: Tensor, condition: Tensor | None = None) -> Tensor:
         """At full strength, to pictures that are already shrunk."""
         seen, t = (small - self.centre) / self.spread, small.new_ones(small.shape[0])
-        return 2 * self.spread * self.unet(seen, t, noise, condition).to(small.dtype)
+        latent = noise if self.aligned else _with_blotches(noise)
+        return 2 * self.spread * self.unet(seen, t, latent, condition).to(small.dtype)
 
     def shrunk(self, x: Tensor) -> Tensor:
         if self.shrink == 1:
             return x
         return avg_pool2d(pad(x, (0, self.shrink - 1, 0, self.shrink - 1), "replicate"), self.shrink)
+
+
+def _with_blotches(noise: Tensor) -> Tensor:
+    """Strengthen the wavelengths near 9 pixels. From white noise, a network is slow to learn a pattern."""
+
+    def blurred(x: Tensor, side: int) -> Tensor:
+        return avg_pool2d(avg_pool2d(x, side, 1, side // 2), side, 1, side // 2)
+
+    soft = blurred(noise, 3)
+    return _GRAIN * noise + _BLOTCHES * (soft - blurred(soft, 5))

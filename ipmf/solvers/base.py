@@ -6,18 +6,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
-from ipmf.batch import Batch, Pool
+from ipmf.core.process import Network
 from ipmf.errors import InputError
-from ipmf.networks.endpoint import Endpoint
+from ipmf.nn.endpoint import Endpoint
 from ipmf.noise import Noise
-from ipmf.samplers import Sampler
-from ipmf.samplers.process import Process
-from ipmf.spaces.base import Space
+from ipmf.solvers.batch import Batch, Pool
 
 Metrics = dict[str, Tensor]
-"""Named scalars. The first is minimised, and all go into the run's history."""
+"""Named scalars, which all go into the run's history."""
 
 Turns = tuple[tuple[int, ...], ...]
 """The origins of the directions that learn in each phase of an iteration."""
@@ -25,16 +24,13 @@ ALTERNATING, TOGETHER, FORWARD_ONLY = ((0,), (1,)), ((0, 1),), ((0,),)
 
 
 @dataclass(frozen=True)
-class Objective:
-    """One optimiser's job: the module that it moves, and its loss on pairs (x_0, x_1)."""
+class Player:
+    """The optimiser that minimises one of a solver's losses."""
 
-    module: nn.Module
-    loss: Callable[[Tensor, Tensor], Metrics]
+    trains_critic: bool = False
     rate: float = 1.0
-    """Of the schedule's learning rate."""
+    """A multiple of the schedule's learning rate."""
     momentum: float = 0.9
-    warm_up: bool = False
-    """Whether it is taken only during the warm-up, in place of the others."""
 
 
 class Solver(ABC):
@@ -44,57 +40,45 @@ class Solver(ABC):
     """
 
     turns: ClassVar[Turns] = ALTERNATING
+    players: ClassVar[Mapping[str, Player]] = {"loss": Player()}
+    """Each is named after the loss that it minimises."""
     takes_latent: ClassVar[bool] = False
-    """Whether its networks draw an endpoint, from a latent, and do not predict the mean."""
-    image_defaults: ClassVar[Mapping[str, Any]] = {}
+    """Whether its networks draw an endpoint from a latent, and do not predict the mean."""
+    pixel_defaults: ClassVar[Mapping[str, Any]] = {}
     vector_defaults: ClassVar[Mapping[str, Any]] = {}
-
-    # Its networks and its pairs.
-
-    def networks(self, build: Callable[[], nn.Module]) -> list[tuple[nn.Module, float]]:
-        """For each direction, its network and what is added to the times that it is shown."""
-        return [(build(), 0.0), (build(), 0.0)]
-
-    def moving_average(self, trained: nn.ModuleList) -> nn.ModuleList:
-        """Where a phase averages its weights. With a copy, the model stays as it is until the phase ends."""
-        return copy.deepcopy(trained)
-
-    def critic(self, shape: tuple[int, ...], images: bool) -> nn.Module:
-        """Whatever is trained beside one direction's model. A run keeps it, and a model file does not."""
-        return nn.Module()
-
-    def critic_for(self, space: Space) -> nn.Module:
-        return self.critic(space.shape, space.pixels)
-
-    def batches(self, pool: Pool) -> Iterator[Batch]:
-        """Its source of simulated pairs."""
-        return pool.stored()
-
-    # Training and sampling.
+    """What it changes in the recipes: for a bridge in pixels, and for any other."""
 
     @abstractmethod
-    def objectives(self, model: Endpoint, critic: nn.Module, steps: int) -> list[Objective]:
-        """A training step takes their losses in order, and then moves each module."""
+    def losses(
+        self, endpoint: Endpoint, critic: nn.Module, batch: Batch, steps: int, warming: bool
+    ) -> Metrics:
+        """Compute one direction's losses on a batch, whose `condition` holds features.
+
+        `steps` is the model's number of network calls, and `warming` whether the warm-up is under way.
+        """
+
+    def networks(self, build: Callable[[], nn.Module]) -> list[tuple[nn.Module, float]]:
+        """Give each direction its network, and a shift for the times that the network is shown."""
+        return [(build(), 0.0), (build(), 0.0)]
+
+    def critic(self, shape: tuple[int, ...], pixels: bool) -> nn.Module:
+        """Build what is trained beside one direction. A run keeps it, and a model file does not."""
+        return nn.Module()
+
+    def moving_average(self, trained: nn.ModuleList) -> nn.ModuleList:
+        """Choose where a phase averages its weights. With a copy, the model changes only as a phase ends."""
+        return copy.deepcopy(trained)
+
+    def batches(self, pool: Pool) -> Iterator[Batch]:
+        """Draw the batches of an iteration from a pool of simulated pairs."""
+        return pool.stored()
 
     def diagnose(self, figures: Mapping[str, float]) -> str | None:
-        """What to warn of, given the means of the objectives' metrics over a pool of pairs."""
+        """Give a warning, if the means of its metrics over a pool of pairs call for one."""
         return None
 
-    def simulate(self, process: Process, x: Tensor, steps: int, sampler: Sampler, noise: Noise) -> Tensor:
-        """Carry `x` to time 1 in `steps` calls of the model inside `process`."""
-        return sampler(process, x, steps, noise)
-
-    # Its settings.
-
-    def defaults(self, images: bool) -> dict[str, Any]:
-        """The settings whose defaults it changes."""
-        return dict(self.image_defaults if images else self.vector_defaults)
-
-    def defaults_for(self, space: Space) -> dict[str, Any]:
-        return self.defaults(space.pixels)
-
     def bound_settings(self, steps: int) -> dict[str, Any]:
-        """Those that a model is bound to, once it is trained for so many `steps`."""
+        """The settings that cannot change once a model is trained for that many `steps`."""
         return {}
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
@@ -105,6 +89,7 @@ class Solver(ABC):
         """Refuse a way of sampling that its models do not have."""
         return
 
-    def check_sde(self) -> None:
-        """Refuse, if its models are no SDEs."""
-        return
+
+def for_batch(endpoint: Endpoint, batch: Batch, noise: Noise = torch.randn_like) -> Network:
+    """The endpoint as `network(x_t, t)`, with the batch's condition, and any latent drawn from `noise`."""
+    return lambda x_t, t: endpoint(x_t, t, *endpoint.latents(x_t, noise), condition=batch.condition)

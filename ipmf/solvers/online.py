@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from ipmf.batch import Batch, Pool
 from ipmf.solvers.base import TOGETHER
+from ipmf.solvers.batch import Batch, Pool
 from ipmf.solvers.diffusion import DiffusionSolver
 
 _BACKWARD_SHIFT = 2.0  # Half the period of the time embedding, so half of its features change sign.
@@ -17,8 +17,13 @@ class OnlineSolver(DiffusionSolver):
 
     turns = TOGETHER
     # Every step pays for a simulation, and takes a batch for each direction.
-    image_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 32}
-    vector_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 256, "simulation_steps": 8}
+    pixel_defaults: ClassVar[Mapping[str, Any]] = {"batch_size": 32}
+    vector_defaults: ClassVar[Mapping[str, Any]] = {
+        "batch_size": 256,
+        "simulation_steps": 8,
+        "potential": False,
+        "calibrate": False,  # With it, the marginals drift away from the closed form between Gaussians.
+    }
 
     def networks(self, build: Callable[[], nn.Module]) -> list[tuple[nn.Module, float]]:
         shared = build()

@@ -1,18 +1,22 @@
 """The conditions and weights of both sides, read beside their samples."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ipmf.data.annotations import annotation, for_each_side
+from ipmf.data.annotations import annotation, as_numbers, for_each_side
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
-from ipmf.spaces import masses
+from ipmf.spaces.base import Loader
 from ipmf.spaces.conditions import Conditions
+from ipmf.spaces.marginal import Marginal
+
+MassEstimator = Callable[[Loader, int, Marginal], np.ndarray]
+"""Gives each source sample a mass, from the source's states, their number, and the target."""
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,7 @@ class Annotations:
     known: Conditions | None = None
     """Those of a model that the run begins from, or of its series."""
     time_column: str | None = None
-
-    @property
-    def estimates_growth(self) -> bool:
-        return isinstance(self.weights, str) and self.weights == masses.UNBALANCED
+    estimate_masses: MassEstimator | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -37,15 +38,13 @@ class Annotations:
 
     @property
     def _weights(self) -> tuple[Any, Any]:
-        return for_each_side(None if self.estimates_growth else self.weights, "weights")
+        return for_each_side(self.weights, "weights")
 
     def read(self, sides: dict[str, Samples | None]) -> "SideAnnotations":
         """A side that is noise or a callable is None."""
         conditions = _values(sides, for_each_side(self.condition, "condition"), "condition")
-        weights = {
-            name: masses.checked(v, name) for name, v in _values(sides, self._weights, "weights").items()
-        }
-        if self.estimates_growth and (conditions or None in sides.values()):
+        weights = {name: _masses(v, name) for name, v in _values(sides, self._weights, "weights").items()}
+        if self.estimate_masses and (conditions or None in sides.values()):
             raise InputError(
                 "Weights are estimated between two sets of samples with no condition. Leave them out."
             )
@@ -88,6 +87,13 @@ class SideAnnotations:
             name: f"checksum {hashlib.blake2b(v.tobytes(), digest_size=8).hexdigest()}"
             for name, v in found.items()
         }
+
+
+def _masses(values: np.ndarray, name: str) -> np.ndarray:
+    masses = as_numbers(values, "weights")
+    if (masses < 0).any() or np.count_nonzero(masses) < 2:
+        raise InputError(f"The weights of {name} must not be negative, and at least two must be positive.")
+    return masses / masses.max()
 
 
 def _values(sides: dict[str, Samples | None], given: Sequence[Any], what: str) -> dict[str, np.ndarray]:

@@ -38,14 +38,6 @@ class ColumnScales:
         spreads = _spreads(sides)
         return any(self.knees) or bool((_UNLIKE * spreads[spreads > 0] < np.sqrt(np.mean(spreads**2))).any())
 
-    def describe_noise(self, names: Sequence[str], epsilon: float, most: int = 6) -> str:
-        shown = [
-            f"{spread * epsilon**0.5:.2g} for {'the logarithm of ' * bool(knee)}{name}"
-            for name, spread, knee in zip(names[:most], self.spreads, self.knees, strict=False)
-        ]
-        deviations = ", ".join(shown) + ", and so on" * (len(names) > most)
-        return f"{epsilon:g} of each column's own variance; as standard deviations, {deviations}"
-
     def bent(self, x: Tensor) -> Tensor:
         knees = self._knees(x)
         return torch.where(knees > 0, (x / knees.where(knees > 0, 1)).asinh(), x) if any(self.knees) else x

@@ -18,7 +18,7 @@ def grouped(
     encode: Callable[[Picture, str], Tensor],
     batch_size: int | None,
     on_fault: OnFault,
-    headroom: int,
+    multiplier: int,
 ) -> Iterator[list[tuple[int, Picture, Tensor]]]:
     """Each picture in turn, with its index and its state."""
     pending: list[tuple[int, Picture, Tensor]] = []
@@ -32,12 +32,12 @@ def grouped(
                 raise
             on_fault(error)
             continue
-        full = len(pending) >= batch_size if batch_size else pixels >= headroom * _PIXELS_PER_BATCH
+        full = len(pending) >= batch_size if batch_size else pixels >= multiplier * _PIXELS_PER_BATCH
         if pending and (full or state.shape != pending[0][2].shape):
             yield pending
             pending, pixels = [], 0
         pending.append((index, picture, state))
         # Originals wait too, on the host, whose memory does not grow with the device's.
-        pixels += max(math.prod(state.shape[1:]), headroom * math.prod(picture.size) // 64)
+        pixels += max(math.prod(state.shape[1:]), multiplier * math.prod(picture.size) // 64)
     if pending:
         yield pending

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from ipmf.data.samples import ImageDataset
 from ipmf.errors import InputError
+from ipmf.spaces.descriptions import describe
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.photos import WORKING_SIZE, PhotoSpace
 from ipmf.spaces.traits import Traits
@@ -208,7 +209,7 @@ def fit_into(
     other_size = framing.size and (framing.size, framing.size) != space.shape[1:]
     if other_size or framing.crop > space.crop:
         raise InputError(
-            f"The init model is for {space.describe()}, and keeps to that. Leave out size and crop."
+            f"The init model is for {describe(space)}, and keeps to that. Leave out size and crop."
         )
     notices, sizes = [], _sizes(source, target)
     for stats, channels in zip((source, target), space.channels, strict=True):

@@ -1,7 +1,7 @@
 """How pictures become states: pixels on [-1, 1], at the model's size and number of channels."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, ClassVar
@@ -14,34 +14,14 @@ from torch import Tensor
 from ipmf.data.images.picture import Picture
 from ipmf.data.samples import ImageDataset, Samples, as_image_dataset
 from ipmf.errors import InputError
-from ipmf.networks import unet
-from ipmf.networks.tiling import tiled
 from ipmf.noise import generator
-from ipmf.samplers.process import Predictor
 from ipmf.spaces.base import Encoded, Extent, Loader, OnFault
 from ipmf.spaces.detail import with_detail
 from ipmf.spaces.image_batches import grouped
 from ipmf.spaces.image_noise import noise_pictures
-from ipmf.spaces.pixels import contrast, padded, random_crop, resized, with_channels
+from ipmf.spaces.pixels import padded, random_crop, resized, with_channels
 from ipmf.spaces.state_cache import StateCache
 from ipmf.spaces.units import NOISE, Units
-
-_DEFAULTS = {
-    "minutes": 10.0,
-    "batch_size": 64,
-    "learning_rate": 0.02,
-    "iteration_rate": 0.005,
-    "reuse": 4,
-    "first_share": 0.7,
-    "first_steps": 3000,
-    "iteration_steps": 250,
-    "anchor": 0.4,
-    "edits": 4096,
-    "match_size": 2048,
-    "sampler": "bridge",
-    "steps": 8,
-    "simulation_steps": 8,
-}
 
 
 @dataclass(frozen=True)
@@ -64,10 +44,7 @@ class ImageSpace:
     """Whether a picture that was shrunk gets its own fine detail back."""
     scale: ClassVar[float] = 1.0
     kind: ClassVar[str] = "images"
-    task: ClassVar[str] = "image-to-image"
     pixels: ClassVar[bool] = True
-    bounded: ClassVar[bool] = True
-    sdedit_calls: ClassVar[int] = 8
 
     def __post_init__(self) -> None:
         stored: Sequence[Any] = self.units  # A model file gives their fields.
@@ -124,7 +101,7 @@ class ImageSpace:
         units, dtype = self.units_of(origin).towards(
             self.units_of(1 - origin), abs(t - origin), like.pixels.dtype
         )
-        if as_pil and _is_narrowed(like, len(state), dtype):
+        if as_pil and is_narrowed(like, len(state), dtype):
             dtype = like.pixels.dtype
         result = like.with_pixels(
             units.decode(rearrange(state, "c h w -> h w c"), dtype, clip, t == 1 - origin)
@@ -143,13 +120,13 @@ class ImageSpace:
 
     def enlarged(self, state: Tensor, like: Picture, origin: int) -> Tensor:
         """A state of the working shape, at the size of its input `like`."""
-        if not self._restores_detail(like.size):
+        if not self.restores_detail(like.size):
             return resized(state, like.size)
         large = self.at_full_size(like, origin, "the input")
         detailed = with_detail(with_channels(state, len(large)), resized(large, state.shape[1:]), large)
         return with_channels(detailed, len(state))
 
-    def _restores_detail(self, size: tuple[int, ...]) -> bool:
+    def restores_detail(self, size: tuple[int, ...]) -> bool:
         return self.keeps_detail and math.prod(size) > math.prod(self.working_shape(size))
 
     def cropped(self, state: Tensor, extent: Extent) -> Tensor:
@@ -182,20 +159,20 @@ class ImageSpace:
         return encode
 
     def encode_batches(
-        self, samples: Samples, side: int, batch_size: int | None, on_fault: OnFault = None, headroom: int = 1
+        self,
+        samples: Samples,
+        side: int,
+        batch_size: int | None,
+        on_fault: OnFault = None,
+        multiplier: int = 1,
     ) -> Iterator[Encoded]:
         dataset = self.accept(samples, side)
         for group in grouped(
-            dataset, lambda picture, name: self.encode(picture, side, name), batch_size, on_fault, headroom
+            dataset, lambda picture, name: self.encode(picture, side, name), batch_size, on_fault, multiplier
         ):
             indices, pictures, states = zip(*group, strict=True)
             keys = [dataset.keys[index] for index in indices]
-            notices = [
-                notice
-                for index, picture in zip(indices, pictures, strict=True)
-                for notice in self.conversions(picture, side, dataset, index)
-            ]
-            yield Encoded(dataset, side, indices, pictures, torch.stack(states), keys, notices=notices)
+            yield Encoded(dataset, side, indices, pictures, torch.stack(states), keys)
 
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[Picture]:
         dataset, origin = self.accept(batch.samples, batch.side), batch.side
@@ -218,7 +195,7 @@ class ImageSpace:
         return padded(states if self.crop else resized(states, self.shape[1:]), self.shape[1:])
 
     def decode_tensor(self, states: Tensor, x: Tensor, origin: int) -> Tensor:
-        if not self.crop and self._restores_detail(x.shape[2:]):
+        if not self.crop and self.restores_detail(x.shape[2:]):
             large = self._scaled(x, origin)
             pictures = zip(states, resized(large, self.shape[1:]), large, strict=True)
             states = torch.stack([with_detail(*each) for each in pictures])
@@ -239,6 +216,10 @@ class ImageSpace:
     def any_size(self) -> bool:
         return False
 
+    @property
+    def tile(self) -> tuple[int, ...]:
+        return self.shape[1:]
+
     def to_units(self, states: Tensor) -> Tensor:
         return states
 
@@ -251,78 +232,8 @@ class ImageSpace:
     def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
         return parts, []  # Pixels always are.
 
-    def describe_noise(self, epsilon: float) -> None:
-        return None
 
-    def noise_warnings(self, real: Sequence[Tensor], epsilon: float) -> list[str]:
-        return []
-
-    def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
-        epsilon = 0.44 * contrast(real) * math.sqrt(math.prod(self.shape))
-        return _DEFAULTS | {"epsilon": epsilon, "flip": self.flip or None}
-
-    def aids(self, real: Sequence[Tensor], epsilon: float) -> dict[str, Any]:
-        return {}
-
-    def suits_potential(self, real: Sequence[Tensor]) -> bool:
-        return False
-
-    def check_settings(self, settings: Mapping[str, Any]) -> None:
-        if settings["calibrate"] and settings["encoder"] == "none":
-            raise InputError("calibrate is for vectors, and for an encoder's coordinates. Leave it out.")
-        if self.from_noise and (settings.get("refine") or settings["start"] == "colour"):
-            raise InputError(
-                "The refiner and the colour start need pictures on both sides, not noise. Leave them out."
-            )
-
-    @property
-    def network(self) -> str:
-        return "unet"
-
-    def width_for(self, count: int | None) -> None:
-        return None
-
-    @property
-    def latent_size(self) -> int:
-        return unet.LATENT_SIZE  # Pictures get their local variety from the noise in the state.
-
-    def extended(self, predict: Predictor) -> Predictor:
-        return tiled(predict, self.shape[1:])
-
-    def conversions(self, picture: Picture, side: int, dataset: ImageDataset, index: int) -> list[str]:
-        """What is done to this picture of the dataset that its owner might not expect."""
-        found = [picture.notice] if picture.notice else []
-        found += self.units_of(side).notices(picture, dataset.describe(index))
-        if picture.alpha is not None:
-            found.append("colour translated over white, and alpha kept")
-        if picture.channels != self.channels[side]:
-            found.append(f"{picture.channels} channel(s) shown to the model as {self.channels[side]}")
-        if not self.crop and picture.size != self.shape[1:]:
-            how = "given its own detail back" if self._restores_detail(picture.size) else "resized back"
-            found.append(f"translated at {self.shape[2]} x {self.shape[1]} and {how}")
-        channels = self.result_channels(picture, side)
-        if picture.metadata.profile and channels != picture.channels:
-            found.append("ICC profile not copied, since the channels change")
-        units, dtype = self.units_of(side).towards(self.units_of(1 - side), 1, picture.pixels.dtype)
-        if dataset.as_pil and _is_narrowed(picture, channels, dtype):
-            found.append(f"{units.describe()} returned in 8 bits, which is all that PIL holds; pass an array")
-        return found
-
-    def describe(self) -> str:
-        channels, ends = " to ".join(map(str, dict.fromkeys(self.channels))), [*map(self.units_of, (0, 1))]
-        values = f"full range (as floats, {ends[0].black:g} to {ends[0].white:g})"
-        if any(each.measured or each.white != ends[0].white for each in ends) or not ends[0].is_typed_like(
-            ends[1]
-        ):
-            values = ", and ".join(dict.fromkeys(each.describe() for each in ends))
-        if self.from_noise:
-            values = f"{ends[1].describe()}, from noise"
-        size = f"{self.shape[2]} x {self.shape[1]} px"
-        kind = "randomly mirrored " * self.flip + ("crops" if self.crop else "images")
-        return f"{kind} of {size}, {channels} channel(s), {values}"
-
-
-def _is_narrowed(like: Picture, channels: int, dtype: np.dtype) -> bool:
+def is_narrowed(like: Picture, channels: int, dtype: np.dtype) -> bool:
     """Whether PIL could hold the input, but not the result."""
     return like.pixels.dtype == np.uint8 != dtype and (channels > 1 or like.alpha is not None)
 

@@ -17,10 +17,10 @@ from ipmf.spaces.annotated_sides import Annotations, SideAnnotations
 from ipmf.spaces.base import Loader, Space
 from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.conditions import Conditions
+from ipmf.spaces.descriptions import describe
 from ipmf.spaces.image_survey import Framing, choose_encoder, choose_space, fit_into, image_statistics
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.marginal import Marginal, gaussian, noise_loader, split
-from ipmf.spaces.masses import growth
 from ipmf.spaces.vector_survey import fingerprint, survey_vectors
 from ipmf.spaces.vectors import VectorSpace
 
@@ -110,12 +110,12 @@ def pose(
         for (name, data), digest in zip(sides.items(), digests, strict=True)
     }
     fingerprints |= annotated.fingerprints() | (
-        {"weights": "estimated"} if annotations.estimates_growth else {}
+        {"weights": "estimated"} if annotations.estimate_masses else {}
     )
     if isinstance(space, VectorSpace):
         space = replace(space, aside=tuple(dict.fromkeys([*space.aside, *annotations.columns])))
     if imposed and imposed.from_noise != (source is None):
-        raise InputError(f"The init model is for {imposed.describe()}, so its source must be the same kind.")
+        raise InputError(f"The init model is for {describe(imposed)}, so its source must be the same kind.")
     if not imposed and known and fingerprints.items() <= known[0].items():
         space = known[1]
     elif not imposed and source is None:
@@ -123,9 +123,9 @@ def pose(
     space, encoder = agreed(lambda: (space, encoder))
     check(space, encoder)
     marginals = [_marginal(sides, side, found[side], space, holding, annotated) for side in (0, 1)]
-    if annotations.estimates_growth:
+    if estimate := annotations.estimate_masses:
         encode, count = space.loader(found[0], 0), len(found[0])
-        marginals[0] = split(encode, count, holding.of(count, space), growth(encode, count, marginals[1]))
+        marginals[0] = split(encode, count, holding.of(count, space), estimate(encode, count, marginals[1]))
     names = [str(found[0].keys[row]) for row in marginals[0].held_out_rows]
     maps: Sequence[ColourMap] = ()
     if space.pixels and source is not None:  # A callable is not asked again.
@@ -207,7 +207,7 @@ def _survey(
             f"{images.name} holds images, but {vectors.name} holds vectors. A bridge needs one shape."
         )
     if imposed and type(imposed) is not type(space):
-        raise InputError(f"The init model is for {imposed.describe()}, but the data is {space.describe()}.")
+        raise InputError(f"The init model is for {describe(imposed)}, but the data is {describe(space)}.")
     fingerprints = [f"{count} samples with checksum {digest}" for count, digest in digests]
     return imposed or space, encoder, found, fingerprints, [*dict.fromkeys(notices)]
 

@@ -67,15 +67,13 @@ def survey_vectors(
     return space, tables, notices
 
 
-def survey_snapshots(
-    tables: Sequence[Table], standardise: bool | None
-) -> tuple[ColumnScales | None, list[Tensor], float]:
-    """The scales that all share, if any; some states of each; and the length of one unit of state."""
+def survey_snapshots(tables: Sequence[Table], standardise: bool | None) -> tuple[VectorSpace, list[Tensor]]:
+    """Choose a space with the scales that all snapshots share. Gives some states of each too."""
     space = survey_vectors(tables[0], tables[0], False)[0]
     rows = [_with_extremes(_without_absurd_rows(space.accept(table, 0))[0]) for table in tables]
     scales, scale = _scales_for(rows, standardise), math.sqrt(np.mean([each.var(0) for each in rows])) or 1.0
     space = replace(space, scales=scales, scale=1.0 if scales else scale)
-    return scales, [space.encode(each.reshape(-1, *space.shape)) for each in rows], space.scale
+    return space, [space.encode(each.reshape(-1, *space.shape)) for each in rows]
 
 
 def _scales_for(rows: Sequence[np.ndarray], standardise: bool | ColumnScales | None) -> ColumnScales | None:

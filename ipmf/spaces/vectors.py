@@ -4,7 +4,7 @@ A single scale changes only the unit of epsilon, never the problem.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -15,18 +15,13 @@ from torch import Tensor
 from ipmf.data.samples import ImageDataset, Layout, Samples, Table
 from ipmf.data.tables.frames import as_frame
 from ipmf.errors import InputError
-from ipmf.lightsb.potential import FEWEST_SAMPLES, MOST_NUMBERS
-from ipmf.samplers.process import Predictor
-from ipmf.spaces import vector_defaults
 from ipmf.spaces.base import Encoded, Loader, OnFault
 from ipmf.spaces.bounds import Bounds
 from ipmf.spaces.column_scales import ColumnScales
-from ipmf.spaces.columns import CHUNK, align, check_finite, sampled, with_rows
-from ipmf.spaces.vector_defaults import MOST_CALIBRATED
+from ipmf.spaces.columns import CHUNK, align, check_finite, with_rows
 
-_OTHER_SCALE, _FEWEST_COMPARED = 20, 16  # Times a side's spread, in at least so many rows.
 _ROWS_PER_BATCH = 4096
-_ROWS_PER_KEY = 64  # A noise stream for every row would cost more than the network does.
+ROWS_PER_KEY = 64  # A noise stream for every row would cost more than the network does.
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,8 @@ class VectorSpace:
     offset: Sequence[float] = field(repr=False)
     scale: float
     """The length, in the user's units, of one unit of state; or 1, with `scales`."""
-    range: tuple[float, float]
+    range: tuple[float, ...]
+    """The least and the greatest training value. Empty if the networks were trained elsewhere."""
     columns: tuple[str, ...] | None = None
     spreads: tuple[float, ...] = ()
     """The `typical_spread` of each side. Format 1 has none."""
@@ -48,10 +44,8 @@ class VectorSpace:
     """Columns that annotate a row, such as its label, and are not modelled."""
     any_size: ClassVar[bool] = False
     kind: ClassVar[str] = "vectors"
-    task: ClassVar[str] = "optimal-transport"
+    tile: ClassVar[None] = None
     pixels: ClassVar[bool] = False
-    bounded: ClassVar[bool] = False
-    sdedit_calls: ClassVar[int] = 128
 
     def __post_init__(self) -> None:
         stored: Sequence[Any] = self.bounds  # A model file gives their fields.
@@ -142,7 +136,8 @@ class VectorSpace:
     def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
         if not self.bounds:
             raise InputError(
-                "This model is of format 1, which records no bounds. Train it again to keep them."
+                "This model records no bounds: it is of format 1, or was trained elsewhere. Train it with "
+                "ipmf.fit to keep them."
             )
         if self.from_noise and side == 0:
             return parts, []
@@ -154,30 +149,21 @@ class VectorSpace:
         return [*map(bounds.kept, parts)], report
 
     def encode_batches(
-        self, samples: Samples, side: int, batch_size: int | None, on_fault: OnFault = None, headroom: int = 1
+        self,
+        samples: Samples,
+        side: int,
+        batch_size: int | None,
+        on_fault: OnFault = None,
+        multiplier: int = 1,
     ) -> Iterator[Encoded]:
         assert isinstance(samples, Table)
-        wanted = batch_size or headroom * min(_ROWS_PER_BATCH, CHUNK // math.prod(self.shape))
-        size = _ROWS_PER_KEY * max(1, wanted // _ROWS_PER_KEY)
+        wanted = batch_size or multiplier * min(_ROWS_PER_BATCH, CHUNK // math.prod(self.shape))
+        size = ROWS_PER_KEY * max(1, wanted // ROWS_PER_KEY)
         for first in range(0, len(samples), size):
             rows = samples.values[first : first + size]
             indices = range(first, first + len(rows))
-            keys, notices = indices[::_ROWS_PER_KEY], [] if first else self._doubts(samples, side)
-            yield Encoded(samples, side, indices, rows, self.encode(rows, side), keys, _ROWS_PER_KEY, notices)
-
-    def _doubts(self, table: Table, side: int) -> list[str]:
-        if self.from_noise and side == 0:
-            return []
-        (low, high), rows = self.range, sampled(table)
-        least, most = 2 * low - high, 2 * high - low
-        compared = self.spreads and len(rows) >= _FEWEST_COMPARED
-        narrow, wide = sorted([self.spreads[side], typical_spread(rows)]) if compared else (0, 0)
-        if ((rows < least) | (rows > most)).any(1).mean() > 0.5 or 0 < _OTHER_SCALE * narrow < wide:
-            return [f"{table.name} may be on another scale than the model's {self.describe()}"]
-        far = [value for value in (table.values.min(), table.values.max()) if not least <= value <= most]
-        return [
-            f"{table.name} holds {value:.10g}, far outside the model's {self.describe()}" for value in far
-        ]
+            keys = indices[::ROWS_PER_KEY]
+            yield Encoded(samples, side, indices, rows, self.encode(rows, side), keys, ROWS_PER_KEY)
 
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[np.ndarray]:
         assert isinstance(batch.samples, Table)
@@ -187,49 +173,6 @@ class VectorSpace:
     def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
         table = self.accept(samples, side)
         return lambda indices, extent="crop": self.encode(table.values[indices], side)
-
-    def defaults(self, real: Sequence[Tensor], device: torch.device) -> dict[str, Any]:
-        return vector_defaults.settings(real, self.scale, standardised=self.scales is not None)
-
-    def describe_noise(self, epsilon: float) -> str | None:
-        return self.scales.describe_noise(self.names, epsilon) if self.scales else None
-
-    def noise_warnings(self, real: Sequence[Tensor], epsilon: float) -> list[str]:
-        return [] if self.scales else vector_defaults.swamped(self.names, real, self.scale, epsilon)
-
-    def aids(self, real: Sequence[Tensor], epsilon: float) -> dict[str, Any]:
-        return vector_defaults.aids(real, epsilon / self.scale**2)
-
-    def suits_potential(self, real: Sequence[Tensor]) -> bool:
-        return math.prod(self.shape) <= MOST_NUMBERS and min(map(len, real)) >= FEWEST_SAMPLES
-
-    def check_settings(self, settings: Mapping[str, Any]) -> None:
-        if settings["calibrate"] and math.prod(self.shape) > MOST_CALIBRATED:
-            raise InputError(f"calibrate is for vectors of at most {MOST_CALIBRATED} numbers. Leave it out.")
-        if settings["encoder"] != "none":
-            raise InputError("Encoders are for images. Leave out encoder.")
-        if settings["start"] == "colour":
-            raise InputError("The colour start is for images. Choose another start.")
-        if settings.get("prior"):
-            raise InputError("A pretrained prior is for images. Leave prior out, and one is trained.")
-
-    @property
-    def network(self) -> str:
-        return "mlp"
-
-    def width_for(self, count: int | None) -> int | None:
-        return vector_defaults.width(count, math.prod(self.shape))
-
-    @property
-    def latent_size(self) -> int:
-        return math.prod(self.shape)  # Vectors vary in every coordinate.
-
-    def extended(self, predict: Predictor) -> Predictor:
-        return predict
-
-    def describe(self) -> str:
-        values = f"values from {self.range[0]:.4g} to {self.range[1]:.4g}"
-        return f"vectors of shape {self.shape}, {values}{', from noise' * self.from_noise}"
 
 
 def typical_spread(rows: np.ndarray) -> float:

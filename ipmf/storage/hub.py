@@ -66,7 +66,6 @@ def export(model: Model, folder: Path, half: bool) -> None:
     description = model_file.describe(model)
     shown = {name: description[name] for name in ("data", "codec", "network", "iterations", "settings")}
     model_file.save(model, folder / model_file.NAME_IN_RUN, half)
+    tag = "image-to-image" if model.space.pixels else "optimal-transport"
     # JSON escapes line breaks, so no name of the user's can close the fence.
-    atomic.write(
-        folder / "README.md", _CARD.format(tag=model.space.task, description=json.dumps(shown, indent=2))
-    )
+    atomic.write(folder / "README.md", _CARD.format(tag=tag, description=json.dumps(shown, indent=2)))

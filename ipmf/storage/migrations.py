@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ipmf.model import DIRECTIONS
-from ipmf.settings import RETIRED
+from ipmf.settings import DEFAULTS, RETIRED
 
 Tensors = dict[str, Tensor]
 
@@ -24,8 +24,8 @@ def weights(version: int, components: list[int], tensors: Tensors) -> Tensors:
 
 
 def settings(saved: dict[str, Any]) -> dict[str, Any]:
-    """Before format 3 there was no encoder. A retired setting stays only where it was in use."""
-    return {"encoder": "none"} | {
+    """Settings that format 3 added get their defaults. A retired one stays only where it was in use."""
+    return {name: DEFAULTS[name] for name in ("encoder", "weight_decay", "average_length")} | {
         name: value for name, value in saved.items() if value or name not in RETIRED
     }
 

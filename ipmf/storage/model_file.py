@@ -1,7 +1,7 @@
 """The model file: one safetensors file that needs no flags, no data and no pickle to load."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,23 +10,27 @@ import torch
 from torch import Tensor, nn
 
 from ipmf import codec
+from ipmf.core.simulation import SAMPLERS
 from ipmf.dial import Dial, network_weights
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
 from ipmf.hardware import choose_device, own_modes, placed
 from ipmf.model import DIRECTIONS, Model
-from ipmf.networks.endpoint import Moments
-from ipmf.samplers import SAMPLERS
+from ipmf.nn.endpoint import BareEndpoint, Endpoint, Moments
+from ipmf.settings import MAX_DEPTH
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.spaces.base import Space
 from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.kinds import SPACES
 from ipmf.storage import migrations, tensor_file
+from ipmf.storage.colour_endpoint import ColourEndpoint
 from ipmf.version import __version__
 
 KIND = "ipmf model"
 NAME_IN_RUN = "model.safetensors"
+OwnNetwork = nn.Module | Sequence[nn.Module] | None
+"""One like the user's own, or one like each direction's."""
 MAX_WEIGHTS = 4_000_000_000
-MAX_DEPTH, MAX_LEVELS = 64, 10
+MAX_LEVELS = 10
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -38,6 +42,7 @@ def describe(model: Model) -> dict[str, Any]:
         "epsilon": model.epsilon,
         "solver": name_of(model.solver),
         "network": model.network_config,
+        "bare": model.is_bare,
         "codec": model.codec_config,
         "weights": model.weight_count,
         "potentials": model.components,
@@ -90,6 +95,15 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return description, tensors
 
 
+def is_series(description: dict[str, Any]) -> bool:
+    return "gaps" in description
+
+
+def gaps_of(description: dict[str, Any]) -> list[dict[str, Any]]:
+    """A series' description of each of its bridges."""
+    return [gap | {"format_version": description["format_version"]} for gap in description["gaps"]]
+
+
 def space_of(description: dict[str, Any]) -> Space:
     fields: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in description["data"].items()
@@ -109,7 +123,7 @@ def untrained_of(description: dict[str, Any]) -> list[str]:
 def load(path: Path, device: str) -> Model:
     description, tensors = read(path)
     with blaming(path):
-        if "gaps" in description:
+        if is_series(description):
             raise InputError(
                 "it is a series, and this needs a bridge between two ends. A series' run has those in gaps/."
             )
@@ -121,7 +135,7 @@ def restore(
     description: dict[str, Any],
     tensors: dict[str, Tensor],
     device: str,
-    network: nn.Module | None = None,
+    network: OwnNetwork = None,
     solver: Solver | None = None,
 ) -> Model:
     if (description["network"] is None) != (network is not None):
@@ -149,9 +163,17 @@ def restore(
     tensors = migrations.weights(description["format_version"], description["potentials"], tensors)
     if description.get("dial"):
         model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
-    _check_request(model, network, description["potentials"], tensors)
+    own = [network] if isinstance(network, nn.Module) else list(network or ())
+    kind = (
+        ColourEndpoint
+        if model.settings.get("colour_map")
+        else BareEndpoint
+        if description.get("bare")
+        else Endpoint
+    )
+    _check_request(model, own, kind, description["potentials"], tensors)
     with torch.random.fork_rng(devices=[]):  # Initial weights are drawn only to be replaced.
-        model.build([Moments.blank(model.bridge_space.shape)] * 2, network)
+        model.build([Moments.blank(model.bridge_space.shape)] * 2, own, kind)
     model.blank_potentials(description["potentials"])
     model.put_weights(tensors)
     placed(model.parts, choose_device(device)).requires_grad_(False)
@@ -159,7 +181,11 @@ def restore(
 
 
 def _check_request(
-    model: Model, network: nn.Module | None, components: list[int], tensors: dict[str, Tensor]
+    model: Model,
+    own: list[nn.Module],
+    kind: type[Endpoint],
+    components: list[int],
+    tensors: dict[str, Tensor],
 ) -> None:
     """Refuse a description that asks for more than the file holds, before anything is allocated."""
     network_config = model.network_config or {}
@@ -171,7 +197,7 @@ def _check_request(
         raise InputError(f"its network is past the limit of depth {MAX_DEPTH} and {MAX_LEVELS} levels.")
     sketch = dataclasses.replace(model, directions=nn.ModuleList())
     with torch.device("meta"):
-        sketch.build([Moments.blank(model.bridge_space.shape)] * 2, network)
+        sketch.build([Moments.blank(model.bridge_space.shape)] * 2, own, kind)
         sketch.blank_potentials(components)
     if sketch.weight_count > MAX_WEIGHTS:
         raise InputError(f"it asks for {sketch.weight_count:,} weights, past the limit of {MAX_WEIGHTS:,}.")

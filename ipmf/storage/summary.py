@@ -5,12 +5,13 @@ from itertools import pairwise
 from typing import Any
 
 from ipmf import codec
-from ipmf.storage import model_file, series_file
+from ipmf.spaces.descriptions import describe, describe_noise
+from ipmf.storage import model_file
 
 
 def as_text(description: dict[str, Any]) -> str:
-    if series_file.is_series(description):
-        gaps = zip(pairwise(description["times"]), series_file.gaps_of(description), strict=True)
+    if model_file.is_series(description):
+        gaps = zip(pairwise(description["times"]), model_file.gaps_of(description), strict=True)
         return "\n\n".join(f"From time {early:g} to {late:g}:\n{as_text(gap)}" for (early, late), gap in gaps)
     return "\n".join(f"{name:<12}{value}" for name, value in _lines(description).items())
 
@@ -33,12 +34,12 @@ def _lines(description: dict[str, Any]) -> dict[str, Any]:
             if untrained
             else {}
         ),
-        "data": space.describe(),
+        "data": describe(space),
         **({"condition": given.describe()} if (given := model_file.conditions_of(description)) else {}),
         **({"encoder": codec.describe(description["codec"])} if description.get("codec") else {}),
-        "epsilon": space.describe_noise(description["epsilon"]) or f"{description['epsilon']:g}",
+        "epsilon": describe_noise(space, description["epsilon"]) or f"{description['epsilon']:g}",
         "solver": description["solver"],
-        "start": description["settings"]["start"],
+        "start": description["settings"].get("start", "unknown: its networks were trained elsewhere"),
         "iterations": description["iterations"],
         **({} if kept is None else {"weights": f"those of iteration {kept}, the best"}),
         "network": f"{network['name']}, {description['weights']:,} weights in both directions together",

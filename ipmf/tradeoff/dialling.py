@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from ipmf.couplings.assignment import best_order
-from ipmf.couplings.starts import Pairs
+from ipmf.core.couplings import Pairs, best_order
 from ipmf.dial import CENTRE, Dial, packed
 from ipmf.evaluation.metrics import mse
 from ipmf.model import Model

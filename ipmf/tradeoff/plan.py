@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ipmf.couplings import START_NAMES
 from ipmf.errors import InputError, check_choice, check_positive
 from ipmf.model import Model
 from ipmf.settings import LENGTHS, OF_SDEDIT, Settings
+from ipmf.starts import START_NAMES
 from ipmf.training.request import Request
 
 _COMPARED = ("ot", "independent", "reference", "identity", "sdedit")

@@ -110,7 +110,7 @@ class Stages:
             drawn = (
                 [marginal.draw(size) for marginal in self.problem.marginals] for _ in range(0, count, size)
             )
-            pairs = [trial.starts[1](y, x, trial.model.state_epsilon) for x, y in drawn]
+            pairs = [trial.starts[1](y, x, trial.model.reference) for x, y in drawn]
             y, x = (torch.cat(end) for end in zip(*pairs, strict=True))
         return x[:count], y[:count]
 

@@ -8,6 +8,7 @@ from ipmf.errors import InputError
 from ipmf.evaluation.features import Features, choose_features
 from ipmf.hardware import memory_advice
 from ipmf.settings import ADJUSTABLE, OF_SDEDIT, checked
+from ipmf.spaces.descriptions import describe
 from ipmf.spaces.problem import Holding, Problem
 from ipmf.storage import run_folder
 from ipmf.tradeoff import report, state
@@ -63,7 +64,7 @@ def study(
         minutes = (
             None if "iterations" in given else given.get("minutes", _LENGTH * (first.settings.minutes or 0))
         )
-        plan = given | {"minutes": minutes, "features": chosen.name, "data": problem.space.describe()}
+        plan = given | {"minutes": minutes, "features": chosen.name, "data": describe(problem.space)}
         trials = {} if dial_only else trials
         plan["runs"] = [f"{run.start} {run.epsilon or ''}".strip() for run in trials]
         for trial in (first, *trials.values()):

@@ -1,6 +1,9 @@
 """What a run says before it trains: the data that it found, and what it chose."""
 
+import json
+
 from ipmf import codec
+from ipmf.spaces.descriptions import describe, describe_noise
 from ipmf.spaces.problem import SIDES, Problem
 from ipmf.training.request import Request
 from ipmf.training.run import Run, Runtime
@@ -16,7 +19,7 @@ def announce_data(problem: Problem, display: Display) -> None:
         display.say(
             f"{name.capitalize()}: " + ("Gaussian noise" if is_noise else f"{count}, {held:,} held out")
         )
-    display.say(f"Data: {problem.space.describe()}")
+    display.say(f"Data: {describe(problem.space)}")
     if problem.conditions:
         display.say(f"Condition: {problem.conditions.describe()}")
     for notice in problem.notices:
@@ -33,6 +36,8 @@ def announce_training(prepared: Prepared, request: Request, runtime: Runtime) ->
     if model.codec_config:
         judged = f", judged in {settings.critic_features}" if prepared.features else ""
         say(f"Encoder: {codec.describe(model.codec_config)}{judged}")
+    elif model.space.pixels:
+        say("Encoder: none, so the bridge moves the pixels")
     processes = (
         f", in {runtime.distributed.world_size} processes" if runtime.distributed.world_size > 1 else ""
     )
@@ -49,7 +54,10 @@ def announce_training(prepared: Prepared, request: Request, runtime: Runtime) ->
         f"{'one-directional IMF, ' if settings.schedule == 'imf' else ''}{settings.start} start, "
         f"anchor {settings.anchor:g}, {'calibrated, ' if settings.calibrate else ''}{length}"
     )
-    if noise := model.space.describe_noise(settings.epsilon):
+    if prepared.implied:
+        changes = ", ".join(f"{name} = {json.dumps(value)}" for name, value in prepared.implied.items())
+        say(f"Your choices also set: {changes}")
+    if noise := describe_noise(model.space, settings.epsilon):
         say(f"Reference noise: {noise}.")
     say("Figures are on held-out samples, forward / backward.")
 

@@ -7,10 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ipmf import networks
 from ipmf.errors import InputError
 from ipmf.hardware import total_memory
+from ipmf.nn import registry
 from ipmf.spaces.base import Space
+from ipmf.spaces.descriptions import describe
+from ipmf.training.recipes import recipe_for
 
 _COPIES = 6  # Of the weights: two directions, the live ones, their average, gradients and momenta.
 _ENCODED_BATCH = 6  # With an encoder, batch_size counts coordinates, and pictures come in small batches.
@@ -22,20 +24,24 @@ def check_fits(
     space: Space, given: Mapping[str, Any], device: torch.device, ours: bool, encoded: bool
 ) -> None:
     """It counts only what is surely needed. With `ours`, that includes the network, or the refiner."""
-    if not given.keys() & {"size", "width", "batch_size"}:
+    if not given.keys() & {"size", "width", "depth", "batch_size"}:
         return
-    usual = space.defaults([torch.zeros(1, 1, 2, 2)] * 2, device)["batch_size"]
-    rows = math.ceil(given.get("batch_size", usual) / given.get("accumulate", 1))
+    recipe = recipe_for(space)
+    rows = math.ceil(given.get("batch_size", recipe.settings["batch_size"]) / given.get("accumulate", 1))
     rows = 2 * min(rows, _ENCODED_BATCH) if encoded else rows  # Both directions train at once.
     state, memory = 4 * math.prod(space.shape), total_memory(device)
     needed = 4 * rows * state
     # A network of another name may not suit the data at all, which is found out later.
-    if ours and needed < memory and given.get("network", space.network) == space.network:
-        config = networks.configure(
-            "photo" if encoded else space.network, space.shape, device, given.get("width")
+    if ours and needed < memory and given.get("network", recipe.network) == recipe.network:
+        config = registry.configure(
+            "photo" if encoded else recipe.network,
+            space.shape,
+            device,
+            given.get("width"),
+            None if encoded else given.get("depth"),
         )
         with torch.device("meta"):
-            network = networks.build(config, space.shape, latent=False)
+            network = registry.build(config, space.shape, latent=False)
         needed += 4 * _COPIES * sum(weight.numel() for weight in network.parameters())
         if needed < memory < _MOST_KEPT * rows * state:
             needed += rows * _activation_bytes(network, space.shape)
@@ -43,7 +49,7 @@ def check_fits(
                 needed += rows * _CRITIC_KEPT * state
     if needed > memory:
         raise InputError(
-            f"Training on {space.describe()} needs over {needed / 1e9:,.0f} GB, and {device} has "
+            f"Training on {describe(space)} needs over {needed / 1e9:,.0f} GB, and {device} has "
             f"{memory / 1e9:,.0f} GB. Lower size, width or batch_size, or raise accumulate."
         )
 

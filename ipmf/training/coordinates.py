@@ -11,7 +11,7 @@ from torch import Tensor
 from ipmf.encoders import Encoder
 from ipmf.hardware import rows_per_call, sent
 from ipmf.model import Model
-from ipmf.networks.endpoint import Moments
+from ipmf.nn.endpoint import Moments
 from ipmf.noise import generator
 from ipmf.spaces.base import Extent
 from ipmf.spaces.marginal import Marginal, noise_loader, split

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from ipmf.hardware import placed
 from ipmf.model import Model
-from ipmf.networks.layers import conditioned
+from ipmf.nn.layers import conditioned
 from ipmf.storage import tensor_file
 from ipmf.training.runtime.seeding import reseed
 
@@ -12,8 +12,9 @@ from ipmf.training.runtime.seeding import reseed
 def critics_for(model: Model, saved: dict[str, Tensor]) -> nn.ModuleList:
     """One for each direction. `saved` is the state of a run being resumed, or empty."""
     reseed(model.settings["seed"], "critics")
+    space = model.bridge_space
     critics = nn.ModuleList(
-        conditioned(model.solver.critic_for(model.bridge_space), model.condition_size) for _ in range(2)
+        conditioned(model.solver.critic(space.shape, space.pixels), model.condition_size) for _ in range(2)
     )
     if saved:
         critics.load_state_dict(tensor_file.below("critics", saved))

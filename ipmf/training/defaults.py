@@ -1,125 +1,174 @@
-"""What a setting is when the user leaves it to us, and which settings go together."""
+"""Resolves a run's settings: the data's recipe, then its variants, and on top what the user gave."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ipmf import codec
 from ipmf.codec import CodecConfig
-from ipmf.couplings import CLASSICAL_STARTS
+from ipmf.core.simulation import whole_steps
 from ipmf.errors import InputError
-from ipmf.lightsb.potential import FEWEST_SAMPLES, MOST_NUMBERS
-from ipmf.samplers import whole_steps
+from ipmf.nn.potential import FEWEST_SAMPLES, MOST_NUMBERS
+from ipmf.refiner.features import PIXELS, PRETRAINED
 from ipmf.settings import DEFAULTS, OF_PHOTOS, OF_SDEDIT, Settings
-from ipmf.solvers import DiffusionSolver, Solver
+from ipmf.solvers import Solver
 from ipmf.spaces.base import Space
-from ipmf.spaces.vector_defaults import MOST_CALIBRATED
-from ipmf.training import recipes
+from ipmf.spaces.descriptions import describe
+from ipmf.spaces.image_survey import SMALLEST_PHOTO
+from ipmf.spaces.images import ImageSpace
+from ipmf.spaces.photos import PhotoSpace
+from ipmf.starts import CLASSICAL_STARTS
+from ipmf.training.recipes import MOST_CALIBRATED, VARIANTS, Recipe, recipe_for
+from ipmf.training.scales import default_epsilon
 
-_ADAM_ALONE = 1e-3
 _FEWEST_PICTURES = 16  # On each side, for a potential on their coordinates.
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class RunContext:
     """What the defaults depend on, besides the settings that were given."""
 
     space: Space
     real: Sequence[Tensor]
     """Some states of each side."""
+    codec: CodecConfig | None
     solver: Solver
+    own_network: bool
+    conditioned: bool
     pretrained: bool
     """Whether both directions begin from trained weights."""
-    other_network: bool
-    """Whether the user chose another than the default."""
     inherits_potential: bool | None
-    """Whether the init model has one. None without such a model."""
-    conditioned: bool
-    codec: CodecConfig | None
+    """Whether the init model has a potential. None if there is no such model."""
+
+    @property
+    def moved(self) -> Space:
+        """The space that the bridge moves in."""
+        return codec.coordinates(self.codec) if self.codec else self.space
+
+    @property
+    def recipe(self) -> Recipe:
+        return recipe_for(self.space, self.codec["encoder"]["name"] if self.codec else "none")
+
+    def is_narrow(self, most: int) -> bool:
+        """Whether the bridge moves vectors of at most that many numbers."""
+        return not self.moved.pixels and math.prod(self.moved.shape) <= most
+
+    @property
+    def suits_potential(self) -> bool:
+        enough = min(map(len, self.real)) >= (_FEWEST_PICTURES if self.codec else FEWEST_SAMPLES)
+        return enough and self.is_narrow(MOST_NUMBERS)
 
 
-def resolve(given: Mapping[str, Any], case: Circumstances) -> Settings:
-    """Fill in what was not given, and refuse settings that do not go together."""
-    space, solver = case.space, case.solver
-    suited = space.defaults(case.real, torch.device(given["device"]))
-    moved = codec.coordinates(case.codec) if case.codec else space
-    if case.codec:
-        suited |= recipes.settings(case.codec, space) | {"calibrate": moved.shape[0] <= MOST_CALIBRATED}
-    values: dict[str, Any] = DEFAULTS | suited | solver.defaults_for(moved)
-    values["epsilon"] = float(f"{values['epsilon']:.3g}")
-    values |= space.aids(case.real, given.get("epsilon", values["epsilon"]))
-    if given.get("optimiser") == "adam":
-        values |= dict.fromkeys(("learning_rate", "iteration_rate"), _ADAM_ALONE)
-    values |= _aids_and_start(given, values, case)
-    values |= {"strength": 0.3} if given.get("start") == "sdedit" else {"edits": None}
-    if case.pretrained:
+def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, dict[str, Any]]:
+    """Give the settings, and those defaults that the user's choices have changed."""
+    recipe = {**DEFAULTS, **context.recipe.settings, **_from_data(context)}
+    usual = recipe | dict(VARIANTS["a potential"] if recipe["potential"] else {})
+    varied = _varied(recipe, given, context)
+    implied = {name: value for name, value in varied.items() if value != usual[name] and name not in given}
+    unused = [*(() if given.get("start") == "sdedit" else OF_SDEDIT), *["minutes"] * ("iterations" in given)]
+    settings = replace(Settings(**varied), **{**dict.fromkeys(unused), **given})
+    _check_against_data(settings, given, recipe, context)
+    _check_together(settings)
+    context.solver.check_settings(settings.as_dict())
+    return settings, implied
+
+
+def _from_data(context: RunContext) -> dict[str, Any]:
+    """What the survey and the encoder have settled, and the aids that the data rule out."""
+    space, config = context.space, context.codec
+    found: dict[str, Any] = {"epsilon": default_epsilon(space, context.real, config)}
+    found |= {} if context.suits_potential else {"potential": False}
+    found |= {} if context.is_narrow(MOST_CALIBRATED) else {"calibrate": False}
+    if isinstance(space, PhotoSpace):
+        found |= {"photos": True, "working_size": space.working_size, "flip": space.flip}
+    elif isinstance(space, ImageSpace):
+        found["flip"] = space.flip or None
+    elif getattr(space, "scales", None):
+        found["standardise"] = True
+    if config:
+        features = PRETRAINED if min(space.shape[1:]) >= SMALLEST_PHOTO or space.any_size else PIXELS
+        found |= {"encoder": config["encoder"]["name"], "components": config["encoder"]["size"]}
+        found |= {
+            "refine": bool(config["refiner"]),
+            "critic_features": features if config["refiner"] else None,
+        }
+    return found
+
+
+def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContext) -> dict[str, Any]:
+    """Apply the changes that the user's choices call for, each over those before it."""
+    solver, start, usual_network = context.solver, given.get("start"), context.recipe.network
+    chosen = {
+        "plain": given.get("plain"),
+        "one-directional IMF": given.get("schedule") == "imf",
+        "the start independent, reference or identity": start in CLASSICAL_STARTS,
+        "any other start but ot and potential": start not in (None, "ot", "potential", *CLASSICAL_STARTS),
+        "another network, or no preconditioning": context.own_network
+        or given.get("network", usual_network) != usual_network
+        or not given.get("precondition", True),
+        "a condition": context.conditioned,
+        "adam": given.get("optimiser") == "adam",
+    }
+    values = recipe | dict(solver.pixel_defaults if context.moved.pixels else solver.vector_defaults)
+    for name in filter(chosen.get, chosen):
+        values |= VARIANTS[name]
+    if not (chosen["plain"] or context.conditioned):
+        inherited = context.inherits_potential
+        values["potential"] = start == "potential" or (
+            values["potential"] if inherited is None else inherited
+        )
+    if given.get("potential", values["potential"]) and context.suits_potential and not solver.takes_latent:
+        values |= VARIANTS["a potential"]
+    if context.pretrained:
         values |= {"learning_rate": given.get("iteration_rate", values["iteration_rate"]), "warm_up": 0.0}
     values["batch_size"] = max(values["batch_size"], 2 * given.get("accumulate", 1))
     values["steps"] = whole_steps(values["steps"], given.get("sampler"))
-    values |= solver.bound_settings(given.get("steps", values["steps"]))
-    if "iterations" in given:
-        values["minutes"] = None
-    settings = Settings(**(values | dict(given)))
-    if case.conditioned and (
+    return values | solver.bound_settings(given.get("steps", values["steps"]))
+
+
+def _check_against_data(
+    settings: Settings, given: Mapping[str, Any], recipe: Mapping[str, Any], context: RunContext
+) -> None:
+    space = context.space
+    if context.conditioned and (
         settings.potential or settings.calibrate or settings.start in ("sdedit", "pairs")
     ):
         raise InputError("A condition goes with none of potential, calibrate, pairs and the sdedit start.")
-    if settings.potential and not (case.inherits_potential or _suits_potential(case)):
+    can_fit_potential = context.suits_potential and not context.solver.takes_latent
+    if settings.potential and not (context.inherits_potential or can_fit_potential):
         raise InputError(
             f"potential is for vectors of at most {MOST_NUMBERS} numbers, with "
             f"{FEWEST_SAMPLES} or more a side ({_FEWEST_PICTURES} encoded pictures), and not for the "
             "adversarial solver. Leave it out."
         )
     for name in OF_PHOTOS:
-        if name in given and given[name] != (suited.get(name) or False):
+        if name in given and given[name] != (recipe[name] or False):
             raise InputError(
-                f"{name} = {given[name]} does not fit this run, which is of {case.space.describe()}. Leave "
+                f"{name} = {given[name]} does not fit this run, which is of {describe(space)}. Leave "
                 "it out. It is for photos, and an init model keeps its own."
             )
-    if bool(settings.standardise) != bool(suited.get("standardise")):
+    if bool(settings.standardise) != bool(recipe["standardise"]):
         raise InputError(
             "standardise is for vectors, and an init model or a resumed run keeps its own. Leave it out."
         )
-    space.check_settings(settings.as_dict())
-    solver.check_settings(settings.as_dict())
-    _check_together(settings)
-    return settings
-
-
-def _aids_and_start(
-    given: Mapping[str, Any], values: Mapping[str, Any], case: Circumstances
-) -> dict[str, Any]:
-    """An aid that would hide the user's choice of a start or a schedule is off."""
-    if given.get("plain"):
-        return {"anchor": 0.0, "calibrate": False, "potential": False}
-    own_start = given.get("start", values["start"]) not in (values["start"], "potential")
-    chosen: dict[str, Any] = {"anchor": 0.0} if own_start else {}
-    one_way = given.get("schedule") == "imf"
-    if one_way or (own_start and given["start"] not in CLASSICAL_STARTS):
-        chosen = {"anchor": 0.0, "calibrate": False}
-    if case.conditioned:  # These two know one bridge.
-        return chosen | {"potential": False, "calibrate": False}
-    usual = type(case.solver) is DiffusionSolver and "sampler" not in given and not case.other_network
-    usual = usual and given.get("precondition", True)
-    wanted = usual and not (own_start or one_way) if case.inherits_potential is None else False
-    chosen["potential"] = bool(
-        case.inherits_potential or given.get("start") == "potential" or (wanted and _suits_potential(case))
-    )
-    if given.get("potential", chosen["potential"]) and _suits_potential(case):
-        # Little may be left to learn, and a pair that is used again then teaches only its noise.
-        chosen |= {"start": "potential", "anchor": 0.0, "reuse": 2, "simulation_steps": 8}
-    return chosen
-
-
-def _suits_potential(case: Circumstances) -> bool:
-    if case.solver.takes_latent:
-        return False
-    if case.codec:
-        return case.codec["encoder"]["size"] <= MOST_NUMBERS and min(map(len, case.real)) >= _FEWEST_PICTURES
-    return case.space.suits_potential(case.real)
+    if settings.calibrate and not context.is_narrow(MOST_CALIBRATED):
+        raise InputError(
+            f"calibrate is for vectors of at most {MOST_CALIBRATED} numbers, and for an encoder's "
+            "coordinates. Leave it out."
+        )
+    if not space.pixels and settings.encoder != "none":
+        raise InputError("Encoders are for images. Leave out encoder.")
+    if not space.pixels and settings.start == "colour":
+        raise InputError("The colour start is for images. Choose another start.")
+    if not space.pixels and settings.prior:
+        raise InputError("A pretrained prior is for images. Leave prior out, and one is trained.")
+    if space.from_noise and (settings.refine or settings.start == "colour") and space.pixels:
+        raise InputError(
+            "The refiner and the colour start need pictures on both sides, not noise. Leave them out."
+        )
 
 
 def _check_together(settings: Settings) -> None:

@@ -1,23 +1,18 @@
-"""The entry point of training."""
+"""Carries out a request to train: reads the data, builds the model, and opens and launches its run."""
 
 import os
 import time
-from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import torch
-from torch import nn
 
 from ipmf.bridge import Bridge
-from ipmf.couplings import Start
 from ipmf.errors import InputError
 from ipmf.hardware import memory_advice, own_modes
 from ipmf.model import Model
-from ipmf.solvers import Solver
 from ipmf.spaces.problem import Holding, Problem
+from ipmf.starts import Start
 from ipmf.storage import hub, model_file, run_folder
 from ipmf.training import sdedit_pairs
 from ipmf.training.announcements import announce_data, announce_finished, announce_training
@@ -32,98 +27,6 @@ from ipmf.training.runtime.seeding import borrowed_generators
 from ipmf.training.setup import Prepared, prepare, rehearse
 
 _MOST_PREPARING = 0.6  # Of a timed run. Past this, ending on time would mean ending untrained.
-
-
-def fit(
-    source: Any,
-    target: Any,
-    *,
-    epsilon: float | None = None,
-    solver: str | Solver | None = None,
-    start: str | Callable[..., Any] | None = None,
-    minutes: float | None = None,
-    iterations: int | None = None,
-    out: str | os.PathLike[str] | None = None,
-    seed: int = 0,
-    network: nn.Module | str | None = None,
-    encoder: str | None = None,
-    components: int | None = None,
-    refine: bool | None = None,
-    init: str | os.PathLike[str] | Bridge | None = None,
-    pairs: tuple[Any, Any] | None = None,
-    condition: Any = None,
-    weights: Any = None,
-    progress: bool = True,
-    callbacks: Sequence[Any] = (),
-    tensorboard: bool = False,
-    **settings: Any,
-) -> Bridge:
-    """Train a Schrödinger bridge between two unpaired sets of samples.
-
-    For images it returns the best iteration, which is the last unless an earlier one was clearly better.
-
-    Args:
-        source: The samples at time 0: a path, an array, a tensor, a DataFrame, a list of PIL images, a
-            torch Dataset, or a callable `n -> samples`. With None it is Gaussian noise, for
-            `Bridge.generate`.
-        target: The samples at time 1, likewise.
-        epsilon: The reference process's variance: in your units for vectors, and on [-1, 1] for pixels.
-            Smaller keeps outputs nearer their inputs. By default it is scaled to the data.
-        solver: "diffusion" (the default), "adversarial", "online", or an instance of their classes.
-        start: The first coupling: "potential" or "ot" (by default), "colour", "independent",
-            "reference", "identity", "sdedit", or a callable that takes unrelated batches (x_0, x_1) and
-            returns them as pairs.
-        minutes: How long the whole call should take. By default 10 for images and 2 for vectors.
-        iterations: In place of `minutes`, the number of IPMF iterations after the first fit. Such a run
-            is reproducible from its seed.
-        out: A run folder to write, or to resume.
-        seed: Seeds everything, the global generators that callables draw from included.
-        network: "mlp", "unet" or "photo"; or your own module, called as `network(x, t)` and copied for each
-            direction. By default it suits the data. For images, giving one makes the default encoder "none".
-        encoder: For images, the coordinates that the bridge moves: "pca", "autoencoder", "colours", or "none"
-            for the pixels. By default it suits the data.
-        components: The number of those coordinates.
-        refine: Whether a refiner makes the decoded pictures look real. By default, after "pca" and "colours".
-        init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
-        pairs: Your own start, as (inputs, outputs): two folders with matching names, or two arrays.
-        condition: A label or a number for each sample, with a bridge for each: a pair of arrays, a column's
-            name, or "subfolder" for image folders. Floats are a covariate, and all else labels.
-        weights: A mass for each sample: a pair of arrays or names, either of which may be None, or a
-            column's name. "unbalanced" estimates the source's as growth.
-        progress: Whether to report on standard error.
-        callbacks: Objects with some of the methods of `ipmf.Callback`, which watch the run and may stop it.
-        tensorboard: Whether to log the metrics and previews for TensorBoard, in `out`.
-        **settings: The rarer ones, listed in docs/settings.md.
-
-    Raises:
-        InputError: Before any training, if the data or a setting is wrong.
-        TrainingError: If training diverges.
-    """
-    settings |= {"epsilon": epsilon, "solver": solver, "start": start, "seed": seed}
-    settings |= {"minutes": minutes, "iterations": iterations}
-    settings |= {"encoder": encoder, "components": components, "refine": refine}
-    folder = None if out is None else Path(out).expanduser()
-    if isinstance(network, str):
-        settings["network"], network = network, None
-    parent = parent_of(init)
-    return Bridge(
-        train(
-            Request(
-                source,
-                target,
-                settings,
-                folder,
-                network,
-                parent,
-                pairs,
-                progress,
-                callbacks,
-                tensorboard,
-                condition,
-                weights,
-            )
-        )
-    )
 
 
 @own_modes()
@@ -187,6 +90,11 @@ def parent_of(init: str | os.PathLike[str] | Bridge | None) -> Model | None:
         parent = model_file.load(hub.locate(init), "cpu")
     else:
         parent = None if init is None else init._model
+    if parent and parent.is_bare:
+        raise InputError(
+            "The init model's networks were trained elsewhere, and fit preconditions its own. Train them on "
+            "with ipmf.core, or leave out init."
+        )
     if parent and parent.settings.get("colour_map"):
         raise InputError(
             "The init model was trained with the marginal critic on a colour map, which an encoder and a "

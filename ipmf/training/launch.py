@@ -7,12 +7,12 @@ from dataclasses import asdict
 
 from torch import nn
 
-from ipmf import background, procedure
-from ipmf.couplings import Start
+from ipmf import background
 from ipmf.encoders import Autoencoder
 from ipmf.evaluation.diagnostics import summary
 from ipmf.evaluation.validation import Validator
 from ipmf.spaces.problem import Holding, Problem
+from ipmf.starts import Start
 from ipmf.storage import tensor_file
 from ipmf.training import coordinates, potentials
 from ipmf.training.callbacks.base import Callback
@@ -89,7 +89,7 @@ def launch(
             PairSource(model, problem, starts, settings, distributed.rank, progress.taken, stored)
         )
         with pace.stoppable():
-            procedure.ipmf(Trainer(pace, critics, pairs))
+            Trainer(pace, critics, pairs).train()
 
 
 def _train_encoder(prepared: Prepared, pace: Pace) -> None:

@@ -2,29 +2,20 @@
 
 import copy
 from collections.abc import Sequence
-from itertools import product
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from ipmf.batch import Batch
 from ipmf.hardware import autocast
 from ipmf.model import Model
-from ipmf.settings import Settings
-from ipmf.solvers.base import Metrics, Objective
+from ipmf.solvers.base import Metrics
+from ipmf.solvers.batch import Batch
 from ipmf.storage import tensor_file
 from ipmf.training import optimiser
 from ipmf.training.optimiser import Optimiser, update_average
 from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.schedule import Schedule
-
-
-class _Job(Optimiser):
-    """One objective of the solver, for each direction in training."""
-
-    def __init__(self, objectives: Sequence[Objective], settings: Settings) -> None:
-        super().__init__(nn.ModuleList(each.module for each in objectives), objectives[0].momentum, settings)
-        self.objectives, self.rate, self.warm_up = objectives, objectives[0].rate, objectives[0].warm_up
 
 
 class Learner:
@@ -38,39 +29,43 @@ class Learner:
         distributed: Distributed,
     ) -> None:
         settings, origins = schedule.settings, schedule.origins
-        self.schedule, self.distributed = schedule, distributed
+        self.model, self.schedule, self.distributed = model, schedule, distributed
         self.metrics: list[list[Metrics]] = []
-        """Of each direction, at each step on this pool."""
+        """Each direction's metrics, for each step on this pool."""
         self.trained = nn.ModuleList(model.directions[origin] for origin in origins)
         self.average = model.solver.moving_average(self.trained)
         self.live = copy.deepcopy(self.trained).train()
         for live in self.live if settings.compile else ():
             live.compile()
-        objectives = [
-            model.solver.objectives(live, critics[origin], settings.steps)  # type: ignore[arg-type]
-            for origin, live in zip(origins, self.live, strict=True)
-        ]
-        self.jobs = [_Job(alike, settings) for alike in zip(*objectives, strict=True)]
+        self.critics = nn.ModuleList(critics[origin] for origin in origins)
+        self.optimisers = {
+            name: Optimiser(self.critics if player.trains_critic else self.live, player.momentum, settings)
+            for name, player in model.solver.players.items()
+        }
         self.averaged = [[*each.parameters()] for each in (self.average, self.live)]
 
     def step(self, batches: Sequence[Batch]) -> None:
-        """A gradient step, with a batch for each direction."""
-        schedule, settings = self.schedule, self.schedule.settings
-        jobs = [job for job in self.jobs if job.warm_up == schedule.is_warming()]
+        """Take a gradient step, with a batch for each direction."""
+        schedule, settings, solver = self.schedule, self.schedule.settings, self.model.solver
         means: list[Metrics] = [{} for _ in batches]
-        for index, batch in enumerate(batches):
-            for part, job in product(batch.chunk(settings.accumulate), jobs):
-                objective, share = job.objectives[index], len(part) / len(batch)
-                self.live[index].condition = part.condition  # type: ignore[assignment]
+        for live, critic, batch, mean in zip(self.live, self.critics, batches, means, strict=True):
+            for part in replace(batch, condition=self.model.features(batch.condition)).chunk(
+                settings.accumulate
+            ):
                 with autocast(part.x_0.device, settings.precision):
-                    found = objective.loss(part.x_0, part.x_1)
-                (share * next(iter(found.values()))).backward(inputs=job.weights)
+                    found = solver.losses(live, critic, part, settings.steps, schedule.is_warming())  # type: ignore[arg-type]
                 for name, value in found.items():
-                    means[index][name] = means[index].get(name, 0) + share * value.detach()
-        self.distributed.average_gradients([weight for job in jobs for weight in job.weights])
-        for job in jobs:
-            job.move(job.rate * schedule.learning_rate())
-        update_average(self.averaged[0], self.averaged[1], schedule.progress.step + 1)
+                    weighted = len(part) / len(batch) * value
+                    if name in self.optimisers:
+                        weighted.backward(inputs=self.optimisers[name].weights)
+                    mean[name] = mean.get(name, 0) + weighted.detach()
+        moving = {name: each for name, each in self.optimisers.items() if name in means[0]}
+        self.distributed.average_gradients([weight for each in moving.values() for weight in each.weights])
+        for name, each in moving.items():
+            each.move(solver.players[name].rate * schedule.learning_rate())
+        update_average(
+            self.averaged[0], self.averaged[1], schedule.progress.step + 1, settings.average_length
+        )
         self.metrics.append(means)
 
     def close_pool(self) -> list[Metrics]:
@@ -91,9 +86,9 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         tensors = self.live.state_dict(prefix="live.") | self.average.state_dict(prefix="average.")
-        return tensors | optimiser.state_of(self.jobs)
+        return tensors | optimiser.state_of([*self.optimisers.values()])
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         self.live.load_state_dict(tensor_file.below("live", tensors))
         self.average.load_state_dict(tensor_file.below("average", tensors))
-        optimiser.restore(self.jobs, tensors)
+        optimiser.restore([*self.optimisers.values()], tensors)

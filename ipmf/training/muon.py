@@ -22,9 +22,11 @@ def suits(module: nn.Module) -> bool:
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(self, weights: Iterable[Tensor], momentum: float, dtype: torch.dtype) -> None:
+    def __init__(
+        self, weights: Iterable[Tensor], momentum: float, dtype: torch.dtype, weight_decay: float
+    ) -> None:
         super().__init__([{"params": list(weights)}], {"lr": 0.0})
-        self.momentum, self.dtype = momentum, dtype
+        self.momentum, self.dtype, self.weight_decay = momentum, dtype, weight_decay
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -44,6 +46,8 @@ class Muon(torch.optim.Optimizer):
             updates = _orthogonalised(torch.stack([matrix for _, matrix in members]))
             for (weight, _), update in zip(members, updates, strict=True):
                 view = weight.movedim(1, -1)
+                if self.weight_decay:
+                    view.mul_(1 - group["lr"] * self.weight_decay)
                 view.sub_(update.reshape(view.shape), alpha=group["lr"])
 
 

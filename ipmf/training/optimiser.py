@@ -6,29 +6,32 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from ipmf.settings import Settings
 from ipmf.storage import tensor_file
 from ipmf.training import muon
-
-_AVERAGE_POWER = 12  # The average leans on about the last 1 / power of the steps (Karras et al. 2024).
 
 
 class Optimiser:
     def __init__(
         self, module: nn.Module, momentum: float, settings: Settings, adam_rate: float = 0.1
     ) -> None:
-        """`adam_rate` is a share of Muon's."""
+        """`adam_rate` is Adam's learning rate, as a share of Muon's."""
         self.weights = [weight for weight in module.parameters() if weight.requires_grad]
         layers = module.modules() if settings.optimiser == "muon" else ()
         wide = {id(layer.weight) for layer in layers if muon.suits(layer)}
         self.adam_share = adam_rate if settings.optimiser == "muon" else 1
         self.muon = muon.Muon(
-            (w for w in self.weights if id(w) in wide), momentum, getattr(torch, settings.precision)
+            (w for w in self.weights if id(w) in wide),
+            momentum,
+            getattr(torch, settings.precision),
+            settings.weight_decay,
         )
-        self.adam = torch.optim.Adam(
+        self.adam = torch.optim.AdamW(
             [{"params": [weight for weight in self.weights if id(weight) not in wide]}],
             betas=(momentum, 0.99),
+            weight_decay=settings.weight_decay,
             fused=self.weights[0].device.type in ("cpu", "cuda"),
         )
 
@@ -41,10 +44,9 @@ class Optimiser:
             weight.grad = None
 
 
-@torch.no_grad()
-def update_average(average: Sequence[Tensor], live: Sequence[Tensor], steps: int) -> None:
-    """Take in the `live` weights, after that many steps."""
-    torch._foreach_lerp_([*average], [*live], 1 - (1 - 1 / steps) ** _AVERAGE_POWER)
+def update_average(average: Sequence[Tensor], live: Sequence[Tensor], steps: int, length: float) -> None:
+    """Fold `live` into an average that leans on the last `length` of all `steps` (Karras et al. 2024)."""
+    get_ema_multi_avg_fn((1 - 1 / steps) ** (1 / length))([*average], [*live], steps)
 
 
 def state_of(optimisers: Sequence[Optimiser]) -> dict[str, Tensor]:
@@ -64,7 +66,7 @@ def restore(optimisers: Sequence[Optimiser], tensors: Mapping[str, Tensor]) -> N
             number, name = key.split(".")
             weight = weights[int(number)]
             # Fused Adam needs its moments laid out in memory as the weight is.
-            same = isinstance(optimiser, torch.optim.Adam) and value.shape == weight.shape
+            same = isinstance(optimiser, torch.optim.AdamW) and value.shape == weight.shape
             state[int(number)][name] = torch.empty_like(weight).copy_(value) if same else value
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
 

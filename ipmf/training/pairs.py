@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from ipmf import background
-from ipmf.batch import Batch, Pool
-from ipmf.couplings import START_NAMES, Start
-from ipmf.couplings.stored import StoredPairs
-from ipmf.hardware import autocast, headroom, rows_per_call, sent
-from ipmf.model import Model
+from ipmf.core.loop import Coupling
+from ipmf.hardware import autocast, batch_multiplier, rows_per_call, sent
+from ipmf.model import Model, in_batches
 from ipmf.noise import derive_seed, generator
-from ipmf.roles import Coupling
 from ipmf.settings import Settings
+from ipmf.solvers.batch import Batch, Pool
 from ipmf.spaces.base import Extent, Space
 from ipmf.spaces.marginal import Marginal
 from ipmf.spaces.problem import Problem
+from ipmf.starts import START_NAMES, Start
+from ipmf.starts.stored import StoredPairs
 from ipmf.training.coordinates import encoded
 from ipmf.training.streams import Rows, Stream
 
@@ -52,7 +52,7 @@ class PairSource(ExitStack):
         self.model, self.marginals, self.starts, self.settings = model, problem.marginals, starts, settings
         self.stored = stored
         # Only CUDA lets several threads give it work. The OT start then finds its costs there.
-        self.bench = model.device if model.device.type == "cuda" else torch.device("cpu")
+        self.pairing_device = model.device if model.device.type == "cuda" else torch.device("cpu")
 
         def streams(name: str, make: Callable[[int, int], Rows], size: int, apart: bool) -> list[Stream]:
             seed, apart = derive_seed(settings.seed, rank), apart and not problem.runs_user_code
@@ -73,32 +73,32 @@ class PairSource(ExitStack):
             "start", self._started, matched, settings.start in {*START_NAMES} - {"potential"}
         )
 
-    def draw(self, side: int, count: int) -> tuple[Tensor, Tensor | None]:
-        x, *condition = _steadily(self.real, side, count)
-        return x, condition[0] if condition else None
+    def draw(self, side: int, count: int) -> tuple[Tensor, ...]:
+        """Take `count` real samples, with any conditions, and prefetch the next `count`."""
+        rows = _take_in_turn(self.real, side, count)
+        self.real[side].expect(max(count, self.real[side].size))
+        return rows
 
-    def start(self, origin: int, count: int) -> Batch:
-        return Batch(*_in_turn(self.started, origin, count))
+    def start(self, origin: int, count: int) -> tuple[Tensor, ...]:
+        """Take `count` pairs of the starting coupling."""
+        return _take_in_turn(self.started, origin, count)
 
     @torch.no_grad()
-    def simulate(self, x: Tensor, side: int, condition: Tensor | None) -> Tensor:
+    def simulate(self, origin: int, x: Tensor, condition: Tensor | None = None) -> Tensor:
         model, settings = self.model, self.settings
-        most = rows_per_call(model.bridge_space.shape) * headroom(model.device)
-        rows = max(settings.batch_size // settings.accumulate, most)
-        steps, ends = settings.simulation_steps, []
-        for index, part in enumerate(x.split(rows)):
-            given = model.given(condition, slice(index * rows, (index + 1) * rows))
-            with autocast(model.device, settings.precision):
-                # With no sampler named, the device would be asked whether the potential is alone.
-                ends.append(given.simulate(part, side, torch.randn_like, steps, model.sampler))
-        return torch.cat(ends)
+        most = rows_per_call(model.bridge_space.shape) * batch_multiplier(model.device)
+        parts = in_batches(x, condition, max(settings.batch_size // settings.accumulate, most))
+        # With no sampler named, the model would wait for the device to learn whether its gate is closed.
+        how = torch.randn_like, settings.simulation_steps, model.sampler
+        with autocast(model.device, settings.precision):
+            return torch.cat([model.simulate(part, origin, *how, condition=codes) for part, codes in parts])
 
     def batches(self, coupling: Coupling, origin: int, first_fit: bool, steps_left: int) -> Iterator[Batch]:
         """One pool's, for the direction that leaves from `origin`."""
         size, reuse, count = self.settings.batch_size, self.settings.reuse, self._batch_count(steps_left)
         anchored = 0 if first_fit else min(size - 1, round(self.settings.anchor * size))
-        anchors = self.start(origin, count * anchored) if anchored else None
-        pool = Pool(partial(coupling, origin), size - anchored, anchors, count, reuse)
+        anchors = Batch(*self.start(origin, count * anchored)) if anchored else None
+        pool = Pool(lambda rows: Batch(*coupling(origin, rows)), size - anchored, anchors, count, reuse)
         batches = pool.stored() if first_fit else self.model.solver.batches(pool)
         del anchors, pool  # Or they would be held twice.
         if steps_left > count * reuse:
@@ -118,13 +118,13 @@ class PairSource(ExitStack):
 
     def _real(self, side: int, count: int) -> Rows:
         drawn = self.marginals[side].draw_labelled(count)
-        return [sent(each, self.bench) for each in drawn if each is not None]
+        return [sent(each, self.pairing_device) for each in drawn if each is not None]
 
     def _started(self, origin: int, count: int) -> Rows:
         if self.stored:
             rows = torch.randint(len(self.stored[origin][0]), (count,), generator=generator())
             return [each[rows] for each in self.stored[origin]]
-        unrelated = [sent(each, self.bench) for each in _unrelated(self.marginals, origin, count)]
+        unrelated = [sent(each, self.pairing_device) for each in _unrelated(self.marginals, origin, count)]
         return _paired(self.model, self.starts[origin], unrelated, self.settings.match_size)
 
 
@@ -152,11 +152,11 @@ def _unrelated(marginals: Sequence[Marginal], origin: int, count: int, extent: E
 
 
 def _paired(model: Model, start: Start, unrelated: Rows, match_size: int) -> Rows:
-    (x_0, x_1, *condition), epsilon = unrelated, model.state_epsilon
+    (x_0, x_1, *condition), reference = unrelated, model.reference
     if not model.conditions:
-        return start(x_0, x_1, epsilon)
+        return start(x_0, x_1, reference)
     groups = _alike(condition[0], bool(model.conditions.labels), match_size)
-    pairs = [(*start(x_0[rows], x_1[rows], epsilon), condition[0][rows]) for rows in groups]
+    pairs = [(*start(x_0[rows], x_1[rows], reference), condition[0][rows]) for rows in groups]
     order = torch.randperm(len(x_0), generator=generator())
     return [torch.cat(each)[order] for each in zip(*pairs, strict=True)]
 
@@ -176,18 +176,11 @@ def _room(space: Space) -> int:
     return max(1, _POOL_VALUES // math.prod(space.shape))
 
 
-def _in_turn(streams: Sequence[Stream], side: int, count: int) -> Rows:
-    """That side's rows, with the other's first chunk begun for when its turn comes."""
+def _take_in_turn(streams: Sequence[Stream], side: int, count: int) -> tuple[Tensor, ...]:
+    """Take rows of one side, and prefetch the other side's first chunk for when its turn comes."""
     rows = streams[side].take(count)
     streams[1 - side].expect(1)
-    return rows
-
-
-def _steadily(streams: Sequence[Stream], side: int, count: int) -> Rows:
-    """The same, with as many rows again begun."""
-    rows = _in_turn(streams, side, count)
-    streams[side].expect(max(count, streams[side].size))
-    return rows
+    return tuple(rows)
 
 
 def _alike(codes: Tensor, labelled: bool, most: int) -> list[Tensor]:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ipmf.couplings.starts import Pairs
-from ipmf.lightsb.fitting import fit_potential
-from ipmf.lightsb.potential import Potential
+from ipmf.core.couplings import Pairs
+from ipmf.core.reference import BrownianBridge
 from ipmf.model import Model
+from ipmf.nn.potential import Potential
+from ipmf.nn.potential_fitting import fit_potential
 from ipmf.settings import Settings
 from ipmf.spaces.marginal import Marginal
 from ipmf.training.runtime.display import Display
@@ -54,7 +55,7 @@ def fit(
     display.say("Fitted mixture potentials of {} / {} components.".format(*model.components))
 
 
-def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, epsilon: float) -> Pairs:
+def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
     """Real samples, and where the opposite direction's potential takes them."""
     based = model.on_potentials.get(1 - origin)
     if based is None:  # In the rehearsal, which comes before the fit.

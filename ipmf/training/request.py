@@ -12,7 +12,7 @@ from ipmf.hardware import by_device
 from ipmf.model import Model
 from ipmf.settings import OF_PHOTOS, checked
 from ipmf.solvers import CUSTOM, Solver, name_of
-from ipmf.spaces.annotated_sides import Annotations
+from ipmf.spaces.annotated_sides import Annotations, MassEstimator
 from ipmf.spaces.base import Space
 from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.conditions import Conditions
@@ -49,6 +49,8 @@ class Request:
     tensorboard: bool = False
     condition: Any = None
     weights: Any = None
+    estimate_masses: MassEstimator | None = None
+    """Takes the place of the source's `weights`."""
     shared: Shared = field(default_factory=Shared)
     bridge_only: bool = False
     """Whether the encoder and the refiner of `init` stay as they are."""
@@ -124,6 +126,7 @@ def read_problem(
             request.weights,
             request.init.conditions if request.init else shared.conditions,
             shared.time_column,
+            request.estimate_masses,
         ),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),

@@ -9,17 +9,18 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ipmf.couplings import STARTS, Start, sdedit
-from ipmf.couplings.stored import StoredPairs
-from ipmf.hardware import headroom, placed, rows_per_call
+from ipmf.hardware import batch_multiplier, placed, rows_per_call
 from ipmf.model import Model
-from ipmf.networks.endpoint import Moments
+from ipmf.nn.endpoint import Moments
 from ipmf.solvers import DiffusionSolver
 from ipmf.solvers.base import FORWARD_ONLY
 from ipmf.spaces.marginal import gaussian
 from ipmf.spaces.problem import Problem
+from ipmf.starts import STARTS, Start, sdedit
+from ipmf.starts.stored import StoredPairs
 from ipmf.storage import run_folder, tensor_file
 from ipmf.training.launch import launch
+from ipmf.training.recipes import recipe_for
 from ipmf.training.run import Run, Runtime
 from ipmf.training.runtime.seeding import reseed
 from ipmf.training.setup import Prepared
@@ -74,7 +75,7 @@ def _edit_some(prepared: Prepared, edit: sdedit.Editor, share: float) -> tuple[T
     reseed(settings.seed, "sdedit")
     assert settings.edits is not None
     x = prepared.problem.marginals[0].draw(min(settings.edits, _MOST_VALUES // math.prod(shape)))
-    rows = rows_per_call(shape) * headroom(model.device) // (32 if settings.prior else 1)
+    rows = rows_per_call(shape) * batch_multiplier(model.device) // (32 if settings.prior else 1)
     outputs = []
     for part in x.split(max(2, rows)):
         outputs.append(edit(part.to(model.device)).cpu())
@@ -119,7 +120,7 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
         "bridge",
         settings.as_dict(),
     )
-    model.build(moments, main.endpoint(0).network)
+    model.build(moments, [main.endpoint(0).network])
     copy_weights(model, main, keep_moments=True)
     placed(model.directions, main.device)
     starts = [STARTS["independent"]] * 2
@@ -133,4 +134,6 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
         prior = replace(prior, problem=replace(prior.problem, marginals=(noise, target), colour_maps=()))
         if not run.is_finished:
             launch(run, prior, time.monotonic, lambda _: starts)
-    return sdedit.from_bridge(model.process(0), source, given.strength, main.bridge_space.sdedit_calls)
+    return sdedit.from_bridge(
+        model.process(0), source, given.strength, recipe_for(main.bridge_space).sdedit_calls
+    )

@@ -3,37 +3,38 @@
 import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ipmf import codec, networks
 from ipmf.codec import CodecConfig
-from ipmf.couplings import STARTS, Start
-from ipmf.couplings.custom import CustomStart
-from ipmf.couplings.starts import colour, colour_of_a_label
-from ipmf.couplings.stored import StoredPairs
 from ipmf.errors import InputError
 from ipmf.evaluation.previews import preview
 from ipmf.hardware import has_fast_bfloat16, placed
 from ipmf.model import Model
-from ipmf.networks.endpoint import Moments
-from ipmf.networks.trial import try_named, try_own
+from ipmf.nn import registry
+from ipmf.nn.endpoint import Moments
 from ipmf.refiner.features import FrozenFeatures, load_features
 from ipmf.settings import LENGTHS, OF_CODEC, Settings
 from ipmf.solvers import SOLVERS, Solver, name_of
 from ipmf.spaces.base import Space
 from ipmf.spaces.pairs import read_pairs
 from ipmf.spaces.problem import Problem
-from ipmf.training import potentials, recipes, warm_start
-from ipmf.training.defaults import Circumstances, resolve
+from ipmf.starts import STARTS, Start
+from ipmf.starts.colour import colour, colour_of_a_label
+from ipmf.starts.custom import CustomStart
+from ipmf.starts.stored import StoredPairs
+from ipmf.training import potentials, scales, warm_start
+from ipmf.training.defaults import RunContext, resolve
 from ipmf.training.pairs import match_notices
+from ipmf.training.recipes import recipe_for
 from ipmf.training.request import Request, given_values
 from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.runtime.seeding import reseed
+from ipmf.training.trial import blaming_network, try_named, try_own
 
 _MOMENT_VALUES, _MOMENT_ROWS = 2**23, 16384
 
@@ -53,6 +54,8 @@ class Prepared:
     """What is trained before the bridge."""
     inherits: bool = False
     """Whether its weights begin as an init model's."""
+    implied: dict[str, Any] = field(default_factory=dict)
+    """The defaults that the user's choices have changed."""
 
     @property
     def starts_from_pictures(self) -> bool:
@@ -86,32 +89,33 @@ def prepare(
     misfit = _misfit(init, solver, problem, values) if init else None
     pretrained = init is not None and misfit is None
     config = distributed.on_rank_zero(lambda: _codec_config(request, problem, kept | values, real, earlier))
-    moved = codec.coordinates(config) if config else space
-    other_network = request.network is not None or values.get("network", moved.network) != moved.network
-    case = Circumstances(
+    context = RunContext(
         space,
         real,
+        config,
         solver,
-        pretrained,
-        other_network,
-        bool(init.on_potentials) if init else None,
+        own_network=request.network is not None,
         conditioned=problem.conditions is not None,
-        codec=config,
+        pretrained=pretrained,
+        inherits_potential=bool(init.on_potentials) if init else None,
     )
-    settings = distributed.on_rank_zero(lambda: resolve(kept | values, case))
+    moved, (settings, implied) = (
+        context.moved,
+        distributed.on_rank_zero(lambda: resolve(kept | values, context)),
+    )
     condition_size = problem.conditions.size if problem.conditions else 0
-    doubts = space.noise_warnings(real, settings.epsilon) + match_notices(settings, moved, condition_size)
+    doubts = scales.swamped(space, real, settings.epsilon) + match_notices(settings, moved, condition_size)
     problem = replace(problem, notices=problem.notices + doubts)
     stages = ("encoder", "refiner")[: 1 + bool(settings.refine)] if config and not request.bridge_only else ()
     due = earlier["progress"].get("stages", ()) if earlier else stages
     features = _features(settings, distributed) if "refiner" in stages and "refiner" in due else None
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
-    latent_size = moved.latent_size * solver.takes_latent
+    latent_size = registry.latent_size(moved.shape, moved.pixels) * solver.takes_latent
     tried = torch.zeros(2, *moved.shape) if config else real[0][:2]
-    if settings.network:
-        try_named(settings.network, None if config else settings.width, tried, latent_size, condition_size)
     network_config = _network_config(request, problem, moved, settings, earlier)
+    if network_config and (settings.network or settings.depth):
+        try_named(network_config, tried, latent_size, condition_size)
     model = Model(
         space,
         settings.epsilon,
@@ -121,7 +125,7 @@ def prepare(
         settings.sampler,
         settings.as_dict(),
         conditions=problem.conditions,
-        weighted=request.weights is not None,
+        weighted=request.weights is not None or request.estimate_masses is not None,
         codec_config=config,
     )
     network = request.network
@@ -131,12 +135,17 @@ def prepare(
         try_own(network, tried, latent_size, condition_size)
         if settings.start == "sdedit" and not settings.prior:  # The prior is a copy, with no latent.
             try_own(network, tried, 0)
-    model.build([Moments.blank(moved.shape) if config else Moments.of(samples) for samples in real], network)
+    model.build(
+        [Moments.blank(moved.shape) if config else Moments.of(samples) for samples in real],
+        [network] if network is not None else [],
+    )
     placed(model.parts, distributed.device)
     if init:
         problem = _with_parent(problem, model, init, misfit)
     starts, problem = _starts(request, problem, settings, model)
-    return Prepared(problem, settings, model, starts, kept | chosen, features, stages, init is not None)
+    return Prepared(
+        problem, settings, model, starts, kept | chosen, features, stages, init is not None, implied
+    )
 
 
 def _codec_config(
@@ -159,7 +168,7 @@ def _codec_config(
     )
     if before.get("codec") and before["settings"]["encoder"] == problem.encoder:
         return before["codec"]  # Another device would size it otherwise.
-    return recipes.codec_config(problem.encoder, given, problem.space, real)
+    return scales.codec_config(problem.encoder, given, problem.space, real)
 
 
 def _features(settings: Settings, distributed: Distributed) -> FrozenFeatures:
@@ -200,13 +209,17 @@ def _standing_choices(
 
 def _network_config(
     request: Request, problem: Problem, space: Space, settings: Settings, earlier: dict[str, Any] | None
-) -> networks.NetworkConfig | None:
+) -> registry.NetworkConfig | None:
     if request.init:
         rewired = settings.precondition != request.init.settings["precondition"]
-        if request.network is not None or settings.network or settings.width or rewired:
-            raise InputError("The network is the init model's. Leave out network, width and precondition.")
+        if request.network is not None or settings.network or settings.width or settings.depth or rewired:
+            raise InputError(
+                "The network is the init model's. Leave out network, width, depth and precondition."
+            )
         return request.init.network_config
     if request.network is not None:
+        if settings.depth:
+            raise InputError("depth is for ipmf's networks, and this run has one of your own. Leave it out.")
         return None
     if (
         earlier
@@ -215,9 +228,11 @@ def _network_config(
     ):
         return earlier["model"]["network"]
     device, given = torch.device(settings.device), settings.width if settings.encoder == "none" else None
-    name, counts = settings.network or space.network, [each.count for each in problem.marginals if each.count]
-    width = given or (space.width_for(min(counts, default=None)) if name == space.network else None)
-    return networks.configure(name, space.shape, device, width)
+    usual, counts = recipe_for(space).network, [each.count for each in problem.marginals if each.count]
+    name = settings.network or usual
+    width = given or (scales.small_table_width(space, min(counts, default=None)) if name == usual else None)
+    with blaming_network(name, space.shape):
+        return registry.configure(name, space.shape, device, width, settings.depth)
 
 
 def _misfit(init: Model, solver: Solver, problem: Problem, values: Mapping[str, Any]) -> str | None:
@@ -275,12 +290,10 @@ def rehearse(prepared: Prepared, previews: bool) -> None:
     moved = [torch.zeros(2, *model.bridge_space.shape)] * 2 if model.codec else ends
     for start in prepared.starts[:1]:
         x_0, x_1 = ends if prepared.starts_from_pictures else moved
-        start(x_0, x_1, model.state_epsilon)
+        start(x_0, x_1, model.reference)
     for steps in (settings.steps, settings.simulation_steps):
         with torch.no_grad():
-            model.given(torch.zeros(1) if model.conditions else None).simulate(
-                moved[0], 0, torch.randn_like, steps
-            )
+            model.simulate(moved[0], 0, torch.randn_like, steps, condition=torch.zeros(1))
     torch.optim.Adam(model.directions.parameters())
     if previews:
         preview(model.space, ends, ends)

@@ -13,8 +13,9 @@ from ipmf.data.images import image_files
 from ipmf.data.images.picture import Picture
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
-from ipmf.hardware import headroom, memory_advice
-from ipmf.storage.ledger import Ledger
+from ipmf.hardware import batch_multiplier, memory_advice
+from ipmf.spaces.descriptions import notices_of
+from ipmf.storage.manifest import OutputManifest
 from ipmf.translation.options import SamplingOptions
 from ipmf.translation.samples import LESS_MEMORY, Tell, collect, translated_batches
 
@@ -49,8 +50,8 @@ class Job:
 
     def write(self, make: Callable[[], bytes]) -> None:
         """One file, whose content is made only once its place is known to be free."""
-        ledger = self._ledger([self.out], folder=False)
-        ledger.write(self.out, make())
+        manifest = self._manifest([self.out], folder=False)
+        manifest.write(self.out, make())
         self.written += 1
 
     @memory_advice(LESS_MEMORY)
@@ -70,10 +71,10 @@ class Job:
         """`make` gives each draw's parts, once their place is known to be free."""
         draws, notices = self.sampling.draws, [*samples.notices]
         paths = outputs.planned(self.out, samples, draws)
-        ledger = self._ledger(paths, folder=False)
+        manifest = self._manifest(paths, folder=False)
         files = outputs.encoded(paths, samples, accepted, make(notices.extend), draws is not None)
         for path, (content, lost) in zip(paths, files, strict=True):
-            ledger.write(path, content)
+            manifest.write(path, content)
             notices += lost
         self.written += len(paths)
         self.notices.update(dict.fromkeys(notices, 1))
@@ -95,16 +96,16 @@ class Job:
             return path
 
         paths = [[*map(reserve, outputs.numbered(self.out / name, sampling.draws))] for name in names]
-        ledger = self._ledger([path for each in paths for path in each], folder=True)
+        manifest = self._manifest([path for each in paths for path in each], folder=True)
 
         def save(path: Path, picture: Picture) -> list[str] | InputError:
             """Gives its notices, or its fault."""
             notices = []
             try:
                 if not image_files.can_hold(path, picture):
-                    ledger.check([path := reserve(path.with_name(f"{path.name}.tif"))])
+                    manifest.check([path := reserve(path.with_name(f"{path.name}.tif"))])
                     notices.append(".tif added to a name whose format cannot hold the result")
-                ledger.write(path, image_files.encode_picture(path, picture))
+                manifest.write(path, image_files.encode_picture(path, picture))
             except InputError as error:
                 return error
             return [*notices, *image_files.losses(path, picture)]
@@ -113,12 +114,12 @@ class Job:
             for batch, draw, (pictures,) in translated_batches(
                 sampling, accepted, [self.time], self.faults.append
             ):
-                self.notices.update(() if draw else batch.notices)
+                self.notices.update(() if draw else notices_of(sampling.model.space, batch))
                 yield [
                     (i, paths[i][draw], picture) for i, picture in zip(batch.indices, pictures, strict=True)
                 ]
 
-        writers = min(_MOST_WRITERS, headroom(sampling.model.device))
+        writers = min(_MOST_WRITERS, batch_multiplier(sampling.model.device))
         saved = background.mapped(
             lambda batch: [(i, save(path, picture)) for i, path, picture in batch], results(), writers
         )
@@ -130,10 +131,10 @@ class Job:
                 self.written += 1
             advance(index + 1, len(samples))
 
-    def _ledger(self, paths: list[Path], folder: bool) -> Ledger:
+    def _manifest(self, paths: list[Path], folder: bool) -> OutputManifest:
         if self.out.exists() and self.out.is_dir() != folder:
             kind = "folder" if folder else "file"
             raise InputError(f"The output must be a {kind}, and {self.out} is not.")
-        ledger = Ledger(self.out, self.overwrite)
-        ledger.check(paths)
-        return ledger
+        manifest = OutputManifest(self.out, self.overwrite)
+        manifest.check(paths)
+        return manifest

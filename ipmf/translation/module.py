@@ -13,11 +13,8 @@ from ipmf.extras import import_extra
 from ipmf.hardware import own_modes
 from ipmf.translation.options import SamplingOptions
 
-_UNLIKE_ANY = {
-    0: 5,
-    2: 83,
-    3: 107,
-}  # Sizes to trace with. Tracing takes any that are equal, or 1, to be always so.
+# Sizes to trace with, by axis. Tracing takes sizes that are equal, or 1, to be always so.
+_UNLIKE_ANY = {0: 5, 2: 83, 3: 107}
 
 
 class Translator(nn.Module):
@@ -27,7 +24,7 @@ class Translator(nn.Module):
     def __init__(self, sampling: SamplingOptions) -> None:
         super().__init__()
         sampling = sampling.of(None)
-        model = sampling.at_rows().model
+        model = sampling.model
         self.directions, self.codec = copy.deepcopy((model.directions, model.codec))
         bare = replace(model, directions=nn.ModuleList(), codec=None, dial=None, whole=model.space.any_size)
         self.sampling = replace(sampling, model=bare)
@@ -42,10 +39,10 @@ class Translator(nn.Module):
         model = replace(how.model, directions=self.directions, codec=self.codec)
         states = model.space.encode_tensor(x, origin).to(model.endpoint(0).mean_0.dtype)
         if how.deterministic:
-            (end,) = model.flow(model.encode(states, origin), origin, how.steps, [1])
-            states = model.decoder(states, end, origin, torch.zeros_like)(end, 1)
+            (end,) = model.flow(model.encode(states, origin), origin, how.steps, [1], condition=how.codes)
+            states = model.decoder(states, end, origin, torch.zeros_like, how.codes)(end, 1)
         else:
-            states = model.translate(states, origin, torch.randn_like, how.steps)
+            states = model.translate(states, origin, torch.randn_like, how.steps, how.codes)
         return model.space.decode_tensor(states.to(x), x, origin)
 
 

@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ipmf import brownian
+from ipmf.core.simulation import SAMPLERS
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError, check_choice, check_integer
-from ipmf.hardware import headroom, rows_per_call
+from ipmf.hardware import batch_multiplier, rows_per_call
 from ipmf.model import DIRECTIONS, Model, origin_of
 from ipmf.noise import Noise, derive_seed, keyed_noise, side_by_side
-from ipmf.samplers import SAMPLERS
 
 _BEYOND = 1.1  # Of a covariate's code.
 
@@ -32,7 +31,9 @@ class SamplingOptions:
     deterministic: bool = False
     keep_bounds: bool = False
     condition: Any = None
-    """As the user gave it, until `of` has made it codes."""
+    """As the user gave it."""
+    codes: Tensor | None = None
+    """The condition's code for each sample, or one for all. `of` sets it."""
     since: float = 0.0
     """How far along their way the inputs already are."""
 
@@ -84,20 +85,21 @@ class SamplingOptions:
         """With the codes of their conditions. Without `samples`, one condition is for whatever may come."""
         if not self.model.conditions:
             return self
-        return replace(self, condition=self.model.conditions.codes_for(samples, self.condition))
+        return replace(self, codes=self.model.conditions.codes_for(samples, self.condition))
 
-    def at_rows(self, rows: Sequence[int] = ()) -> "SamplingOptions":
-        """For a batch of the samples that `of` was given."""
-        return replace(self, model=self.model.given(self.condition, rows), condition=None)
+    def at_rows(self, rows: Sequence[int]) -> "SamplingOptions":
+        """Narrow the codes to one batch of the samples that `of` was given."""
+        return (
+            self
+            if self.codes is None or len(self.codes) == 1
+            else replace(self, codes=self.codes[list(rows)])
+        )
 
     @property
     def notices(self) -> list[str]:
         used = DIRECTIONS if self.deterministic else [DIRECTIONS[self.origin]]
-        beyond = (
-            self.model.conditions
-            and not self.model.conditions.labels
-            and (self.condition.abs() > _BEYOND).any()
-        )
+        is_covariate = self.model.conditions and not self.model.conditions.labels
+        beyond = is_covariate and self.codes is not None and (self.codes.abs() > _BEYOND).any()
         return ["a condition lies outside the range that was trained on"] * bool(beyond) + [
             f"the {direction} direction is untrained or half trained: its run was stopped before the first "
             "fit ended. Run the same training command again to resume it"
@@ -117,11 +119,13 @@ class SamplingOptions:
         elapsed, draws = [abs(t - self.origin) for t in times], range(self.draws or 1)
         if self.deterministic:
             model, origin = self.model, self.origin
-            *path, end = model.flow(model.encode(x, origin), origin, self.steps, [*elapsed, 1], self.since)
-            decode = model.decoder(x, end, origin, torch.zeros_like)
+            *path, end = model.flow(
+                model.encode(x, origin), origin, self.steps, [*elapsed, 1], self.since, self.codes
+            )
+            decode = model.decoder(x, end, origin, torch.zeros_like, self.codes)
             yield [decode(z, t).cpu() for z, t in zip(path, elapsed, strict=True)]
             return
-        rows = self.batch_size or rows_per_call(x.shape[1:]) * headroom(self.model.device)
+        rows = self.batch_size or rows_per_call(x.shape[1:]) * batch_multiplier(self.model.device)
         together = max(1, rows // len(x))
         for first in draws[::together]:
             # The first draw is what a request for no draws gives.
@@ -139,11 +143,11 @@ class SamplingOptions:
         So only the far end is simulated, and the times between are drawn exactly, whatever the grid.
         """
         model, z = self.model, self.model.encode(x, self.origin).to(self.model.device)
-        end = model.simulate(z, self.origin, noise, self.steps, self.sampler, self.since)
-        decode = model.decoder(x, end, self.origin, noise)
+        end = model.simulate(z, self.origin, noise, self.steps, self.sampler, self.since, self.codes)
+        decode = model.decoder(x, end, self.origin, noise, self.codes)
         path, t = {self.since: z, 1.0: end}, self.since
         for u in sorted(set(elapsed) - set(path)):
-            path[u] = brownian.step(path[t], end, t, u, model.state_epsilon, noise(z))
+            path[u] = model.reference.step(path[t], end, t, u, noise(z))
             t = u
         return [decode(path[u], u).cpu() for u in elapsed]
 

@@ -13,9 +13,10 @@ from ipmf import background
 from ipmf.data.annotations import as_accepted
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
-from ipmf.hardware import headroom, memory_advice, own_modes
+from ipmf.hardware import batch_multiplier, memory_advice, own_modes
 from ipmf.model import Model
 from ipmf.spaces.base import Encoded, OnFault
+from ipmf.spaces.descriptions import notices_of
 from ipmf.translation.options import SamplingOptions
 
 Times = Sequence[float | None]
@@ -33,7 +34,7 @@ def translated_batches(
     """Each batch of the samples, with each draw's number and the parts that it became at each time."""
     space, clock = sampling.model.space, [1 - sampling.origin if t is None else t for t in times]
     batches = space.encode_batches(
-        accepted, sampling.origin, sampling.batch_size, on_fault, headroom(sampling.model.device)
+        accepted, sampling.origin, sampling.batch_size, on_fault, batch_multiplier(sampling.model.device)
     )
     for batch in batches if accepted.runs_user_code or len(accepted) < 2 else background.ahead(batches):
         paths = sampling.at_rows(batch.indices).paths(clock, batch.states, batch.keys, batch.rows_per_key)
@@ -45,7 +46,7 @@ def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Te
     """The parts for `accepted.assemble`, by draw and time. `tell` takes the batches' notices."""
     found: list[list[list[Any]]] = [[[] for _ in times] for _ in range(sampling.draws or 1)]
     for batch, draw, path in translated_batches(sampling, accepted, times):
-        tell(batch.notices)
+        tell(notices_of(sampling.model.space, batch) if not draw else ())
         for so_far, parts in zip(found[draw], path, strict=True):
             so_far += parts
     for ends in found if sampling.keep_bounds else ():

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
+from accelerate.utils import broadcast, reduce
 from torch import Tensor, distributed
 
 from ipmf.errors import InputError
@@ -49,9 +50,8 @@ class Distributed:
     def all_mean(self, tensors: Sequence[Tensor]) -> None:
         """Replace each by its mean over the ranks, in one exchange."""
         if self.world_size > 1 and tensors:
-            flat = torch.cat([tensor.flatten() for tensor in tensors])
-            distributed.all_reduce(flat)
-            parts = flat.div_(self.world_size).split([tensor.numel() for tensor in tensors])
+            flat = reduce(torch.cat([tensor.flatten() for tensor in tensors]), "mean")
+            parts = flat.split([tensor.numel() for tensor in tensors])
             for tensor, part in zip(tensors, parts, strict=True):
                 tensor.copy_(part.view(tensor.shape))
 
@@ -65,9 +65,7 @@ class Distributed:
     def broadcast(self, tensors: Sequence[Tensor]) -> None:
         """Replace each by rank 0's."""
         for tensor in tensors if self.world_size > 1 else ():
-            plain = tensor.contiguous()
-            distributed.broadcast(plain, 0)
-            tensor.copy_(plain)
+            tensor.copy_(broadcast(tensor.contiguous()))
 
     def all_max(self, *values: float) -> list[float]:
         """Of each value, the greatest that any rank has."""

@@ -35,5 +35,5 @@ class AutoencoderStage(Stage):
         losses["loss"].backward()
         self.distributed.average_gradients(optimiser.weights)
         optimiser.move(rate * settings.learning_rate)
-        update_average([*self.encoder.parameters()], optimiser.weights, number + 1)
+        update_average([*self.encoder.parameters()], optimiser.weights, number + 1, settings.average_length)
         return [{name: value.detach() for name, value in losses.items()}] * 2

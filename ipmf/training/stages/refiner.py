@@ -11,10 +11,9 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
 from ipmf import background
-from ipmf.couplings.stored import StoredPairs
 from ipmf.hardware import autocast, by_device, placed
 from ipmf.model import DIRECTIONS
-from ipmf.networks.layers import conditioned
+from ipmf.nn.layers import conditioned
 from ipmf.noise import draw_seed, own_generator
 from ipmf.refiner.critic import Critic, logistic_loss
 from ipmf.refiner.features import PATCH
@@ -22,6 +21,7 @@ from ipmf.refiner.network import Refiner
 from ipmf.refiner.strength import strength
 from ipmf.solvers.base import Metrics
 from ipmf.spaces.problem import Problem
+from ipmf.starts.stored import StoredPairs
 from ipmf.structure import structure
 from ipmf.training.optimiser import Optimiser, update_average
 from ipmf.training.run import Run
@@ -31,7 +31,7 @@ from ipmf.training.stages.refiner_batches import Examples, RefinerBatches, cropp
 
 _Result = TypeVar("_Result")
 
-# What a change costs: squared, in units of the destination's spread; its colour alone; and lost `structure`.
+# What a change costs: squared, in units of the destination's spread; a new colour; and lost `structure`.
 _ALIGNED, _SCENES = (0.06, 0.0, 0.2), (0.005, 0.7, 0.0)
 _ENOUGH = 900  # Pictures a side. With fewer, more of the sides' difference is chance, and change costs more.
 _LEAST_STRUCTURE, _BARRIER = 0.6, 10.0  # Below that, the layout's weight rises by so much.
@@ -148,7 +148,9 @@ class _Direction:
     def move(self, rate: float, number: int) -> None:
         for optimiser, share in zip(self.optimisers, _RATES, strict=True):
             optimiser.move(share * rate)
-        update_average([*self.average.parameters()], self.optimisers[0].weights, number + 1)
+        update_average(
+            [*self.average.parameters()], self.optimisers[0].weights, number + 1, self.settings.average_length
+        )
 
     @torch.no_grad()
     def choose_strength(self) -> float:
@@ -180,9 +182,9 @@ class _Direction:
         if paired:
             return _PAIRED_COST * ((self._refined(self.live, paired) - paired.real) / spread).square().mean()
         of_change, of_colour, of_layout = _ALIGNED if self.live.aligned else _SCENES
-        change = avg_pool2d((y - drawn.base) / spread, 2, ceil_mode=True)
-        cost = of_change / self.boldness**2 * change.square().mean()
-        cost = cost + of_colour * (change - change.mean(1, keepdim=True)).square().mean()
+        base, output = (avg_pool2d(each / spread, 2, ceil_mode=True) for each in (drawn.base, y))
+        cost = of_change / self.boldness**2 * (output - base).square().mean()
+        cost = cost + of_colour * _new_colour(base, output).square().mean()
         kept = structure(drawn.x, y)
         return cost + of_layout * (1 - kept) + _BARRIER * (_LEAST_STRUCTURE - kept).relu()
 
@@ -198,6 +200,13 @@ class _Direction:
     def _seen(self, x: Tensor) -> list[Tensor]:
         padded = _padded(x, _JITTER)
         return self.features(cropped(padded, [side - 2 * _JITTER for side in padded.shape[2:]]))
+
+
+def _new_colour(base: Tensor, output: Tensor) -> Tensor:
+    """The part of an output's colour that is not its base's, faded. Turning grey or white is free."""
+    old, new = (each - each.mean(1, keepdim=True) for each in (base, output))
+    kept = (old * new).sum(1, keepdim=True) / (old.square().sum(1, keepdim=True) + 1e-6)
+    return new - kept.clamp(0, 1).detach() * old
 
 
 def _padded(x: Tensor, margin: int) -> Tensor:

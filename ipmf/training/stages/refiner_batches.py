@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ipmf.couplings.stored import StoredPairs
 from ipmf.gaussians import GaussianBridge
 from ipmf.hardware import sent
 from ipmf.model import Model
 from ipmf.noise import generator
 from ipmf.spaces.marginal import Marginal
 from ipmf.spaces.pixels import random_crop
+from ipmf.starts.stored import StoredPairs
 
 _MOST_ROWS = 16384  # Of a side, for the Gaussian bridge.
 
@@ -64,8 +64,7 @@ class RefinerBatches:
     @torch.no_grad()
     def paired(self, pairs: StoredPairs, count: int) -> Examples:
         """The user's own, with each input decoded at the coordinates of its partner, which is `real`."""
-        views = pairs.as_views()
-        x, y = (sent(end, self.model.device) for end in views(torch.empty(count), torch.empty(count), 0))
+        x, y = (sent(end, self.model.device) for end in pairs.as_views().draw(count))
         base = self.encoder.decode(self.encoder.encode(y), x, self.origin).clamp(-1, 1)
         together = cropped(self.shrunk(torch.cat([x, base, y], 1)), self.model.space.shape[1:])
         x, base, y = together.chunk(3, 1)

@@ -1,0 +1,126 @@
+"""The two ways to get a model: train one, or open one."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ipmf.bridge import Bridge
+from ipmf.cells import series_file
+from ipmf.cells.chain import Chain
+from ipmf.cells.growth import with_growth
+from ipmf.cells.series import Series
+from ipmf.solvers import Solver
+from ipmf.storage import hub
+from ipmf.training.fit import parent_of, train
+from ipmf.training.request import Request
+
+
+def fit(
+    source: Any,
+    target: Any,
+    *,
+    epsilon: float | None = None,
+    solver: str | Solver | None = None,
+    start: str | Callable[..., Any] | None = None,
+    minutes: float | None = None,
+    iterations: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    network: nn.Module | str | None = None,
+    encoder: str | None = None,
+    components: int | None = None,
+    refine: bool | None = None,
+    init: str | os.PathLike[str] | Bridge | None = None,
+    pairs: tuple[Any, Any] | None = None,
+    condition: Any = None,
+    weights: Any = None,
+    progress: bool = True,
+    callbacks: Sequence[Any] = (),
+    tensorboard: bool = False,
+    **settings: Any,
+) -> Bridge:
+    """Train a Schrödinger bridge between two unpaired sets of samples.
+
+    For images it returns the best iteration, which is the last unless an earlier one was clearly better.
+
+    Args:
+        source: The samples at time 0: a path, an array, a tensor, a DataFrame, a list of PIL images, a
+            torch Dataset, or a callable `n -> samples`. With None it is Gaussian noise, for
+            `Bridge.generate`.
+        target: The samples at time 1, likewise.
+        epsilon: The reference process's variance: in your units for vectors, and on [-1, 1] for pixels.
+            Smaller keeps outputs nearer their inputs. By default it is scaled to the data.
+        solver: "diffusion" (the default), "adversarial", "online", or an instance of their classes.
+        start: The first coupling: "potential" or "ot" (by default), "colour", "independent",
+            "reference", "identity", "sdedit", or a callable that takes unrelated batches (x_0, x_1) and
+            returns them as pairs.
+        minutes: How long the whole call should take. By default 10 for images and 2 for vectors.
+        iterations: In place of `minutes`, the number of IPMF iterations after the first fit. Such a run
+            is reproducible from its seed.
+        out: A run folder to write, or to resume.
+        seed: Seeds everything, the global generators that callables draw from included.
+        network: "mlp", "unet" or "photo"; or your own module, called as `network(x, t)` and copied for each
+            direction. By default it suits the data. For images, giving one makes the default encoder "none".
+        encoder: For images, the coordinates that the bridge moves: "pca", "autoencoder", "colours", or "none"
+            for the pixels. By default it suits the data.
+        components: The number of those coordinates.
+        refine: Whether a refiner makes the decoded pictures look real. By default, after "pca" and "colours".
+        init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
+        pairs: Your own start, as (inputs, outputs): two folders with matching names, or two arrays.
+        condition: A label or a number for each sample, with a bridge for each: a pair of arrays, a column's
+            name, or "subfolder" for image folders. Floats are a covariate, and all else labels.
+        weights: A mass for each sample: a pair of arrays or names, either of which may be None, or a
+            column's name. "unbalanced" estimates the source's as growth.
+        progress: Whether to report on standard error.
+        callbacks: Objects with some of the methods of `ipmf.Callback`, which watch the run and may stop it.
+        tensorboard: Whether to log the metrics and previews for TensorBoard, in `out`.
+        **settings: The rarer ones, listed in docs/settings.md.
+
+    Raises:
+        InputError: Before any training, if the data or a setting is wrong.
+        TrainingError: If training diverges.
+    """
+    settings |= {"epsilon": epsilon, "solver": solver, "start": start, "seed": seed}
+    settings |= {"minutes": minutes, "iterations": iterations}
+    settings |= {"encoder": encoder, "components": components, "refine": refine}
+    folder = None if out is None else Path(out).expanduser()
+    if isinstance(network, str):
+        settings["network"], network = network, None
+    request = Request(
+        source,
+        target,
+        settings,
+        folder,
+        network,
+        parent_of(init),
+        pairs,
+        progress,
+        callbacks,
+        tensorboard,
+        condition,
+        weights,
+    )
+    return Bridge(train(with_growth(request)))
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str = "auto",
+    network: nn.Module | tuple[nn.Module, nn.Module] | None = None,
+    solver: Solver | None = None,
+) -> Any:
+    """Open a `Bridge`, or the `Series` in a file of `fit_series`.
+
+    Args:
+        path: A model file, a run folder, or a Hugging Face repository such as "owner/name@revision".
+        device: A torch device's name. "auto" takes CUDA, else MPS, else the CPU.
+        network: A file holds no code. So for a network of your own, pass one like it; or a pair, if the two
+            directions differ.
+        solver: For a solver of your own, an instance of its class.
+    """
+    found = series_file.load(hub.locate(path), device, network, solver)
+    return Series(found) if isinstance(found, Chain) else Bridge(found)

@@ -1,0 +1,148 @@
+"""Where each cell is likely to end, and the transitions between groups, from many draws."""
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from ipmf.cells.chain import Chain
+from ipmf.cells.sampling import SeriesOptions
+from ipmf.cells.series import Series
+from ipmf.data import inputs
+from ipmf.data.annotations import annotation, as_numbers, as_text, for_each_side
+from ipmf.data.samples import Table
+from ipmf.errors import InputError, check_integer
+from ipmf.evaluation import figures
+from ipmf.exact.discrete import entropic_plan
+from ipmf.hardware import own_modes
+from ipmf.noise import derive_seed
+from ipmf.spaces.vectors import VectorSpace
+from ipmf.translation.samples import warn_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+    import ipmf
+
+_NEIGHBOURS, _MOST_VOTERS, _PLAN_POINTS, _BLOCK = 5, 20_000, 2000, 2048
+_MOST_GROUPS, _MOST_WRITTEN = 256, 400
+
+
+@dataclass(frozen=True)
+class Fates:
+    """What `ipmf.fates` finds. Each table has a column for each later group, and rows that sum to 1."""
+
+    probabilities: "DataFrame"
+    """A row for each cell, under its name if it has one."""
+    transitions: "DataFrame"
+    """A row for each group of the cells that leave: the mean of their probabilities."""
+    plan: "DataFrame | None"
+    """The same by POT's entropic plan between the same cells, if one plain gap lies between them."""
+
+    def plot(self) -> "Figure":
+        """A heat map of `transitions`."""
+        table = self.transitions
+        figure, ((panel,),) = figures.panels(1, 1, inches=min(12, 4 + 0.4 * max(table.shape)))
+        figure.colorbar(
+            panel.imshow(table, vmin=0, vmax=1, cmap="Blues"), label="share of the row", shrink=0.7
+        )
+        panel.set_xticks(range(table.shape[1]), table.columns, rotation=45, ha="right", parse_math=False)
+        panel.set_yticks(range(len(table)), table.index, parse_math=False)
+        panel.set(xlabel="to", ylabel="from")
+        for (row, column), share in np.ndenumerate(table) if table.size <= _MOST_WRITTEN else ():
+            panel.text(
+                column, row, f"{share:.2f}", ha="center", va="center", color="w" if share > 0.5 else "k"
+            )
+        return figure
+
+
+@own_modes()
+def fates(
+    model: "ipmf.Bridge | Series",
+    cells: Any,
+    later: Any,
+    by: Any,
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    draws: int = 64,
+    seed: int = 0,
+    condition: Any = None,
+) -> Fates:
+    """Translate each of `cells` many times. A draw's fate is a vote of its five nearest among `later`.
+
+    Args:
+        model: A bridge or a series, of vectors. A bridge's times are 0 and 1.
+        cells: The rows that leave, in any form that `sample` takes.
+        later: Real rows at time `end`. If they have a series' time column, the others are passed over.
+        by: Their groups: a column's name, or a pair of arrays, of which the first may be None.
+        start: As in `Series.sample`.
+        end: Likewise. If it is earlier than `start`, the tables give origins, and not fates.
+        draws: For each cell.
+        seed: Fixes the noise.
+        condition: As in `Bridge.sample`.
+    """
+    import pandas as pd
+
+    check_integer("draws", draws, 1)
+    chain = model._chain if isinstance(model, Series) else Chain([0.0, 1.0], [model._model], None)
+    space, (own, theirs) = chain.gaps[0].space, for_each_side(by, "groups")
+    if not isinstance(space, VectorSpace) or space.from_noise or theirs is None:
+        raise InputError("Fates need a model between tables, and the groups of the later cells.")
+    samples, others = inputs.read(cells, "cells"), inputs.read(later, "later")
+    grouping = {name for name in (own, theirs) if isinstance(name, str)} - {*(space.columns or ())}
+    leaving, arrived = samples.without(grouping), others.without(grouping)
+    each_draw = (
+        SeriesOptions.checked(chain, leaving, start, end, seed=derive_seed(seed, draw), condition=condition)
+        for draw in range(draws)
+    )
+    first, random = next(each_draw), np.random.default_rng(seed)
+    rows = np.arange(len(others))
+    if chain.column in others.column_names:
+        rows = rows[as_numbers(annotation(others, chain.column, "time"), "times") == first.end]
+    if not len(rows) or not len(samples):
+        raise InputError(f"Fates need cells in {samples.name}, and in {others.name} at time {first.end:g}.")
+    rows = random.permutation(rows)[:_MOST_VOTERS]
+    names, groups = np.unique(as_text(annotation(others, theirs, "group"))[rows], return_inverse=True)
+    if len(names) > _MOST_GROUPS:
+        raise InputError(f"{others.name} has {len(names):,} groups, past the limit of {_MOST_GROUPS}.")
+    real, members = space.encode(space.accept(arrived, 1).values[rows]).flatten(1), np.eye(len(names))[groups]
+    votes, notices = np.zeros((len(samples), len(names))), list[str]()
+    for options in itertools.chain([first], each_draw):
+        ((ends,),) = options.results(notices.extend)
+        distances = (torch.cdist(part, real) for part in space.encode(ends).flatten(1).split(_BLOCK))
+        nearest = torch.cat(
+            [each.topk(min(_NEIGHBOURS, len(real)), largest=False).indices for each in distances]
+        )
+        votes += members[nearest.numpy()].mean(1) / draws
+    warn_of(notices)
+    origins = np.full(len(samples), "all") if own is None else as_text(annotation(samples, own, "group"))
+
+    def by_group(shares: np.ndarray, chosen: Any = slice(None)) -> "DataFrame":
+        return pd.DataFrame(shares, columns=names).groupby(origins[chosen]).mean()
+
+    plan, chosen = None, random.permutation(len(samples))[:_PLAN_POINTS]
+    if gap := _plain_gap(first):
+        x = space.encode(first.accepted.values[chosen]).flatten(1)
+        matrix = entropic_plan(space.scale * x, space.scale * real[:_PLAN_POINTS], gap).matrix
+        plan = by_group(len(x) * matrix @ members[:_PLAN_POINTS], chosen)
+    return Fates(pd.DataFrame(votes, _names(first.accepted), names), by_group(votes), plan)
+
+
+def _plain_gap(options: SeriesOptions) -> float | None:
+    """The epsilon of the gap that the options spans, unless a condition or weights make the plan another."""
+    chain, ends = options.chain, sorted({*options.starts.tolist(), options.end})
+    for index, model in enumerate(chain.gaps):
+        if ends == chain.times[index : index + 2] and not (model.conditions or model.weighted):
+            return model.epsilon if options.end not in options.starts else None
+    return None
+
+
+def _names(table: Table) -> Any:
+    """A frame's index, an AnnData's obs_names, or a file's first column of ids."""
+    if hasattr(table.annotations, "index"):
+        return table.annotations.index
+    return next(iter(table.layout.labels.values()), None)

@@ -1,0 +1,186 @@
+"""Trains a bridge for each gap between snapshots, under one reference process.
+
+The reference is Markov, so the bridge through all snapshots is those between neighbours, one after another.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from ipmf.cells import series_file
+from ipmf.cells.chain import Chain
+from ipmf.cells.growth import with_growth
+from ipmf.cells.series import Series
+from ipmf.data import inputs
+from ipmf.data.annotations import annotation, as_numbers
+from ipmf.data.samples import Table, holds_images
+from ipmf.errors import InputError
+from ipmf.spaces.annotated_sides import Annotations
+from ipmf.spaces.columns import align, with_rows
+from ipmf.spaces.conditions import Conditions
+from ipmf.spaces.vector_survey import fingerprint, survey_snapshots
+from ipmf.storage import atomic, model_file, run_folder
+from ipmf.training.fit import train
+from ipmf.training.request import Request, Shared, given_values, standardising
+from ipmf.training.runtime.display import Display
+from ipmf.training.runtime.distributed import Distributed
+from ipmf.training.scales import default_epsilon
+
+_RECORD, _MOST_SNAPSHOTS = "series.json", 64
+
+
+def fit_series(
+    snapshots: Any,
+    *,
+    time: str | None = None,
+    epsilon: float | None = None,
+    minutes: float | None = None,
+    iterations: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    network: nn.Module | str | None = None,
+    condition: Any = None,
+    weights: Any = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Series:
+    """Train one process through snapshots of vectors at several times, which may be unevenly spaced.
+
+    Args:
+        snapshots: A dict from each time to its samples; or, with `time`, one table or AnnData.
+        time: The name of the column that holds each row's time.
+        epsilon: The variance that the reference process gains in one unit of time. By default the longest
+            gap gets what `fit` would choose.
+        minutes: For the whole call, shared equally among the gaps. By default 2 for each.
+        iterations: In place of `minutes`, for each gap.
+        out: A run folder to write, or to resume.
+        seed: As in `fit`.
+        network: As in `fit`.
+        condition: A column's name, or a dict from each time to an array.
+        weights: Likewise; or "unbalanced", to estimate the growth over each gap.
+        progress: Whether to report on standard error.
+        **settings: As in `fit`.
+    """
+    settings |= {"epsilon": epsilon, "seed": seed, "minutes": minutes, "iterations": iterations}
+    if isinstance(network, str):
+        settings["network"], network = network, None
+    folder = None if out is None else Path(out).expanduser()
+    request = Request(
+        snapshots, None, settings, folder, network, shown=progress, condition=condition, weights=weights
+    )
+    return Series(train_series(with_growth(request), time))
+
+
+def train_series(request: Request, column: str | None) -> Chain:
+    """The request's source holds the snapshots."""
+    given, out = given_values(request), request.out
+    tables = _snapshots(request.source, column)
+    times, gaps = list(tables), [*pairwise(tables)]
+    lengths = [late - early for early, late in gaps]
+    aside = {each for each in (column, request.condition, request.weights) if isinstance(each, str)}
+    tables = dict(zip(times, _in_one_order([*tables.values()], aside), strict=True))
+    requests = [_of_gap(request, tables, *gap) for gap in gaps]
+    kinds = [  # A mistake in a late gap shows now.
+        Annotations(each.condition, each.weights, estimate_masses=each.estimate_masses)
+        .read({"source": each.source, "target": each.target})
+        .conditions
+        for each in requests
+    ]
+    space, states = survey_snapshots([*tables.values()], standardising(given))
+    scales, rate = space.scales, given.get("epsilon") or default_epsilon(space, states) / max(lengths)
+    shared = Shared(scales, column, Conditions.spanning(kinds))
+    distributed = Distributed(given.get("device", "auto"))
+    if out:
+        record = {"times": times, "column": column, "data": [*map(fingerprint, tables.values())]}
+        distributed.on_rank_zero(lambda: _open(out, record, request.source))
+    models, display = [], Display(request.shown, distributed.is_main)
+    for index, (each, length) in enumerate(zip(requests, lengths, strict=True)):
+        display.say("From time {:g} to {:g}:".format(*gaps[index]) + f" gap {index + 1} of {len(gaps)}")
+        own = {"epsilon": rate * length, "standardise": True if scales else None}
+        own |= {"minutes": given["minutes"] / len(gaps)} if "minutes" in given else {}
+        folder = out / "gaps" / str(index) if out else None
+        models.append(train(replace(each, settings={**each.settings, **own}, out=folder, shared=shared)))
+    chain = Chain(times, models, column)
+    if out and distributed.is_main:
+        series_file.save(chain, out / model_file.NAME_IN_RUN)
+        display.say(f"The series is in {out}.")
+    return chain
+
+
+def _snapshots(data: Any, column: str | None) -> dict[float, Table]:
+    """In order of time."""
+    if column is not None:
+        whole = _table(data, "the table")
+        times = as_numbers(annotation(whole, column, "time"), f"times in {column!r}")
+        _check_count(len(np.unique(times)))
+        return {float(t): whole.part(times == t, f"{whole.name} at {column} {t:g}") for t in np.unique(times)}
+    if not isinstance(data, Mapping):
+        raise InputError(
+            "Give the snapshots as a dict from time to samples, or name the table's column: time=."
+        )
+    times = as_numbers(np.array([*data], object), "keys of the snapshots, which are their times,")
+    _check_count(len(set(times)))
+    if len(set(times)) < len(times):
+        raise InputError(f"Two snapshots have the same time, among {[*data]}.")
+    samples = dict(zip(times.tolist(), data.values(), strict=True))
+    return {t: _table(samples[t], f"the snapshot at time {t:g}") for t in sorted(samples)}
+
+
+def _in_one_order(tables: list[Table], aside: set[str]) -> list[Table]:
+    """With the first one's columns, and those that are set `aside` as annotations."""
+    bare = [
+        replace(
+            with_rows(table.without(aside)),
+            annotations={name: table.column(name) for name in aside & {*table.column_names}},
+        )
+        for table in tables
+    ]
+    named = next((table for table in bare if table.columns), bare[0])
+    return [
+        replace(align(t, named.values.shape[1:], named.columns, named.name), columns=named.columns)
+        for t in bare
+    ]
+
+
+def _check_count(count: int) -> None:
+    if not 2 <= count <= _MOST_SNAPSHOTS:
+        raise InputError(f"A series needs from 2 to {_MOST_SNAPSHOTS} distinct times, and not {count:,}.")
+
+
+def _table(data: Any, name: str) -> Table:
+    samples = inputs.read(data, name)
+    if not isinstance(samples, Table) or holds_images(samples.values):
+        raise InputError(f"{samples.name} holds images, and a series is of vectors. Fit each pair of times.")
+    if len(samples) < 2:
+        raise InputError(f"{samples.name} has {len(samples)} sample(s). Training needs at least two.")
+    return samples
+
+
+def _of_gap(request: Request, tables: dict[float, Table], early: float, late: float) -> Request:
+    def pair(given: Any, what: str) -> Any:
+        if not isinstance(given, Mapping):
+            if given is not None and not isinstance(given, str):
+                raise InputError(
+                    f"Give the {what} as a column's name, or as a dict from each time to an array."
+                )
+            return given
+        if unknown := [time for time in given if time not in tables]:
+            raise InputError(f"The {what} is given for time {unknown[0]!r}, which has no snapshot.")
+        return given.get(early), given.get(late)
+
+    condition, weights = pair(request.condition, "condition"), pair(request.weights, "weights")
+    return replace(request, source=tables[early], target=tables[late], condition=condition, weights=weights)
+
+
+def _open(out: Path, record: dict[str, Any], source: Any) -> None:
+    """Each gap's own run checks its settings."""
+    if run_folder.holds(out, _RECORD, [source]):
+        run_folder.check_same(out, json.loads((out / _RECORD).read_text("utf-8")), record, ())
+    atomic.write(out / _RECORD, json.dumps(record))

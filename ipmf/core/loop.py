@@ -1,0 +1,52 @@
+"""Iterative Proportional Markovian Fitting (Kholkin et al. 2026).
+
+A direction is named by its `origin`, the side that it leaves from: 0 is the source and 1 the target.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import product
+from typing import Any
+
+from torch import Tensor
+
+Rows = tuple[Tensor, ...]
+Coupling = Callable[[int, int], Rows]
+"""`coupling(origin, count)` draws that many pairs `(x_0, x_1)` for the direction that leaves `origin`."""
+
+
+def alternate(
+    draw: Callable[[int, int], Tensor | Rows],
+    carry: Callable[..., Tensor],
+    project: Callable[[Any, Coupling], object],
+    phases: int | Iterable[tuple[int, Any]],
+    start: Coupling | None = None,
+    bidirectional: bool = True,
+) -> None:
+    """Fit both directions to a starting coupling, and then each, over and over, to the other's pairs.
+
+    Args:
+        draw: `draw(side, count)` gives real samples. If it gives a tuple, the tensors after the first, such
+            as labels, are passed on to `carry` and appended to the pairs.
+        carry: `carry(origin, x)` simulates a direction from the samples `x`, and gives their far ends.
+        project: `project(origin, coupling)` is the Markovian projection. It trains a direction on pairs
+            from `coupling`, with a loss that puts a Brownian bridge between each pair's ends.
+        phases: The number of iterations after the first fit; or each phase's (iteration, origin) in turn.
+        start: The coupling of iteration 0. By default its ends are independent.
+        bidirectional: If false, every simulation leaves from the source, as in one-directional IMF.
+    """
+
+    def real(side: int, count: int) -> Rows:
+        return (drawn,) if isinstance(drawn := draw(side, count), Tensor) else tuple(drawn)
+
+    def independent(origin: int, count: int) -> Rows:
+        return real(origin, count)[0], *real(1 - origin, count)
+
+    def ipf_projection(origin: int, count: int) -> Rows:
+        """Keep the opposite direction's transitions, but start it from real samples: a marginal is mended."""
+        side = 1 - origin if bidirectional else 0
+        x, *labels = real(side, count)
+        y = carry(side, x, *labels)
+        return (x, y, *labels) if side == origin else (y, x, *labels)
+
+    for iteration, origin in product(range(phases + 1), (0, 1)) if isinstance(phases, int) else phases:
+        project(origin, ipf_projection if iteration else start or independent)

@@ -1,0 +1,119 @@
+"""The losses of the Markovian projection. Each sees a pair through a point on its Brownian bridge."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from ipmf.core.process import LAST_TIME, Network
+from ipmf.core.reference import BrownianBridge, as_column
+
+Unit = Callable[[Tensor], Tensor]
+"""Gives the size of a typical error at each time. Errors are divided by it, so that all times count alike."""
+Critic = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""`critic(x_u, x_t, t)` scores the steps from `x_t` to `x_u`, (n,): high for real, and low for generated."""
+
+_CRITIC_WEIGHT = 0.07  # In the generator's loss, beside a score of about 1.
+_R1_WEIGHT, _R1_SHARE = 0.1, 0.25  # The penalty needs a second backward pass, so it takes part of a batch.
+
+
+def matching_loss(
+    network: Network,
+    x_0: Tensor,
+    x_1: Tensor,
+    reference: BrownianBridge,
+    t: Tensor | None = None,
+    unit: Unit | None = None,
+) -> Tensor:
+    """Bridge matching (Shi et al. 2023): the squared error of predicting `x_1` from a point on the way.
+
+    Args:
+        network: `network(x_t, t)` predicts `x_1`.
+        x_0: The pairs' near ends, (n, ...).
+        x_1: Their far ends.
+        reference: The process that joins the ends.
+        t: A time for each pair, (n,). By default they are uniform.
+        unit: Weights the times. By default it shrinks towards t = 1, as the uncertainty about `x_1` does.
+
+    Example:
+        >>> matching_loss(network, *minibatch_ot(x_0, x_1), BrownianBridge(0.5)).backward()
+    """
+    if t is None:
+        t = LAST_TIME * torch.rand(len(x_0), dtype=x_0.dtype, device=x_0.device)
+    guess = network(reference.sample(x_0, x_1, t), t)
+    return _errors(guess, x_1, t, unit).square().mean()
+
+
+class AdversarialLosses(NamedTuple):
+    generator: Tensor
+    critic: Tensor
+    critic_spread: Tensor
+    """The standard deviation of the critic's scores. It is near zero if the critic has collapsed."""
+
+
+def adversarial_losses(
+    generator: Network,
+    critic: Critic,
+    x_0: Tensor,
+    x_1: Tensor,
+    reference: BrownianBridge,
+    steps: int = 4,
+    unit: Unit | None = None,
+    energy_score: bool = True,
+) -> AdversarialLosses:
+    """Both players' losses for a Markov chain of `steps` steps, after ASBM (Gushchin et al. 2024).
+
+    The chain steps along the Brownian bridge towards a generated end, and the critic tells that step from
+    one towards the true end. Step the generator first, and clear the critic's gradients before its own step.
+
+    Args:
+        generator: `generator(x_t, t)` draws `x_1`, from a latent that it supplies itself.
+        critic: Scores a step.
+        x_0: The pairs' near ends, (n, ...).
+        x_1: Their far ends.
+        reference: The process that joins the ends.
+        steps: The chain's length. Sample it with `simulate(..., steps, sampler="bridge")`.
+        unit: As in `matching_loss`.
+        energy_score: Whether the energy score steadies the generator, which adds no bias. Otherwise the
+            squared error does, which suits pictures, since the energy score tolerates grain.
+    """
+    t = chain_times(x_0, steps)
+    x_t = reference.sample(x_0, x_1, t)
+    if energy_score:
+        guess, other = generator(torch.cat([x_t, x_t]), t.repeat(2)).chunk(2)
+        sizes = [_size(_errors(a, b, t, unit)) for a, b in ((guess, x_1), (other, x_1), (guess, other))]
+        score = sizes[0] + sizes[1] - sizes[2]
+    else:
+        guess = generator(x_t, t)
+        score = _errors(guess, x_1, t, unit).square().mean()
+    u, noise = (t * steps + 1).round() / steps, torch.randn_like(x_t)  # The two steps share their noise.
+    real, generated = (reference.step(x_t, end, t, u, noise) for end in (x_1, guess))
+    fooling = softplus(-critic(generated, x_t, t)).mean()
+
+    scores = critic(torch.cat([real, generated.detach()]), torch.cat([x_t, x_t]), t.repeat(2))
+    of_real, of_generated = scores.chunk(2)
+    telling = softplus(-of_real).mean() + softplus(of_generated).mean()
+    rows = math.ceil(_R1_SHARE * len(t))
+    probe = real[:rows].detach().requires_grad_()
+    (slope,) = torch.autograd.grad(critic(probe, x_t[:rows], t[:rows]).sum(), probe, create_graph=True)
+    penalty = _R1_WEIGHT * reference.increment(1 / steps, slope).square().sum() / rows
+    return AdversarialLosses(score + _CRITIC_WEIGHT * fooling, telling + penalty, scores.detach().std())
+
+
+def chain_times(x: Tensor, steps: int) -> Tensor:
+    """Draw a time for each sample of `x`, spread evenly over the grid of a chain of `steps` steps."""
+    rows = torch.arange(len(x), device=x.device)
+    return ((rows + torch.randint(steps, (), device=x.device)) % steps).to(x.dtype) / steps
+
+
+def _errors(guess: Tensor, x_1: Tensor, t: Tensor, unit: Unit | None) -> Tensor:
+    time = as_column(t, x_1)
+    return (guess - x_1) / (unit(time) if unit else (1.05 - time).sqrt())
+
+
+def _size(errors: Tensor) -> Tensor:
+    """The root mean square of each sample, averaged over the batch."""
+    return (errors.flatten(1).square().mean(1) + 1e-8).sqrt().mean()

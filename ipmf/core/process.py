@@ -1,0 +1,68 @@
+"""The SDE that a trained network defines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from ipmf.core.reference import BrownianBridge, Time
+from ipmf.noise import Noise
+
+Network = Callable[..., Tensor]
+"""Maps `x_t` (n, ...) and `t` (n,) to the expected far end; or, given a latent too, to a draw of it."""
+
+LAST_TIME = 0.998
+"""The drift is a ratio 0 / 0 at t = 1, so networks are neither trained nor called beyond this."""
+
+
+class ClosedForm(Protocol):
+    """A bridge that is known exactly, such as a potential of `ipmf.nn`."""
+
+    def __call__(self, x_t: Tensor, t: Tensor) -> Tensor:
+        """The mean of X_1."""
+
+    def sample(self, x_t: Tensor, noise: Noise, t: float = 0.0) -> Tensor:
+        """A draw of X_1."""
+
+
+@dataclass(frozen=True)
+class Process:
+    """dX = (endpoint(X, t) - X) / (1 - t) dt + sqrt(epsilon) dW, from time 0 to time 1."""
+
+    network: Network
+    reference: BrownianBridge
+    bounded: bool = False
+    """Whether the far end is known to lie in [-1, 1], as pixels do."""
+    latents: Callable[[Tensor, Noise], tuple[Tensor, ...]] | None = None
+    """Draws the arguments that `network` takes after the state and the time."""
+    potential: ClosedForm | None = None
+    """If there is one, `network` gives only a correction to its mean."""
+
+    def endpoint(self, x_t: Tensor, t: Time, noise: Noise = torch.zeros_like) -> Tensor:
+        """Predict X_1, at one time `t` for the whole batch."""
+        x_1 = self.predicted(x_t, t, noise)
+        if self.potential:
+            x_1 = x_1 + self.potential(x_t, x_t.new_ones(1) * _capped(t))
+        return x_1.clamp(-1, 1) if self.bounded else x_1
+
+    def predicted(self, x_t: Tensor, t: Time, noise: Noise = torch.zeros_like) -> Tensor:
+        """The network's output alone."""
+        latent = self.latents(x_t, noise) if self.latents else ()
+        return self.network(x_t, x_t.new_ones(x_t.shape[0]) * _capped(t), *latent)
+
+    def drift(self, x_t: Tensor, t: Time) -> Tensor:
+        return self.reference.drift(x_t, self.endpoint(x_t, t), _capped(t))
+
+    def since(self, start: float) -> "Process":
+        """The rest of the process after time `start`, on a clock that runs from 0 to 1 again."""
+        if not start:
+            return self
+        reference = BrownianBridge(self.reference.epsilon * (1 - start))
+        return Process(lambda x, t: self.endpoint(x, start + (1 - start) * t[0]), reference)
+
+
+def _capped(t: Time) -> Time:
+    """A tensor stays a tensor, or tracing would fix its value."""
+    return t.clamp(max=LAST_TIME) if isinstance(t, Tensor) else min(t, LAST_TIME)

@@ -1,1 +1,0 @@
-"""Bridges with a Gaussian-mixture potential, after LightSB (Korotin et al. 2024)."""

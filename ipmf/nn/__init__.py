@@ -1,0 +1,10 @@
+"""Networks for `ipmf.core`, and what `ipmf.fit` puts around them. See docs/core.md."""
+
+from ipmf.nn.critics import ImageCritic, VectorCritic
+from ipmf.nn.endpoint import Endpoint, Moments
+from ipmf.nn.mlp import MLP
+from ipmf.nn.potential import Potential
+from ipmf.nn.potential_fitting import fit_potential
+from ipmf.nn.unet import UNet
+
+__all__ = ["MLP", "Endpoint", "ImageCritic", "Moments", "Potential", "UNet", "VectorCritic", "fit_potential"]

@@ -1,0 +1,56 @@
+"""Networks that score one step of a chain: `(x_u, increment, t) -> (n,)`, on inputs of unit scale."""
+
+import math
+from itertools import pairwise
+
+import torch
+from einops import rearrange, reduce
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, pad, pixel_unshuffle, silu
+
+from ipmf.hardware import laid_out
+from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding
+
+_SLOPE = 0.2
+
+
+class VectorCritic(nn.Module):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        size = math.prod(shape)
+        width = 64 if size <= 8 else 128 if size <= 64 else 256
+        self.time = TimeEmbedding()
+        self.enter = nn.Linear(2 * size + TIME_FEATURES, width)
+        self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(2))
+        self.leave = nn.Linear(width, 1)
+
+    def forward(self, x_u: Tensor, increment: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
+        hidden = self.enter(torch.cat([x_u.flatten(1), increment.flatten(1), self.time(t, condition)], dim=1))
+        for block in self.blocks:
+            hidden = hidden + block(silu(hidden))
+        return self.leave(silu(hidden)).squeeze(1)
+
+
+class ImageCritic(nn.Module):
+    """Halves the resolution down to about 4 x 4, and scores the mean of the features there."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        levels = max(1, round(math.log2(max(shape[1:]) / 8)))
+        widths = [min(32 * 2**level, 256) for level in range(levels + 1)]
+        self.time = TimeEmbedding()
+        self.enter = nn.Conv2d(8 * shape[0], widths[0], 3, padding=1)
+        self.shift = nn.Linear(TIME_FEATURES, widths[0])
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 3, 2, 1) for fine, coarse in pairwise(widths))
+        self.mix = nn.Conv2d(widths[-1], widths[-1], 3, padding=1)
+        self.readout = nn.Linear(TIME_FEATURES, widths[-1])
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, x_u: Tensor, increment: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
+        both, time = torch.cat([x_u, increment], dim=1), self.time(t, condition)
+        folded = pixel_unshuffle(pad(both, (0, both.shape[3] % 2, 0, both.shape[2] % 2)), 2)
+        hidden = self.enter(laid_out(folded))
+        hidden = hidden + rearrange(self.shift(time), "n c -> n c 1 1")
+        for layer in (*self.down, self.mix):
+            hidden = layer(leaky_relu(hidden, _SLOPE))
+        return (reduce(leaky_relu(hidden, _SLOPE), "n c h w -> n c", "mean") * self.readout(time)).sum(1)

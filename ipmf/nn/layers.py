@@ -1,0 +1,56 @@
+"""Pieces that the networks share."""
+
+import math
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+TIME_FEATURES = 64
+_Layer = TypeVar("_Layer", bound=nn.Module)
+
+
+def zeroed(layer: _Layer) -> _Layer:
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+def conditioned(module: _Layer, size: int) -> _Layer:
+    """Gives each layer that can take a condition of that `size` the weights for it. 0 is for none."""
+    for layer in module.modules() if size else ():
+        if hasattr(layer, "take_condition"):
+            layer.take_condition(size)  # type: ignore[operator]
+    return module
+
+
+def for_each_row(condition: Tensor | None, x: Tensor) -> dict[str, Tensor]:
+    """The keyword argument `condition` for the batch `x`. It repeats where tiles or draws repeat rows."""
+    if condition is None:
+        return {}
+    return {"condition": condition[torch.arange(x.shape[0], device=x.device) % len(condition)]}
+
+
+class TimeEmbedding(nn.Module):
+    """Maps `t` (n,) in [0, 1], and any condition, to smooth features (n, TIME_FEATURES)."""
+
+    HARMONICS = 8
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(2 * self.HARMONICS, TIME_FEATURES),
+            nn.SiLU(),
+            nn.Linear(TIME_FEATURES, TIME_FEATURES),
+            nn.SiLU(),
+        )
+
+    def take_condition(self, size: int) -> None:
+        self.given = nn.Parameter(torch.randn(size, TIME_FEATURES))
+
+    def forward(self, t: Tensor, condition: Tensor | None = None) -> Tensor:
+        angles = t[:, None] * torch.arange(1, self.HARMONICS + 1, device=t.device) * (math.pi / 2)
+        features = torch.cat([angles.sin(), angles.cos()], dim=1)
+        if condition is None:
+            return self.layers(features)
+        return self.layers[1:](self.layers[0](features) + condition @ self.given)

@@ -1,0 +1,64 @@
+"""The network for vectors."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from ipmf.hardware import by_device
+from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, zeroed
+
+
+class MLP(nn.Module):
+    """A residual MLP `network(x, t)`, plus its input under a gate that depends on time. It begins at zero.
+
+    Args:
+        shape: The shape of one sample, or its number of values.
+        width: The size of the hidden layers. By default it suits the shape.
+        depth: The number of residual blocks.
+        latent: Whether it takes a third argument, a latent (n, values), as a generator does.
+
+    Example:
+        >>> MLP(6)(torch.randn(32, 6), torch.rand(32)).shape
+        torch.Size([32, 6])
+    """
+
+    def __init__(
+        self, shape: int | Sequence[int], width: int | None = None, depth: int = 3, latent: bool = False
+    ) -> None:
+        super().__init__()
+        self.shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        size, width = math.prod(self.shape), self.sized(self.shape, torch.device("cpu"), width)["width"]
+        assert width is not None
+        self.config = {"name": "mlp", "width": width, "depth": depth}
+        self.time = TimeEmbedding()
+        self.enter = nn.Linear(size, width)
+        self.modulate = zeroed(nn.Linear(TIME_FEATURES, 2 * width))
+        self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+        self.leave = zeroed(nn.Linear(width, size))
+        self.gate = zeroed(nn.Linear(TIME_FEATURES, 1))
+        if latent:  # At zero, so that a trained network without one is the same function.
+            self.latent_enter = zeroed(nn.Linear(size, width, bias=False))
+            self.latent_gate = zeroed(nn.Linear(TIME_FEATURES, 1))
+
+    @staticmethod
+    def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+        size = math.prod(shape)
+        fitting = next(w for most, w in ((8, 64), (64, 128), (256, 256), (math.inf, 512)) if size <= most)
+        return {"width": width or fitting * by_device(device, cpu=1, mps=2, cuda=2), "depth": 3}
+
+    def forward(
+        self, x: Tensor, t: Tensor, latent: Tensor | None = None, condition: Tensor | None = None
+    ) -> Tensor:
+        flat, time = x.flatten(1), self.time(t, condition)
+        hidden, passed = self.enter(flat), self.gate(time) * flat
+        if latent is not None:
+            hidden, passed = hidden + self.latent_enter(latent), passed + self.latent_gate(time) * latent
+        gain, shift = self.modulate(time).chunk(2, dim=1)
+        hidden = shift.addcmul(hidden, 1 + gain)
+        for block in self.blocks:
+            hidden = hidden + block(silu(hidden))
+        return (self.leave(silu(hidden)) + passed).view_as(x)

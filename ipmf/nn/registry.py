@@ -1,0 +1,45 @@
+"""Networks `(x, t[, latent]) -> like x`, by name."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from ipmf.errors import check_choice
+from ipmf.nn.mlp import MLP
+from ipmf.nn.photo import PhotoNet
+from ipmf.nn.unet import LATENT_SIZE, UNet
+
+NETWORKS: dict[str, Callable[..., nn.Module]] = {"mlp": MLP, "unet": UNet, "photo": PhotoNet}
+
+NetworkConfig = dict[str, Any]
+"""A name from NETWORKS and that network's arguments, as a model file stores them."""
+
+
+def build(network_config: NetworkConfig, shape: tuple[int, ...], latent: bool) -> nn.Module:
+    arguments = dict(network_config)
+    name = arguments.pop("name")
+    check_choice("network", name, NETWORKS)
+    return NETWORKS[name](shape, **arguments, latent=latent)
+
+
+def configure(
+    name: str, shape: tuple[int, ...], device: torch.device, width: int | None, depth: int | None = None
+) -> NetworkConfig:
+    """A network with a `sized` method chooses its own arguments. Any other gets `width`, if that is set."""
+    sized = getattr(NETWORKS[name], "sized", None)
+    arguments = sized(shape, device, width) if sized else {"width": width} if width else {}
+    return {"name": name, **arguments} | ({"depth": depth} if depth else {})
+
+
+def config_of(network: nn.Module, shape: tuple[int, ...]) -> NetworkConfig | None:
+    """The configuration that `build` turns into a network like this one, or None if there is none."""
+    is_ours = isinstance(network, MLP | UNet) and network.shape == shape
+    return network.config if is_ours and type(network) is NETWORKS[network.config["name"]] else None  # type: ignore[index, return-value]
+
+
+def latent_size(shape: tuple[int, ...], pixels: bool) -> int:
+    """Vectors vary in every coordinate, while pictures get their local variety from the state's noise."""
+    return LATENT_SIZE if pixels else math.prod(shape)

@@ -1,0 +1,69 @@
+"""Remembers which files ipmf wrote, so that it replaces no others.
+
+The manifest is a hidden list of their checksums, beside the output. A file edited since is the user's.
+"""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from ipmf.errors import InputError
+from ipmf.storage import atomic
+
+NAME = ".ipmf-written"
+_ABANDONED_SECONDS = 60
+
+
+class OutputManifest:
+    def __init__(self, out: Path, overwrite: bool = False) -> None:
+        """`out` is the file or the folder that was asked for."""
+        out, self.overwrite = out.resolve(), overwrite
+        # A folder of outputs holds nothing else, unless it is all that may be written to.
+        enclosed = out.is_dir() and (os.path.ismount(out) or not os.access(out.parent, os.W_OK))
+        self.path = (out if enclosed else out.parent) / NAME
+        self.checksums: dict[Path, set[str]] = {}
+        self.entering = threading.Lock()
+        if out.is_dir():
+            atomic.sweep(out)
+        else:
+            atomic.sweep(out.parent, below=False, seconds=_ABANDONED_SECONDS)
+
+    def check(self, paths: Iterable[Path]) -> None:
+        """Refuse, if one of them exists and is not ours to replace."""
+        theirs = [path for path in paths if not self.overwrite and path.exists() and not self._is_ours(path)]
+        if theirs:
+            more = f" (and {len(theirs) - 1} more)" if len(theirs) > 1 else ""
+            raise InputError(
+                f"{theirs[0]}{more} exists, and is not as ipmf wrote it. Choose another output, or pass "
+                "--overwrite to replace it."
+            )
+
+    def write(self, path: Path, content: bytes) -> None:
+        """It is entered first, so that a killed writer leaves no file of ours unknown."""
+        checksum = _checksum(content)
+        with self.entering:
+            if checksum not in (entered := self._entered(self.path)):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                with self.path.open("a") as file:
+                    file.write(f"{checksum}\n")
+                entered.add(checksum)
+        atomic.write(path, content)
+
+    def _is_ours(self, path: Path) -> bool:
+        if path.is_file() and not path.stat().st_size:  # Such as a temporary file: there is nothing to lose.
+            return True
+        manifests = [self.path, *(folder / NAME for folder in path.resolve().parents)]
+        checksum = _checksum(path.read_bytes()) if path.is_file() else None
+        return any(checksum in self._entered(manifest) for manifest in manifests)
+
+    def _entered(self, manifest: Path) -> set[str]:
+        if manifest not in self.checksums:
+            readable = os.access(manifest, os.R_OK)
+            self.checksums[manifest] = set(manifest.read_text("latin-1").split() if readable else ())
+        return self.checksums[manifest]
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.blake2b(content, digest_size=8).hexdigest()

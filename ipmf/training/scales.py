@@ -1,0 +1,97 @@
+"""The defaults that are measured from some states of each side: epsilon, and the sizes of the networks."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ipmf.codec import CodecConfig
+from ipmf.encoders import ENCODERS
+from ipmf.errors import InputError
+from ipmf.hardware import by_device
+from ipmf.nn.potential import FEWEST_SAMPLES
+from ipmf.spaces.base import Space
+from ipmf.spaces.pixels import contrast
+from ipmf.spaces.vectors import VectorSpace
+from ipmf.training.recipes import FEW_COLUMNS, NOISE_FROM_NOISE, recipe_for
+
+_MOST_NOISE, _SWAMPING = 0.5, 2  # Epsilon over a column's variance: at most by default, and where we warn.
+_LEAST_NOISE = 0.02  # The least default epsilon, over the columns' mean variance.
+_HALVED_FROM = 3  # Photos with a side of so many crops are refined at half their size.
+
+
+def default_epsilon(space: Space, real: Sequence[Tensor], codec: CodecConfig | None = None) -> float:
+    """To three digits. docs/settings.md has the formulas."""
+    noise = recipe_for(space, codec["encoder"]["name"] if codec else "none").noise
+    # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
+    growth = math.sqrt(math.prod(space.shape))
+    if codec:
+        epsilon = (NOISE_FROM_NOISE if space.from_noise else noise) * codec["encoder"]["scale"] ** 2
+    elif isinstance(space, VectorSpace):
+        variances = _variances(real)
+        narrowest = 1 if space.scales else min(1, float(variances.where(variances > 0, 1).min()))
+        epsilon = min(noise * growth, max(_LEAST_NOISE, _MOST_NOISE * narrowest)) * space.scale**2
+    else:
+        epsilon = noise * contrast(real) * growth
+    return float(f"{epsilon:.3g}")
+
+
+def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
+    """Give a warning, if white noise is far wider than some column."""
+    if not isinstance(space, VectorSpace) or space.scales:
+        return []
+    variances = _variances(real) * space.scale**2
+    lost = (variances > 0) & (epsilon > _SWAMPING * variances)
+    if not lost.any():
+        return []
+    column, others = int(variances.where(lost, math.inf).argmin()), int(lost.sum()) - 1
+    which = f"{space.names[column]} (variance {variances[column]:.3g})" + f" and {others:,} more" * bool(
+        others
+    )
+    return [
+        f"epsilon {epsilon:g} swamps {which}: outputs keep little of their input there, and may be too wide. "
+        "Lower it, or leave it out to get a noise that suits each column"
+    ]
+
+
+def small_table_width(space: Space, count: int | None) -> int | None:
+    """A network with more weights than the table has numbers would learn its `count` rows by heart."""
+    size = math.prod(space.shape)
+    if space.pixels or count is None or count >= FEWEST_SAMPLES or size <= FEW_COLUMNS:
+        return None
+    return min(256, max(16, 8 * math.ceil(math.sqrt(count * size / 10) / 8)))
+
+
+def codec_config(name: str, given: Mapping[str, Any], space: Space, real: Sequence[Tensor]) -> CodecConfig:
+    """Size the encoder of that `name`, and its refiner."""
+    kind, device, components = ENCODERS[name], torch.device(given["device"]), given.get("components")
+    most = kind.most_coordinates(space.shape)
+    if components and (components > most or (kind.any_size and components != most)):
+        bound = "exactly" if kind.any_size else "at most"
+        raise InputError(
+            f"For these pictures the encoder {name} has {bound} {most} components, not {components}."
+        )
+    size = most if kind.any_size else components or min(most, recipe_for(space, name).settings["components"])
+    encoder: dict[str, Any] = {"name": name, "size": size, "scale": 1.0}
+    if not kind.any_size:  # It keeps distances, so its coordinates share the pixels' variance.
+        variance = torch.stack([x.var(0, correction=0).sum() for x in real[space.from_noise :]]).mean()
+        encoder["scale"] = float(f"{math.sqrt(max(float(variance), 1e-4) / size):.3g}")
+    if not kind.carries:
+        encoder["width"] = given.get("width") or by_device(device, cpu=64, mps=96, cuda=128)
+    if not given.get("refine", kind.carries and not given.get("plain")):
+        return {"encoder": encoder, "refiner": None}
+    width = given.get("width") or by_device(device, cpu=32, mps=48, cuda=64)
+    first = width * 3 // 2 if kind.any_size else width  # Scenes gain mostly texture, which is made there.
+    refiner = {
+        "widths": [first, 2 * width, 3 * width, 4 * width][: 4 if max(space.shape[1:]) > 16 else 2],
+        "shrink": 2 if getattr(space, "view", 0) >= _HALVED_FROM * max(space.shape[1:]) else 1,
+        "aligned": not kind.any_size,
+    }
+    return {"encoder": encoder, "refiner": refiner}
+
+
+def _variances(real: Sequence[Tensor]) -> Tensor:
+    """Each column's variance, averaged over the sides."""
+    return torch.stack([(x - x[0]).flatten(1).var(0, correction=0) for x in real]).mean(0)

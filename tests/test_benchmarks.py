@@ -1,0 +1,113 @@
+"""Every benchmark script, at a tiny size: it runs, and writes its table into the page."""
+
+import importlib
+import re
+import runpy
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import TINY, blobs, scenes
+
+import ipmf
+from ipmf.exact.mixtures import Mixtures
+
+ROOT = Path(__file__).parents[1]
+BRIEF = "--minutes 0.001"
+CASES = {  # Each script's arguments, and the constants that are lowered.
+    "aids": ("--shapes 50x2", {"HELD_OUT": 50}),
+    "branching": (BRIEF, {"CELLS": 50, "TESTED": 10, "DRAWS": 2}),
+    "colored_mnist": (f"DATA {BRIEF} --seeds 0", {}),
+    "flow": ("", {}),
+    "gaussians": ("--start ot", {"SAMPLES": 50, "HELD_OUT": 50}),
+    "known_tone": ("DATA/trainA --count 2", {"TESTED": 2}),
+    "large_table": ("--megabytes 1", {"KINDS": {"wide": (5000, {"float_format": "%.1f"})}}),
+    "memory": (
+        "--images 8",
+        {"SETTINGS": "plain = true\niterations = 0\nmatch_size = 8\nbatch_size = 2\nfirst_steps = 1"},
+    ),
+    "mixtures": ("--dimensions 2 --epsilons 1", {"SAMPLES": 50}),
+    "photo_speed": ("MODEL DATA/trainA/0.png --count 1", {"LARGE": (80, 60)}),
+    "photos": ("DATA MODEL --features edges --ablate", {}),
+    "race": (f"{BRIEF} --seeds 0 --inputs 1", {"SAMPLES": 50}),
+    "shapes": ("", {"DIMENSION": 2}),
+    "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
+    "swiss_roll": ("--start ot --epsilon 1", {"SAMPLES": 50, "HELD_OUT": 50, "PLANS": 2, "PLAN_POINTS": 50}),
+    "tables": ("", {"ROWS": 50, "HELD_OUT": 20, "DRAWS": 2}),
+    "throughput": ("--rounds 1", {"BATCH": 2, "MATRIX": 8, "ROUND_SECONDS": 0}),
+}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root, names = tmp_path_factory.mktemp("data"), ("trainA", "trainB", "testA", "testB")
+    for seed, name in enumerate(names):
+        (root / name).mkdir()
+        for index, image in enumerate(scenes(8, seed, (32, 32))):
+            Image.fromarray(np.uint8(255 * image)).save(root / name / f"{index}.png")
+    for day in (2, 3, 4):
+        np.save(root / f"day{day}.npy", np.float32(blobs(50)[0] + day))
+    ipmf.fit(root / "trainA", root / "trainB", out=root / "run", **TINY)
+    return root
+
+
+@pytest.fixture
+def page(monkeypatch, tmp_path):
+    """A copy of docs/benchmarks.md with its tables emptied."""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    reporting = importlib.import_module("reporting")
+    (path := tmp_path / "page.md").write_text(
+        re.sub(r"(?m)^\|.*\n", "", reporting.PAGE.read_text("utf-8")), "utf-8"
+    )
+    monkeypatch.setattr(reporting, "PAGE", path)
+    return path
+
+
+def in_this_process(kind, what, *arguments):
+    """Stands in for `reporting.cost`, since a new process would spend its time importing torch."""
+    sys.argv = [what, *map(str, arguments)]
+    with suppress(SystemExit):
+        runpy.run_module(what, run_name="__main__") if kind == "-m" else exec(what)
+    assert kind == "-c" or Path(sys.argv[sys.argv.index("--out") + 1]).exists()
+    return len(sys.argv[3 % len(sys.argv)]), 1.0
+
+
+def test_no_script_is_left_out():
+    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} == {*CASES, "contenders", "reporting"}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", CASES)
+def test_a_script_writes_a_table_of_numbers(name, data, page, monkeypatch):
+    def tiny_fit(source, target, **settings):
+        return fit(source[:100], target[:100], **settings | TINY | {"minutes": None, "iterations": 0})
+
+    script, (arguments, constants), fit = importlib.import_module(name), CASES[name], ipmf.fit
+    for constant, value in constants.items():
+        monkeypatch.setattr(script, constant, value)
+    monkeypatch.setattr(ipmf, "fit", tiny_fit)
+    monkeypatch.setattr(script, "cost", in_this_process, raising=False)
+    monkeypatch.setattr(script, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1), raising=False)
+    score = Mixtures.cbw_uvp
+    monkeypatch.setattr(Mixtures, "cbw_uvp", lambda truth, carry, *_, **__: score(truth, carry, 1))
+    words = [each.replace("MODEL", "DATA/run").replace("DATA", str(data)) for each in arguments.split()]
+    monkeypatch.setattr(sys, "argv", [name, *words, "--write"])
+    script.main()
+    rows = re.findall(r"(?m)^\|.*", page.read_text("utf-8"))[2:]
+    assert rows and all(re.search(r"\| +[-+]?\d", row) and "nan" not in row for row in rows)
+
+
+def test_a_command_is_timed_and_measured(page):
+    seconds, megabytes = importlib.import_module("reporting").cost("-c", "import time; time.sleep(0.05)")
+    assert seconds > 0.05 and megabytes > 1
+
+
+def test_a_script_replaces_only_its_own_table(page):
+    page.write_text("<!-- a -->\n| old |\n\n<!-- b -->\n| other |\n")
+    importlib.import_module("reporting").publish(SimpleNamespace(write=True), "a", ["new"], [[1]])
+    assert page.read_text() == "<!-- a -->\n| new |\n| --- |\n| 1   |\n\n<!-- b -->\n| other |\n"

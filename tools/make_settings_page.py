@@ -1,0 +1,84 @@
+"""Writes the tables of docs/settings.md from the settings' declarations and the recipes."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+from ipmf.settings import Settings
+from ipmf.solvers import SOLVERS
+from ipmf.training.recipes import RECIPES, VARIANTS
+
+PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
+IN_RECIPES = list(dict.fromkeys(name for recipe in RECIPES.values() for name in recipe.settings))
+FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
+
+
+def table(header, rows):
+    return "\n".join(
+        [
+            "| " + " | ".join(header) + " |",
+            "|---" * len(header) + "|",
+            *("| " + " | ".join(row) + " |" for row in rows),
+        ]
+    )
+
+
+def shown(value):
+    return "" if value is None else f"`{value}`" if isinstance(value, str) else json.dumps(value)
+
+
+def listed(values):
+    return ", ".join(f"`{name}` {shown(value)}" for name, value in values.items())
+
+
+def declarations():
+    def row(field):
+        default = "[by recipe](#recipes)" if field.name in (*IN_RECIPES, "network") else shown(field.default)
+        default = "by data" if field.name in ("epsilon", "encoder") else default
+        more = field.metadata["more"]
+        return [f"`{field.name}`", default, field.metadata["description"] + f" [More]({more})." * bool(more)]
+
+    return "\n\n".join(
+        f"### {group.__doc__}\n\n"
+        + table(["setting", "default", "meaning"], map(row, dataclasses.fields(group)))
+        for group in reversed(Settings.__bases__)
+    )
+
+
+def recipes():
+    rows = [["`network`", *(shown(recipe.network) for recipe in RECIPES.values())]]
+    for name in IN_RECIPES:
+        rows.append(
+            [
+                f"`{name}`",
+                *(shown(each.settings.get(name, FIELDS[name].default)) for each in RECIPES.values()),
+            ]
+        )
+    return table(["setting", *RECIPES], rows)
+
+
+def variants():
+    rows = [
+        [f"the {name} solver{where}", listed(values)]
+        for name, solver in SOLVERS.items()
+        for where, values in (("", solver.vector_defaults), (", in pixels", solver.pixel_defaults))
+        if values
+    ]
+    return table(
+        ["with", "the defaults are"], rows + [[cause, listed(values)] for cause, values in VARIANTS.items()]
+    )
+
+
+def page():
+    """Each table goes between the comments `<!-- NAME -->` and `<!-- end -->`."""
+    tables = {each.__name__: each() for each in (declarations, recipes, variants)}
+    return re.sub(
+        r"(?s)<!-- (\w+) -->\n.*?<!-- end -->",
+        lambda found: f"<!-- {found[1]} -->\n{tables[found[1]]}\n\n<!-- end -->",
+        PAGE.read_text("utf-8"),
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
