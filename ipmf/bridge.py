@@ -15,6 +15,7 @@ from ipmf.core.sde import SDE
 from ipmf.data import inputs
 from ipmf.errors import InputError
 from ipmf.evaluation.paths import plot
+from ipmf.hardware import memory_advice
 from ipmf.model import Model, origin_of
 from ipmf.spaces.descriptions import describe
 from ipmf.storage import hub, model_file, summary
@@ -143,6 +144,7 @@ class Bridge:
         found = coordinates(self._model, inputs.read(x, "x"), origin_of(direction))
         return found.to(x.device) if isinstance(x, Tensor) else found.numpy()
 
+    @memory_advice("Lower count.")
     def generate(
         self,
         count: int,

@@ -1,6 +1,7 @@
 """Imports the libraries that only some users need, when they are needed, and checks what they load."""
 
 import importlib
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -15,6 +16,11 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         raise InputError(
             f'{purpose} needs {module} ({error}). In ipmf\'s folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+def announce_hub(name: str) -> None:
+    """Say that a name is about to leave the machine, since it may be a mistyped path."""
+    print(f"{name} does not exist here. Looking for it on Hugging Face.", file=sys.stderr)
 
 
 def check_loaded(missing: Collection[str]) -> None:

@@ -84,11 +84,13 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
 
 @contextmanager
 def own_modes() -> Iterator[None]:
-    """Suspends the caller's inference mode and default type."""
+    """Suspends the caller's inference mode, default type and default device."""
     dtype, gradients = torch.get_default_dtype(), torch.is_grad_enabled()
     torch.set_default_dtype(torch.float32)
     try:
-        with torch.inference_mode(False), torch.set_grad_enabled(gradients):
+        # Setting a default device slows every operation, so it is done only where the caller has set one.
+        on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+        with torch.inference_mode(False), torch.set_grad_enabled(gradients), on_cpu:
             yield
     finally:
         torch.set_default_dtype(dtype)

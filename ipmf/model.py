@@ -1,6 +1,7 @@
 """Both directions' networks and all that is needed to run them, on states. See `Bridge` for data."""
 
 import copy
+import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -168,6 +169,13 @@ class Model:
             for name, tensor in module.state_dict(prefix=f"{direction}.", keep_vars=True).items():
                 named.setdefault(id(tensor), (name, tensor.detach()))
         return dict(named.values()) | (self.codec.state_dict() if self.codec else {})
+
+    def checksum(self) -> str:
+        """Identifies its weights."""
+        digest = hashlib.blake2b(digest_size=8)
+        for tensor in self.weights().values():
+            digest.update(tensor.cpu().double().numpy().tobytes())
+        return digest.hexdigest()
 
     def put_weights(self, tensors: Mapping[str, Tensor]) -> None:
         """Raises a KeyError if `tensors` lacks one of the right name and shape."""

@@ -1,5 +1,7 @@
 """A bridge for each label or covariate, and samples of unequal mass."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from torch import nn
 
 import ipmf
 from ipmf import InputError
+from ipmf.cells.growth import growth
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
 from ipmf.spaces.marginal import split
 
@@ -156,11 +159,31 @@ def test_every_way_of_sampling_takes_the_condition(tmp_path):
 
 
 def test_generation_from_noise_by_label():
-    y = X + 10 * (LABELS == "b")[:, None]
-    prior = ipmf.fit(
-        None, y, condition=(None, LABELS), **TINY | {"first_steps": 150, "batch_size": 64, "width": 32}
-    )
-    assert [prior.generate(200, 0, condition=label).mean() for label in "ab"] == pytest.approx([0, 10], abs=1)
+    y = pd.DataFrame(X + 10 * (LABELS == "b")[:, None], columns=[*"pqr"]).assign(arm=LABELS)
+    prior = ipmf.fit(None, y, condition="arm", **TINY | {"first_steps": 150, "batch_size": 64, "width": 32})
+    assert prior.generate(2, condition="b").arm.tolist() == ["b", "b"]
+    means = prior.generate(400, 0, condition=np.tile(LABELS, 2)).groupby("arm").mean()
+    assert means.mean(axis=1).tolist() == pytest.approx([0, 10], abs=1)
+
+
+def test_stray_cells_do_not_spoil_the_estimated_growth():
+    (x, types), (y, _) = two_types(600, 0.25, 0), two_types(600, 0.25, 1)
+    x, target = torch.tensor(np.vstack([x, np.full((8, 5), 25.0)])), torch.tensor(y)
+    masses = growth(lambda rows: x[rows], len(x), split(lambda rows, extent="crop": target[rows], len(y), 1))
+    assert masses[600:].max() < 1e-3
+    assert masses[:600][types].sum() / masses.sum() == pytest.approx(0.25, abs=0.02)
+
+
+@pytest.mark.parametrize("failure", ["warning", "wrong plan"])
+def test_a_failed_estimate_of_growth_is_not_used(monkeypatch, failure):
+    def solve(a, b, *_, **__):
+        if failure == "warning":
+            warnings.warn("Numerical errors at iteration 0", stacklevel=1)
+        return np.outer(a, b) * (1 if failure == "warning" else 0.5)
+
+    monkeypatch.setattr("ot.unbalanced.sinkhorn_unbalanced", solve)
+    with pytest.raises(ipmf.TrainingError, match="Growth could not be estimated"):
+        ipmf.fit(X, Y, weights="unbalanced", **TINY)
 
 
 @pytest.mark.parametrize(

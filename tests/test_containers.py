@@ -13,6 +13,7 @@ import ipmf
 from ipmf import InputError
 from ipmf.data.inputs import read
 from ipmf.exact import discrete, gaussian
+from ipmf.translation.samples import warn_of
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal([0, 10, 20], 1, (60, 3)), columns=[*"abc"])
 SHUFFLED = FRAME[[*"cab"]]
@@ -105,6 +106,41 @@ def test_parquet_keeps_types_and_the_index(model, bridge, tmp_path, cli):
     pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "out.parquet"), expected)
     as_text = pd.read_csv(tmp_path / "out.csv", index_col=0, parse_dates=["day"])
     pd.testing.assert_frame_equal(as_text, expected, check_names=False, check_dtype=False)
+
+
+def test_a_folder_of_parquet_parts_is_one_table(tmp_path):
+    FRAME.assign(part=["p", "q"] * 30).to_parquet(tmp_path / "table", partition_cols="part")
+    (tmp_path / "table" / "_SUCCESS").touch()
+    np.testing.assert_array_equal(read(tmp_path / "table", "x").values, pd.concat([FRAME[::2], FRAME[1::2]]))
+
+
+def test_masked_arrays_in_a_list_are_refused(bridge, image_bridge):
+    for model, x in ((bridge, FRAME.to_numpy()), (image_bridge, squares(0))):
+        with pytest.raises(InputError, match="masked values"):
+            model.sample([x[0], np.ma.masked_equal(x[1], x[1].max())])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_result_that_its_type_cannot_hold_is_refused():
+    x = FRAME.to_numpy()
+    with pytest.raises(InputError, match=r"overflow float16\. Pass it as float64"):
+        ipmf.fit(x, x + 1e5, **TINY).sample(np.float16(x))
+
+
+def test_a_datasets_random_transforms_are_drawn_afresh(pixel_bridge):
+    class Dimmed(torch.utils.data.TensorDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0] * torch.rand(())
+
+    load = pixel_bridge._model.space.loader(read(Dimmed(torch.ones(2, 3, 12, 12)), "x"), 0)
+    assert len({float(load(np.array([0])).mean()) for _ in range(3)}) == 3
+
+
+def test_no_warning_is_dropped():
+    notices = [f"notice {number}" for number in range(9)]
+    with pytest.warns(UserWarning) as caught:
+        warn_of(notices * 2)
+    assert [str(each.message) for each in caught] == notices
 
 
 def test_annotations_reach_the_output_and_an_embedding_its_key(model, bridge, tmp_path, cli):

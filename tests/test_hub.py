@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import squares
+from support import TINY, squares
 
 import ipmf
 
@@ -38,6 +38,26 @@ def test_a_missing_repository_is_named(published):
     for name in ("owner/other", "owner/squares@v2"):
         with pytest.raises(ipmf.InputError, match=r"does not exist here.*Hugging Face gave no"):
             ipmf.load(name)
+
+
+def test_a_name_is_not_sent_to_the_hub_without_a_word(published, image_bridge, capsys):
+    for ask in (
+        lambda: ipmf.load("runs/typo"),
+        lambda: ipmf.fit(squares(0), squares(1), critic_features="runs/typo", **TINY),
+        lambda: ipmf.fit(squares(0), squares(1), start="sdedit", prior="runs/typo", **TINY),
+        lambda: ipmf.evaluate(image_bridge, squares(0), squares(1), features="runs/typo"),
+    ):
+        with pytest.raises(ipmf.InputError):
+            ask()
+        assert "runs/typo does not exist here. Looking for it on Hugging Face." in capsys.readouterr().err
+
+
+def test_a_card_is_short_and_quotes_no_row(tmp_path, random):
+    x = random.uniform(1234, 1235, (8, 10_000))
+    ipmf.fit(x, x, **TINY | {"iterations": 0, "first_steps": 1, "match_size": 8}).export(tmp_path)
+    card = (tmp_path / "README.md").read_text("utf-8")
+    assert len(card) < 2000
+    assert "1234" not in card and "shape (10000,)" in card
 
 
 def test_export_writes_a_card_and_overwrites_nothing(image_model, image_bridge, tmp_path, cli):

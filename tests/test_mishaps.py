@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,14 +37,17 @@ def test_an_untrained_direction_says_so_until_it_is_resumed(tmp_path, cli):
     assert "untrained" not in cli("info", tmp_path).out
 
 
-def test_a_deleted_model_is_written_again_and_a_damaged_state_is_named(tmp_path):
+def test_a_lost_model_is_written_again_and_a_damaged_state_is_named(tmp_path):
     run, model = tmp_path / "run", tmp_path / "run" / "model.safetensors"
     ipmf.fit(*blobs(), out=run, **TINY)
     model.rename(tmp_path / "before.safetensors")
-    (partial := run / f".{'0' * 32}.partial").touch()
+    (leftover := run / f".{'0' * 32}.partial").touch()
     ipmf.fit(*blobs(), out=run, **TINY)
     assert same_weights(model, tmp_path / "before.safetensors")
-    assert not partial.exists()
+    assert not leftover.exists()
+    model.write_bytes(model.read_bytes()[:-99] + bytes(99))
+    ipmf.fit(*blobs(), out=run, **TINY)
+    assert same_weights(model, tmp_path / "before.safetensors")
     (run / "state.safetensors").write_bytes((run / "state.safetensors").read_bytes()[:-9])
     with pytest.raises(
         InputError, match=r"state.safetensors is truncated, damaged.*--init .*model.safetensors"
@@ -64,10 +68,10 @@ def test_a_locked_file_is_waited_for_but_not_for_ever(tmp_path, monkeypatch, ref
     (path := tmp_path / "a").write_text("old")
     pauses, replace = [], Path.replace
 
-    def locked(partial, target):
+    def locked(draft, target):
         if len(pauses) < refusals:
             raise PermissionError(13, "Access is denied")
-        return replace(partial, target)
+        return replace(draft, target)
 
     monkeypatch.setattr(Path, "replace", locked)
     monkeypatch.setattr(atomic.time, "sleep", pauses.append)
@@ -100,6 +104,21 @@ def test_what_cannot_fit_is_refused_at_once(monkeypatch, data, setting):
         ipmf.fit(*data, **TINY | setting)
 
 
+def test_too_many_results_are_refused_at_once(vector_bridge, tmp_path, cli):
+    with pytest.raises(InputError, match="Lower draws"):
+        vector_bridge.sample(blobs()[0], draws=10**12)
+    ipmf.fit(None, squares(0), **TINY).save(model := tmp_path / "model.safetensors")
+    for out in ("new", "new.npy"):
+        assert "Lower count" in cli("generate", model, "--count", 10**13, "--out", tmp_path / out).err
+
+
+def test_a_failure_in_the_closing_report_does_not_lose_the_model(vector_bridge, monkeypatch):
+    monkeypatch.setattr("ipmf.evaluation.closing.compare_columns", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="closing check.*ZeroDivisionError"):
+        bridge, (x, _) = ipmf.fit(*blobs(), epsilon=0.7, **TINY), blobs()
+    np.testing.assert_array_equal(bridge.sample(x, seed=0), vector_bridge.sample(x, seed=0))
+
+
 @contextmanager
 def doubles():
     torch.set_default_dtype(torch.float64)
@@ -110,7 +129,9 @@ def doubles():
         torch.set_default_dtype(torch.float32)
 
 
-@pytest.mark.parametrize("mode", [doubles, torch.inference_mode, torch.no_grad])
+@pytest.mark.parametrize(
+    "mode", [doubles, torch.inference_mode, torch.no_grad, partial(torch.device, "meta")]
+)
 @pytest.mark.parametrize("data", [blobs(), (squares(0), squares(1))])
 def test_the_callers_torch_modes_change_nothing(mode, data, tmp_path):
     def results():

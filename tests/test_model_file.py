@@ -1,6 +1,5 @@
 """Model files: damaged and foreign ones, and those that earlier releases wrote."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -12,27 +11,36 @@ from safetensors.torch import load_file, save_file
 
 import ipmf
 from ipmf import InputError
+from ipmf.storage import tensor_file
+from ipmf.storage.model_file import KIND
 from ipmf.storage.tensor_file import FORMAT_VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-def rewritten(model, path, metadata=None, **description):
-    with safe_open(model, "pt") as file:
-        old = file.metadata()
-    new = {"description": json.dumps(json.loads(old["description"]) | description)}
-    save_file(load_file(model), path, old | new | (metadata or {}))
+def rewritten(model, path, **changes):
+    """With another description, and the checksum that goes with it."""
+    description, tensors = tensor_file.read(model, KIND)
+    tensor_file.write(path, KIND, description | changes, tensors)
     return path
 
 
+def relabelled(model, path, **metadata):
+    with safe_open(model, "pt") as file:
+        save_file(load_file(model), path, file.metadata() | metadata)
+
+
 def test_truncated_foreign_and_pickled_files(image_model, tmp_path):
-    path = tmp_path / "bad.safetensors"
+    path, whole = tmp_path / "bad.safetensors", image_model.read_bytes()
     for write, message in (
         (lambda: path.write_bytes(image_model.read_bytes()[:-9]), "truncated"),
         (lambda: path.write_bytes(b""), "truncated"),
+        (lambda: path.write_bytes(whole[: len(whole) // 2].ljust(len(whole), b"\0")), "damaged"),
+        (lambda: path.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1])), "checksum does not match"),
+        (lambda: path.write_bytes(whole.replace(b'steps\\": 4', b'steps\\": 5')), "checksum does not match"),
         (lambda: torch.save({"a": torch.ones(1)}, path), "not an ipmf model"),
         (lambda: save_file({"a": torch.ones(1)}, path), "not an ipmf model"),
-        (lambda: rewritten(image_model, path, {"format_version": "99"}), "version 99.*Upgrade"),
+        (lambda: relabelled(image_model, path, format_version="99"), "version 99.*Upgrade"),
         (lambda: rewritten(image_model, path, data={}), "damaged"),
         (lambda: rewritten(image_model, path, epsilon=-1), "epsilon"),
     ):
@@ -56,6 +64,12 @@ def test_an_encoder_that_does_not_fit_its_file_is_refused(image_model, tmp_path,
     codec = {"encoder": {"name": name, "size": size, "scale": 1.0}, "refiner": None}
     with pytest.raises(InputError, match="encoder or its refiner does not fit"):
         ipmf.load(rewritten(image_model, tmp_path / "big.safetensors", codec=codec))
+
+
+def test_a_full_device_is_not_called_a_damaged_file(image_model, monkeypatch):
+    monkeypatch.setattr("ipmf.storage.model_file.placed", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(ipmf.TrainingError, match=r"Ran out of memory.*another device"):
+        ipmf.load(image_model)
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -86,7 +86,8 @@ def test_only_what_ipmf_wrote_is_replaced(image_model, folders, tmp_path, cli):
 
     assert cli(*command, out).status == 0
     first = contents(out)
-    (out / f".{'0' * 32}.partial").touch()
+    (abandoned := out / f".{'0' * 32}.partial").touch()
+    os.utime(abandoned, (0, 0))
     assert cli(*command, out, "--seed", 1).status == 0
     assert contents(out).keys() == first.keys() == real.keys()
     assert contents(out) != first
@@ -102,6 +103,34 @@ def test_only_what_ipmf_wrote_is_replaced(image_model, folders, tmp_path, cli):
     assert "3.png exists" in cli(*command, out).err
     assert cli(*command, winter, "--overwrite").status == 0
     assert contents(winter) == first
+
+
+def test_another_jobs_files_are_left_alone(image_model, pixel_bridge, folders, tmp_path, cli):
+    pixel_bridge.save(other := tmp_path / "other.safetensors")
+    (out := tmp_path / "out").mkdir()
+    (out / f".{'0' * 32}.partial").write_text("being written")
+    assert cli("translate", image_model, folders[0], "--out", out).status == 0
+    first = contents(out)
+    assert b"being written" in first.values()
+    assert "not as this model wrote it" in cli("translate", other, folders[0], "--out", out).err
+    assert contents(out) == first
+
+
+def test_a_size_that_a_format_cannot_hold_is_named(tmp_path):
+    with pytest.raises(ipmf.InputError, match=r"16,384 x 1 px. Use .tif"):
+        encode_picture(tmp_path / "wide.webp", Picture(np.zeros((1, 16384, 3), np.uint8)))
+
+
+def test_a_georeference_may_hold_any_text(tmp_path):
+    text = "Réseau géodésique|"
+    tifffile.imwrite(
+        tmp_path / "in.tif", np.zeros((4, 4), np.uint8), extratags=[(34737, "s", 0, text.encode())]
+    )
+    (tmp_path / "out.tif").write_bytes(
+        encode_picture(tmp_path / "out.tif", read_picture(tmp_path / "in.tif"))
+    )
+    with tifffile.TiffFile(tmp_path / "out.tif") as file:
+        assert file.pages[0].tags[34737].value == text
 
 
 def test_a_table_of_the_users_is_kept_and_an_empty_file_is_not(tmp_path, cli, random):

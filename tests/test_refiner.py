@@ -15,6 +15,7 @@ import ipmf
 from ipmf import InputError
 from ipmf.gaussians import matrix_power
 from ipmf.refiner import critic, features
+from ipmf.refiner.network import Refiner
 from ipmf.refiner.strength import strength
 
 
@@ -54,9 +55,22 @@ def test_any_channels_train_and_translating_needs_no_features(resnet, tmp_path, 
     settings = PHOTO | {"critic_features": weights, "out": tmp_path / "run"}
     expected = ipmf.fit(x, y, **settings).sample(x[:2], seed=0)
     weights.unlink()
+    assert b"weights.safetensors" not in (tmp_path / "run" / "model.safetensors").read_bytes()
     np.testing.assert_array_equal(ipmf.load(tmp_path / "run").sample(x[:2], seed=0), expected)
     assert expected.shape == y[:2].shape
     assert len(ipmf.fit(x, y, **settings | {"iterations": 2}).history) == 3, "nor do more iterations"
+
+
+def test_a_surge_in_the_features_neither_silences_a_refiner_nor_stops_its_learning():
+    torch.manual_seed(0)
+    refiner, x = Refiner((3, 16, 16), [8, 8], 1, aligned=False), torch.randn(2, 3, 16, 16)
+    torch.nn.init.normal_(refiner.unet.leave.weight)
+    torch.nn.init.constant_(refiner.unet.up[0].weight, -1)
+    torch.nn.init.constant_(refiner.unet.decoder[0].second.bias, 1e6)
+    change = refiner(x, x[:, :1])
+    change.square().mean().backward()
+    assert change.abs().max() < 1e3
+    assert refiner.unet.fine.weight.grad.abs().max() > 1e-3
 
 
 def test_missing_features_stop_the_run_and_say_what_to_do(tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -110,6 +111,24 @@ def test_changed_settings_or_data_are_refused(tmp_path, change, shown):
     with pytest.raises(InputError, match=shown):
         ipmf.fit(**arguments | change)
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "named"),
+    [
+        ({"by": X[:, 0]}, {"by": 1024 * X[:, 0]}, "condition's labels or range"),
+        ({"by": ["a", "b"] * 100}, {"by": ["control", "drug"] * 100}, "condition's labels or range"),
+        ({"by": 1, "x": X[:, 1]}, {"by": 1, "y": X[:, 1]}, "columns' names"),
+    ],
+)
+def test_other_names_labels_or_units_are_other_data(tmp_path, before, after, named):
+    def train(columns):
+        frame = pd.DataFrame({"value": X[:, 2]} | columns)
+        return ipmf.fit(frame, frame, condition="by", out=tmp_path, **TINY | {"iterations": 0})
+
+    assert train(before).history == train(before).history
+    with pytest.raises(InputError, match=f"{named}: checksum"):
+        train(after)
 
 
 @pytest.mark.parametrize("choice", [{"solver": "adversarial"}, {"start": "sdedit"}])

@@ -106,6 +106,16 @@ def test_the_gpus_networks_run_in_bfloat16_and_attend(side):
     assert all(0 < weight.grad.abs().max() < np.inf for weight in network.parameters())
 
 
+def test_the_cache_on_disk_does_not_depend_on_its_files_position(monkeypatch):
+    monkeypatch.setattr(state_cache, "MEMORY_BYTES", 0)
+    cache, states = state_cache.StateCache(), [torch.randn(3, side, 5).flip(1) for side in (2, 9, 4)]
+    for index, state in enumerate(states):
+        cache.put(index, state)
+        assert cache.get(0).equal(states[0])
+        cache.file.seek(0)
+    assert all(cache.get(index).equal(state) for index, state in enumerate(states))
+
+
 @pytest.mark.parametrize("disk", [0, 2**30], ids=["decoded again", "on disk"])
 def test_images_past_the_memory_cache_train_the_same(image_bridge, monkeypatch, disk):
     monkeypatch.setattr(state_cache, "MEMORY_BYTES", 5000)

@@ -9,6 +9,7 @@ from support import TINY, same_weights, two_types
 import ipmf
 from ipmf import InputError
 from ipmf.exact.gaussian import Gaussian, bridge
+from ipmf.storage import run_folder
 
 EPSILON, SPREADS = 0.3, {0: 1.0, 1: 2.0, 5: 1.5}
 BRIEF = TINY | {"iterations": 0, "steps": 16, "calibrate": False}
@@ -82,7 +83,8 @@ def test_from_one_file_to_a_series_a_translation_and_fates_that_agree_with_pot(c
     )
     assert cli("translate", run, table, "--end", 0, "--out", tmp_path / "y.h5ad").status == 0
     moved = anndata.read_h5ad(tmp_path / "y.h5ad")
-    assert (moved.obsm["X_pca"][moved.obs.day == 4, 0] > 0).mean() == pytest.approx(0.5, abs=0.04)
+    assert set(moved.obs.day) == {0}
+    assert (moved.obsm["X_pca"][3000:, 0] > 0).mean() == pytest.approx(0.5, abs=0.04)
     done = cli(
         "fates", run, f"{table},day=1", table, "--by", "cell_type", "--draws", 8, "--out", tmp_path / "fates"
     )
@@ -112,11 +114,58 @@ def test_a_series_from_a_frame_resumes_exactly_and_keeps_its_labels(tmp_path, ra
     ipmf.fit_series(frame, out=tmp_path / "parts", **options)
     assert same_weights(*(tmp_path / name / "model.safetensors" for name in ("whole", "parts")))
     moved = series.sample(frame, seed=0)
-    pd.testing.assert_frame_equal(moved[["t", "kind"]], frame[["t", "kind"]], check_dtype=False)
+    pd.testing.assert_frame_equal(moved[["t", "kind"]], frame[["t", "kind"]].assign(t=3), check_dtype=False)
     np.testing.assert_array_equal(moved.v == frame.v, frame.t == 3)
     assert moved.v.std() < 2, "the large column's noise is its own"
     with pytest.raises(InputError, match="times"):
         ipmf.fit_series(frame.replace({"t": {3: 4}}), out=tmp_path / "whole", **options)
+
+
+@pytest.fixture(scope="module")
+def days():
+    frame = pd.DataFrame({"x": np.random.default_rng(0).normal(size=300), "day": np.arange(300) % 3})
+    return ipmf.fit_series(frame, time="day", **TINY), frame
+
+
+def test_a_rows_result_depends_on_no_other_rows_time_and_on_no_other_draw(days):
+    series, frame = days
+    mixed = series.sample(frame, seed=0, draws=3)
+    alone = series.sample(frame.assign(day=0), seed=0, draws=2)
+    for first, second in zip(mixed, alone, strict=False):
+        np.testing.assert_allclose(first.x[frame.day == 0], second.x[frame.day == 0], atol=1e-5)
+    assert not np.allclose(mixed[0].x, mixed[1].x)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_file_of_results_says_their_time(days, suffix, tmp_path, cli):
+    series, frame = days
+    series.save(model := tmp_path / "series.safetensors")
+    getattr(frame, f"to_{suffix[1:]}")(source := tmp_path / f"in{suffix}", index=False)
+    assert cli("translate", model, source, "--end", 1.5, "--out", tmp_path / f"out{suffix}").status == 0
+    found = getattr(pd, f"read_{suffix[1:]}")(tmp_path / f"out{suffix}")
+    pd.testing.assert_frame_equal(found, series.sample(frame, end=1.5, seed=0))
+    assert set(found.day) == {1.5}
+
+
+def test_a_series_and_fates_warn_as_a_bridge_does(days):
+    series, frame = days
+    far = frame[frame.day == 0].assign(x=500.0)
+    with pytest.warns(UserWarning, match="another scale"):
+        series.sample(far)
+    with pytest.warns(UserWarning, match="another scale"):
+        ipmf.fates(series, far, frame, (None, frame.x > 0), draws=2)
+
+
+def test_a_series_holds_its_folder_unless_it_is_refused(tmp_path, random):
+    x, y = random.normal(size=(2, 50, 2))
+    with pytest.raises(InputError, match="belongs to the sdedit start"):
+        ipmf.fit_series({0: y, 1: x}, out=tmp_path, strength=0.5, **TINY)
+    with run_folder.claim(tmp_path, {}, {}), pytest.raises(InputError, match="Another run"):
+        ipmf.fit_series({0: x, 1: y}, out=tmp_path, **TINY)
+    ipmf.fit_series({0: x, 1: y}, out=tmp_path, **TINY)
+    (tmp_path / "series.json").write_text('{"times": [')
+    with pytest.raises(InputError, match=r"series\.json is damaged"):
+        ipmf.fit_series({0: x, 1: y}, out=tmp_path, **TINY)
 
 
 def test_columns_are_matched_by_name_and_times_as_they_are_written(random):

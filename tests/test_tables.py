@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+from pathlib import Path
 
 import anndata
 import numpy as np
@@ -16,6 +18,7 @@ from support import TINY, blobs
 import ipmf
 from ipmf import InputError
 from ipmf.data.inputs import read
+from ipmf.data.samples import Layout, Table
 from ipmf.data.tables import cells as text_cells
 from ipmf.data.tables.delimited import encode_delimited
 
@@ -234,6 +237,22 @@ def test_output_keeps_names_ids_and_dialect_and_disarms_formulas(named, tmp_path
 def test_a_table_is_written_as_it_was_read(tmp_path, text):
     found = table(tmp_path, text)
     assert encode_delimited(tmp_path / "out.csv", found.values, found) == text.encode()
+
+
+@given(st.lists(st.text("'=+-@ab1", min_size=1), min_size=2, max_size=4))
+def test_text_that_is_guarded_against_formulas_reads_back_as_it_was(tmp_path_factory, cells):
+    layout = Layout(("id", "-log p"), {"id": cells})
+    written = Table("x", np.full((len(cells), 1), 0.5), ("-log p",), layout=layout)
+    text = encode_delimited(Path("x.csv"), written.values, written).decode()
+    found = table(tmp_path_factory.getbasetemp(), text)
+    assert (found.columns, found.layout.labels) == (written.columns, layout.labels)
+    assert not re.search(r"(?m)(^|,)[=@]", text)
+
+
+def test_bytes_that_no_encoding_explains_are_refused(tmp_path):
+    (tmp_path / "t.csv").write_bytes("id,a\nx,1\n".encode("utf-16") + b"\x00\xd8y\x00,\x002\x00")
+    with pytest.raises(InputError, match=r"Save it as CSV in UTF-8"):
+        read(tmp_path / "t.csv", "x")
 
 
 def test_a_series_keeps_its_order_and_a_sparse_matrix_is_read():

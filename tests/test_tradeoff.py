@@ -8,13 +8,12 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from PIL import Image
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 from support import bars, blobs, same_weights, squares, upright_share
 
 import ipmf
 from ipmf import InputError
 from ipmf.cli import main
+from ipmf.storage import model_file, tensor_file
 from ipmf.tradeoff.scoring import COPY, UNRELATED, Point, best_balanced, front
 from ipmf.training.learner import Learner
 
@@ -114,12 +113,9 @@ def test_the_dial_is_kept_in_one_file(study, cli, tmp_path):
     expected = ipmf.load(study).sample(tmp_path / "a.png", seed=0, similarity=0.9)
     np.testing.assert_array_equal(Image.open(tmp_path / "b.png"), expected)
 
-    with safe_open(model, "pt") as file:
-        metadata = file.metadata()
-    tensors = {
-        name: each for name, each in load_file(model).items() if "close.forward.network.gate" not in name
-    }
-    save_file(tensors, tmp_path / "cut.safetensors", metadata)
+    description, tensors = tensor_file.read(model, model_file.KIND)
+    kept = {name: each for name, each in tensors.items() if "close.forward.network.gate" not in name}
+    model_file.write(tmp_path / "cut.safetensors", description, kept)
     with pytest.raises(InputError, match="dial does not fit"):
         ipmf.load(tmp_path / "cut.safetensors")
 

@@ -1,7 +1,6 @@
 """Where each cell is likely to end, and the transitions between groups, from many draws."""
 
-import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ipmf.data.samples import Table
 from ipmf.errors import InputError, check_integer
 from ipmf.evaluation import figures
 from ipmf.exact.discrete import entropic_plan
-from ipmf.hardware import own_modes
+from ipmf.hardware import memory_advice, own_modes
 from ipmf.noise import derive_seed
 from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.samples import warn_of
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     import ipmf
 
 _NEIGHBOURS, _MOST_VOTERS, _PLAN_POINTS, _BLOCK = 5, 20_000, 2000, 2048
+_MOST_VALUES = 2**24  # In the draws that are held at once.
 _MOST_GROUPS, _MOST_WRITTEN = 256, 400
 
 
@@ -60,6 +60,7 @@ class Fates:
 
 
 @own_modes()
+@memory_advice("Pass fewer cells at a time.")
 def fates(
     model: "ipmf.Bridge | Series",
     cells: Any,
@@ -88,18 +89,15 @@ def fates(
     import pandas as pd
 
     check_integer("draws", draws, 1)
-    chain = model._chain if isinstance(model, Series) else Chain([0.0, 1.0], [model._model], None)
+    chain = chain_of(model)
     space, (own, theirs) = chain.gaps[0].space, for_each_side(by, "groups")
     if not isinstance(space, VectorSpace) or space.from_noise or theirs is None:
         raise InputError("Fates need a model between tables, and the groups of the later cells.")
     samples, others = inputs.read(cells, "cells"), inputs.read(later, "later")
     grouping = {name for name in (own, theirs) if isinstance(name, str)} - {*(space.columns or ())}
     leaving, arrived = samples.without(grouping), others.without(grouping)
-    each_draw = (
-        SeriesOptions.checked(chain, leaving, start, end, seed=derive_seed(seed, draw), condition=condition)
-        for draw in range(draws)
-    )
-    first, random = next(each_draw), np.random.default_rng(seed)
+    first = SeriesOptions.checked(chain, leaving, start, end, seed=seed, condition=condition)
+    random = np.random.default_rng(seed)
     rows = np.arange(len(others))
     if chain.column in others.column_names:
         rows = rows[as_numbers(annotation(others, chain.column, "time"), "times") == first.end]
@@ -110,14 +108,16 @@ def fates(
     if len(names) > _MOST_GROUPS:
         raise InputError(f"{others.name} has {len(names):,} groups, past the limit of {_MOST_GROUPS}.")
     real, members = space.encode(space.accept(arrived, 1).values[rows]).flatten(1), np.eye(len(names))[groups]
-    votes, notices = np.zeros((len(samples), len(names))), list[str]()
-    for options in itertools.chain([first], each_draw):
-        ((ends,),) = options.results(notices.extend)
-        distances = (torch.cdist(part, real) for part in space.encode(ends).flatten(1).split(_BLOCK))
-        nearest = torch.cat(
-            [each.topk(min(_NEIGHBOURS, len(real)), largest=False).indices for each in distances]
-        )
-        votes += members[nearest.numpy()].mean(1) / draws
+    votes, notices = np.zeros((len(samples), len(names))), [*samples.notices, *others.notices]
+    together = max(1, _MOST_VALUES // first.accepted.values.size)
+    for done in range(0, draws, together):
+        sampling = replace(first.sampling, seed=derive_seed(seed, done), draws=min(together, draws - done))
+        for (ends,) in replace(first, sampling=sampling).results(notices.extend):
+            distances = (torch.cdist(part, real) for part in space.encode(ends).flatten(1).split(_BLOCK))
+            nearest = torch.cat(
+                [each.topk(min(_NEIGHBOURS, len(real)), largest=False).indices for each in distances]
+            )
+            votes += members[nearest.numpy()].mean(1) / draws
     warn_of(notices)
     origins = np.full(len(samples), "all") if own is None else as_text(annotation(samples, own, "group"))
 
@@ -130,6 +130,11 @@ def fates(
         matrix = entropic_plan(space.scale * x, space.scale * real[:_PLAN_POINTS], gap).matrix
         plan = by_group(len(x) * matrix @ members[:_PLAN_POINTS], chosen)
     return Fates(pd.DataFrame(votes, _names(first.accepted), names), by_group(votes), plan)
+
+
+def chain_of(model: "ipmf.Bridge | Series") -> Chain:
+    """A bridge is a series from time 0 to time 1."""
+    return model._chain if isinstance(model, Series) else Chain([0.0, 1.0], [model._model], None)
 
 
 def _plain_gap(options: SeriesOptions) -> float | None:

@@ -1,17 +1,20 @@
 """Estimates how much each source sample grows, by unbalanced optimal transport."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf.errors import TrainingError
 from ipmf.spaces.base import Loader
 from ipmf.spaces.marginal import Marginal
 from ipmf.training.request import Request
 
 _ROWS, _MOST_VALUES = 2048, 2**24  # Of a side, in one plan.
 _ENTROPY, _RELAXATION = 0.02, 0.1  # Over the mean cost between unrelated samples.
+_MOST_COST = 2  # A sample so far off sends next to nothing, and from further its kernel would underflow.
 
 
 def with_growth(request: Request) -> Request:
@@ -35,6 +38,12 @@ def _sent(x: Tensor, y: Tensor) -> np.ndarray:
     cost = torch.cdist(x.flatten(1), y.flatten(1)).square().double().numpy()
     cost = (cost - cost.min(0)) / (cost.mean() or 1)  # The target is met exactly, so this changes nothing.
     uniform = ot.unif(len(x)), ot.unif(len(y))
-    return ot.unbalanced.sinkhorn_unbalanced(
-        *uniform, cost, _ENTROPY, (_RELAXATION, np.inf), stopThr=1e-4
-    ).sum(1)
+    with warnings.catch_warnings(record=True) as failures:  # POT only warns where it fails.
+        warnings.simplefilter("always")
+        plan = ot.unbalanced.sinkhorn_unbalanced(
+            *uniform, cost.clip(max=_MOST_COST), _ENTROPY, (_RELAXATION, np.inf), stopThr=1e-4
+        )
+    if failures or not np.allclose(plan.sum(0), uniform[1], rtol=1e-3, atol=0):
+        reason = failures[0].message if failures else "its plan misses the target"
+        raise TrainingError(f"Growth could not be estimated ({reason}). Give the weights yourself.")
+    return plan.sum(1)

@@ -1,25 +1,26 @@
 """Carries rows along several bridges that follow one another in time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import torch
 
 from ipmf.cells.chain import Chain
 from ipmf.data.annotations import annotation, as_accepted, as_numbers
 from ipmf.data.samples import Samples, Table
 from ipmf.errors import InputError
+from ipmf.hardware import batch_multiplier, rows_per_call
 from ipmf.model import DIRECTIONS
-from ipmf.noise import derive_seed
-from ipmf.spaces.vectors import VectorSpace
+from ipmf.noise import derive_seed, keyed_noise, side_by_side
+from ipmf.spaces.descriptions import doubts
+from ipmf.spaces.vectors import ROWS_PER_KEY, VectorSpace
 from ipmf.translation.options import SamplingOptions
 from ipmf.translation.samples import Tell
 
-_ROWS, _ROWS_PER_KEY = 4096, 64
+_BLOCKS = 64  # Of ROWS_PER_KEY rows, in a batch.
 
 
 @dataclass(frozen=True)
@@ -65,22 +66,28 @@ class SeriesOptions:
             )
         if sampling.keep_bounds and end not in chain.times:
             raise InputError("Bounds are known only at the times of the snapshots. Leave out keep_bounds.")
+        sampling.check_room(accepted)
+        if chain.column in samples.column_names and isinstance(samples, Table):
+            samples = samples.with_column(chain.column, end)  # The results say when they are.
+            accepted = cast(Table, chain.gaps[0].space.accept(samples, 0))
         return cls(chain, sampling, samples, accepted, starts, end)
 
     def results(self, tell: Tell) -> list[list[np.ndarray]]:
         """For each draw, the parts for `accepted.assemble`."""
         tell(self.sampling.notices)
-        found = [self.accepted.values.astype(float) for _ in range(self.sampling.draws or 1)]
+        found = np.stack([self.accepted.values.astype(float)] * (self.sampling.draws or 1))
         for start in np.unique(self.starts):
-            rows = np.flatnonzero(self.starts == start)
-            for index, since, until in self._legs(float(start)):
-                for draw, values in enumerate(found):
-                    values[rows] = self._leg(values[rows], rows, index, since, until, draw)
+            leaving = self.starts == start
+            for number, (index, since, until) in enumerate(self._legs(float(start))):
+                space = cast(VectorSpace, self.chain.gaps[index].space)
+                if number == 0:
+                    tell(doubts(space, replace(self.accepted, values=found[0, leaving]), round(since)))
+                self._carry(found, leaving, index, since, until)
         if self.sampling.keep_bounds:
             place = self.chain.times.index(self.end)
-            kept, notices = self.chain.gaps[max(0, place - 1)].space.within_bounds(found, min(1, place))
+            kept, notices = self.chain.gaps[max(0, place - 1)].space.within_bounds([*found], min(1, place))
             tell(notices)
-            found = kept
+            return [[values] for values in kept]
         return [[values] for values in found]
 
     def _legs(self, start: float) -> Iterator[tuple[int, float, float]]:
@@ -91,22 +98,32 @@ class SeriesOptions:
             if not math.isclose(since, until, abs_tol=1e-9):
                 yield index, since, until
 
-    def _leg(
-        self, values: np.ndarray, rows: np.ndarray, index: int, since: float, until: float, draw: int
-    ) -> np.ndarray:
-        model, origin, ends = self.chain.gaps[index], int(until < since), []
-        space, elapsed = model.space, abs(since - origin)
-        assert isinstance(space, VectorSpace)
+    def _carry(self, values: np.ndarray, leaving: np.ndarray, index: int, since: float, until: float) -> None:
+        """Move the `leaving` rows of `values` (draws, rows, ...) along one gap, in place.
+
+        A block of rows shares a stream of noise, and travels whole, so no row depends on another's time.
+        """
+        model, origin = self.chain.gaps[index], int(until < since)
+        space, elapsed = cast(VectorSpace, model.space), abs(since - origin)
         if elapsed and model.endpoint(origin).draws:
             raise InputError("An adversarial series can be entered only at a snapshot's time. Start at one.")
-        seed = derive_seed(self.sampling.seed, index, DIRECTIONS[origin], draw)
-        leg = replace(self.sampling, model=model, origin=origin, seed=seed, draws=None, since=elapsed)
-        for first in range(0, len(rows), _ROWS):
-            part = slice(first, first + _ROWS)
-            keys: Sequence[int] = rows[part][::_ROWS_PER_KEY].tolist()
-            ends += next(
-                leg.at_rows(rows[part].tolist()).paths(
-                    [until], space.encode(values[part]), keys, _ROWS_PER_KEY
+        leg = replace(self.sampling, model=model, origin=origin, since=elapsed)
+        seeds = [
+            derive_seed(derive_seed(leg.seed, index, DIRECTIONS[origin], k), origin)
+            for k in range(len(values))
+        ]
+        blocks = np.unique(np.flatnonzero(leaving) // ROWS_PER_KEY) * ROWS_PER_KEY
+        for keys in np.split(blocks, range(_BLOCKS, len(blocks), _BLOCKS)):
+            rows = (keys[:, None] + np.arange(ROWS_PER_KEY)).ravel()
+            rows = rows[rows < len(leaving)]
+            together = max(1, rows_per_call(space.shape) * batch_multiplier(model.device) // len(rows))
+            for first in range(0, len(values), together):
+                draws = slice(first, first + together)
+                noise = side_by_side(
+                    [keyed_noise(seed, keys.tolist(), ROWS_PER_KEY) for seed in seeds[draws]]
                 )
-            )
-        return space.decode(torch.cat(ends))
+                x = values[draws, rows]
+                (ends,) = leg.at_rows(rows.tolist()).path(
+                    [until], space.encode(x.reshape(-1, *space.shape)), noise
+                )
+                values[draws, rows[leaving[rows]]] = space.decode(ends).reshape(x.shape)[:, leaving[rows]]

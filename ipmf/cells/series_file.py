@@ -13,7 +13,7 @@ def save(chain: Chain, path: Path, half: bool = False) -> None:
     description = {
         "times": chain.times,
         "column": chain.column,
-        "gaps": [*map(model_file.describe, chain.gaps)],
+        "gaps": [*map(model_file.describe_for_others, chain.gaps)],
     }
     tensors = {
         f"{index}.{name}": tensor

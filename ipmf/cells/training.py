@@ -5,7 +5,8 @@ The reference is Markov, so the bridge through all snapshots is those between ne
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -22,6 +23,7 @@ from ipmf.data import inputs
 from ipmf.data.annotations import annotation, as_numbers
 from ipmf.data.samples import Table, holds_images
 from ipmf.errors import InputError
+from ipmf.hardware import own_modes
 from ipmf.spaces.annotated_sides import Annotations
 from ipmf.spaces.columns import align, with_rows
 from ipmf.spaces.conditions import Conditions
@@ -78,6 +80,7 @@ def fit_series(
     return Series(train_series(with_growth(request), time))
 
 
+@own_modes()
 def train_series(request: Request, column: str | None) -> Chain:
     """The request's source holds the snapshots."""
     given, out = given_values(request), request.out
@@ -97,20 +100,21 @@ def train_series(request: Request, column: str | None) -> Chain:
     scales, rate = space.scales, given.get("epsilon") or default_epsilon(space, states) / max(lengths)
     shared = Shared(scales, column, Conditions.spanning(kinds))
     distributed = Distributed(given.get("device", "auto"))
-    if out:
-        record = {"times": times, "column": column, "data": [*map(fingerprint, tables.values())]}
-        distributed.on_rank_zero(lambda: _open(out, record, request.source))
+    record = {"times": times, "column": column, "data": [*map(fingerprint, tables.values())]}
     models, display = [], Display(request.shown, distributed.is_main)
-    for index, (each, length) in enumerate(zip(requests, lengths, strict=True)):
-        display.say("From time {:g} to {:g}:".format(*gaps[index]) + f" gap {index + 1} of {len(gaps)}")
-        own = {"epsilon": rate * length, "standardise": True if scales else None}
-        own |= {"minutes": given["minutes"] / len(gaps)} if "minutes" in given else {}
-        folder = out / "gaps" / str(index) if out else None
-        models.append(train(replace(each, settings={**each.settings, **own}, out=folder, shared=shared)))
-    chain = Chain(times, models, column)
-    if out and distributed.is_main:
-        series_file.save(chain, out / model_file.NAME_IN_RUN)
-        display.say(f"The series is in {out}.")
+    with ExitStack() as stack:
+        if out:
+            distributed.on_rank_zero(lambda: stack.enter_context(_claimed(out, record, request.source)))
+        for index, (each, length) in enumerate(zip(requests, lengths, strict=True)):
+            display.say("From time {:g} to {:g}:".format(*gaps[index]) + f" gap {index + 1} of {len(gaps)}")
+            own = {"epsilon": rate * length, "standardise": True if scales else None}
+            own |= {"minutes": given["minutes"] / len(gaps)} if "minutes" in given else {}
+            folder = out / "gaps" / str(index) if out else None
+            models.append(train(replace(each, settings={**each.settings, **own}, out=folder, shared=shared)))
+        chain = Chain(times, models, column)
+        if out and distributed.is_main:
+            series_file.save(chain, out / model_file.NAME_IN_RUN)
+            display.say(f"The series is in {out}.")
     return chain
 
 
@@ -179,8 +183,23 @@ def _of_gap(request: Request, tables: dict[float, Table], early: float, late: fl
     return replace(request, source=tables[early], target=tables[late], condition=condition, weights=weights)
 
 
-def _open(out: Path, record: dict[str, Any], source: Any) -> None:
-    """Each gap's own run checks its settings."""
-    if run_folder.holds(out, _RECORD, [source]):
-        run_folder.check_same(out, json.loads((out / _RECORD).read_text("utf-8")), record, ())
-    atomic.write(out / _RECORD, json.dumps(record))
+@contextmanager
+def _claimed(out: Path, record: dict[str, Any], source: Any) -> Iterator[None]:
+    """Hold the folder for this series. Each gap's own run checks its settings."""
+    path, resumed = out / _RECORD, run_folder.holds(out, _RECORD, [source])
+    with run_folder.claim(out, {}, {}):
+        if resumed:
+            try:
+                before = dict(json.loads(path.read_text("utf-8")))
+            except (ValueError, TypeError) as error:
+                raise InputError(
+                    f"{path} is damaged ({error}), so the series cannot resume. Its models still open. Copy "
+                    "the file again, or choose a new folder."
+                ) from error
+            run_folder.check_same(out, before, record, ())
+        atomic.write(path, json.dumps(record))
+        try:
+            yield
+        finally:
+            if not (out / "gaps").exists():  # The call was refused, and the folder stays free.
+                path.unlink()

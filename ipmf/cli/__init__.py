@@ -47,6 +47,8 @@ def main(arguments: list[str] | None = None) -> None:
         _fail(str(error), 2)
     except TrainingError as error:
         _fail(str(error), 1)
+    except MemoryError as error:
+        _fail(f"Ran out of memory ({str(error) or 'MemoryError'}). Give smaller inputs, or fewer.", 1)
     except OSError as error:
         wrong_path = isinstance(
             error,

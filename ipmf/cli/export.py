@@ -41,7 +41,7 @@ def export(
             deterministic=deterministic,
             condition=condition,
         )
-        Job(sampling, out, overwrite).write(lambda: as_onnx(Translator(sampling)))
+        Job(sampling, out, [bridge._model], overwrite).write(lambda: as_onnx(Translator(sampling)))
         echo(f'Wrote {out}. Its input is "x", and its output "y".', err=True)
     elif direction or deterministic or steps or overwrite or condition or similarity is not None:
         raise InputError(

@@ -25,6 +25,7 @@ def fates(
 ) -> None:
     """Find each cell's fate probabilities, and the transitions between groups."""
     import ipmf
+    from ipmf.cells.fates import chain_of
     from ipmf.data import inputs
     from ipmf.data.tables.annotated import with_obs
     from ipmf.data.tables.delimited import encode_frame
@@ -33,9 +34,9 @@ def fates(
 
     if out.is_file():
         raise InputError(f"The output must be a folder, and {out} is not.")
-    samples = inputs.read(cells, "the cells")
+    samples, trained = inputs.read(cells, "the cells"), ipmf.load(model, device=device)
     found = ipmf.fates(
-        ipmf.load(model, device=device),
+        trained,
         samples,
         later,
         by,
@@ -53,7 +54,7 @@ def fates(
         "annotated.h5ad": with_obs(samples, found.probabilities.add_prefix("fate_")),
     }
     manifest, written = (
-        OutputManifest(out, overwrite),
+        OutputManifest(out, chain_of(trained).gaps, overwrite),
         {out / name: each for name, each in files.items() if each},
     )
     manifest.check(written)

@@ -42,5 +42,5 @@ def generate(
         keep_bounds=keep_bounds,
         condition=condition,
     )
-    noise = sampling.noise(count)
-    writing.carry_out(Job(sampling, out, overwrite), noise, is_folder_for(out, noise))
+    noise = sampling.noise(count, held=bool(out.suffix) or not trained.space.pixels)
+    writing.carry_out(Job(sampling, out, [trained], overwrite), noise, is_folder_for(out, noise))

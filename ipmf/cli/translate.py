@@ -59,7 +59,7 @@ def translate(
     how |= {"deterministic": deterministic, "keep_bounds": keep_bounds}
     if is_series:
         options = SeriesOptions.checked(trained, inputs.read(source, "the input"), start, end, **how)
-        job = Job(options.sampling, out, overwrite)
+        job = Job(options.sampling, out, trained.gaps, overwrite)
         job.check_apart_from(place)
         job.write_results(options.samples, options.accepted, options.results)
         writing.report(job)
@@ -67,6 +67,6 @@ def translate(
         sampling = SamplingOptions.checked(
             trained, direction, batch_size=batch_size, similarity=similarity, **how
         )
-        job, samples = Job(sampling, out, overwrite, time), inputs.read(source, "the input")
+        job, samples = Job(sampling, out, [trained], overwrite, time), inputs.read(source, "the input")
         job.check_apart_from(place)
         writing.carry_out(job, samples, place.is_dir(), place)

@@ -28,7 +28,7 @@ Start = Annotated[
     float | None, Option(help="For a series, the inputs' time. Default: their own, or the first.")
 ]
 End = Annotated[float | None, Option(help="For a series, the time to reach. Default: the last.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that ipmf did not write, too.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that this model did not write, too.")]
 
 
 def carry_out(job: "Job", samples: "Samples", to_folder: bool, source: Path | None = None) -> None:

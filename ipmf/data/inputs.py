@@ -63,6 +63,8 @@ def _read_path(path: Path) -> Samples:
     path, selector = table_files.split_selector(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    if path.is_dir() and frames.is_parquet_folder(path):
+        return frames.read_parquet(path)
     if path.is_dir():
         files = image_files.find_images(path)
         keys = [file.relative_to(path).as_posix() for file in files]
@@ -176,6 +178,8 @@ def _read_items(items: Sequence[Any], name: str) -> Samples:
 
 
 def _stack(rows: list[Any], name: str) -> Table:
+    if any(map(np.ma.is_masked, rows)):
+        raise InputError(f"{name} has masked values. Fill them in, or remove those rows.")
     try:
         stacked = torch.stack(rows) if isinstance(rows[0], torch.Tensor) else np.stack(rows)
     except (ValueError, RuntimeError, TypeError) as error:

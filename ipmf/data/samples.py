@@ -75,11 +75,23 @@ class Table:
         """That of the values, if they are floats."""
         return self.values.dtype.newbyteorder("=") if self.values.dtype.kind == "f" else np.dtype(np.float64)
 
+    def in_result_type(self, rows: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            converted = rows.astype(self.result_type, copy=False)
+        if not np.isfinite(converted).all():
+            cure = (
+                "Pass it as float64."
+                if np.isfinite(rows).all()
+                else "Its values are too far from the training data's."
+            )
+            raise InputError(f"The results for {self.name} overflow {self.result_type}. {cure}")
+        return converted
+
     def assemble(self, parts: Iterable[np.ndarray]) -> Any:
         """Blocks of rows, as one result of the kind that was given."""
         values, first = np.empty(self.values.shape, self.result_type), 0
         for part in parts:
-            values[first : first + len(part)] = part
+            values[first : first + len(part)] = self.in_result_type(part)
             first += len(part)
         return self.restore(values)
 
@@ -102,13 +114,38 @@ class Table:
     def column_names(self) -> list[str]:
         return [*dict.fromkeys([*map(str, self.annotations), *self.layout.labels, *(self.columns or ())])]
 
+    def with_column(self, name: str, value: float) -> "Table":
+        """Give a table whose results all have `value` in the column `name`, which is not modelled."""
+        layout, column = self.layout, np.full(len(self), int(value) if value % 1 == 0 else value)
+        if hasattr(layout.original, "with_column"):
+            layout = replace(layout, original=layout.original.with_column(name, value))
+        if name in layout.labels:
+            layout = replace(layout, labels={**layout.labels, name: [*map(str, column)]})
+        values = self.values
+        if name in (self.columns or ()):
+            values = np.where(np.array(self.columns) == name, value, values).astype(self.result_type)
+
+        def restore(result: np.ndarray) -> Any:
+            restored = self.restore(result)
+            frame = getattr(restored, "obs", restored)
+            if hasattr(frame, "iloc") and frame.ndim == 2:
+                frame[next(key for key in frame.columns if str(key) == name)] = column
+            return restored
+
+        return replace(self, values=values, layout=layout, restore=restore)
+
     def part(self, chosen: np.ndarray, name: str) -> "Table":
         """Those rows alone, to train on."""
         named = [*dict.fromkeys([*map(str, self.annotations), *self.layout.labels])]
         columns = {key: self.column(key) for key in named}
         annotations = {key: (np.array(v) if isinstance(v, list) else v)[chosen] for key, v in columns.items()}
         return Table(
-            name, self.values[chosen], self.columns, other_columns=self.other_columns, annotations=annotations
+            name,
+            self.values[chosen],
+            self.columns,
+            notices=self.notices,
+            other_columns=self.other_columns,
+            annotations=annotations,
         )
 
     def without(self, names: Container[str]) -> "Table":

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate
 
 from ipmf.errors import InputError
 from ipmf.evaluation.edges import edge_features
-from ipmf.extras import check_loaded, import_extra
+from ipmf.extras import announce_hub, check_loaded, import_extra
 from ipmf.spaces.base import Space
 
 _BATCH = 32
@@ -93,6 +93,8 @@ def _from_hub(choice: str, device: torch.device) -> Features:
         )
     transformers = import_extra("transformers", "features", "A pretrained model's features")
     place = str(folder) if folder.is_dir() else name
+    if not folder.is_dir():
+        announce_hub(name)
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(place)
         whole, loading = transformers.AutoModel.from_pretrained(

@@ -12,6 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from ipmf import background
 from ipmf.colours import mixed
 from ipmf.errors import InputError
+from ipmf.extras import announce_hub
 from ipmf.hardware import laid_out
 from ipmf.spaces.pixels import with_channels
 
@@ -88,6 +89,7 @@ def _locate(name: str) -> Path:
     try:
         if isinstance(cached := try_to_load_from_cache(name, _FILE), str):
             return Path(cached)
+        announce_hub(name)
         # A download behind a firewall that drops packets would retry for minutes.
         background.within(_PATIENCE, lambda: get_hf_file_metadata(hf_hub_url(name, _FILE), timeout=_PATIENCE))
         return Path(hf_hub_download(name, _FILE))

@@ -136,7 +136,10 @@ class ImageSpace:
         return state.flip(2) if mirrored else state
 
     def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
-        dataset, cache = self.accept(samples, side), StateCache() if cached else None
+        dataset = self.accept(samples, side)
+        cache = (
+            StateCache() if cached and not dataset.runs_user_code else None
+        )  # Its transforms may be random.
 
         def whole(index: int) -> Tensor:
             state = cache.get(index) if cache else None

@@ -21,6 +21,7 @@ from ipmf.spaces.descriptions import describe
 from ipmf.spaces.image_survey import Framing, choose_encoder, choose_space, fit_into, image_statistics
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.marginal import Marginal, gaussian, noise_loader, split
+from ipmf.spaces.naming import naming
 from ipmf.spaces.vector_survey import fingerprint, survey_vectors
 from ipmf.spaces.vectors import VectorSpace
 
@@ -112,6 +113,7 @@ def pose(
     fingerprints |= annotated.fingerprints() | (
         {"weights": "estimated"} if annotations.estimate_masses else {}
     )
+    fingerprints |= naming(getattr(space, "columns", None), annotated.conditions)
     if isinstance(space, VectorSpace):
         space = replace(space, aside=tuple(dict.fromkeys([*space.aside, *annotations.columns])))
     if imposed and imposed.from_noise != (source is None):

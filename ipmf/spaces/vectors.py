@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ipmf.data.samples import ImageDataset, Layout, Samples, Table
-from ipmf.data.tables.frames import as_frame
+from ipmf.data.samples import ImageDataset, Samples, Table
+from ipmf.data.tables.frames import with_labels
 from ipmf.errors import InputError
 from ipmf.spaces.base import Encoded, Loader, OnFault
 from ipmf.spaces.bounds import Bounds
@@ -83,8 +83,8 @@ class VectorSpace:
 
     def noise(self, count: int, seed: int) -> Table:
         values = np.random.default_rng(seed).standard_normal((count, *self.shape))
-        table = Table("the noise", values, self.columns, layout=Layout(self.columns or ()))
-        return replace(table, restore=lambda result: as_frame(result, table)) if self.columns else table
+        table = Table("the noise", values, self.columns)
+        return with_labels(table, {}) if self.columns else table
 
     def encode(self, rows: np.ndarray, t: float = 1) -> Tensor:
         return self.from_units(torch.from_numpy(np.array(rows, np.float64)), t).float()
@@ -168,7 +168,7 @@ class VectorSpace:
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[np.ndarray]:
         assert isinstance(batch.samples, Table)
         rows = batch.originals if t == batch.side else self.decode(states, 1 - batch.side if t is None else t)
-        yield rows.astype(batch.samples.result_type)
+        yield batch.samples.in_result_type(rows)
 
     def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
         table = self.accept(samples, side)

@@ -15,7 +15,7 @@ from torch import Tensor
 from ipmf.core.process import Process
 from ipmf.core.reference import BrownianBridge
 from ipmf.errors import InputError
-from ipmf.extras import check_loaded, import_extra
+from ipmf.extras import announce_hub, check_loaded, import_extra
 from ipmf.nn.endpoint import Moments
 from ipmf.spaces.pixels import resized, with_channels
 
@@ -88,6 +88,8 @@ def _load(name: str) -> tuple[Any, Any]:
     diffusers = import_extra("diffusers", "diffusers", "A pretrained prior")
     path = str(Path(name).expanduser())
     place, faults = path if Path(path).is_dir() else name, []
+    if not Path(path).is_dir():
+        announce_hub(name)
     for folders in (("unet", "scheduler"), (None, None)):  # Older models keep all their files at the top.
         try:
             config = diffusers.UNet2DModel.load_config(place, subfolder=folders[0])

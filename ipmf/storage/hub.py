@@ -3,11 +3,13 @@
 import json
 import os
 import re
-import sys
+from dataclasses import replace
 from pathlib import Path
 
 from ipmf.errors import InputError
+from ipmf.extras import announce_hub
 from ipmf.model import Model
+from ipmf.spaces.descriptions import describe
 from ipmf.storage import atomic, model_file
 
 _REPOSITORY = re.compile(r"(hf://)?(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?")
@@ -47,7 +49,7 @@ def locate(model: str | os.PathLike[str]) -> Path:
     from huggingface_hub import hf_hub_download
 
     if missing:
-        print(f"{missing}Looking for it on Hugging Face.", file=sys.stderr)
+        announce_hub(str(model))
     try:
         return Path(hf_hub_download(match["name"], model_file.NAME_IN_RUN, revision=match["revision"]))
     except Exception as error:  # Its own errors, and those of whichever HTTP client it uses.
@@ -63,8 +65,10 @@ def export(model: Model, folder: Path, half: bool) -> None:
         folder.is_file() or any(not each.name.startswith(".") for each in folder.iterdir())
     ):
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Choose a new or empty folder.")
-    description = model_file.describe(model)
-    shown = {name: description[name] for name in ("data", "codec", "network", "iterations", "settings")}
+    description = model_file.describe_for_others(model)
+    # A table's range is two rows' own values.
+    shown = {"data": describe(model.space if model.space.pixels else replace(model.space, range=()))}
+    shown |= {name: description[name] for name in ("codec", "network", "iterations", "settings")}
     model_file.save(model, folder / model_file.NAME_IN_RUN, half)
     tag = "image-to-image" if model.space.pixels else "optimal-transport"
     # JSON escapes line breaks, so no name of the user's can close the fence.

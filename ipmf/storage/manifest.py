@@ -1,4 +1,4 @@
-"""Remembers which files ipmf wrote, so that it replaces no others.
+"""Remembers which files a model wrote, so that it replaces no others.
 
 The manifest is a hidden list of their checksums, beside the output. A file edited since is the user's.
 """
@@ -6,10 +6,11 @@ The manifest is a hidden list of their checksums, beside the output. A file edit
 import hashlib
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ipmf.errors import InputError
+from ipmf.model import Model
 from ipmf.storage import atomic
 
 NAME = ".ipmf-written"
@@ -17,18 +18,17 @@ _ABANDONED_SECONDS = 60
 
 
 class OutputManifest:
-    def __init__(self, out: Path, overwrite: bool = False) -> None:
-        """`out` is the file or the folder that was asked for."""
+    def __init__(self, out: Path, authors: Sequence[Model], overwrite: bool = False) -> None:
+        """`out` is the file or the folder that was asked for, and `authors` a model or a series' models."""
+        self.author = hashlib.blake2b("".join(each.checksum() for each in authors).encode()).digest()
         out, self.overwrite = out.resolve(), overwrite
         # A folder of outputs holds nothing else, unless it is all that may be written to.
         enclosed = out.is_dir() and (os.path.ismount(out) or not os.access(out.parent, os.W_OK))
         self.path = (out if enclosed else out.parent) / NAME
         self.checksums: dict[Path, set[str]] = {}
         self.entering = threading.Lock()
-        if out.is_dir():
-            atomic.sweep(out)
-        else:
-            atomic.sweep(out.parent, below=False, seconds=_ABANDONED_SECONDS)
+        # A younger partial file may be that of another job, which is writing there now.
+        atomic.sweep(out if out.is_dir() else out.parent, out.is_dir(), _ABANDONED_SECONDS)
 
     def check(self, paths: Iterable[Path]) -> None:
         """Refuse, if one of them exists and is not ours to replace."""
@@ -36,13 +36,13 @@ class OutputManifest:
         if theirs:
             more = f" (and {len(theirs) - 1} more)" if len(theirs) > 1 else ""
             raise InputError(
-                f"{theirs[0]}{more} exists, and is not as ipmf wrote it. Choose another output, or pass "
-                "--overwrite to replace it."
+                f"{theirs[0]}{more} exists, and is not as this model wrote it. Choose another output, or "
+                "pass --overwrite to replace it."
             )
 
     def write(self, path: Path, content: bytes) -> None:
         """It is entered first, so that a killed writer leaves no file of ours unknown."""
-        checksum = _checksum(content)
+        checksum = self._checksum(content)
         with self.entering:
             if checksum not in (entered := self._entered(self.path)):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +55,7 @@ class OutputManifest:
         if path.is_file() and not path.stat().st_size:  # Such as a temporary file: there is nothing to lose.
             return True
         manifests = [self.path, *(folder / NAME for folder in path.resolve().parents)]
-        checksum = _checksum(path.read_bytes()) if path.is_file() else None
+        checksum = self._checksum(path.read_bytes()) if path.is_file() else None
         return any(checksum in self._entered(manifest) for manifest in manifests)
 
     def _entered(self, manifest: Path) -> set[str]:
@@ -64,6 +64,5 @@ class OutputManifest:
             self.checksums[manifest] = set(manifest.read_text("latin-1").split() if readable else ())
         return self.checksums[manifest]
 
-
-def _checksum(content: bytes) -> str:
-    return hashlib.blake2b(content, digest_size=8).hexdigest()
+    def _checksum(self, content: bytes) -> str:
+        return hashlib.blake2b(content, digest_size=8, key=self.author).hexdigest()

@@ -1,6 +1,7 @@
 """The model file: one safetensors file that needs no flags, no data and no pickle to load."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,8 +13,8 @@ from torch import Tensor, nn
 from ipmf import codec
 from ipmf.core.simulation import SAMPLERS
 from ipmf.dial import Dial, network_weights
-from ipmf.errors import InputError, check_choice, check_integer, check_positive
-from ipmf.hardware import choose_device, own_modes, placed
+from ipmf.errors import InputError, TrainingError, check_choice, check_integer, check_positive
+from ipmf.hardware import choose_device, memory_advice, own_modes, placed
 from ipmf.model import DIRECTIONS, Model
 from ipmf.nn.endpoint import BareEndpoint, Endpoint, Moments
 from ipmf.settings import MAX_DEPTH
@@ -31,6 +32,7 @@ OwnNetwork = nn.Module | Sequence[nn.Module] | None
 """One like the user's own, or one like each direction's."""
 MAX_WEIGHTS = 4_000_000_000
 MAX_LEVELS = 10
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -57,8 +59,19 @@ def describe(model: Model) -> dict[str, Any]:
     }
 
 
+def describe_for_others(model: Model) -> dict[str, Any]:
+    """Describe a model without the local paths in its settings, since its file may be shared."""
+    local = [name for name in ("critic_features", "prior") if _is_local(model.settings.get(name))]
+    return describe(model) | {"settings": model.settings | dict.fromkeys(local, "a local copy")}
+
+
+def _is_local(name: str | None) -> bool:
+    """Whether a setting names weights by a path, and not by a hub id."""
+    return name not in (None, "pixels") and (not _HUB_ID.fullmatch(str(name)) or Path(str(name)).exists())
+
+
 def save(model: Model, path: Path, half: bool = False) -> None:
-    write(path, describe(model), tensors_of(model, half))
+    write(path, describe_for_others(model), tensors_of(model, half))
 
 
 def write(path: Path, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -93,6 +106,15 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         for each in description.get("gaps") or [description]:
             space_of(each)
     return description, tensors
+
+
+def is_whole(path: Path) -> bool:
+    """Whether a model file is there, and undamaged."""
+    try:
+        read(path)
+    except InputError:
+        return False
+    return True
 
 
 def is_series(description: dict[str, Any]) -> bool:
@@ -131,6 +153,7 @@ def load(path: Path, device: str) -> Model:
 
 
 @own_modes()
+@memory_advice("Free some, or open the model on another device.")
 def restore(
     description: dict[str, Any],
     tensors: dict[str, Tensor],
@@ -217,6 +240,8 @@ def _check_request(
 def blaming(path: Path) -> Iterator[None]:
     try:
         yield
+    except TrainingError:
+        raise
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from error
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:

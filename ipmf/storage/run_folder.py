@@ -14,6 +14,7 @@ from torch import Tensor
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.settings import ADJUSTABLE, LENGTHS, RETIRED
+from ipmf.spaces.naming import naming
 from ipmf.storage import atomic, migrations, model_file, tensor_file
 
 _STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
@@ -108,6 +109,8 @@ def _read_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             f"{path} was trained with {' and '.join(retired)}, which an encoder and a refiner have replaced, "
             f"so it cannot resume. Its models still translate. {way_on}"
         )
+    if description["format_version"] < 3:  # It took no fingerprints of names, but its model has them.
+        description["fingerprints"] |= naming(model["data"].get("columns"), model_file.conditions_of(model))
     description["defaults"] = {
         name: each for name, each in description["defaults"].items() if name not in RETIRED
     }

@@ -1,6 +1,7 @@
 """Safetensors files that carry a kind, a format version and a JSON description."""
 
 import json
+import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ipmf.errors import InputError
 from ipmf.storage import atomic
 
 FORMAT_VERSION = 3
+_FIRST_WITH_CHECKSUM = 3
 
 
 def write(path: Path, kind: str, description: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
@@ -30,7 +32,21 @@ def writer(
         for key, value in tensors.items()
     }
     metadata = {"format": kind, "format_version": str(FORMAT_VERSION), "description": json.dumps(description)}
-    return lambda: atomic.write(path, safetensors.torch.save(plain, metadata))
+
+    def write_copies() -> None:
+        checksum = _checksum(metadata["description"], plain)
+        atomic.write(path, safetensors.torch.save(plain, metadata | {"checksum": checksum}))
+
+    return write_copies
+
+
+def _checksum(description: str, tensors: Mapping[str, Tensor]) -> str:
+    """The CRC-32 of the description, and of each tensor's name, shape and bytes in order of name."""
+    value = zlib.crc32(description.encode())
+    for name, tensor in sorted(tensors.items()):
+        value = zlib.crc32(f"{name}{list(tensor.shape)}".encode(), value)
+        value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
+    return f"{value:08x}"
 
 
 def read(path: Path, kind: str, cure: str = "Copy it again.") -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -45,8 +61,11 @@ def read(path: Path, kind: str, cure: str = "Copy it again.") -> tuple[dict[str,
                     f"and this ipmf reads up to {FORMAT_VERSION}. Upgrade ipmf."
                 )
             names = file.keys()
-            description = json.loads(metadata["description"]) | {"format_version": version}
-            return description, {name: file.get_tensor(name).clone() for name in names}
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+            checksum = metadata["checksum"] if version >= _FIRST_WITH_CHECKSUM else metadata.get("checksum")
+            if checksum and checksum != _checksum(metadata["description"], tensors):
+                raise ValueError("its checksum does not match")
+            return json.loads(metadata["description"]) | {"format_version": version}, tensors
     except InputError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:

@@ -9,6 +9,7 @@ from ipmf.evaluation.features import Features, choose_features
 from ipmf.hardware import memory_advice
 from ipmf.settings import ADJUSTABLE, OF_SDEDIT, checked
 from ipmf.spaces.descriptions import describe
+from ipmf.spaces.naming import NAMES
 from ipmf.spaces.problem import Holding, Problem
 from ipmf.storage import run_folder
 from ipmf.tradeoff import report, state
@@ -71,7 +72,7 @@ def study(
             plan |= trial.problem.fingerprints
         with run_folder.claim(out, {}, {}):
             record = StudyState.read(out) if resumed else StudyState(plan)
-            run_folder.check_same(out, record.plan, plan, ADJUSTABLE)
+            run_folder.check_same(out, record.plan, plan, [*ADJUSTABLE, *({*NAMES} - record.plan.keys())])
             announce_data(first.problem, display)
             record.scored = record.scored or _affordable(first, chosen, minutes, len(trials))
             record.write(out)

@@ -62,9 +62,9 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
             run = Run.open(prepared, prepared.model.solver.turns, runtime)
             if run.is_finished:
                 announce_finished(run)
-                if folder and not folder.model_path.exists():
+                if folder and not model_file.is_whole(folder.model_path):
                     folder.write_model(run.best_model())
-                    display.say(f"{folder.model_path} was missing, and has been written again.")
+                    display.say(f"{folder.model_path} was missing or damaged, and has been written again.")
             else:
                 begin = partial(_clock_start, began, prepared, display)
                 launch(run, prepared, begin, find_starts, callbacks, request.tensorboard)

@@ -258,7 +258,7 @@ def _with_parent(problem: Problem, model: Model, parent: Model, misfit: str | No
     warm_start.copy_weights(model, parent, keep_moments=not alike)
     return replace(
         problem,
-        fingerprints=problem.fingerprints | {"init": warm_start.fingerprint(parent)},
+        fingerprints=problem.fingerprints | {"init": f"weights with checksum {parent.checksum()}"},
         notices=problem.notices + ([misfit] if misfit else []),
     )
 

@@ -1,17 +1,8 @@
 """Beginning a run from a trained model's weights."""
 
-import hashlib
-
 from ipmf.errors import InputError
 from ipmf.model import DIRECTIONS, Model
 from ipmf.spaces.base import Space
-
-
-def fingerprint(model: Model) -> str:
-    digest = hashlib.blake2b(digest_size=8)
-    for tensor in model.weights().values():
-        digest.update(tensor.cpu().double().numpy().tobytes())
-    return f"weights with checksum {digest.hexdigest()}"
 
 
 def has_same_states(parent: Model, space: Space) -> bool:

@@ -1,7 +1,7 @@
 """A file to a file, or a folder to a folder with the same relative names."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -14,6 +14,7 @@ from ipmf.data.images.picture import Picture
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
 from ipmf.hardware import batch_multiplier, memory_advice
+from ipmf.model import Model
 from ipmf.spaces.descriptions import notices_of
 from ipmf.storage.manifest import OutputManifest
 from ipmf.translation.options import SamplingOptions
@@ -28,6 +29,8 @@ class Job:
 
     sampling: SamplingOptions
     out: Path
+    authors: Sequence[Model]
+    """The models as they were opened. Only their own results are replaced without `overwrite`."""
     overwrite: bool = False
     time: float | None = None
     """On the way, if not the far end."""
@@ -135,6 +138,6 @@ class Job:
         if self.out.exists() and self.out.is_dir() != folder:
             kind = "folder" if folder else "file"
             raise InputError(f"The output must be a {kind}, and {self.out} is not.")
-        manifest = OutputManifest(self.out, self.overwrite)
+        manifest = OutputManifest(self.out, self.authors, self.overwrite)
         manifest.check(paths)
         return manifest

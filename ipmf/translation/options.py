@@ -1,5 +1,6 @@
 """One request to a model: which way, how, and at which times to look."""
 
+import math
 import secrets
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +11,15 @@ import torch
 from torch import Tensor
 
 from ipmf.core.simulation import SAMPLERS
-from ipmf.data.samples import Samples
+from ipmf.data.annotations import annotation
+from ipmf.data.samples import Samples, Table
+from ipmf.data.tables.frames import with_labels
 from ipmf.errors import InputError, check_choice, check_integer
-from ipmf.hardware import batch_multiplier, rows_per_call
+from ipmf.hardware import batch_multiplier, rows_per_call, total_memory
 from ipmf.model import DIRECTIONS, Model, origin_of
 from ipmf.noise import Noise, derive_seed, keyed_noise, side_by_side
 
+_BYTES_PER_NAME = 256  # That a file which is to be written takes in memory.
 _BEYOND = 1.1  # Of a covariate's code.
 
 
@@ -111,20 +115,11 @@ class SamplingOptions:
         """The first of `paths`."""
         return next(self.paths(times, x, keys))
 
-    @torch.no_grad()
     def paths(
         self, times: Sequence[float], x: Tensor, keys: Sequence[object], rows_per_key: int = 1
     ) -> Iterator[list[Tensor]]:
         """For each draw, where states `x` are at each time, 0 being the source."""
-        elapsed, draws = [abs(t - self.origin) for t in times], range(self.draws or 1)
-        if self.deterministic:
-            model, origin = self.model, self.origin
-            *path, end = model.flow(
-                model.encode(x, origin), origin, self.steps, [*elapsed, 1], self.since, self.codes
-            )
-            decode = model.decoder(x, end, origin, torch.zeros_like, self.codes)
-            yield [decode(z, t).cpu() for z, t in zip(path, elapsed, strict=True)]
-            return
+        draws = range(self.draws or 1)
         rows = self.batch_size or rows_per_call(x.shape[1:]) * batch_multiplier(self.model.device)
         together = max(1, rows // len(x))
         for first in draws[::together]:
@@ -134,15 +129,22 @@ class SamplingOptions:
                 for k in draws[first:][:together]
             ]
             noise = side_by_side([keyed_noise(seed, keys, rows_per_key) for seed in seeds])
-            path = self._drawn(elapsed, torch.cat([x] * len(seeds)), noise)
+            path = self.path(times, torch.cat([x] * len(seeds)), noise)
             yield from map(list, zip(*(states.split(len(x)) for states in path), strict=True))
 
-    def _drawn(self, elapsed: Sequence[float], x: Tensor, noise: Noise) -> list[Tensor]:
-        """Given its two ends, a Schrödinger bridge is a Brownian bridge.
+    @torch.no_grad()
+    def path(self, times: Sequence[float], x: Tensor, noise: Noise) -> list[Tensor]:
+        """Give one path for each state of `x`, at each time.
 
-        So only the far end is simulated, and the times between are drawn exactly, whatever the grid.
+        Given its two ends, a Schrödinger bridge is a Brownian bridge. So only the far end is simulated, and
+        the times between are drawn exactly, whatever the grid.
         """
         model, z = self.model, self.model.encode(x, self.origin).to(self.model.device)
+        elapsed = [abs(t - self.origin) for t in times]
+        if self.deterministic:
+            *states, end = model.flow(z, self.origin, self.steps, [*elapsed, 1], self.since, self.codes)
+            decode = model.decoder(x, end, self.origin, torch.zeros_like, self.codes)
+            return [decode(each, t).cpu() for each, t in zip(states, elapsed, strict=True)]
         end = model.simulate(z, self.origin, noise, self.steps, self.sampler, self.since, self.codes)
         decode = model.decoder(x, end, self.origin, noise, self.codes)
         path, t = {self.since: z, 1.0: end}, self.since
@@ -151,15 +153,36 @@ class SamplingOptions:
             t = u
         return [decode(path[u], u).cpu() for u in elapsed]
 
-    def noise(self, count: int) -> Samples:
-        """The inputs of a model that generates."""
+    def check_room(self, samples: Samples) -> None:
+        """Refuse more results than memory could hold at once."""
+        _check_room((self.draws or 1) * len(samples), self.model.space.tensor_shape(1 - self.origin), "draws")
+
+    def noise(self, count: int, held: bool = True) -> Samples:
+        """Draw the inputs of a model that generates. `held` says that all results stay in memory."""
         check_integer("count", count, 1)
         if not self.model.space.from_noise:
             raise InputError(
                 "This model translates, and was not trained from noise. To generate, train one with "
                 "ipmf.fit(None, target), or `ipmf train TARGET --from-noise`."
             )
-        return self.model.space.noise(count, self.seed)
+        _check_room(count, self.model.space.shape if held else (_BYTES_PER_NAME,), "count")
+        noise, column = (
+            self.model.space.noise(count, self.seed),
+            self.model.conditions and self.model.conditions.column,
+        )
+        if not (isinstance(noise, Table) and noise.columns and column and self.condition is not None):
+            return noise
+        given = self.condition if np.ndim(self.condition) else [self.condition] * count
+        return with_labels(noise, {column: annotation(noise, given, "condition").tolist()})
+
+
+def _check_room(count: int, shape: Sequence[int], setting: str) -> None:
+    needed, memory = count * math.prod(shape), total_memory(torch.device("cpu"))  # At least a byte a value.
+    if needed > memory:
+        raise InputError(
+            f"{count:,} results need over {needed / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:,.0f} GB. Lower {setting}."
+        )
 
 
 def checked_times(times: Sequence[float]) -> list[float]:

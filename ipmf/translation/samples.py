@@ -25,7 +25,6 @@ Tell = Callable[[Sequence[str]], None]
 """Takes notices."""
 
 LESS_MEMORY = "Lower batch_size or draws."
-_MOST_WARNINGS = 5
 
 
 def translated_batches(
@@ -44,6 +43,7 @@ def translated_batches(
 
 def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Tell) -> list[list[list[Any]]]:
     """The parts for `accepted.assemble`, by draw and time. `tell` takes the batches' notices."""
+    sampling.check_room(accepted)
     found: list[list[list[Any]]] = [[[] for _ in times] for _ in range(sampling.draws or 1)]
     for batch, draw, path in translated_batches(sampling, accepted, times):
         tell(notices_of(sampling.model.space, batch) if not draw else ())
@@ -85,7 +85,7 @@ def coordinates(model: Model, samples: Samples, side: int) -> Tensor:
 
 
 def warn_of(notices: Sequence[str]) -> None:
-    for notice in [*dict.fromkeys(notices)][:_MOST_WARNINGS]:
+    for notice in dict.fromkeys(notices):
         warnings.warn(notice, stacklevel=6)
 
 

@@ -4,6 +4,7 @@ Pillow cuts 16-bit colour to 8 bits, so PNG pixels go through libpng and TIFF th
 """
 
 import io
+import math
 import os
 import struct
 import threading
@@ -31,6 +32,7 @@ FORMATS = {
     ".bmp": "BMP",
 }
 _FOREIGN_SUFFIXES = (".gif", ".heic", ".heif", ".avif", ".jxl", ".jp2", ".exr", ".ppm", ".pgm", ".dng")
+_LONGEST_SIDES = {"JPEG": 65500, "WEBP": 16383, "PNG": 1_000_000}  # The last is libpng's.
 _PNG_HEADER = 33  # Bytes of the signature and the first chunk.
 _FILTERING = threading.Lock()  # The filters of warnings are shared by all threads.
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -96,10 +98,11 @@ def _read_common(path: Path) -> Picture:
 
 
 def can_hold(path: Path, picture: Picture) -> bool:
-    """Whether the format that the suffix names has room for the picture's depth, channels and alpha."""
+    """Whether the format that the suffix names has room for the picture's size, depth, channels and alpha."""
     kind = FORMATS[path.suffix.lower()]
     depths = (np.uint8, np.uint16) if kind == "PNG" else (np.uint8,)
     fits = picture.pixels.dtype in depths and picture.channels in (1, 3)
+    fits = fits and max(picture.size) <= _LONGEST_SIDES.get(kind, math.inf)
     return kind == "TIFF" or (fits and (picture.alpha is None or kind in ("PNG", "WEBP")))
 
 
@@ -123,7 +126,8 @@ def encode_picture(path: Path, picture: Picture) -> bytes:
     if not can_hold(path, picture):
         alpha = "" if picture.alpha is None else " and alpha"
         raise InputError(
-            f"{path} cannot hold {picture.channels} channel(s) of {picture.pixels.dtype}{alpha}. Use .tif."
+            f"{path} cannot hold {picture.channels} channel(s) of {picture.pixels.dtype}{alpha}, at "
+            f"{picture.size[1]:,} x {picture.size[0]:,} px. Use .tif."
         )
     if kind in ("PNG", "TIFF"):
         return _encode_png(picture) if kind == "PNG" else encode_tiff(picture)

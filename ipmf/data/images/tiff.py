@@ -123,6 +123,10 @@ def encode_tiff(picture: Picture) -> bytes:
     array, buffer, metadata = picture.joined(), io.BytesIO(), picture.metadata
     extra = [_UNSPECIFIED] * (0 if picture.channels == 3 else picture.channels - 1)
     no_data = [] if picture.no_data is None else [(_NO_DATA, "s", 0, f"{picture.no_data:.17g}")]
+    # tifffile reads text as str, but writes only bytes or 7-bit str.
+    tags = [
+        (*tag, value.encode() if isinstance(value, str) else value) for *tag, value in metadata.georeference
+    ]
     tifffile.imwrite(
         buffer,
         array,
@@ -131,6 +135,6 @@ def encode_tiff(picture: Picture) -> bytes:
         extrasamples=None if picture.alpha is None else [*extra, _STRAIGHT_ALPHA],
         iccprofile=metadata.profile,
         resolution=metadata.dpi,
-        extratags=[*metadata.georeference, *no_data],
+        extratags=[*tags, *no_data],
     )
     return buffer.getvalue()

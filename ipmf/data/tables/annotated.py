@@ -27,6 +27,11 @@ class _Choice:
     kind: str = "X"
     key: str = ""
 
+    def with_column(self, name: str, value: float) -> "_Choice":
+        cells = self.cells.copy()
+        cells.obs[name] = int(value) if value % 1 == 0 else value
+        return replace(self, cells=cells)
+
     def holding(self, values: np.ndarray) -> Any:
         cells = self.cells.copy()
         if self.kind != "obsm":
@@ -122,7 +127,7 @@ def _having(column: Any, value: str, path: Path) -> np.ndarray:
     ):
         if (found := plain(texts) == plain(pd.Series([value]))[0]).any():
             return found.to_numpy()
-    check_choice(f"{column.name} in {path}", value, sorted(set(texts)))
+    check_choice(f"{column.name} in {path}", value, sorted(set(texts.dropna())))
     return found.to_numpy()
 
 

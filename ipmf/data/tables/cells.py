@@ -29,13 +29,15 @@ class Block(NamedTuple):
     rows_above: int
 
 
-def encoding_of(path: Path) -> tuple[str, bool]:
-    """And whether some characters cannot be decoded. Plain ASCII tells nothing, so it is not held."""
+def encoding_of(path: Path) -> str:
+    """Detect the encoding. Plain ASCII tells nothing, so it is not held."""
     from bs4 import UnicodeDammit
 
     telling = b"".join(part for part in _parts(path) if not part.isascii())
     decoded = UnicodeDammit(telling or b"\n", user_encodings=["utf-8", "windows-1252"])
-    return str(decoded.original_encoding), decoded.contains_replacement_characters
+    if decoded.contains_replacement_characters:
+        raise InputError(f"{path} holds bytes that cannot be decoded as text. Save it as CSV in UTF-8.")
+    return str(decoded.original_encoding)
 
 
 def most_rows(path: Path) -> int:
@@ -50,7 +52,7 @@ def _parts(path: Path) -> Iterator[bytes]:
 def blocks(path: Path, encoding: str) -> Iterator[Block]:
     """At least one. None ends within quotes."""
     lines, size, quotes, rows, above = list[str](), 0, 0, 0, 0
-    with path.open(encoding=encoding, errors="replace", newline="") as file:
+    with path.open(encoding=encoding, newline="") as file:
         for line in file:
             if "\0" in line:
                 raise InputError(f"{path} is not a text file. Save it as CSV in UTF-8.")

@@ -19,11 +19,21 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
+_FORMULA = re.compile(r"'*\s*[=+@-]")
 _CURE = "Match the header, quote cells that contain the delimiter, and fill in short rows."
 
 
 def read_delimited(path: Path) -> Table:
-    encoding, damaged = cells.encoding_of(path)
+    try:
+        return _read(path)
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} holds bytes that cannot be decoded ({error}). Save it as CSV in UTF-8."
+        ) from error
+
+
+def _read(path: Path) -> Table:
+    encoding = cells.encoding_of(path)
     blocks = cells.blocks(path, encoding)
     first = next(blocks)
     delimiter = cells.delimiter_of(path, first.text)
@@ -43,16 +53,17 @@ def read_delimited(path: Path) -> Table:
 
     notices = {
         f"not UTF-8, so read as {encoding.title()}": not encoding.lower().startswith("utf"),
-        "some characters could not be decoded": damaged,
         f"{titles} row(s) above the table passed over": titles,
         "empty columns within the table passed over": rows.places[-1] - rows.places[0] >= len(names),
         f"{listed(rows.labels)} kept as text, not modelled": rows.labels,
     }
+    labels = {_unguarded(name): [*map(_unguarded, column)] for name, column in rows.labels.items()}
+    header = [*map(_unguarded, header)]
     return Table(
         str(path),
         values,
-        tuple(name for name in header if name not in rows.labels) or None,
-        layout=Layout(tuple(header), dict(rows.labels), delimiter, rows.mark or "."),
+        tuple(name for name in header if name not in labels) or None,
+        layout=Layout(tuple(header), labels, delimiter, rows.mark or "."),
         notices=tuple(f"{path}: {notice}" for notice, applies in notices.items() if applies),
     )
 
@@ -202,5 +213,10 @@ def encode_frame(frame: "DataFrame", index_name: str) -> bytes:
 
 
 def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) and not is_number(cell) else cell
+    """Keep a spreadsheet from running the cell as a formula. A cell that looks guarded is guarded again."""
+    return f"'{cell}" if _FORMULA.match(cell) and not is_number(cell.lstrip("'")) else cell
+
+
+def _unguarded(cell: str) -> str:
+    """Undo `_as_text`."""
+    return cell[1:] if cell.startswith("'") and _as_text(cell[1:]) == cell else cell

@@ -2,7 +2,7 @@
 
 import io
 import itertools
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -105,6 +105,12 @@ def as_frame(values: np.ndarray, like: Table) -> Any:
     return frame
 
 
+def with_labels(table: Table, labels: Mapping[str, Sequence[Any]]) -> Table:
+    """Give a table of named numbers whose results are frames, with these further columns."""
+    labelled = replace(table, layout=Layout((*(table.columns or ()), *labels), labels))
+    return replace(labelled, restore=lambda result: as_frame(result, labelled))
+
+
 def of_draws(framed: Callable[[np.ndarray], Any], values: np.ndarray, drawn: bool) -> Any:
     """If the first axis counts draws, their frames come one below another, numbered in a last column."""
     import pandas as pd
@@ -118,6 +124,13 @@ def of_draws(framed: Callable[[np.ndarray], Any], values: np.ndarray, drawn: boo
 def draw_column(taken: Container[str]) -> str:
     """It reads as an id."""
     return next(name for count in itertools.count(1) if (name := f"{'draw_' * count}id") not in taken)
+
+
+def is_parquet_folder(folder: Path) -> bool:
+    """Whether it holds the parts of one table, as Spark, Dask and pandas write them, and nothing else."""
+    files = (path for path in folder.rglob("[!._]*") if path.is_file())
+    first = next(files, None)
+    return first is not None and all(path.suffix == ".parquet" for path in itertools.chain([first], files))
 
 
 def read_parquet(path: Path) -> Table:

@@ -24,7 +24,11 @@ class ProgressReport(Callback):
 
     def _on_finish(self, state: TrainingState) -> None:
         run, say, folder = self.run, self.display.say, self.run.runtime.folder
-        for line, is_warning in closing_report(run.model, self.validator.marginals):
+        try:
+            report = list(closing_report(run.model, self.validator.marginals))
+        except Exception as error:  # Whatever failed, the trained model must reach its owner.
+            report = [(f"The closing check of the outputs failed ({error!r}). The model is whole.", True)]
+        for line, is_warning in report:
             (self.display.warn if is_warning else say)(line)
         count, best = len(run.model.history) - 1, run.progress.best_iteration
         done = f"{count} {run.schedule.settings.schedule.upper()} iterations" if count else "the first fit"

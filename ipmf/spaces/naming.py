@@ -1,0 +1,19 @@
+"""Tells a resumed run whether its data's names are the same, since a checksum of the values cannot."""
+
+import json
+import zlib
+from collections.abc import Sequence
+
+from ipmf.spaces.conditions import Conditions
+
+NAMES = ("columns' names", "condition's labels or range")
+
+
+def naming(columns: Sequence[str] | None, conditions: Conditions | None) -> dict[str, str]:
+    """A fingerprint for each of NAMES that the data has."""
+    found = columns, conditions and [*conditions.labels, *conditions.range]
+    return {
+        name: f"checksum {zlib.crc32(json.dumps(list(values)).encode()):08x}"
+        for name, values in zip(NAMES, found, strict=True)
+        if values
+    }
