@@ -1,4 +1,4 @@
-"""The models of a series."""
+"""The chain of models that makes up a series."""
 
 from dataclasses import dataclass
 

@@ -27,23 +27,23 @@ if TYPE_CHECKING:
     import ipmf
 
 _NEIGHBOURS, _MOST_VOTERS, _PLAN_POINTS, _BLOCK = 5, 20_000, 2000, 2048
-_MOST_VALUES = 2**24  # In the draws that are held at once.
+_MOST_VALUES = 2**24  # The most values held at once, over all draws of a batch.
 _MOST_GROUPS, _MOST_WRITTEN = 256, 400
 
 
 @dataclass(frozen=True)
 class Fates:
-    """What `ipmf.fates` finds. Each table has a column for each later group, and rows that sum to 1."""
+    """The result of `ipmf.fates`. Each table has a column for each later group, and rows that sum to 1."""
 
     probabilities: "DataFrame"
     """A row for each cell, under its name if it has one."""
     transitions: "DataFrame"
-    """A row for each group of the cells that leave: the mean of their probabilities."""
+    """A row for each group of starting cells, holding the mean of their probabilities."""
     plan: "DataFrame | None"
-    """The same by POT's entropic plan between the same cells, if one plain gap lies between them."""
+    """Transitions under POT's entropic plan. None unless they span one gap without conditions or weights."""
 
     def plot(self) -> "Figure":
-        """A heat map of `transitions`."""
+        """Draw a heat map of `transitions`."""
         table = self.transitions
         figure, ((panel,),) = figures.panels(1, 1, inches=min(12, 4 + 0.4 * max(table.shape)))
         figure.colorbar(
@@ -73,16 +73,16 @@ def fates(
     seed: int = 0,
     condition: Any = None,
 ) -> Fates:
-    """Translate each of `cells` many times. A draw's fate is a vote of its five nearest among `later`.
+    """Translate each of `cells` many times. Each draw's five nearest rows of `later` vote on its fate.
 
     Args:
         model: A bridge or a series, of vectors. A bridge's times are 0 and 1.
-        cells: The rows that leave, in any form that `sample` takes.
-        later: Real rows at time `end`. If they have a series' time column, the others are passed over.
-        by: Their groups: a column's name, or a pair of arrays, of which the first may be None.
+        cells: The starting cells, in any form that `sample` takes.
+        later: Real rows at time `end`. If they have a series' time column, rows of other times are ignored.
+        by: The groups: a column's name, or arrays for (`cells`, `later`), of which the first may be None.
         start: As in `Series.sample`.
-        end: Likewise. If it is earlier than `start`, the tables give origins, and not fates.
-        draws: For each cell.
+        end: As in `Series.sample`. If it is earlier than `start`, the tables give origins instead of fates.
+        draws: The number of translations of each cell.
         seed: Fixes the noise.
         condition: As in `Bridge.sample`.
     """
@@ -133,12 +133,12 @@ def fates(
 
 
 def chain_of(model: "ipmf.Bridge | Series") -> Chain:
-    """A bridge is a series from time 0 to time 1."""
+    """Return the model's chain, treating a bridge as a series from time 0 to time 1."""
     return model._chain if isinstance(model, Series) else Chain([0.0, 1.0], [model._model], None)
 
 
 def _plain_gap(options: SeriesOptions) -> float | None:
-    """The epsilon of the gap that the options spans, unless a condition or weights make the plan another."""
+    """Return the gap's epsilon if `options` span exactly one gap, and it has no condition or weights."""
     chain, ends = options.chain, sorted({*options.starts.tolist(), options.end})
     for index, model in enumerate(chain.gaps):
         if ends == chain.times[index : index + 2] and not (model.conditions or model.weighted):
@@ -147,7 +147,7 @@ def _plain_gap(options: SeriesOptions) -> float | None:
 
 
 def _names(table: Table) -> Any:
-    """A frame's index, an AnnData's obs_names, or a file's first column of ids."""
+    """Return the rows' names: a frame's index, an AnnData's obs_names, or a file's first column of ids."""
     if hasattr(table.annotations, "index"):
         return table.annotations.index
     return next(iter(table.layout.labels.values()), None)

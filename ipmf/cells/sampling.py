@@ -20,20 +20,20 @@ from ipmf.spaces.vectors import ROWS_PER_KEY, VectorSpace
 from ipmf.translation.options import SamplingOptions
 from ipmf.translation.samples import Tell
 
-_BLOCKS = 64  # Of ROWS_PER_KEY rows, in a batch.
+_BLOCKS = 64  # The most blocks of ROWS_PER_KEY rows in a batch.
 
 
 @dataclass(frozen=True)
 class SeriesOptions:
-    """One request to a series."""
+    """A checked request to carry rows along a series."""
 
     chain: Chain
     sampling: SamplingOptions
-    """Of the first gap. Each leg takes its own model, direction and seed."""
+    """The sampling options for the first gap. Each leg substitutes its own model, direction and seed."""
     samples: Samples
     accepted: Table
     starts: np.ndarray
-    """Each row's time."""
+    """The time at which each row starts."""
     end: float
 
     @classmethod
@@ -68,12 +68,12 @@ class SeriesOptions:
             raise InputError("Bounds are known only at the times of the snapshots. Leave out keep_bounds.")
         sampling.check_room(accepted)
         if chain.column in samples.column_names and isinstance(samples, Table):
-            samples = samples.with_column(chain.column, end)  # The results say when they are.
+            samples = samples.with_column(chain.column, end)  # The results carry the end time.
             accepted = cast(Table, chain.gaps[0].space.accept(samples, 0))
         return cls(chain, sampling, samples, accepted, starts, end)
 
     def results(self, tell: Tell) -> list[list[np.ndarray]]:
-        """For each draw, the parts for `accepted.assemble`."""
+        """Carry the rows to `end`. Return, for each draw, the parts that `accepted.assemble` takes."""
         tell(self.sampling.notices)
         found = np.stack([self.accepted.values.astype(float)] * (self.sampling.draws or 1))
         for start in np.unique(self.starts):
@@ -91,7 +91,7 @@ class SeriesOptions:
         return [[values] for values in found]
 
     def _legs(self, start: float) -> Iterator[tuple[int, float, float]]:
-        """Each gap on the way, and the times on its own clock at which the way enters and leaves it."""
+        """Yield the index of each gap crossed, with the entry and exit times on that gap's [0, 1] clock."""
         gaps = [*enumerate(pairwise(self.chain.times))]
         for index, (early, late) in gaps if start < self.end else gaps[::-1]:
             since, until = (min(1, max(0, (time - early) / (late - early))) for time in (start, self.end))
@@ -101,7 +101,7 @@ class SeriesOptions:
     def _carry(self, values: np.ndarray, leaving: np.ndarray, index: int, since: float, until: float) -> None:
         """Move the `leaving` rows of `values` (draws, rows, ...) along one gap, in place.
 
-        A block of rows shares a stream of noise, and travels whole, so no row depends on another's time.
+        A block of rows shares a noise stream and is simulated whole, so no row depends on another's time.
         """
         model, origin = self.chain.gaps[index], int(until < since)
         space, elapsed = cast(VectorSpace, model.space), abs(since - origin)

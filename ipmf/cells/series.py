@@ -1,4 +1,4 @@
-"""Bridges through several snapshots, as users hold them."""
+"""The public `Series` class: a bridge through several snapshots."""
 
 import os
 from pathlib import Path
@@ -25,7 +25,7 @@ class Series:
 
     @property
     def times(self) -> list[float]:
-        """Of the snapshots, in order."""
+        """The times of the snapshots, in order."""
         return list(self._chain.times)
 
     @property
@@ -49,11 +49,11 @@ class Series:
         keep_bounds: bool = False,
         condition: Any = None,
     ) -> Any:
-        """Carry the rows of `x` from time `start` to time `end`, which may be the earlier.
+        """Carry the rows of `x` from time `start` to time `end`, forwards or backwards in time.
 
-        Neither need be a snapshot's time. By default `end` is the last, and `start` is each row's own if `x`
-        has the time column of training, or else the first. `steps` is for each gap. See `Bridge.sample` for
-        the rest.
+        Neither need be a snapshot's time. `end` defaults to the last snapshot's. `start` defaults to each
+        row's own time if `x` has the time column used in training, and otherwise to the first snapshot's.
+        `steps` counts the steps in each gap. See `Bridge.sample` for the other arguments.
         """
         options = SeriesOptions.checked(
             self._chain,

@@ -1,4 +1,4 @@
-"""A series as one file: a model file's description and tensors for each gap."""
+"""Saves and loads a series as one file, which holds each gap's model description and tensors."""
 
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ def save(chain: Chain, path: Path, half: bool = False) -> None:
 
 
 def load(path: Path, device: str, network: model_file.OwnNetwork = None, solver: Solver | None = None) -> Any:
-    """A `Chain`; or a `Model`, if the file holds one bridge."""
+    """Load a `Chain`, or a `Model` if the file holds one bridge."""
     description, tensors = model_file.read(path)
     with model_file.blaming(path):
         if not model_file.is_series(description):

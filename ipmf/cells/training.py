@@ -1,6 +1,6 @@
 """Trains a bridge for each gap between snapshots, under one reference process.
 
-The reference is Markov, so the bridge through all snapshots is those between neighbours, one after another.
+The reference is Markov, so the bridge through all snapshots chains the bridges between neighbours.
 """
 
 import json
@@ -60,13 +60,14 @@ def fit_series(
         time: The name of the column that holds each row's time.
         epsilon: The variance that the reference process gains in one unit of time. By default the longest
             gap gets what `fit` would choose.
-        minutes: For the whole call, shared equally among the gaps. By default 2 for each.
-        iterations: In place of `minutes`, for each gap.
+        minutes: The time for the whole call, shared equally among the gaps. By default 2 for each gap.
+        iterations: The number of iterations for each gap, in place of `minutes`.
         out: A run folder to write, or to resume.
         seed: As in `fit`.
         network: As in `fit`.
         condition: A column's name, or a dict from each time to an array.
-        weights: Likewise; or "unbalanced", to estimate the growth over each gap.
+        weights: A column's name, a dict from each time to an array, or "unbalanced" to estimate the growth
+            over each gap.
         progress: Whether to report on standard error.
         **settings: As in `fit`.
     """
@@ -82,7 +83,7 @@ def fit_series(
 
 @own_modes()
 def train_series(request: Request, column: str | None) -> Chain:
-    """The request's source holds the snapshots."""
+    """Train a model for each gap between the snapshots in `request.source`."""
     given, out = given_values(request), request.out
     tables = _snapshots(request.source, column)
     times, gaps = list(tables), [*pairwise(tables)]
@@ -90,7 +91,7 @@ def train_series(request: Request, column: str | None) -> Chain:
     aside = {each for each in (column, request.condition, request.weights) if isinstance(each, str)}
     tables = dict(zip(times, _in_one_order([*tables.values()], aside), strict=True))
     requests = [_of_gap(request, tables, *gap) for gap in gaps]
-    kinds = [  # A mistake in a late gap shows now.
+    kinds = [  # Read every gap's annotations now, so that a mistake in a late gap shows before training.
         Annotations(each.condition, each.weights, estimate_masses=each.estimate_masses)
         .read({"source": each.source, "target": each.target})
         .conditions
@@ -119,7 +120,7 @@ def train_series(request: Request, column: str | None) -> Chain:
 
 
 def _snapshots(data: Any, column: str | None) -> dict[float, Table]:
-    """In order of time."""
+    """Read the snapshots as one table for each time, in order of time."""
     if column is not None:
         whole = _table(data, "the table")
         times = as_numbers(annotation(whole, column, "time"), f"times in {column!r}")
@@ -138,7 +139,7 @@ def _snapshots(data: Any, column: str | None) -> dict[float, Table]:
 
 
 def _in_one_order(tables: list[Table], aside: set[str]) -> list[Table]:
-    """With the first one's columns, and those that are set `aside` as annotations."""
+    """Align the tables to the first one that names its columns, keeping `aside` columns as annotations."""
     bare = [
         replace(
             with_rows(table.without(aside)),

@@ -11,10 +11,10 @@ SOLVERS: dict[str, type[Solver]] = {
     "online": OnlineSolver,
 }
 CUSTOM = "custom:"
-"""Begins the recorded name of a solver or start that was given as an object."""
+"""The prefix of the recorded name of a solver or start that was given as an object."""
 
 
 def name_of(solver: Solver) -> str:
-    """Its name in SOLVERS, or else its class's, marked as the user's own."""
+    """Return the solver's name in SOLVERS, or else its class name prefixed with CUSTOM."""
     names = {kind: name for name, kind in SOLVERS.items()}
     return names.get(type(solver), CUSTOM + type(solver).__qualname__)

@@ -25,28 +25,28 @@ ALTERNATING, TOGETHER, FORWARD_ONLY = ((0,), (1,)), ((0, 1),), ((0,),)
 
 @dataclass(frozen=True)
 class Player:
-    """The optimiser that minimises one of a solver's losses."""
+    """The settings of the optimiser that minimises one of a solver's losses."""
 
     trains_critic: bool = False
     rate: float = 1.0
-    """A multiple of the schedule's learning rate."""
+    """The learning rate, as a multiple of the schedule's."""
     momentum: float = 0.9
 
 
 class Solver(ABC):
     """Fits a Markov process from time 0 to time 1 to the Brownian bridges between given pairs.
 
-    Its losses know no direction: the backward model is the same problem with the ends swapped.
+    The losses do not depend on the direction: the backward model is the same problem with the ends swapped.
     """
 
     turns: ClassVar[Turns] = ALTERNATING
     players: ClassVar[Mapping[str, Player]] = {"loss": Player()}
-    """Each is named after the loss that it minimises."""
+    """The players, keyed by the name of the loss that each minimises."""
     takes_latent: ClassVar[bool] = False
-    """Whether its networks draw an endpoint from a latent, and do not predict the mean."""
+    """Whether its networks draw an endpoint from a latent, instead of predicting the mean."""
     pixel_defaults: ClassVar[Mapping[str, Any]] = {}
     vector_defaults: ClassVar[Mapping[str, Any]] = {}
-    """What it changes in the recipes: for a bridge in pixels, and for any other."""
+    """Overrides of the recipe: `pixel_defaults` for a bridge in pixels, `vector_defaults` for any other."""
 
     @abstractmethod
     def losses(
@@ -62,11 +62,11 @@ class Solver(ABC):
         return [(build(), 0.0), (build(), 0.0)]
 
     def critic(self, shape: tuple[int, ...], pixels: bool) -> nn.Module:
-        """Build what is trained beside one direction. A run keeps it, and a model file does not."""
+        """Build the critic that trains beside one direction. A run saves it; a model file does not."""
         return nn.Module()
 
     def moving_average(self, trained: nn.ModuleList) -> nn.ModuleList:
-        """Choose where a phase averages its weights. With a copy, the model changes only as a phase ends."""
+        """Return the modules that hold the moving average. A copy keeps the model fixed during a phase."""
         return copy.deepcopy(trained)
 
     def batches(self, pool: Pool) -> Iterator[Batch]:
@@ -74,11 +74,11 @@ class Solver(ABC):
         return pool.stored()
 
     def diagnose(self, figures: Mapping[str, float]) -> str | None:
-        """Give a warning, if the means of its metrics over a pool of pairs call for one."""
+        """Return a warning if the metrics, averaged over a pool of pairs, call for one."""
         return None
 
     def bound_settings(self, steps: int) -> dict[str, Any]:
-        """The settings that cannot change once a model is trained for that many `steps`."""
+        """Return the settings that cannot change once a model is trained for that many `steps`."""
         return {}
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
@@ -86,10 +86,10 @@ class Solver(ABC):
             raise InputError("warm_up belongs to the adversarial solver. Leave it out.")
 
     def check_sampling(self, trained_steps: int, steps: int | None, sampler: str | None) -> None:
-        """Refuse a way of sampling that its models do not have."""
+        """Refuse a step count or sampler that this solver's models do not support."""
         return
 
 
 def for_batch(endpoint: Endpoint, batch: Batch, noise: Noise = torch.randn_like) -> Network:
-    """The endpoint as `network(x_t, t)`, with the batch's condition, and any latent drawn from `noise`."""
+    """Wrap the endpoint as `network(x_t, t)`, with the batch's condition and any latent from `noise`."""
     return lambda x_t, t: endpoint(x_t, t, *endpoint.latents(x_t, noise), condition=batch.condition)

@@ -1,4 +1,4 @@
-"""Pairs, as they travel from a coupling to a loss."""
+"""Batches and pools of pairs, which carry a coupling's samples to a loss."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +12,12 @@ _GATHERED = 32  # Batches copied at once: each copy waits for cores that may be 
 
 @dataclass(frozen=True)
 class Batch:
-    """Row i of `x_0` is coupled with row i of `x_1`. Time runs the way of the direction that learns."""
+    """Row i of `x_0` is coupled with row i of `x_1`. The direction in training goes from `x_0` to `x_1`."""
 
     x_0: Tensor
     x_1: Tensor
     condition: Tensor | None = None
-    """The label or covariate that each pair shares: its code, or for a solver its features."""
+    """The label or covariate that each pair shares: a code, or features once a solver receives it."""
 
     def __len__(self) -> int:
         return len(self.x_0)
@@ -41,7 +41,7 @@ class Batch:
         return self.split(math.ceil(len(self) / parts))
 
     def shuffled(self, parts: int, rounds: int) -> Iterator["Batch"]:
-        """Every pair `rounds` times, in `parts` batches each time."""
+        """Yield every pair `rounds` times, shuffled into `parts` batches in each round."""
         size = math.ceil(len(self) / parts)
         for _ in range(rounds):
             for rows in torch.randperm(len(self), device=self.x_0.device).split(_GATHERED * size):
@@ -53,21 +53,21 @@ class Pool:
     """A source of `count * reuse` batches. A solver chooses whether their pairs are stored or streamed."""
 
     draw: Callable[[int], Batch]
-    """Draws that many pairs of the current coupling."""
+    """Draws a given number of pairs of the current coupling."""
     fresh: int
-    """The number of those pairs in each batch."""
+    """The number of pairs from `draw` in each batch."""
     anchors: Batch | None
-    """Pairs of the starting coupling, which fill up `count` batches."""
+    """Pairs of the starting coupling, enough to fill the rest of `count` batches."""
     count: int
     reuse: int
 
     def stored(self) -> Iterator[Batch]:
-        """All pairs are drawn at once, and each is used `reuse` times."""
+        """Draw all pairs at once, and return batches that use each pair `reuse` times."""
         anchors = [self.anchors] if self.anchors else []
         return Batch.cat([*anchors, self.draw(self.count * self.fresh)]).shuffled(self.count, self.reuse)
 
     def streamed(self) -> Iterator[Batch]:
-        """Each batch is drawn as it is needed."""
+        """Draw each batch as it is needed."""
         anchors = self.anchors.shuffled(self.count, self.reuse) if self.anchors else None
         for _ in range(self.count * self.reuse):
             yield Batch.cat([self.draw(self.fresh), *([next(anchors)] if anchors else [])])

@@ -22,7 +22,7 @@ class OnlineSolver(DiffusionSolver):
         "batch_size": 256,
         "simulation_steps": 8,
         "potential": False,
-        "calibrate": False,  # With it, the marginals drift away from the closed form between Gaussians.
+        "calibrate": False,  # Between Gaussians, calibration makes the marginals drift from the closed form.
     }
 
     def networks(self, build: Callable[[], nn.Module]) -> list[tuple[nn.Module, float]]:

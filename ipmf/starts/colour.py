@@ -13,6 +13,6 @@ def colour(back: ColourMap, x_0: Tensor, x_1: Tensor, reference: BrownianBridge)
 
 
 def colour_of_a_label(back: ColourMap, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
-    """As `colour`, for one label. The map covers all labels, so results move to this one's mean colour."""
+    """Pair as `colour` does, then shift to this label's mean colour, since the map covers all labels."""
     mapped = back(x_1)
     return (mapped + (x_0 - mapped).mean((0, 2, 3), keepdim=True)).clamp(-1, 1), x_1

@@ -1,4 +1,4 @@
-"""Adapts a user's `start(x_0, x_1) -> (x_0, x_1)` to the states and directions inside."""
+"""Adapts a user's `start(x_0, x_1) -> (x_0, x_1)` to the trainer's states and directions."""
 
 import inspect
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _FORM = "A start is called as start(x_0, x_1) on a source and a target batch, an
 
 
 class CustomStart:
-    """The user's function always sees (source, target), in the user's units or as pixels on [-1, 1]."""
+    """Wraps a user's start, which always sees (source, target) in user units or as pixels on [-1, 1]."""
 
     def __init__(self, function: Callable[..., Any], space: Space, origin: int) -> None:
         try:

@@ -26,19 +26,23 @@ _PRETRAINED_CALLS = 16
 
 
 def noise_variance(strength: float) -> float:
-    """Of the noise added to a state, for a rate of noising that rises from 0.1 to 20."""
+    """Return the variance of the noise added at `strength`, for a noise rate that rises from 0.1 to 20."""
     return math.expm1(0.1 * strength + 9.95 * strength**2)
 
 
 def prior_epsilon(variance: float, strength: float) -> float:
-    """For a bridge to a target of this variance. With less, it would be joined before it has learnt much."""
+    """Choose the epsilon of the prior's bridge to a target of this `variance`.
+
+    With a smaller one, edits would join the bridge at an early time, where it has learnt little.
+    """
     return min(max(variance, noise_variance(strength) / 12), 30 * variance)
 
 
 def from_bridge(process: Process, source: Moments, strength: float, calls: int) -> Editor:
-    """A first fit on independent pairs from a Gaussian `source` is a diffusion model, joined part of the way.
+    """Build an editor from a first fit on independent pairs from a Gaussian `source`.
 
-    Its state at time t is `(1 - t) mean + t (y + noise)`, and DDPM's steps take that noise away.
+    Such a fit is a diffusion model, whose state at time t is `(1 - t) mean + t (y + noise)`. An edit joins it
+    part of the way, and DDPM's steps remove the noise.
     """
     noise, epsilon, spread = noise_variance(strength), process.reference.mean_epsilon, float(source.variance)
     begin = 1 / (1 + 2 * noise / (epsilon + math.sqrt(epsilon**2 + 4 * spread * noise)))
@@ -59,7 +63,7 @@ def from_bridge(process: Process, source: Moments, strength: float, calls: int) 
 
 
 def from_diffusers(name: str, strength: float, channels: int, device: torch.device) -> Editor:
-    """`name` is the hub id or the folder of an unconditional diffusers model of pixels."""
+    """Build an editor from an unconditional diffusers model of pixels. `name` is its hub id or folder."""
     network, scheduler = _load(name)
     network.to(device)
     size, wanted = network.config.sample_size, network.config.in_channels
@@ -76,7 +80,8 @@ def from_diffusers(name: str, strength: float, channels: int, device: torch.devi
         )
         y = scheduler.add_noise(y, torch.randn_like(y), torch.tensor([first]))
         for t in scheduler.timesteps:
-            y = scheduler.step(network(y, t).sample[:, :wanted], t, y).prev_sample  # Any more are variances.
+            # Any further output channels are variances.
+            y = scheduler.step(network(y, t).sample[:, :wanted], t, y).prev_sample
         if not y.isfinite().all():
             raise InputError(f"The prior {name} gives edits that are not finite. Choose another.")
         return resized(with_channels(y.clamp(-1, 1), channels), x.shape[2:])

@@ -16,14 +16,14 @@ from ipmf.noise import draw_seed, generator, own_generator
 @dataclass(frozen=True)
 class StoredPairs:
     ends: Sequence[Callable[[np.ndarray], Tensor]]
-    """The source's, then the target's. One index gives the two ends of a pair."""
+    """Loaders of the source end and the target end. One index gives the two ends of a pair."""
     count: int
     origin: int
     runs_user_code: bool = False
-    """Such as a Dataset's transforms, which draw from the global generator."""
+    """Whether loading runs user code that draws from the global generator, as a Dataset's transforms do."""
 
     def as_views(self) -> "StoredPairs":
-        """The same pairs of pictures, as much of each as is scored and shown."""
+        """Return these pairs with each picture loaded as its view: the part that is scored and shown."""
         return replace(self, ends=[partial(end, extent="view") for end in self.ends])  # type: ignore[call-arg]
 
     def __call__(self, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:

@@ -15,11 +15,11 @@ from ipmf.model import Model
 from ipmf.spaces.base import Space
 
 _CLOSE_AMOUNTS = (0.05, 0.12, 0.25, 0.5, 1.0, 1.6, 2.5)  # Past 1 for a fine-tune that was too short to copy.
-_MOST_IMAGES = 64  # That set the stops.
-_CLOSE_ENOUGH = 0.25  # The MSE at similarity 1, over that at the centre.
+_MOST_IMAGES = 64  # The most images used to set the stops.
+_CLOSE_ENOUGH = 0.25  # The MSE sought at similarity 1, as a multiple of the MSE at the centre.
 _AWAY_AMOUNTS = (0.0, 0.04, 0.12)
-"""Of `close`, taken away. Networks move too little, and this moves them more."""
-_LEAST_LOOSENING = 1.15  # The MSE at similarity 0, over that at the centre.
+"""Amounts of the `close` change to subtract at the loose end, where networks otherwise move too little."""
+_LEAST_LOOSENING = 1.15  # The MSE sought at similarity 0, as a multiple of the MSE at the centre.
 
 
 def loose_start(space: Space) -> Callable[[Tensor, Tensor], Pairs] | str:
@@ -31,18 +31,21 @@ def samples_for_stops(space: Space, scored: int) -> int:
 
 
 def by_quarters(x_0: Tensor, x_1: Tensor) -> Pairs:
-    """The loose start for images: pairs that agree in the mean colour of each quarter, and in no more."""
+    """Pair images by the mean colour of each quarter alone. This is the loose start for images."""
     return x_0[best_order(adaptive_avg_pool2d(x_0, 2), adaptive_avg_pool2d(x_1, 2))], x_1
 
 
 def copies(x_0: Tensor, x_1: Tensor) -> Pairs:
-    """The close start. Unlike the identity start, it shows each network its own inputs too."""
+    """Pair samples of both sides with themselves. This is the close start.
+
+    Unlike the identity start, it also shows each network its own inputs.
+    """
     both = torch.cat([x_0[::2], x_1[1::2]])
     return both, both
 
 
 def with_dial(model: Model, loose: Model, close: Model, samples: Sequence[Tensor]) -> Model:
-    """`samples` of each side set the stops, so that the MSE falls about evenly within each half."""
+    """Give the model a dial, with stops set on `samples` so that the MSE falls about evenly in each half."""
     base = model.weights()
     dial = Dial(packed("loose", loose.weights(), base) | packed("close", close.weights(), base), [])
     stops = [_stops(model, dial, origin, x) for origin, x in enumerate(samples)]

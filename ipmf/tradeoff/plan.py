@@ -11,7 +11,7 @@ from ipmf.starts import START_NAMES
 from ipmf.training.request import Request
 
 _COMPARED = ("ot", "independent", "reference", "identity", "sdedit")
-_FIRST_SHARE = 0.4  # Of a run that begins from the ancestor, which needs less of a first fit.
+_FIRST_SHARE = 0.4  # The `first_share` of a run that begins from the ancestor, and so needs a shorter fit.
 _FIRST_STEPS_SHARE = 0.2
 
 
@@ -26,7 +26,7 @@ class Run:
     def request(
         self, whole: Request, base: Settings | None, parent: Model | None, minutes: float | None
     ) -> Request:
-        """`whole` is the study's request, and `base` the settings that it would give one plain run."""
+        """Derive this run's request from the study's, `whole`. `base` holds the settings of one plain run."""
         dropped = (*LENGTHS, "start", "epsilon", *(() if self.start == "sdedit" else OF_SDEDIT))
         settings = {name: value for name, value in whole.settings.items() if name not in dropped}
         settings["potential"] = bool(parent and parent.on_potentials)  # A new one would hide the starts.

@@ -26,7 +26,7 @@ _MARKERS = "osD^vP"
 
 
 def publish(out: Path, record: StudyState, features: str, input_names: Sequence[str]) -> str:
-    """Write all three, and return the text to print."""
+    """Write the table, the plot and the page, and return the text to print."""
     points, best = record.points, front(record.points)
     labels = {"mse": "MSE", "ssim": "SSIM", "structure": "structure", "distance": f"{features} distance"}
     labels |= {

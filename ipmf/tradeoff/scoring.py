@@ -17,17 +17,17 @@ from ipmf.storage import atomic
 
 COPY, COLOUR_MAP, UNRELATED, DIAL = "copy the input", "the colour map", "unrelated target", "dial"
 REFERENCES = (COPY, COLOUR_MAP, UNRELATED)
-_SLACK = 0.25  # Of the marginal error of copying.
+_SLACK = 0.25  # How far a marginal error may exceed the least, as a share of the error of copying.
 
 
 @dataclass(frozen=True)
 class Point:
     series: str
-    """A start, the dial or a reference."""
+    """The name of the start, dial or reference that the point belongs to."""
     stage: str
     figures: dict[str, float]
     model: str | None = None
-    """Its file, within the study's folder. Only a trained point has one."""
+    """The path of the model file within the study's folder. Only a trained point has one."""
     picture: str | None = None
 
     @property
@@ -49,7 +49,7 @@ class Scorer:
         return figures | {name: distance(of_y, self.of_real) for name, distance in DISTANCES.items()}
 
     def point(self, series: str, stage: str, y: Tensor, file: str | None = None) -> Point:
-        """`y` is what became of the inputs."""
+        """Score `y`, the translations of the held-out inputs, and save a picture of them."""
         picture = f"pictures/{series} {stage}".strip().replace(" ", "-") + ".png"
         atomic.write(self.folder / picture, strip(self.space, y, self.shown))
         return Point(series, stage, self.figures(self.x, y), file, picture)
@@ -63,7 +63,7 @@ def reference(points: Sequence[Point], series: str) -> Point:
 
 
 def front(points: Sequence[Point]) -> list[Point]:
-    """The trained points that no other beats on both MSE and Fréchet distance, the most similar last."""
+    """Return the Pareto front of the trained points in MSE and Fréchet distance, the most similar last."""
     found: list[Point] = []
     for point in sorted((point for point in points if point.model), key=lambda point: point.position):
         if not found or point.position[1] < found[-1].position[1]:
@@ -72,15 +72,16 @@ def front(points: Sequence[Point]) -> list[Point]:
 
 
 def off_scale(points: Sequence[Point]) -> list[Point]:
-    """Starting couplings that lie so far out, as the reference start's does, that they squash a plot."""
+    """Return the starting couplings, such as the reference start's, far enough out to squash a plot."""
     mse, frechet = map(max, zip(*(point.position for point in points if point.picture), strict=True))
     return [point for point in points if point.position[0] > 1.3 * mse or point.position[1] > 3 * frechet]
 
 
 def best_balanced(points: Sequence[Point]) -> Point:
-    """Of the models that translate, the one with the least sum of two lengths, as shares of the references'.
+    """Choose the model with the least sum of root MSE and root Fréchet distance, scaled by the references.
 
-    Features may mind a soft picture more than an untranslated one, so the marginal error decides which do.
+    Only models that translate compete. The marginal error decides which those are, since features may
+    penalise a soft picture more than an untranslated one.
     """
     trained = [point for point in points if point.model and point.series != DIAL]
     least = min(point.figures["marginal_error"] for point in trained)

@@ -24,9 +24,9 @@ from ipmf.training.runtime.display import Display, stage_name
 from ipmf.training.runtime.seeding import reseed
 from ipmf.training.setup import Prepared
 
-_ANCESTOR, _RUNS, _FINE_TUNES, SCORING_SHARE = 0.35, 0.35, 0.12, 0.18  # Shares of the time.
+_ANCESTOR, _RUNS, _FINE_TUNES, SCORING_SHARE = 0.35, 0.35, 0.12, 0.18  # Shares of the study's time.
 POSITIONS = (0, 0.25, 0.5, 0.625, 0.75, 0.875, 1)
-"""Of the dial, at which it is scored."""
+"""The positions at which the dial is scored."""
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Stages:
 
     def carry_out(self, ancestor: Run) -> None:
         runs, scoring = list(self.trials), SCORING_SHARE / (len(self.trials) + 3)
-        weights = {run: 1.6 if run.start == "sdedit" else 1 for run in runs}  # It trains a prior too.
+        weights = {run: 1.6 if run.start == "sdedit" else 1 for run in runs}  # SDEdit trains a prior too.
         stages: list[tuple[str, float, Callable[[float | None], object]]] = []
         if not self.request.init:
             stages.append(("ancestor", _ANCESTOR, partial(self._train, ancestor, lambda: None)))
@@ -100,7 +100,7 @@ class Stages:
         return [Point(run.name, stage, self.scorer.figures(x, y))] if comparable else []
 
     def _start_pairs(self, run: Run) -> tuple[Tensor, Tensor]:
-        """Real source samples and their partners, as the backward network first meets them."""
+        """Return real source samples and their partners, as the start gives them to the backward network."""
         trial, count = self.trials[run], len(self.scorer.x)
         if run.start == "sdedit":
             x, y = sdedit_pairs.read_edits(self.out / "runs" / run.name / sdedit_pairs.PAIRS_FILE)

@@ -23,11 +23,11 @@ class StudyState:
     plan: dict[str, Any]
     """The settings and the data's fingerprints, which a resumed study must repeat."""
     scored: int = 0
-    """The samples that each point is scored on."""
+    """The number of samples that each point is scored on."""
     seconds: float = 0.0
-    """Spent on the stages that are done."""
+    """The time spent on the stages that are done."""
     minutes: dict[str, float] = field(default_factory=dict)
-    """Granted to each stage that has begun."""
+    """The minutes granted to each stage that has begun."""
     done: list[str] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
 
@@ -47,7 +47,7 @@ class StudyState:
 
     @contextmanager
     def stage(self, folder: Path, name: str, shares: Mapping[str, float]) -> Iterator[float | None]:
-        """Yields the stage's part of the minutes that are left, if the study is timed. Records it after."""
+        """Yield the stage's share of the minutes left (None if untimed), then record the stage as done."""
         began, resumed = time.monotonic(), name in self.minutes
         if self.plan.get("minutes") and not resumed:
             left = self.plan["minutes"] - self.seconds / 60

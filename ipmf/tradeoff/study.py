@@ -26,9 +26,9 @@ from ipmf.training.runtime.seeding import borrowed_generators
 from ipmf.training.setup import Prepared, prepare
 
 _HOLDING = Holding(share=0.1, most_images=512, most_vectors=4096, fewest=2)
-_LENGTH = 3  # The default, in plain runs.
+_LENGTH = 3  # A study's default length, as a multiple of one plain run's.
 _POINTS_PER_RUN, _FEWEST_SCORED = 4, 8
-_TIMED_VALUES = 2**15  # Scored once beforehand, to learn how long scoring takes.
+_TIMED_VALUES = 2**15  # The number of values scored beforehand, to measure how long scoring takes.
 
 
 @memory_advice("Lower batch_size, or raise accumulate; or lower size, width or held_out.")
@@ -40,7 +40,7 @@ def study(
     began: float,
     dial_only: bool = False,
 ) -> str:
-    """Carry the study out, or on, and return its table. `began` is a `time.monotonic`."""
+    """Run or resume the study, and return its table. Its time counts from `began`, a `time.monotonic`."""
     out, given = request.out, checked(request.settings)
     assert out is not None
     compares = starts or epsilons or request.pairs or given.keys() & {"start", *OF_SDEDIT}
@@ -58,7 +58,7 @@ def study(
             request, None, request.init, None
         )
         problem = read_problem(reading, distributed, earlier, _HOLDING)
-        runs = runs_of(request, starts, epsilons)[: 1 if dial_only else None]  # That one is never run.
+        runs = runs_of(request, starts, epsilons)[: 1 if dial_only else None]  # dial_only never trains it.
         ancestor = Run("ancestor", "ot", runs[0].epsilon, iterated=False)
         trials = {run: _trial(run, request, problem, distributed) for run in runs}
         chosen, first = choose_features(features, problem.space, distributed.device), trials[runs[0]]
@@ -86,7 +86,7 @@ def study(
 
 
 def _trial(run: Run, request: Request, problem: Problem, distributed: Distributed) -> Prepared:
-    """The run, prepared and no more, so that a mistake shows now and not after the runs before it."""
+    """Prepare the run without training it, so that a mistake shows before any run has trained."""
     if min(len(marginal.held_out) for marginal in problem.marginals) < 2:
         raise InputError(
             "tradeoff scores on held-out samples, and needs at least two a side. Raise held_out."
@@ -102,7 +102,7 @@ def _trial(run: Run, request: Request, problem: Problem, distributed: Distribute
 
 
 def _affordable(trial: Prepared, features: Features, minutes: float | None, runs: int) -> int:
-    """How many of the held-out inputs can be scored at every point, within scoring's share of the time."""
+    """Estimate how many held-out inputs can be scored at every point, within scoring's share of the time."""
     x, began = trial.problem.marginals[0].held_out, time.monotonic()
     if minutes is None:
         return len(x)

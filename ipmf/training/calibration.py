@@ -15,20 +15,21 @@ from ipmf.noise import draw_seed, keyed_noise
 from ipmf.spaces.marginal import Marginal
 
 _REAL_ROWS, _ROWS_PER_CALL = 65536, 2048
+# The rows simulated before and after the share `_LATE` of a run.
 _EARLY_ROWS, _LATE_ROWS, _LATE = (
     4096,
     16384,
     0.75,
-)  # That are simulated, before and after that share of a run.
+)
 _REAL_VALUES = 2**23
-_TAIL = 0.001  # Clipped from each end of each coordinate, so that outliers do not steer it.
+_TAIL = 0.001  # The share clipped from each end of each coordinate, so that outliers do not steer the term.
 _RIDGE = 1e-4
 _MOST_STRETCH = 1.2
 
 
 @torch.no_grad()
 def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_share: float) -> None:
-    """Take one step from the term as it stands, and keep it only if it helps."""
+    """Update the linear drift term by one step, and keep the step only if it improves the moments."""
     size, sides = math.prod(model.bridge_space.shape), (marginals[origin], marginals[1 - origin])
     x = sides[0].draw_up_to(_LATE_ROWS if run_share > _LATE else max(_EARLY_ROWS, 16 * size))
     real = sides[1].draw_up_to(min(_REAL_ROWS, _REAL_VALUES // size))
@@ -44,7 +45,7 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_shar
     real_mean, real_covariance = moments(real)
 
     def correction() -> tuple[Tensor, Tensor, float]:
-        """A bounded step of the optimal map between the two Gaussians, and their squared distance."""
+        """Return a bounded step of the optimal map between the two Gaussians, and their squared distance."""
         noise = keyed_noise(seed, [0], _ROWS_PER_CALL)
         mean, covariance = moments(
             torch.cat([model.simulate(part, origin, noise) for part in x.split(_ROWS_PER_CALL)])
@@ -55,7 +56,7 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_shar
         )
         matrix = vectors * (values.clamp(1 / _MOST_STRETCH, _MOST_STRETCH) - 1) @ vectors.T
         gap = real_mean - mean
-        # About the middle of the way, where the states are on average while it acts.
+        # Centre the term on the midpoint, where the states are on average while it acts.
         middle = (mean + x.flatten(1).mean(0)) / 2
         return (
             matrix,
@@ -78,7 +79,7 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_shar
 
 
 def _chance_distance(covariance: Tensor) -> float:
-    """The squared distance between a Gaussian and the one fitted to n of its samples, times n."""
+    """Return n times the expected squared distance between a Gaussian and its fit to n samples."""
     values = torch.linalg.eigvalsh(covariance)
     return float(1.25 * values.sum() + (values.outer(values) / (values + values[:, None])).sum() / 2)
 

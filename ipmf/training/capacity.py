@@ -1,4 +1,4 @@
-"""Refuses a size or a width that cannot fit, before anything of that size is made."""
+"""Refuses a size or a width that cannot fit in memory, before anything that large is allocated."""
 
 import math
 from collections.abc import Mapping
@@ -14,16 +14,19 @@ from ipmf.spaces.base import Space
 from ipmf.spaces.descriptions import describe
 from ipmf.training.recipes import recipe_for
 
-_COPIES = 6  # Of the weights: two directions, the live ones, their average, gradients and momenta.
+_COPIES = 6  # Copies of the weights: two directions, the live ones, their average, gradients and momenta.
 _ENCODED_BATCH = 6  # With an encoder, batch_size counts coordinates, and pictures come in small batches.
-_CRITIC_KEPT = 32  # Times a picture, that a refiner's critic keeps of an output and of a real one.
-_MOST_KEPT = 1000  # Times its input, that any of our networks keeps for the backward pass.
+_CRITIC_KEPT = 32  # Memory that a refiner's critic keeps for an output and a real picture, in pictures.
+_MOST_KEPT = 1000  # The most that our networks keep for the backward pass, as a multiple of their input.
 
 
 def check_fits(
     space: Space, given: Mapping[str, Any], device: torch.device, ours: bool, encoded: bool
 ) -> None:
-    """It counts only what is surely needed. With `ours`, that includes the network, or the refiner."""
+    """Refuse the run if a lower bound on its memory exceeds the device's.
+
+    If `ours` is true, the bound includes the network, or the refiner.
+    """
     if not given.keys() & {"size", "width", "depth", "batch_size"}:
         return
     recipe = recipe_for(space)
@@ -55,7 +58,7 @@ def check_fits(
 
 
 def _activation_bytes(network: nn.Module, shape: tuple[int, ...]) -> int:
-    """What the layers give for one sample, in 16 bits."""
+    """Count the bytes of all layers' outputs for one sample, at 16 bits a value."""
     sizes: list[int] = []
 
     def count(layer: nn.Module, inputs: Any, output: Tensor) -> None:

@@ -1,4 +1,4 @@
-"""The problem between two sets of pictures, as the bridge on their coordinates sees it."""
+"""Turns a problem between two sets of pictures into one between their encoded coordinates."""
 
 import copy
 from collections.abc import Iterable
@@ -21,13 +21,13 @@ _MOST_FROM_CALLABLE, _MOMENT_ROWS = 4096, 16384
 
 
 def fit_encoder(encoder: Encoder, sides: list[Marginal], inherited: bool, guided: bool) -> None:
-    """On the CPU, where the pictures are and float64 is."""
+    """Fit the encoder on the CPU, which holds the pictures and supports float64."""
     (fitted := copy.deepcopy(encoder).cpu()).fit(sides, inherited, guided)
     encoder.load_state_dict(fitted.state_dict())
 
 
 def in_coordinates(problem: Problem, model: Model) -> Problem:
-    """Each picture is encoded once. Without an encoder, it is the same problem."""
+    """Restate the problem in coordinates, encoding each picture once. With no encoder, return it as it is."""
     if not model.codec:
         return problem
     marginals = tuple(_marginal(model, side, each) for side, each in enumerate(problem.marginals))

@@ -10,7 +10,7 @@ from ipmf.training.runtime.seeding import reseed
 
 
 def critics_for(model: Model, saved: dict[str, Tensor]) -> nn.ModuleList:
-    """One for each direction. `saved` is the state of a run being resumed, or empty."""
+    """Build a critic for each direction. `saved` is the state of a run being resumed, or empty."""
     reseed(model.settings["seed"], "critics")
     space = model.bridge_space
     critics = nn.ModuleList(

@@ -24,7 +24,7 @@ from ipmf.starts import CLASSICAL_STARTS
 from ipmf.training.recipes import MOST_CALIBRATED, VARIANTS, Recipe, recipe_for
 from ipmf.training.scales import default_epsilon
 
-_FEWEST_PICTURES = 16  # On each side, for a potential on their coordinates.
+_FEWEST_PICTURES = 16  # The fewest pictures a side for fitting a potential on their coordinates.
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class RunContext:
 
 
 def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, dict[str, Any]]:
-    """Give the settings, and those defaults that the user's choices have changed."""
+    """Return the settings, and the defaults that the user's choices have changed."""
     recipe = {**DEFAULTS, **context.recipe.settings, **_from_data(context)}
     usual = recipe | dict(VARIANTS["a potential"] if recipe["potential"] else {})
     varied = _varied(recipe, given, context)
@@ -77,7 +77,7 @@ def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, di
 
 
 def _from_data(context: RunContext) -> dict[str, Any]:
-    """What the survey and the encoder have settled, and the aids that the data rule out."""
+    """Return the defaults that the data's survey and the encoder settle, with unsuitable aids turned off."""
     space, config = context.space, context.codec
     found: dict[str, Any] = {"epsilon": default_epsilon(space, context.real, config)}
     found |= {} if context.suits_potential else {"potential": False}
@@ -99,7 +99,7 @@ def _from_data(context: RunContext) -> dict[str, Any]:
 
 
 def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContext) -> dict[str, Any]:
-    """Apply the changes that the user's choices call for, each over those before it."""
+    """Apply the variants that the user's choices call for. Later ones override earlier ones."""
     solver, start, usual_network = context.solver, given.get("start"), context.recipe.network
     chosen = {
         "plain": given.get("plain"),

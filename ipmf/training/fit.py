@@ -26,13 +26,16 @@ from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.runtime.seeding import borrowed_generators
 from ipmf.training.setup import Prepared, prepare, rehearse
 
-_MOST_PREPARING = 0.6  # Of a timed run. Past this, ending on time would mean ending untrained.
+_MOST_PREPARING = 0.6  # The most of a timed run that preparing may use. Past it, too little is left to train.
 
 
 @own_modes()
 @memory_advice("Lower batch_size, or raise accumulate; or lower size, width or match_size.")
 def train(request: Request, began: float | None = None, problem: Problem | None = None) -> Model:
-    """`minutes` counts from `began`, a `time.monotonic`. A `problem` is the request's data, already read."""
+    """Train or resume the requested run, and return its best model.
+
+    `minutes` counts from `began`, a `time.monotonic`. `problem` is the request's data, if already read.
+    """
     began, out, callbacks = began or time.monotonic(), request.out, user.adapted(request.callbacks)
     if request.tensorboard:
         writer_class(out)
@@ -74,7 +77,7 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
 
 
 def _clock_start(began: float, prepared: Prepared, display: Display) -> float:
-    """When a new run's clock starts."""
+    """Return when a new run's clock starts: at `began`, or now if preparing took too long."""
     now, minutes = time.monotonic(), prepared.settings.minutes
     if minutes is None or now - began <= _MOST_PREPARING * 60 * minutes:
         return began

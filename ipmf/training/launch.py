@@ -1,4 +1,4 @@
-"""Carries out an open run: its encoder, its refiner and then IPMF, with all that watches them."""
+"""Carries out an open run: its encoder, its refiner and then IPMF, with its callbacks."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -44,9 +44,10 @@ def launch(
     callbacks: Sequence[Callback] = (),
     tensorboard: bool = False,
 ) -> None:
-    """`begin` gives the `time.monotonic` from which a new run counts.
+    """Train what is left of a run: its encoder, its refiner and then the bridge.
 
-    `find_starts` is given the problem that the bridge sees.
+    `begin` returns the `time.monotonic` from which a new run counts. `find_starts` takes the problem that the
+    bridge sees, and returns each direction's start.
     """
     model, progress, settings = run.model, run.progress, prepared.settings
     distributed, display, folder = run.runtime.distributed, run.runtime.display, run.runtime.folder
@@ -56,7 +57,7 @@ def launch(
         display.say(f"Resuming in {place}, after {clock(progress.seconds)} of training.")
     if folder:
         if not run.resumed:
-            # First of all files, so that the folder is known for a run whenever it is killed.
+            # Write the state first, so that the folder is recognised as a run whenever it is killed.
             folder.state_writer(model, asdict(progress), {})()
         folder.write_settings(model)
     clock_start = time.monotonic() - progress.seconds if progress.seconds else begin()

@@ -69,7 +69,7 @@ class Learner:
         self.metrics.append(means)
 
     def close_pool(self) -> list[Metrics]:
-        """Returns each direction's mean metrics over the pool and the ranks."""
+        """Return each direction's mean metrics over the pool and the ranks."""
         # A user's network may gather statistics as it trains, which no gradient moves.
         for averaged, live in zip(self.average.buffers(), self.live.buffers(), strict=True):
             averaged.copy_(live)

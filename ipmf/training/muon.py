@@ -56,7 +56,7 @@ def _as_matrix(weight: Tensor) -> Tensor:
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
-    """A few Newton-Schulz rounds on each of (n, rows, columns)."""
+    """Roughly orthogonalise a batch of matrices (n, rows, columns) by a few Newton-Schulz rounds."""
     if matrices.shape[1] > matrices.shape[2]:
         return _orthogonalised(matrices.mT).mT
     a, b, c = _QUINTIC

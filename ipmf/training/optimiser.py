@@ -1,4 +1,4 @@
-"""Moves some weights: Muon for the wide layers and Adam for the rest, and their moving average."""
+"""Updates weights, with Muon for the wide layers and Adam for the rest, and keeps their moving average."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ class Optimiser:
     def __init__(
         self, module: nn.Module, momentum: float, settings: Settings, adam_rate: float = 0.1
     ) -> None:
-        """`adam_rate` is Adam's learning rate, as a share of Muon's."""
+        """Divide the weights between Muon and Adam. `adam_rate` is Adam's learning rate over Muon's."""
         self.weights = [weight for weight in module.parameters() if weight.requires_grad]
         layers = module.modules() if settings.optimiser == "muon" else ()
         wide = {id(layer.weight) for layer in layers if muon.suits(layer)}
@@ -36,7 +36,7 @@ class Optimiser:
         )
 
     def move(self, rate: float) -> None:
-        """Takes a step, and clears the gradients."""
+        """Take a step, and clear the gradients."""
         for optimiser, share in ((self.muon, 1), (self.adam, self.adam_share)):
             optimiser.param_groups[0]["lr"] = share * rate
             optimiser.step()

@@ -1,4 +1,4 @@
-"""A run's clock and its reasons to stop, which all ranks share, and the callbacks that it tells."""
+"""A run's clock and its reasons to stop, which all ranks share, and the callbacks that it notifies."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from ipmf.training.runtime.interrupts import deferred_interrupts
 
 class Pace:
     def __init__(self, run: Run, callbacks: Sequence[Callback], clock_start: float) -> None:
-        """`clock_start` is the `time.monotonic` at which the run would have begun, had it never stopped."""
+        """Count time from `clock_start`: the `time.monotonic` at which an unbroken run would have begun."""
         self.run, self.callbacks, self.clock_start = run, callbacks, clock_start
         self.state, self.interrupts = TrainingState(run), list[int]()
         self.stopping = False
@@ -19,12 +19,12 @@ class Pace:
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
-        """Within it, a signal waits for the next `tick`, and ends the program on leaving."""
+        """Defer signals: the next `tick` notices one, and it ends the program when the block is left."""
         with deferred_interrupts() as self.interrupts:
             yield
 
     def tick(self) -> None:
-        """All ranks take the same decisions, since they share this clock and any reason to stop."""
+        """Share the clock and any reason to stop among the ranks, so that all take the same decisions."""
         self.run.progress.seconds, signal, requested = self.run.runtime.distributed.all_max(
             time.monotonic() - self.clock_start, max(self.interrupts, default=0), self.run.stop_requested
         )

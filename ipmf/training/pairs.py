@@ -1,4 +1,4 @@
-"""Pairs a pool at a time, so that memory is bounded and none is seen more than `reuse` times."""
+"""Makes pairs a pool at a time, so that memory is bounded and no pair is seen more than `reuse` times."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -25,14 +25,14 @@ from ipmf.training.streams import Rows, Stream
 
 _POOL_BATCHES = 32
 _SPARE = 4  # A small match has chance imbalances, which a network would learn. So match more than is used.
-_BANDS = 16  # That a covariate with many values is cut into, for the start.
-_POOL_VALUES = 2**26  # In one end of a pool, or of a match: 256 MiB.
+_BANDS = 16  # The number of bands that the start cuts a covariate with many values into.
+_POOL_VALUES = 2**26  # The most values in one end of a pool, or of a match: 256 MiB.
 _MOST_ENCODED = 4096
-_CHUNK_VALUES = 2**22  # Of real samples that are loaded together.
+_CHUNK_VALUES = 2**22  # The most values in a chunk of real samples that are loaded together.
 
 
 class PairSource(ExitStack):
-    """Real samples and the start's pairs are made in the background, until it is closed."""
+    """Supplies real samples and the start's pairs, which it makes in the background until it is closed."""
 
     def __init__(
         self,
@@ -44,9 +44,10 @@ class PairSource(ExitStack):
         taken: dict[str, int],
         stored: Sequence[Rows] | None = None,
     ) -> None:
-        """`starts` are for each direction. It keeps `taken`, a run's count for each stream, up to date.
+        """Open the streams of real samples and of starting pairs.
 
-        `stored` holds each direction's starting pairs, if they were made beforehand.
+        `starts` holds each direction's start, and `stored` its starting pairs if they were made beforehand.
+        `taken`, the run's count of rows taken from each stream, is updated in place.
         """
         super().__init__()
         self.model, self.marginals, self.starts, self.settings = model, problem.marginals, starts, settings
@@ -68,7 +69,7 @@ class PairSource(ExitStack):
             settings.match_size * max(1, model.condition_size), _SPARE * pool, _room(model.bridge_space)
         )
         self.real = streams("real", self._real, loaded, True)
-        # A start of the user's is their code, and a potential is part of the model.
+        # A custom start runs user code, and a potential is part of the model, so neither gets a thread.
         self.started = streams(
             "start", self._started, matched, settings.start in {*START_NAMES} - {"potential"}
         )
@@ -94,7 +95,7 @@ class PairSource(ExitStack):
             return torch.cat([model.simulate(part, origin, *how, condition=codes) for part, codes in parts])
 
     def batches(self, coupling: Coupling, origin: int, first_fit: bool, steps_left: int) -> Iterator[Batch]:
-        """One pool's, for the direction that leaves from `origin`."""
+        """Yield one pool's batches, for the direction that leaves from `origin`."""
         size, reuse, count = self.settings.batch_size, self.settings.reuse, self._batch_count(steps_left)
         anchored = 0 if first_fit else min(size - 1, round(self.settings.anchor * size))
         anchors = Batch(*self.start(origin, count * anchored)) if anchored else None
@@ -109,7 +110,7 @@ class PairSource(ExitStack):
         yield from batches
 
     def _batch_count(self, steps: int) -> int:
-        """In a pool, with that many steps to go."""
+        """Return the number of batches in a pool, when `steps` steps are left."""
         size, room = self.settings.batch_size, _room(self.model.bridge_space)
         wanted = max(_POOL_BATCHES, self.settings.match_size // size)
         return max(1, min(wanted, room // size, math.ceil(steps / self.settings.reuse)))
@@ -131,7 +132,7 @@ class PairSource(ExitStack):
 def encoded_pairs(
     model: Model, problem: Problem, starts: Sequence[Start], settings: Settings, origin: int
 ) -> Rows:
-    """Some pairs of a start that works on pictures, as coordinates."""
+    """Draw pairs from a start that works on pictures, and encode them as coordinates."""
     count = min(_MOST_ENCODED, settings.first_steps * settings.batch_size)
     room = _POOL_VALUES // problem.marginals[0].held_out[0].numel()
     size, start, parts = max(1, min(count, settings.match_size, room)), starts[origin], []
@@ -144,7 +145,7 @@ def encoded_pairs(
 
 
 def _unrelated(marginals: Sequence[Marginal], origin: int, count: int, extent: Extent = "crop") -> Rows:
-    """Real samples of both sides, which share only their condition, if they have one."""
+    """Draw real samples of both sides, which share only their condition, if they have one."""
     x_1, condition = marginals[1 - origin].draw_labelled(count, extent)
     if condition is None:
         return marginals[origin].draw(count, extent), x_1
@@ -162,7 +163,7 @@ def _paired(model: Model, start: Start, unrelated: Rows, match_size: int) -> Row
 
 
 def match_notices(settings: Settings, space: Space, condition_size: int) -> list[str]:
-    """Says so, if a start that matches samples with each other has no room for `match_size` of them."""
+    """Return a notice if a start that matches samples has no room for `match_size` of them."""
     matches = settings.start == "ot" or settings.start not in START_NAMES
     room = _room(space) // max(1, condition_size)  # For each label.
     notice = (
@@ -184,7 +185,7 @@ def _take_in_turn(streams: Sequence[Stream], side: int, count: int) -> tuple[Ten
 
 
 def _alike(codes: Tensor, labelled: bool, most: int) -> list[Tensor]:
-    """Groups of at most `most` rows, with one label or nearly one value."""
+    """Split the rows into groups of at most `most`, each with one label or nearly one value."""
     order, counts = codes.argsort(stable=True), codes.unique(return_counts=True)[1].tolist()
     groups = order.split(counts) if labelled or len(counts) <= _BANDS else order.chunk(_BANDS)
     shuffled = (group[torch.randperm(len(group), generator=generator())] for group in groups)

@@ -20,11 +20,15 @@ from ipmf.training.runtime.seeding import reseed
 from ipmf.training.schedule import Progress
 
 _FITTED_ROWS = 65536
-_TIME_SHARE, _FORWARD_SHARE = 0.3, 0.7  # The most of a timed run that both may take, and of that the first.
+# The largest share of a timed run that fitting both potentials may take, and the forward one's part of it.
+_TIME_SHARE, _FORWARD_SHARE = 0.3, 0.7
 
 
 def are_due(model: Model, settings: Settings, progress: Progress) -> bool:
-    """Before the first step. An init model's are kept, unless they are to be the start."""
+    """Whether to fit potentials now, before the first step.
+
+    An init model's are kept, unless they are to be the start.
+    """
     return (
         settings.potential
         and not progress.has_begun
@@ -56,7 +60,7 @@ def fit(
 
 
 def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
-    """Real samples, and where the opposite direction's potential takes them."""
+    """Pair each real sample `x_1` with where the opposite direction's potential takes it."""
     based = model.on_potentials.get(1 - origin)
     if based is None:  # In the rehearsal, which comes before the fit.
         return x_0, x_1
@@ -65,7 +69,10 @@ def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, reference: Browni
 
 @torch.no_grad()
 def _gate(model: Model, origin: int) -> float:
-    """Closed on a network that has not begun at zero, unless it has learnt to correct a potential."""
+    """Return the gate on the network's correction: 1 (open) if the network outputs zero, or else 0.
+
+    A network that has already learnt to correct a potential keeps its gate.
+    """
     if origin in model.on_potentials:
         return float(model.on_potentials[origin].gate)
     endpoint, x = model.endpoint(origin), torch.ones(2, *model.bridge_space.shape, device=model.device)

@@ -18,7 +18,7 @@ class Recipe:
     noise: float
     """The factor in its default epsilon. See `scales`."""
     sdedit_calls: int
-    """The network calls of a trained prior, for each edit."""
+    """The number of network calls that a trained prior makes for each edit."""
     settings: Mapping[str, Any]
 
 
@@ -67,7 +67,7 @@ RECIPES = {
     "pixels": Recipe("unet", 0.44, 8, _PIXELS),
 }
 NOISE_FROM_NOISE = 0.5
-"""Takes the place of an encoder's `noise`, in a model that generates."""
+"""Replaces the `noise` of an encoder's recipe, in a model that generates from noise."""
 
 _UNAIDED = {"potential": False, "calibrate": False, "anchor": 0.0}
 VARIANTS: dict[str, Mapping[str, Any]] = {
@@ -86,7 +86,7 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
 
 
 def recipe_for(space: Space, encoder: str = "none") -> Recipe:
-    """An encoder with no recipe of its own gets that of the principal components."""
+    """Return the recipe for this data and encoder. An encoder with no recipe of its own gets PCA's."""
     if encoder != "none":
         return RECIPES.get(encoder, RECIPES["pca"])
     few = math.prod(space.shape) <= FEW_COLUMNS

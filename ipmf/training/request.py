@@ -1,4 +1,4 @@
-"""What the user asked for, checked as far as it can be alone, and the data that it names."""
+"""The user's request to train: the checks that need no data, and the reading of the data that it names."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -35,7 +35,7 @@ class Shared:
 
 @dataclass(frozen=True)
 class Request:
-    """What the user gave. docs/api.md explains each."""
+    """The user's arguments for training. docs/api.md explains each."""
 
     source: Any
     target: Any
@@ -50,19 +50,19 @@ class Request:
     condition: Any = None
     weights: Any = None
     estimate_masses: MassEstimator | None = None
-    """Takes the place of the source's `weights`."""
+    """Estimates the source's weights, in place of `weights`."""
     shared: Shared = field(default_factory=Shared)
     bridge_only: bool = False
     """Whether the encoder and the refiner of `init` stay as they are."""
 
     @property
     def folders(self) -> list[Any]:
-        """Whatever may be a folder of data."""
+        """The arguments that may name a folder of data."""
         return [self.source, self.target, *(self.pairs if isinstance(self.pairs, tuple | list) else ())]
 
 
 def given_values(request: Request) -> dict[str, Any]:
-    """The given settings, checked, with objects named."""
+    """Check the given settings and return them, with a solver or start object replaced by its name."""
     given = request.settings
     solver, start, objects = given.get("solver"), given.get("start"), {}
     if isinstance(solver, Solver):
@@ -80,12 +80,15 @@ def given_values(request: Request) -> dict[str, Any]:
 
 
 def standardising(values: Mapping[str, Any]) -> bool | None:
-    """None leaves it to the data. An epsilon that is given is white, unless the user says otherwise."""
+    """Return whether to standardise, or None to let the data decide.
+
+    A given epsilon means white noise, unless the user says otherwise.
+    """
     return values.get("standardise", False if "epsilon" in values else None)
 
 
 def _space_of_init(init: Model | None, values: Mapping[str, Any]) -> Space | None:
-    """None if it is standardised, and the user asks for a white noise of their own."""
+    """Return the init model's space, unless it is standardised and the user gives a new white epsilon."""
     if init is None:
         return None
     is_white = standardising(values) is False and values.get("epsilon", init.epsilon) != init.epsilon
@@ -93,7 +96,10 @@ def _space_of_init(init: Model | None, values: Mapping[str, Any]) -> Space | Non
 
 
 def _encoder(request: Request, values: Mapping[str, Any], earlier: dict[str, Any] | None) -> str | None:
-    """None leaves it to the data. Plain IPMF, tiles and a chosen network are for pixels."""
+    """Name the encoder, or return None to let the data decide.
+
+    Plain IPMF, tiles and a chosen network work on pixels, so they imply no encoder.
+    """
     if request.init or "encoder" in values:
         return values.get("encoder") or (request.init.settings["encoder"] if request.init else None)
     tiled = values.get("crop") and not values.get("photos")
@@ -105,7 +111,7 @@ def _encoder(request: Request, values: Mapping[str, Any], earlier: dict[str, Any
 def read_problem(
     request: Request, distributed: Distributed, earlier: dict[str, Any] | None, holding: Holding
 ) -> Problem:
-    """`earlier` describes a run to be resumed: what was chosen for it then stands."""
+    """Read the request's data as a problem. `earlier` describes a run to be resumed, whose choices stand."""
     values, shared = given_values(request), request.shared
     reseed(values.get("seed", 0), "preparation")
     ours = request.network is None and request.init is None

@@ -1,4 +1,4 @@
-"""A run as it stands, which the trainer moves on and callbacks look at."""
+"""The current state of a run, which the trainer advances and callbacks read."""
 
 import copy
 from dataclasses import dataclass, field, replace
@@ -35,17 +35,17 @@ class Run:
     best: dict[str, Tensor] = field(default_factory=dict)
     """The weights of `progress.best_iteration`."""
     learner: Learner | None = None
-    """During a phase."""
+    """The learner of the phase under way, if any."""
     stage: Stage | None = None
-    """During one before the bridge's."""
+    """The encoder or refiner stage under way, if any."""
     stage_losses: list[Metrics] = field(default_factory=list)
     phase: tuple[int, tuple[int, ...]] = (0, ())
-    """The iteration and the origins of the latest one."""
+    """The iteration and the origins of the latest phase."""
     stop_requested: bool = False
 
     @classmethod
     def open(cls, prepared: Prepared, turns: Turns, runtime: Runtime) -> "Run":
-        """From wherever its folder says that it had got to, and the same on every rank."""
+        """Open a new run, or resume the one in its folder, with the same state on every rank."""
         model, distributed, folder = prepared.model, runtime.distributed, runtime.folder
         resumed = distributed.on_rank_zero(lambda: folder.resume(model) if folder else None)
         model.history, components = distributed.on_rank_zero(lambda: (model.history, model.components))
@@ -83,7 +83,7 @@ class Run:
         return replace(self.model.with_weights(self.best, self.progress.best_iteration), untrained=untrained)
 
     def snapshot(self) -> Model:
-        """A copy with the latest averaged weights, which training leaves alone."""
+        """Return a copy of the model with the latest averaged weights, which training leaves alone."""
         directions = copy.deepcopy(self.model.directions).requires_grad_(False)
         if self.learner:
             for origin, average in zip(self.schedule.origins, self.learner.average, strict=True):

@@ -17,13 +17,14 @@ from ipmf.spaces.pixels import contrast
 from ipmf.spaces.vectors import VectorSpace
 from ipmf.training.recipes import FEW_COLUMNS, NOISE_FROM_NOISE, recipe_for
 
-_MOST_NOISE, _SWAMPING = 0.5, 2  # Epsilon over a column's variance: at most by default, and where we warn.
+# Epsilon over a column's variance: the largest by default, and the ratio above which a warning is given.
+_MOST_NOISE, _SWAMPING = 0.5, 2
 _LEAST_NOISE = 0.02  # The least default epsilon, over the columns' mean variance.
-_HALVED_FROM = 3  # Photos with a side of so many crops are refined at half their size.
+_HALVED_FROM = 3  # Photos with a side at least this many crops long are refined at half their size.
 
 
 def default_epsilon(space: Space, real: Sequence[Tensor], codec: CodecConfig | None = None) -> float:
-    """To three digits. docs/settings.md has the formulas."""
+    """Return the default epsilon, to three significant digits. docs/settings.md has the formulas."""
     noise = recipe_for(space, codec["encoder"]["name"] if codec else "none").noise
     # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
     growth = math.sqrt(math.prod(space.shape))
@@ -39,7 +40,7 @@ def default_epsilon(space: Space, real: Sequence[Tensor], codec: CodecConfig | N
 
 
 def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
-    """Give a warning, if white noise is far wider than some column."""
+    """Return a warning if white noise is far wider than some column."""
     if not isinstance(space, VectorSpace) or space.scales:
         return []
     variances = _variances(real) * space.scale**2
@@ -57,7 +58,10 @@ def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
 
 
 def small_table_width(space: Space, count: int | None) -> int | None:
-    """A network with more weights than the table has numbers would learn its `count` rows by heart."""
+    """Return a narrow network width for a small table of `count` rows, or None for other data.
+
+    A network with more weights than the table has numbers would learn the rows by heart.
+    """
     size = math.prod(space.shape)
     if space.pixels or count is None or count >= FEWEST_SAMPLES or size <= FEW_COLUMNS:
         return None

@@ -13,7 +13,7 @@ from ipmf.solvers.base import TOGETHER, Turns
 
 FEWEST_ITERATIONS, MOST_ITERATIONS = 2, 60
 _WARM_UP_STEPS = 10
-_FINAL_RATE = 0.1  # Of iteration_rate, at the end of the run.
+_FINAL_RATE = 0.1  # The peak rate at the end of the run, as a share of iteration_rate.
 _MOST_OVERHEAD = 0.15  # The share of an iteration that may go to measuring and saving it.
 
 
@@ -22,10 +22,10 @@ class Progress:
     """How far a run has come. With the weights and optimisers, it is all that resuming needs."""
 
     stages: list[str] = field(default_factory=list)
-    """Those that are still to be done before the bridge's, the one under way first."""
+    """The stages still to be done before the bridge, with the one under way first."""
     stage_step: int = 0
     stage_began: float = 0.0
-    """The seconds at which the one under way began, or after the last the bridge's."""
+    """When the current stage began, in seconds. After the last stage, when the bridge's training began."""
     iteration: int = 0
     turn: int = 0
     pool: int = 0
@@ -34,34 +34,34 @@ class Progress:
     """Gradient steps taken in this phase."""
     total_steps: int = 0
     taken: dict[str, int] = field(default_factory=dict)
-    """Rows, from each stream of samples or pairs."""
+    """The number of rows taken from each stream of samples or pairs."""
     seconds: float = 0.0
     window: list[float] = field(default_factory=list)
     """In a timed run, the seconds at which this phase began and is to end."""
     seconds_per_step: float = 0.0
-    """In a timed run, with the making of pairs included."""
+    """In a timed run, the mean time of a step, including the making of pairs."""
     overhead_seconds: float = 0.0
-    """What measuring and saving the last iteration took."""
+    """The time that measuring and saving the last iteration took."""
     planned_minutes: float = 0.0
     iteration_seconds: float = 0.0
     """In a timed run, the planned length of an iteration."""
     measured: int = 0
     """The most held-out samples that an iteration is measured on."""
     figures: list[dict[str, float]] = field(default_factory=lambda: [{}, {}])
-    """The solver's, on each direction's last pool."""
+    """The solver's mean metrics on each direction's last pool."""
     best_iteration: int | None = None
-    """For images, the one that the run hands back."""
+    """For images, the iteration whose model the run hands back."""
     finished_length: float | None = None
     """The minutes or iterations that the run was given, once it has ended."""
 
     @property
     def has_begun(self) -> bool:
-        """Whether the bridge's training has."""
+        """Whether the bridge's training has begun."""
         return bool(self.iteration or self.turn or self.pool)
 
 
 def rate_share(step: int, done: float) -> float:
-    """Of the peak rate, with that share of a phase `done`: it warms up, holds, and falls to zero."""
+    """Return the rate as a share of its peak. It warms up, holds, and falls to zero as `done` nears 1."""
     return min((step + 1) / _WARM_UP_STEPS, 1, (1 - done) / 0.7)
 
 
@@ -85,15 +85,15 @@ class Schedule:
         return self.settings.iterations
 
     def is_over(self) -> bool:
-        """Asked between iterations."""
+        """Whether the run has reached its length. It is asked between iterations."""
         return self.progress.iteration > self.length
 
     def stage_share(self, allowed: float) -> float:
-        """How much is done of a stage before the bridge's, which is `allowed` that share of a timed run."""
+        """Return the stage's progress. A timed run gives it the share `allowed` of the time left."""
         return self.progress.stage_step / self.settings.first_steps
 
     def overall_share(self) -> float:
-        """Of the whole run, for the display."""
+        """Return the share of the whole run that is done, for the display."""
         first, progress = self.settings.first_steps, self.progress
         bridge = len(self.turns) * (first + self.length * self.settings.iteration_steps)
         left = len(progress.stages) * first - progress.stage_step + (1 - self.run_share()) * bridge
@@ -130,7 +130,7 @@ class Schedule:
         return done / (first + self.length * later)
 
     def learning_rate(self) -> float:
-        """Each phase's peak falls late in the run."""
+        """Return this step's learning rate. The phases' peak rate falls late in the run."""
         settling = min(1, _FINAL_RATE + (1 - self.run_share()) / 0.5)
         peak = (
             self.settings.iteration_rate * settling
@@ -214,7 +214,7 @@ class TimedSchedule(Schedule):
         return 60 * self.length - self.progress.seconds
 
     def _plan_iteration(self) -> float:
-        """Long enough for `iteration_steps` each way, within the bounds on the number of iterations."""
+        """Plan an iteration's seconds: enough for `iteration_steps` each way, within the iteration bounds."""
         settings, left = self.settings, self._seconds_left()
         # A network call costs about a third of a gradient step, and each pair is used `reuse` times.
         reuse = 1 if self.turns == TOGETHER else settings.reuse

@@ -27,8 +27,8 @@ from ipmf.training.setup import Prepared
 from ipmf.training.warm_start import copy_weights
 
 PAIRS_FILE, _KIND = "sdedit.safetensors", "ipmf pairs"
-_PRIOR_SHARE, _EDITING_SHARE = 0.25, 0.15  # Of a timed run. A pretrained prior's editing takes both.
-_MOST_VALUES = 2**26  # In one end of the pairs: 256 MiB.
+_PRIOR_SHARE, _EDITING_SHARE = 0.25, 0.15  # Shares of a timed run. A pretrained prior's editing takes both.
+_MOST_VALUES = 2**26  # The most values in one end of the pairs: 256 MiB.
 _MOMENT_ROWS = 1024
 
 
@@ -42,10 +42,10 @@ def pretrained_editor(prepared: Prepared) -> sdedit.Editor | None:
 def edited_starts(
     prepared: Prepared, moved: Problem, seconds: float, pretrained: sdedit.Editor | None, runtime: Runtime
 ) -> list[Start]:
-    """Both directions begin from the pairs (source sample, its edit).
+    """Return both directions' starts, which draw from the pairs (source sample, its edit).
 
     A pretrained prior edits pictures. One that is trained here edits what the bridge moves, as in `moved`.
-    In a timed run, both take a share of what is left after `seconds`.
+    In a timed run, training the prior and editing each take a share of what is left after `seconds`.
     """
     minutes = prepared.settings.minutes and max(prepared.settings.minutes - seconds / 60, 1e-3)
     problem = prepared.problem if pretrained else moved
@@ -86,7 +86,10 @@ def _edit_some(prepared: Prepared, edit: sdedit.Editor, share: float) -> tuple[T
 
 
 def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
-    """The prior is a run of its own: a first fit from noise, of the target's mean and spread."""
+    """Train a prior and return its editor.
+
+    The prior is a run of its own: a first fit from noise that has the target's mean and spread.
+    """
     main, (_, target), given = prepared.model, prepared.problem.marginals, prepared.settings
     reseed(given.seed, "prior")
     real = target.draw_up_to(_MOMENT_ROWS)
@@ -129,7 +132,7 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
     with run_folder.claim(outer.path / "prior", outer.fingerprints, {}) if outer else nullcontext() as folder:
         prior = Prepared(prepared.problem, settings, model, starts, {})
         run = Run.open(prior, FORWARD_ONLY, replace(runtime, folder=folder))
-        source = Moments(model.endpoint(0).mean_0, model.endpoint(0).variance_0)  # In format 1, a point.
+        source = Moments(model.endpoint(0).mean_0, model.endpoint(0).variance_0)  # A point mass in format 1.
         noise = gaussian(source.mean.cpu(), float(source.variance) ** 0.5, len(target.held_out))
         prior = replace(prior, problem=replace(prior.problem, marginals=(noise, target), colour_maps=()))
         if not run.is_finished:

@@ -1,4 +1,4 @@
-"""From a request to an untrained model, refusing whatever would fail later."""
+"""Turns a request into an untrained model, refusing whatever would fail later."""
 
 import copy
 import math
@@ -45,15 +45,15 @@ class Prepared:
     settings: Settings
     model: Model
     starts: list[Start]
-    """For each direction. Empty for SDEdit, until its pairs are made."""
+    """The start of each direction. Empty for SDEdit, until its pairs are made."""
     defaults: dict[str, Any]
     """The settings that the user left to us."""
     features: FrozenFeatures | None = None
-    """Those that the refiner is judged in, if it is to be trained."""
+    """The features that the refiner is judged in, if it is to be trained."""
     stages: tuple[str, ...] = ()
-    """What is trained before the bridge."""
+    """The stages that are trained before the bridge."""
     inherits: bool = False
-    """Whether its weights begin as an init model's."""
+    """Whether the model's weights begin as an init model's."""
     implied: dict[str, Any] = field(default_factory=dict)
     """The defaults that the user's choices have changed."""
 
@@ -67,7 +67,7 @@ class Prepared:
 def prepare(
     request: Request, problem: Problem, distributed: Distributed, earlier: dict[str, Any] | None
 ) -> Prepared:
-    """`earlier` describes a run to be resumed."""
+    """Resolve the settings, and build the model and its starts. `earlier` describes a run to be resumed."""
     values, init, space = (
         given_values(request) | {"device": str(distributed.device)},
         request.init,
@@ -129,7 +129,7 @@ def prepare(
         codec_config=config,
     )
     network = request.network
-    if init and network_config is None:  # The user's own, which comes frozen.
+    if init and network_config is None:  # The init model has the user's own network, which comes frozen.
         network = copy.deepcopy(init.endpoint(0).network).requires_grad_(True)
     if network_config is None:
         try_own(network, tried, latent_size, condition_size)
@@ -172,7 +172,7 @@ def _codec_config(
 
 
 def _features(settings: Settings, distributed: Distributed) -> FrozenFeatures:
-    """Every rank stops if one of them cannot get them."""
+    """Load the refiner's frozen features. If any rank cannot load them, every rank raises."""
     assert settings.critic_features is not None
     features, fault = None, "Another process cannot get the refiner's pretrained features."
     try:
@@ -187,7 +187,7 @@ def _features(settings: Settings, distributed: Distributed) -> FrozenFeatures:
 def _standing_choices(
     values: Mapping[str, Any], init: Model | None, earlier: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """Defaults that come from the init model, and from the run being resumed."""
+    """Return the defaults that come from the init model, and from the run being resumed."""
     kept: dict[str, Any] = {}
     if init:
         kept = {
@@ -236,7 +236,7 @@ def _network_config(
 
 
 def _misfit(init: Model, solver: Solver, problem: Problem, values: Mapping[str, Any]) -> str | None:
-    """Why the init model's weights are no good beginning, if so."""
+    """Return why the init model's weights are a poor starting point, or None if they suit."""
     if init.solver.turns != solver.turns:
         return (
             "the online solver has one network and the others two, so init suits only the forward direction"

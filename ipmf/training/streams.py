@@ -28,18 +28,18 @@ class Stream:
     name: str
     make: Callable[[int], Rows]
     size: int
-    """Of a chunk."""
+    """The number of rows in a chunk."""
     seed: int
     taken: dict[str, int]
-    """From each stream of the run, by name."""
+    """The number of rows taken from each stream of the run, by name."""
     device: torch.device
     worker: Executor | None
-    """With None, a chunk is made when it is needed, and the global generators are seeded for users' code."""
+    """Prefetches chunks. If None, each is made on demand, with global generators seeded for user code."""
     coming: deque[Callable[[], Rows]] = field(default_factory=deque)
     """The chunks from the one in use onwards."""
 
     def expect(self, count: int) -> None:
-        """Begin to make that many more rows."""
+        """Prefetch the next `count` rows."""
         taken = self.taken.setdefault(self.name, 0)
         for number in range(taken // self.size + len(self.coming), -(-(taken + count) // self.size)):
             seed = derive_seed(self.seed, self.name, number)
@@ -48,7 +48,7 @@ class Stream:
             )
 
     def take(self, count: int) -> Rows:
-        """The next rows, on the device."""
+        """Take the next `count` rows, on the device."""
         self.expect(count)
         parts = []
         while count:

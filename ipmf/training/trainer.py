@@ -52,7 +52,7 @@ class Trainer:
         return is_between_iterations and (converged or self.schedule.is_over())
 
     def _project(self, origins: Sequence[int], coupling: Coupling) -> None:
-        """The Markovian projection: train copies of these directions, and put their average in the model."""
+        """Take the Markovian projection: train copies of these directions, and commit their average."""
         learner = Learner(self.model, self.critics, self.schedule, self.runtime.distributed)
         if self.progress.pool:
             learner.restore(tensor_file.below("learner", self.run.saved))

@@ -10,7 +10,7 @@ def has_same_states(parent: Model, space: Space) -> bool:
 
 
 def copy_weights(model: Model, parent: Model, keep_moments: bool = False) -> None:
-    """Copy what both have. The weights of a latent or a condition are zero if the parent has none.
+    """Copy the parent's weights that the model also has. Latent or condition weights it lacks are zero.
 
     With `keep_moments`, the model keeps its own preconditioning.
     """

@@ -9,7 +9,7 @@ from ipmf.training.run import Run
 
 
 class TrainingState:
-    """A view of a run, which follows it as it goes. Keep its values, not the view."""
+    """A live view of a run. It changes as the run goes on, so keep its values, not the view."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -21,12 +21,12 @@ class TrainingState:
 
     @property
     def iteration(self) -> int:
-        """0 is the first fit."""
+        """The number of the current iteration. 0 is the first fit."""
         return self._run.phase[0]
 
     @property
     def directions(self) -> tuple[str, ...]:
-        """Those that learn in this phase."""
+        """The directions that learn in this phase."""
         return tuple(DIRECTIONS[origin] for origin in self._run.phase[1])
 
     @property
@@ -40,7 +40,7 @@ class TrainingState:
 
     @property
     def losses(self) -> dict[str, dict[str, float]]:
-        """By direction, those of the step just taken. Empty outside `on_step`."""
+        """The losses of the step just taken, by direction. Empty outside `on_step`."""
         learner = self._run.learner
         latest = learner.metrics[-1] if learner and learner.metrics else self._run.stage_losses
         return {
@@ -70,22 +70,22 @@ class Callback:
     """
 
     def on_step(self, state: TrainingState) -> None:
-        """After each gradient step."""
+        """Called after each gradient step."""
 
     def on_phase_end(self, state: TrainingState) -> None:
-        """After a Markovian projection: `state.directions` have been fitted."""
+        """Called after a Markovian projection, when `state.directions` have been fitted."""
 
     def on_iteration_end(self, state: TrainingState) -> None:
-        """After the first fit and each IPMF iteration, with its held-out `state.metrics`."""
+        """Called after the first fit and each IPMF iteration, with its held-out `state.metrics`."""
 
     def on_end(self, state: TrainingState) -> None:
-        """After the run has finished or been stopped, but not after an error."""
+        """Called after the run has finished or been stopped, but not after an error."""
 
     def _on_resumable(self, state: TrainingState) -> None:
-        """At a point from which a saved run would go on exactly."""
+        """Called at each point from which a saved run would resume exactly."""
 
     def _on_finish(self, state: TrainingState) -> None:
-        """Before `on_end`, if the run came to its end."""
+        """Called before `on_end` if the run finished."""
 
     def _on_stop(self, state: TrainingState) -> None:
-        """Before `on_end`, if it was cut short."""
+        """Called before `on_end` if the run was stopped early."""

@@ -12,11 +12,11 @@ from ipmf.training.callbacks.base import Callback, TrainingState
 from ipmf.training.run import Run
 
 SAVE_SECONDS = 20
-"""Between saves within a phase."""
+"""The least time between saves within a phase or a stage."""
 
 
 class Checkpoint(Callback):
-    """The state is copied between two steps, and `writer` puts it on disk while the next ones run."""
+    """Copies the run's state between two steps, and has `writer` save it while the next ones run."""
 
     def __init__(
         self, run: Run, folder: RunFolder, validator: Validator, critics: nn.ModuleList, writer: Executor
@@ -52,12 +52,12 @@ class Checkpoint(Callback):
         self._wait()
 
     def _on_stop(self, state: TrainingState) -> None:
-        if self.run.stage:  # It resumes exactly from any step.
+        if self.run.stage:  # A stage resumes exactly from any step.
             self._save()
         self.folder.write_model(self.run.best_model())
         self._wait()
 
     def _wait(self) -> None:
-        """For the last state to be written. If that failed, its error is raised here."""
+        """Wait until the last state is written, and raise any error from writing it."""
         if self.writing:
             self.writing.result()

@@ -13,11 +13,11 @@ from ipmf.extras import import_extra
 from ipmf.model import DIRECTIONS
 from ipmf.training.callbacks.base import Callback, TrainingState
 
-_EVERY = 10  # Steps between losses. Reading one waits for the device.
+_EVERY = 10  # Steps between logged losses. Reading a loss waits for the device.
 
 
 def writer_class(out: Path | None) -> Any:
-    """Or the reason why there can be none."""
+    """Return TensorBoard's `SummaryWriter` class, or raise if it or the run folder is missing."""
     if out is None:
         raise InputError("tensorboard writes into the run folder. Give out too.")
     return import_extra("torch.utils.tensorboard", "tensorboard", "Logging to TensorBoard").SummaryWriter
@@ -25,7 +25,7 @@ def writer_class(out: Path | None) -> Any:
 
 class TensorBoard(Callback):
     def __init__(self, out: Path, validator: Validator, step: int) -> None:
-        """What a killed run logged after `step`, which it resumes from, is hidden."""
+        """Open the log, hiding what a killed run logged after `step`, the step that it resumes from."""
         self.writer, self.validator = (
             writer_class(out)(str(out / "tensorboard"), purge_step=step + 1),
             validator,

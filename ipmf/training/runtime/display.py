@@ -11,11 +11,14 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 _CELL_SECONDS = 0.5
-_LINE_SECONDS = 30  # Between lines of progress, where there is no terminal to redraw a bar in.
+_LINE_SECONDS = 30  # The time between lines of progress, where there is no terminal to redraw a bar in.
 
 
 class Display:
-    """With `shown=False` it is silent, except that warnings become Python warnings. Only rank 0 speaks."""
+    """Prints a run's messages and progress bar, on rank 0 only.
+
+    With `shown=False` it is silent, except that warnings become Python warnings.
+    """
 
     def __init__(self, shown: bool, is_main: bool = True) -> None:
         self.is_main, shown = is_main, shown and is_main

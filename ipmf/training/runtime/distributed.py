@@ -27,7 +27,10 @@ class Distributed:
         )
 
     def _join(self, name: str) -> torch.device:
-        """Gives this rank's device. A GPU that was tried before would hold memory for every rank."""
+        """Join the process group, and return this rank's device.
+
+        No GPU is tried before joining, since it would then hold memory for every rank.
+        """
         from accelerate import PartialState
 
         on_cpu = name.partition(":")[0] != "cuda"
@@ -48,7 +51,7 @@ class Distributed:
         return self.rank == 0
 
     def all_mean(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each by its mean over the ranks, in one exchange."""
+        """Replace each tensor by its mean over the ranks, in one exchange."""
         if self.world_size > 1 and tensors:
             flat = reduce(torch.cat([tensor.flatten() for tensor in tensors]), "mean")
             parts = flat.split([tensor.numel() for tensor in tensors])
@@ -56,19 +59,19 @@ class Distributed:
                 tensor.copy_(part.view(tensor.shape))
 
     def average_gradients(self, weights: Sequence[Tensor]) -> None:
-        """A weight that this rank's batch did not use counts as zero, since another's may have used it."""
+        """Average gradients over the ranks. A missing one counts as zero, as another rank may have it."""
         if self.world_size > 1:
             for weight in weights:
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             self.all_mean([weight.grad for weight in weights if weight.grad is not None])
 
     def broadcast(self, tensors: Sequence[Tensor]) -> None:
-        """Replace each by rank 0's."""
+        """Replace each tensor by rank 0's."""
         for tensor in tensors if self.world_size > 1 else ():
             tensor.copy_(broadcast(tensor.contiguous()))
 
     def all_max(self, *values: float) -> list[float]:
-        """Of each value, the greatest that any rank has."""
+        """Return the maximum of each value over the ranks."""
         if self.world_size == 1:
             return list(values)
         shared = torch.tensor(values, dtype=torch.float64)
@@ -76,7 +79,7 @@ class Distributed:
         return shared.tolist()
 
     def on_rank_zero(self, question: Callable[[], _Result]) -> _Result:
-        """Rank 0's answer, or its refusal, for every rank."""
+        """Call `question` on rank 0, and return its result or raise its `InputError` on every rank."""
         if self.world_size == 1:
             return question()
         box: list[Any] = [None]

@@ -9,7 +9,7 @@ from types import FrameType
 
 @contextmanager
 def deferred_interrupts() -> Iterator[list[int]]:
-    """Yields a list that receives the signals. A second Ctrl-C stops the program at once.
+    """Defer signals, and yield a list that receives them. A second Ctrl-C stops the program at once.
 
     A second SIGTERM does not: torchrun passes on one that its workers may already have had.
     """

@@ -22,7 +22,7 @@ def borrowed_generators() -> Iterator[None]:
     numpy_state, python_state, kind = np.random.get_state(), random.getstate(), best_kind()
     devices = range(torch.cuda.device_count() if kind == "cuda" else kind == "mps")
     if kind == "cuda" and torch.distributed.is_available() and torch.distributed.is_initialized():
-        devices = devices[torch.cuda.current_device() :][:1]  # The others are other ranks'.
+        devices = devices[torch.cuda.current_device() :][:1]  # The other GPUs belong to other ranks.
     try:
         with torch.random.fork_rng(devices, device_type=kind if devices else "cuda"):
             yield

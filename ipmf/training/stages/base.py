@@ -1,4 +1,4 @@
-"""What a stage is."""
+"""The base class of the stages that are trained before the bridge."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -17,22 +17,22 @@ class Stage(ABC):
 
     name: ClassVar[str]
     share: ClassVar[float]
-    """Of the time that is left when it begins."""
+    """The stage's share of the time that is left when it begins."""
 
     live: nn.Module
-    """All that it changes as it goes, apart from the model and the `optimisers`."""
+    """Everything that the stage changes as it trains, apart from the model and the `optimisers`."""
     optimisers: list[Optimiser]
 
     def begin(self) -> None:
-        """Before its first step, and so not when it is resumed."""
+        """Called before the first step, and so not on resuming."""
         return
 
     @abstractmethod
     def step(self, number: int, rate: float) -> list[Metrics]:
-        """Take gradient step `number`, at that share of the peak rate. Gives each direction's losses."""
+        """Take gradient step `number`, at `rate` times the peak rate. Return each direction's losses."""
 
     def finish(self) -> None:
-        """After its last step."""
+        """Called after the last step."""
         return
 
     def state(self) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""Takes a stage's steps. Each is seeded by its number, so that a stage resumes exactly from any."""
+"""Takes a stage's steps. Each is seeded by its number, so that a stage resumes exactly from any step."""
 
 import torch
 
@@ -11,7 +11,7 @@ from ipmf.training.stages.base import Stage
 
 
 def train_stage(stage: Stage, pace: Pace) -> None:
-    """From wherever the run has got to, until the stage is done or the run is stopped."""
+    """Train the stage from wherever the run has got to, until it is done or the run is stopped."""
     run = pace.run
     progress, schedule, distributed = run.progress, run.schedule, run.runtime.distributed
     seed = schedule.settings.seed, stage.name, distributed.rank

@@ -31,19 +31,20 @@ from ipmf.training.stages.refiner_batches import Examples, RefinerBatches, cropp
 
 _Result = TypeVar("_Result")
 
-# What a change costs: squared, in units of the destination's spread; a new colour; and lost `structure`.
+# Cost weights of squared change (in units of the destination's spread), new colour and lost `structure`.
 _ALIGNED, _SCENES = (0.06, 0.0, 0.2), (0.005, 0.7, 0.0)
-_ENOUGH = 900  # Pictures a side. With fewer, more of the sides' difference is chance, and change costs more.
-_LEAST_STRUCTURE, _BARRIER = 0.6, 10.0  # Below that, the layout's weight rises by so much.
-_PAIRED_COST = 10.0  # Of a squared error, which takes their place where the user has pairs.
-_RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # The refiner's and its critic's.
-_JITTER = 2  # Pixels that the critic sees a picture shifted by, so that no fixed pattern fools it.
+# Below this many pictures a side, more of the sides' difference is chance, so change costs more.
+_ENOUGH = 900
+_LEAST_STRUCTURE, _BARRIER = 0.6, 10.0  # Below _LEAST_STRUCTURE, the layout's weight rises by _BARRIER.
+_PAIRED_COST = 10.0  # The weight of the squared error that replaces these costs if the user has pairs.
+_RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (refiner, critic).
+_JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 300  # The most pictures that the critic's moments, and the strength, are taken on.
 
 
 class RefinerStage(Stage, ExitStack):
-    """On a CPU each direction has half of the cores, which is quicker than sharing them all in turn."""
+    """Trains both refiners. On a CPU each gets half the cores, which is quicker than taking turns on all."""
 
     name, share = "refiner", 0.9
 
@@ -128,7 +129,7 @@ class _Direction:
         return self.batches.draw(self.count).cropped(self.size), paired
 
     def take_gradients(self, drawn: Examples, paired: Examples | None, number: int) -> Metrics:
-        """Both players' losses share one look at the outputs."""
+        """Backpropagate the refiner's and the critic's losses, which share one pass over the outputs."""
         critic, (own, critics) = self.critic, self.optimisers
         if number % _REFRESH == 0:
             critic.refresh()
@@ -154,7 +155,7 @@ class _Direction:
 
     @torch.no_grad()
     def choose_strength(self) -> float:
-        if self.pairs:  # They may ask for a change that no marginal shows.
+        if self.pairs:  # The user's pairs may ask for a change that no marginal shows.
             return float(self.average.strength.fill_(1))
 
         def pooled(pictures: list[Tensor]) -> Tensor:
@@ -177,7 +178,7 @@ class _Direction:
         return found
 
     def _cost(self, drawn: Examples, y: Tensor, paired: Examples | None) -> Tensor:
-        """What holds an output to its input."""
+        """Return the penalty that holds an output to its input."""
         spread = self.live.spread
         if paired:
             return _PAIRED_COST * ((self._refined(self.live, paired) - paired.real) / spread).square().mean()
@@ -189,7 +190,7 @@ class _Direction:
         return cost + of_layout * (1 - kept) + _BARRIER * (_LEAST_STRUCTURE - kept).relu()
 
     def _batch_count(self, most: int) -> int:
-        """For that many pictures, or in a short run for fewer."""
+        """Return the number of batches that hold `most` pictures, or fewer in a short run."""
         settings = self.settings
         wanted = 128 * settings.minutes if settings.minutes else 2 * settings.first_steps
         return math.ceil(min(most, max(16, wanted)) / self.count)
@@ -203,13 +204,13 @@ class _Direction:
 
 
 def _new_colour(base: Tensor, output: Tensor) -> Tensor:
-    """The part of an output's colour that is not its base's, faded. Turning grey or white is free."""
+    """Return the part of an output's colour that is not a faded copy of its base's. Grey or white is free."""
     old, new = (each - each.mean(1, keepdim=True) for each in (base, output))
     kept = (old * new).sum(1, keepdim=True) / (old.square().sum(1, keepdim=True) + 1e-6)
     return new - kept.clamp(0, 1).detach() * old
 
 
 def _padded(x: Tensor, margin: int) -> Tensor:
-    """To whole patches, and by `margin` all round."""
+    """Pad pictures to whole patches, and by `margin` all round."""
     below, beside = (margin + -side % PATCH for side in x.shape[2:])
     return pad(x, (margin, beside, margin, below), "replicate")

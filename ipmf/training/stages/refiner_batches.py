@@ -14,7 +14,7 @@ from ipmf.spaces.marginal import Marginal
 from ipmf.spaces.pixels import random_crop
 from ipmf.starts.stored import StoredPairs
 
-_MOST_ROWS = 16384  # Of a side, for the Gaussian bridge.
+_MOST_ROWS = 16384  # The most rows a side that the Gaussian bridge is fitted on.
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,10 @@ class Examples:
 
     x: Tensor
     base: Tensor
-    """What decoding made of `x`."""
+    """The decoder's translation of `x`, which the refiner corrects."""
     real: Tensor
     condition: Tensor | None
-    """The features of the one that all three share."""
+    """The features of the condition that `x`, `base` and `real` share."""
 
     def cropped(self, size: Sequence[int]) -> "Examples":
         x, base = cropped(torch.cat([self.x, self.base], 1), size).chunk(2, 1)
@@ -34,7 +34,10 @@ class Examples:
 
 
 class RefinerBatches:
-    """The bridge between Gaussians stands in for the trained one, so the refiner depends on no start."""
+    """Draws one direction's examples.
+
+    The bridge between Gaussians stands in for the trained one, so the refiner depends on no start.
+    """
 
     def __init__(
         self, model: Model, origin: int, pictures: Sequence[Marginal], coordinates: Sequence[Marginal]
@@ -63,7 +66,7 @@ class RefinerBatches:
 
     @torch.no_grad()
     def paired(self, pairs: StoredPairs, count: int) -> Examples:
-        """The user's own, with each input decoded at the coordinates of its partner, which is `real`."""
+        """Draw the user's pairs, decoding each input at the coordinates of its partner, which is `real`."""
         x, y = (sent(end, self.model.device) for end in pairs.as_views().draw(count))
         base = self.encoder.decode(self.encoder.encode(y), x, self.origin).clamp(-1, 1)
         together = cropped(self.shrunk(torch.cat([x, base, y], 1)), self.model.space.shape[1:])
@@ -93,12 +96,12 @@ class RefinerBatches:
 
 
 def noise_like(x: Tensor) -> Tensor:
-    """From this thread's generator."""
+    """Draw Gaussian noise like `x` from this thread's generator."""
     return sent(torch.randn(x.shape, generator=generator()), x.device)
 
 
 def cropped(pictures: Tensor, size: Sequence[int]) -> Tensor:
-    """Each at a place of its own."""
+    """Crop each picture at its own random place."""
     return torch.stack([random_crop(picture, size) for picture in pictures])
 
 
