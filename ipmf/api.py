@@ -1,4 +1,4 @@
-"""The two ways to get a model: train one, or open one."""
+"""Train a model with `fit`, or open a saved one with `load`."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -50,7 +50,7 @@ def fit(
         source: The samples at time 0: a path, an array, a tensor, a DataFrame, a list of PIL images, a
             torch Dataset, or a callable `n -> samples`. With None it is Gaussian noise, for
             `Bridge.generate`.
-        target: The samples at time 1, likewise.
+        target: The samples at time 1, in any of the same forms.
         epsilon: The reference process's variance: in your units for vectors, and on [-1, 1] for pixels.
             Smaller keeps outputs nearer their inputs. By default it is scaled to the data.
         solver: "diffusion" (the default), "adversarial", "online", or an instance of their classes.
@@ -77,7 +77,7 @@ def fit(
         progress: Whether to report on standard error.
         callbacks: Objects with some of the methods of `ipmf.Callback`, which watch the run and may stop it.
         tensorboard: Whether to log the metrics and previews for TensorBoard, in `out`.
-        **settings: The rarer ones, listed in docs/settings.md.
+        **settings: The less common settings, listed in docs/settings.md.
 
     Raises:
         InputError: Before any training, if the data or a setting is wrong.
@@ -118,8 +118,8 @@ def load(
     Args:
         path: A model file, a run folder, or a Hugging Face repository such as "owner/name@revision".
         device: A torch device's name. "auto" takes CUDA, else MPS, else the CPU.
-        network: A file holds no code. So for a network of your own, pass one like it; or a pair, if the two
-            directions differ.
+        network: For a model with a network of your own, a module of the same architecture, since a file
+            holds no code. Pass a pair if the two directions differ.
         solver: For a solver of your own, an instance of its class.
     """
     found = series_file.load(hub.locate(path), device, network, solver)

@@ -15,22 +15,22 @@ _Result = TypeVar("_Result")
 
 @contextmanager
 def workers(count: int = 1, cores: int = 1) -> Iterator[Executor]:
-    """Each computes on that many `cores`. On leaving, work that has not begun is dropped."""
+    """Open a pool of `count` threads, each using `cores` cores. On exit, unstarted work is cancelled."""
     threads, pool = torch.get_num_threads(), ThreadPoolExecutor(count, "ipmf", _use_cores, (cores,))
     try:
         yield pool
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # Threads that begin later take the number that was set last.
+        torch.set_num_threads(threads)  # New threads inherit the count that was set last.
 
 
 def _use_cores(count: int) -> None:
-    torch.get_num_threads()  # A thread's first call sets its number, which would undo ours.
+    torch.get_num_threads()  # A thread's first call initialises its count, which would undo ours.
     torch.set_num_threads(count)
 
 
 def mapped(function: Callable[[_Item], _Result], items: Iterable[_Item], count: int) -> Iterator[_Result]:
-    """As `map`, in `count` threads. The next item is got while they work."""
+    """Map `function` over `items` in `count` threads, in order, fetching the next item while they work."""
     with workers(count) as pool:
         pending: deque[Future[_Result]] = deque()
         for item in items:
@@ -42,7 +42,7 @@ def mapped(function: Callable[[_Item], _Result], items: Iterable[_Item], count: 
 
 
 def within(seconds: float, call: Callable[[], _Result]) -> _Result:
-    """Its result, or a TimeoutError. A call that hangs is left behind, and does not hold up the exit."""
+    """Return `call()`, or raise TimeoutError. A call that hangs is abandoned, and does not delay the exit."""
     outcome: Future[_Result] = Future()
 
     def run() -> None:
@@ -56,7 +56,7 @@ def within(seconds: float, call: Callable[[], _Result]) -> _Result:
 
 
 def ahead(items: Iterator[_Item]) -> Iterator[_Item]:
-    """The same items, each of which is made while the one before it is in use. None may be None."""
+    """Yield `items`, prefetching the next in a thread. No item may be None, which marks the end."""
     with workers() as pool:
         coming = pool.submit(next, items, None)
         while (item := coming.result()) is not None:

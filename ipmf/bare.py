@@ -1,4 +1,4 @@
-"""Makes a model of two networks that were trained elsewhere, as with `ipmf.core`."""
+"""Builds a model from two networks that were trained elsewhere, for example with `ipmf.core`."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def bare_model(
     steps: int,
     sampler: str,
 ) -> Model:
-    """The arguments are those of `Bridge.from_networks`."""
+    """Wrap two trained networks in a model. The arguments are those of `Bridge.from_networks`."""
     if not isinstance(reference, BrownianBridge):
         raise InputError(
             f"reference is a {type(reference).__name__}. Give ipmf.core.BrownianBridge(epsilon)."
@@ -59,7 +59,7 @@ def bare_model(
 
 
 def _unit(reference: BrownianBridge, shape: tuple[int, ...]) -> Tensor | None:
-    """Each coordinate's standard deviation of noise, or None if the noise is white."""
+    """Return the noise's standard deviation in each coordinate, or None if epsilon is one number."""
     if not isinstance(reference.epsilon, Tensor):
         return None
     try:

@@ -1,4 +1,4 @@
-"""A trained bridge, as users hold it."""
+"""The public interface to a trained bridge."""
 
 import copy
 import os
@@ -48,11 +48,11 @@ class Bridge:
         steps: int = 16,
         sampler: str = "splitting",
     ) -> "Bridge":
-        """Give networks that you trained, as with `ipmf.core`, saving, sampling and `ipmf.evaluate`.
+        """Wrap networks that you trained, as with `ipmf.core`, for saving, sampling and `ipmf.evaluate`.
 
         Args:
             forward: `forward(x_t, t)` predicts the target's end. The bridge keeps a frozen copy.
-            backward: The same towards the source, on a clock that is 0 at the target.
+            backward: `backward(x_t, t)` predicts the source's end, on a clock that is 0 at the target.
             reference: The process that both were trained with.
             shape: The shape of one sample.
             images: Whether samples are pictures (c, h, w) on [-1, 1]. The bridge then takes image files too,
@@ -112,8 +112,8 @@ class Bridge:
                 default, 0.5, is the bridge as it was trained.
             sampler: "splitting", "bridge", "half-noise", "euler", or torchsde's, such as "torchsde:heun".
             batch_size: Samples moved at once. It bounds memory and does not change the result.
-            draws: So many results for each sample, with independent noise: shape (draws, *x.shape), or a
-                list for what is not an array or a tensor.
+            draws: The number of results for each sample, with independent noise: shape (draws, *x.shape), or
+                a list if `x` is not an array or a tensor.
             deterministic: Follow the probability-flow ODE, which has no noise and the same marginals, in 32
                 calls by default. Adversarial models have none, and run with their noise at zero.
             keep_bounds: Where every training value of a column was non-negative, within [0, 1], constant or
@@ -137,7 +137,7 @@ class Bridge:
         return translate(sampling, inputs.read(x, "x"))
 
     def encode(self, x: Any, direction: str = "forward") -> Any:
-        """The coordinates that the bridge moves, shape (n, d): a tensor for a tensor, and else an array.
+        """Return the coordinates that the bridge moves, (n, d): a tensor for a tensor, otherwise an array.
 
         `x` is as in `sample`. With no encoder they are its columns, or its pixels on [-1, 1].
         """
@@ -157,7 +157,7 @@ class Bridge:
         keep_bounds: bool = False,
         condition: Any = None,
     ) -> Any:
-        """New samples of the target, from a model that `ipmf.fit(None, target)` trained.
+        """Draw new samples of the target, from a model that `ipmf.fit(None, target)` trained.
 
         Returns an array like the target, or a DataFrame if its columns had names. See `sample` for the rest.
         """
@@ -188,7 +188,7 @@ class Bridge:
         deterministic: bool = False,
         condition: Any = None,
     ) -> Any:
-        """One path for each sample of `x`, seen at `times`: shape (len(times), *x.shape).
+        """Draw one path for each sample of `x`, and return it at `times`: shape (len(times), *x.shape).
 
         Time 0 is always the source, so going backward `x` sits at time 1. The far end is what `sample`
         gives for the same seed. Arrays of images come back as floats on the scale of `x`, unclipped so
@@ -218,9 +218,9 @@ class Bridge:
         deterministic: bool = False,
         condition: Any = None,
     ) -> "Figure":
-        """A matplotlib figure of the first samples of `x`, before and after; with `paths`, on the way too.
+        """Plot the first samples of `x` before and after translation; with `paths`, at times between too.
 
-        Of vectors it shows the first two coordinates. A model from noise needs no `x`.
+        For vectors it shows the first two coordinates. A model trained from noise needs no `x`.
         """
         sampling = SamplingOptions.checked(
             self._model,
@@ -242,11 +242,11 @@ class Bridge:
         similarity: float | None = None,
         condition: Any = None,
     ) -> nn.Module:
-        """One direction as a module that gradients flow through, and that `torch.export` accepts.
+        """Return one direction as a differentiable module that `torch.export` accepts.
 
         It maps a batch of floats in your units: vectors, or images (n, c, h, w), on [0, 1] for a model of
         8-bit ones. Its weights are frozen copies. Any noise comes from torch's global generator.
-        It is for one `condition`.
+        It applies one `condition` to all inputs.
         """
         return Translator(
             SamplingOptions.checked(
@@ -261,7 +261,7 @@ class Bridge:
         )
 
     def sde(self, direction: str = "forward", *, condition: Any = None) -> SDE:
-        """One direction as an SDE for `torchsde.sdeint`, to be integrated from 0 to 1.
+        """Return one direction as an SDE for `torchsde.sdeint`, to be integrated from 0 to 1.
 
         Its states are those of `encode`, (n, d).
         torchsde's time only increases, so the backward SDE's time 0 is the target.

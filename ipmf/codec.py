@@ -1,4 +1,4 @@
-"""What stands around a bridge between pictures: its encoder, and each direction's refiner."""
+"""The encoder and the two directions' refiners, which wrap a bridge between pictures."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, cast
@@ -15,14 +15,14 @@ from ipmf.spaces.base import Space
 from ipmf.spaces.vectors import VectorSpace
 
 CodecConfig = Mapping[str, Any]
-"""As a model file stores it: `encoder`, a name from ENCODERS with its arguments, and `refiner`, or None."""
+"""A codec as stored: `encoder` is a name from ENCODERS with its arguments, and `refiner` may be None."""
 
 Decoder = Callable[[Tensor, float], Tensor]
-"""Gives the pictures at some coordinates, which have come that far along their paths."""
+"""`decode(z, t)` returns the pictures for coordinates `z` that are a fraction `t` along their paths."""
 
 
 def check(config: CodecConfig, shape: tuple[int, ...], most: int) -> None:
-    """Refuse one from a file, whose largest tensor has `most` numbers, unless a run could have made it."""
+    """Refuse a file's codec unless a run could have made it. `most` is the size of its largest tensor."""
     encoder, refiner = config["encoder"], config["refiner"] or {"shrink": 1}
     check_choice("encoder", encoder["name"], ENCODERS)
     check_integer("components", encoder["size"], 1)
@@ -35,7 +35,7 @@ def check(config: CodecConfig, shape: tuple[int, ...], most: int) -> None:
 
 
 def coordinates(config: CodecConfig) -> VectorSpace:
-    """The space that the bridge moves in."""
+    """Return the space of encoded coordinates, which the bridge moves in."""
     size, scale = config["encoder"]["size"], config["encoder"]["scale"]
     return VectorSpace((size,), [0.0] * size, scale, (-3 * scale, 3 * scale))
 
@@ -61,16 +61,17 @@ class Codec(nn.Module):
         return cast(Refiner, self.refiners[origin])
 
     def encode(self, x: Tensor, side: int) -> Tensor:
-        """The coordinates of a picture of noise are its first numbers."""
+        """Encode pictures of `side`. For a picture of noise, the coordinates are simply its first values."""
         is_noise = self.from_noise and side == 0
         return x.flatten(1)[:, : self.encoder.size] if is_noise else self.encoder.encode(x)
 
     def decoder(
         self, x: Tensor, end: Tensor, origin: int, noise: Noise, reach: float, whole: bool, **given: Tensor
     ) -> Decoder:
-        """For the paths of pictures `x`, whose coordinates arrive at `end`.
+        """Return a decoder for the paths of pictures `x`, whose coordinates arrive at `end`.
 
-        What the bridge does not move goes `reach` of its way, at an even pace. `given` is any condition.
+        What the coordinates leave out changes linearly in time, by `reach` times its full change.
+        `given` holds the condition, if there is one.
         """
         if self.from_noise and origin == 1:
             last = torch.cat([end, noise(x).flatten(1)[:, end.shape[1] :]], 1).reshape(x.shape)

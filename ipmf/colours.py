@@ -12,11 +12,11 @@ from ipmf import gaussians
 from ipmf.hardware import full_precision
 
 SEGMENTS = 16
-"""Of a tone curve."""
+"""The number of linear segments in a tone curve."""
 _LEVELS = np.linspace(0.002, 0.998, 200)
-_STEEPEST = 3.0  # More would turn a smooth sky into bands.
+_STEEPEST = 3.0  # The largest slope of a tone curve. More would turn a smooth sky into bands.
 _FOLDS, _DOUBT, _ROUNDS = 8, 4.0, 3
-_MOST_PICTURES, _MOST_VALUES = 2048, 2**21  # Of a side.
+_MOST_PICTURES, _MOST_VALUES = 2048, 2**21  # Bounds on the pictures and values sampled from a side.
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,16 @@ class Colours:
 class ColourMap:
     origin: Colours
     destination: Colours
-    """As they are before the curves."""
+    """The destination's colours with the tone curves undone."""
     curves: Tensor
-    """For each channel, evenly spaced values and what is added to them: (2, c, SEGMENTS + 1)."""
+    """Each channel's evenly spaced knots, and the offset added at each: (2, c, SEGMENTS + 1)."""
 
     @classmethod
     def between(cls, origin: Tensor, destination: Tensor) -> "ColourMap":
-        """From some pixels (pictures, c, k, 1) of each picture on both sides.
+        """Fit the map to pixels sampled from each picture of both sides, (pictures, c, k, 1).
 
         The curves match each channel's histogram, as far as the pictures agree that they are needed.
-        Bending changes the covariance, so the two parts are fitted in turns.
+        The curves change the covariance, so they and the linear map are fitted alternately.
         """
         found = cls(Colours.of(origin), Colours.of(destination), flat_curves(origin.shape[1]))
         trust = _trust(found.linear(origin), destination)
@@ -69,31 +69,31 @@ class ColourMap:
         return recoloured(x, *self.parts(x))
 
     def parts(self, like: Tensor) -> list[Tensor]:
-        """Its gain, shift and curves, of the type and on the device of `like`."""
+        """Return the gain, shift and curves, with the type and device of `like`."""
         parts = self.gain, self.destination.mean - self.gain @ self.origin.mean, self.curves
         return [part.to(like.dtype).to(like.device) for part in parts]
 
 
 def recoloured(x: Tensor, gain: Tensor, shift: Tensor, curves: Tensor) -> Tensor:
-    """Pictures (n, c, h, w) under a colour map, kept within [-1, 1]."""
+    """Apply a colour map to pictures (n, c, h, w), and clip the result to [-1, 1]."""
     y = mixed(gain, x) + shift[:, None, None]
     return (y + bend(curves, y)).clamp(-1, 1)
 
 
 def colour_maps(pixels: Sequence[Tensor]) -> list[ColourMap]:
-    """Each direction's, from both sides' `side_pixels`."""
+    """Fit each direction's colour map to the two sides' `side_pixels`."""
     return [ColourMap.between(pixels[origin], pixels[1 - origin]) for origin in (0, 1)]
 
 
 def side_pixels(pictures: Callable[[int], Iterator[Tensor]], count: int | None, channels: int) -> Tensor:
-    """Some pixels of each of `count` pictures, as far as there is room: (pictures, c, k, 1)."""
+    """Sample pixels from each of `count` pictures, within the size limits: (pictures, c, k, 1)."""
     count = min(count or _MOST_PICTURES, _MOST_PICTURES)
     each = max(16, min(4096, _MOST_VALUES // (count * channels)))
     return torch.stack([sampled_pixels(picture, each) for picture in pictures(count)])
 
 
 def sampled_pixels(picture: Tensor, count: int) -> Tensor:
-    """Of a picture (c, h, w), as (c, count, 1). Steps of the golden ratio spread them evenly."""
+    """Pick pixels (c, count, 1) from a picture (c, h, w), spread evenly by golden-ratio steps."""
     places = (torch.arange(count).double() * (5**0.5 - 1) / 2).frac() * picture[0].numel()
     return picture.flatten(1)[:, places.long(), None]
 
@@ -104,7 +104,7 @@ def flat_curves(channels: int) -> Tensor:
 
 
 def bend(curves: Tensor, x: Tensor) -> Tensor:
-    """What tone curves add to the pictures `x`. Past their ends they go on at a slope of 1."""
+    """Return the offsets that tone curves add to pictures `x`. Beyond its ends a curve has slope 1."""
     values, bends = curves
     low, high = values[:, :1], values[:, -1:]
     place = ((x.flatten(2) - low) * (SEGMENTS / (high - low))).clamp(0, SEGMENTS)
@@ -124,12 +124,12 @@ def _matching_curves(pixels: Tensor, destination: Tensor) -> Tensor:
 
 
 def _trust(pixels: Tensor, destination: Tensor) -> float:
-    """From 0 to 1: how far the histograms' mismatch is beyond what the choice of pictures explains."""
+    """Score from 0 to 1 how far the histograms' mismatch exceeds what the choice of pictures explains."""
     if min(len(pixels), len(destination)) < _FOLDS:
         return 0.0
 
     def shapes(side: Tensor) -> np.ndarray:
-        """The quantiles without each fold in turn, less their mean and scale, which the linear map fits."""
+        """Return leave-one-fold-out quantiles, standardised since the linear map fits mean and scale."""
         found = np.array([_quantiles(side[torch.arange(len(side)) % _FOLDS != k]) for k in range(_FOLDS)])
         return (found - found.mean(2, keepdims=True)) / (found.std(2, keepdims=True) + 1e-6)
 
@@ -155,6 +155,6 @@ def _by_channel(pixels: Tensor) -> Tensor:
 
 
 def mixed(matrix: Tensor, x: Tensor) -> Tensor:
-    """The channels of `x` (n, c, h, w), multiplied by one matrix or by a matrix for each picture."""
+    """Multiply the channels of `x` (n, c, h, w) by one matrix, or by a matrix for each picture."""
     with full_precision(x.device):  # bfloat16 has too few levels for a clear sky.
         return (matrix @ x.flatten(2)).unflatten(2, x.shape[2:])

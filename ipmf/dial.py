@@ -22,7 +22,7 @@ CENTRE = 0.5
 @dataclass(frozen=True)
 class Dial:
     tensors: dict[str, Tensor]
-    """`CHANGE.WEIGHT` in 8 bits, and the `CHANGE.WEIGHT.unit` that it counts in."""
+    """Each weight's change as 8-bit integers in `CHANGE.WEIGHT`, with its scale in `CHANGE.WEIGHT.unit`."""
     stops: list[list[list[float]]]
     """For each direction, rows of (similarity, amount of loose, amount of close) from 0 to 1."""
 
@@ -31,14 +31,14 @@ class Dial:
         return [float(np.interp(similarity, positions, column)) for column in columns]
 
     def apply(self, weights: Mapping[str, Tensor], amounts: list[float]) -> None:
-        """Add so much of each change to `weights`, in place."""
+        """Add each change, scaled by its amount, to `weights` in place."""
         for change, amount in zip(CHANGES, amounts, strict=True):
             for name, weight in network_weights(weights).items():
                 steps, unit = self.tensors[f"{change}.{name}"], self.tensors[f"{change}.{name}.unit"]
                 weight += (amount * unit * steps).to(weight)
 
     def check(self, weights: Mapping[str, Tensor]) -> None:
-        """Refuse a dial from a file unless it is whole."""
+        """Refuse a dial from a file unless its stops are valid and its tensors match `weights`."""
         wanted: dict[str, torch.Size] = {}
         for name, weight in network_weights(weights).items():
             for change in CHANGES:
@@ -53,13 +53,13 @@ class Dial:
 
 
 def network_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Those that gradients move."""
+    """Select the weights that are trained by gradient descent."""
     learnt = {name: each for name, each in weights.items() if ".network." in name or name.endswith(".gate")}
     return {name: each for name, each in learnt.items() if each.is_floating_point()}
 
 
 def packed(change: str, tuned: Mapping[str, Tensor], base: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A change is small beside the weights, so 8 bits hold it."""
+    """Quantise `tuned - base` to 8 bits, which suffice since a change is small beside the weights."""
     tensors: dict[str, Tensor] = {}
     for name, weight in network_weights(base).items():
         difference = tuned[name].cpu() - weight.cpu()

@@ -11,7 +11,7 @@ class InputError(ValueError):
 
 
 class TrainingError(RuntimeError):
-    """Training had to stop. Whatever the run folder holds is still whole."""
+    """Training had to stop. The files in the run folder are still intact."""
 
 
 def check_choice(what: str, name: object, choices: Collection[str]) -> None:

@@ -9,7 +9,7 @@ from ipmf.errors import InputError
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
-    """`extra` names the optional dependencies that provide `module`."""
+    """Import an optional `module`, or raise an InputError that names the `extra` that provides it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -19,12 +19,12 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 
 def announce_hub(name: str) -> None:
-    """Say that a name is about to leave the machine, since it may be a mistyped path."""
+    """Announce that `name` is about to be sent to Hugging Face, since it may be a mistyped path."""
     print(f"{name} does not exist here. Looking for it on Hugging Face.", file=sys.stderr)
 
 
 def check_loaded(missing: Collection[str]) -> None:
-    """transformers and diffusers fill in at random the weights that a checkpoint lacks."""
+    """Refuse a checkpoint with `missing` weights, which transformers and diffusers would fill at random."""
     if missing:
         raise ValueError(
             f"{len(missing)} weights are missing from it, such as {min(missing)}, and would be random"

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-_NEGLIGIBLE = 1e-7  # Of the largest variance. Grey pictures have no more than rounding along two axes.
+# Variances below this share of the largest count as zero. Grey pictures have only rounding along two axes.
+_NEGLIGIBLE = 1e-7
 _LEAST_VARIANCE = 1e-10
 
 
 def matrix_power(covariance: Tensor, power: float, negligible: float = _NEGLIGIBLE) -> Tensor:
-    """Zero along the axes that have no variance."""
+    """Raise a covariance matrix to `power`. The result is zero along axes with negligible variance."""
     values, axes = torch.linalg.eigh(covariance)
     kept = values > negligible * values.max().clamp_min(_LEAST_VARIANCE / _NEGLIGIBLE)
     return axes * torch.where(kept, values.abs() ** power, 0) @ axes.T
@@ -27,7 +28,7 @@ def gain(origin: Tensor, destination: Tensor, epsilon: float = 0.0) -> Tensor:
 
 
 def shrunk_covariance(centred: Tensor) -> Tensor:
-    """Of rows (n, d), drawn towards its diagonal as far as n is small beside d."""
+    """Estimate the covariance of centred rows (n, d), shrunk towards its diagonal by d / (d + n)."""
     covariance = centred.T @ centred / len(centred)
     return covariance.lerp(covariance.diag().diag(), len(covariance) / (len(covariance) + len(centred)))
 
@@ -37,13 +38,13 @@ class GaussianBridge:
     """The bridge between two Gaussians, whose means are linear in some features of a condition."""
 
     means: list[Tensor]
-    """Of the origin and the destination: (features, d)."""
+    """The coefficients (features, d) of the origin's mean and of the destination's."""
     gain: Tensor
     spread: Tensor
 
     @classmethod
     def between(cls, ends: list[Tensor], features: list[Tensor], epsilon: float) -> "GaussianBridge":
-        """From each end's rows (n, d), and their features (n, features), of which one is constant."""
+        """Fit the bridge to each end's rows (n, d) and their features (n, features), one being constant."""
         sides = [(z.double(), given.double()) for z, given in zip(ends, features, strict=True)]
         means = [torch.linalg.pinv(given) @ z for z, given in sides]
         origin, destination = (

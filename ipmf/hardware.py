@@ -18,12 +18,12 @@ _BYTES_PER_BATCH, _MOST_BATCHES = 2**31, 32
 
 
 def best_kind() -> str:
-    """Of device. Finding out starts none."""
+    """Return the best available type of device, without initialising any."""
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """The named device, once it is shown to work."""
+    """Return the named device, after checking that it works."""
     name = best_kind() if name == "auto" else name
     try:
         return torch.ones(1, device=name).add(1).device
@@ -33,29 +33,32 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def by_device(device: torch.device, *, cpu: _Value, mps: _Value, cuda: _Value) -> _Value:
-    """The value for its kind. Any other accelerator is taken to be like MPS: modest, and with gaps."""
+    """Pick the value for the type of `device`. Other accelerators count as MPS: modest, and with gaps."""
     return {"cpu": cpu, "meta": cpu, "cuda": cuda}.get(device.type, mps)
 
 
 def _layout(device: torch.device) -> torch.memory_format:
-    """Channels last is quicker, but torch before 2.6 gets its convolutions' gradients wrong on MPS."""
+    """Choose a memory format for `device`.
+
+    Channels last is quicker, but torch before 2.6 gets its convolutions' gradients wrong on MPS.
+    """
     return by_device(device, cpu=torch.channels_last, mps=torch.contiguous_format, cuda=torch.channels_last)
 
 
 def laid_out(x: Tensor) -> Tensor:
-    """Pictures (n, c, h, w), as their device's convolutions take them best."""
+    """Put pictures (n, c, h, w) in the memory format that suits their device's convolutions."""
     return x.contiguous(memory_format=_layout(x.device))
 
 
 def placed(module: _Module, device: torch.device) -> _Module:
-    """Moved there, and out of channels last if the device cannot take that."""
+    """Move `module` to `device`, converting it from channels last if the device cannot take that."""
     if _layout(device) == torch.contiguous_format:
         module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     return module.to(device)
 
 
 def sent(x: Tensor, device: torch.device) -> Tensor:
-    """On that device. To CUDA it goes through pinned memory, so that nothing waits for the copy."""
+    """Move `x` to `device`. A copy to CUDA goes through pinned memory, so that it does not block."""
     if x.is_cpu and device.type == "cuda":
         with torch.cuda.device(device):  # A new thread begins on GPU 0, which may be another rank's.
             return x.pin_memory().to(device, non_blocking=True)
@@ -97,14 +100,14 @@ def own_modes() -> Iterator[None]:
 
 
 def batch_multiplier(device: torch.device) -> int:
-    """How many of a CPU's batches it should take at once, without gradients."""
+    """Return how many CPU-sized batches `device` should take at once, without gradients."""
     if device.type == "cpu":
         return 1
     return max(1, min(_MOST_BATCHES, total_memory(device) // _BYTES_PER_BATCH))
 
 
 def rows_per_call(shape: tuple[int, ...]) -> int:
-    """A CPU's batch without gradients, which stays within its cache.
+    """Return the batch size for a CPU without gradients, small enough to stay within its cache.
 
     Scores are seeded a batch at a time, so they keep to this size on every device.
     """
@@ -112,13 +115,13 @@ def rows_per_call(shape: tuple[int, ...]) -> int:
 
 
 def core_count() -> int:
-    """The physical cores, as far as this process may use them."""
+    """Count the physical cores that this process may use."""
     cores = psutil.cpu_count(logical=False) or 1
     return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
 def total_memory(device: torch.device) -> int:
-    """In bytes."""
+    """Return the size in bytes of a CUDA device's memory, or otherwise of the system's."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     return psutil.virtual_memory().total
@@ -126,7 +129,7 @@ def total_memory(device: torch.device) -> int:
 
 @contextmanager
 def memory_advice(cure: str) -> Iterator[None]:
-    """Adds `cure` to any failure to allocate. On a CPU or MPS, torch has no class of error for those."""
+    """Re-raise an out-of-memory error with `cure` added. On a CPU or MPS, only its message identifies it."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-"""Both directions' networks and all that is needed to run them, on states. See `Bridge` for data."""
+"""Both directions' networks and all that runs them. A model works on states, and `Bridge` on users' data."""
 
 import copy
 import hashlib
@@ -52,10 +52,10 @@ def in_batches(x: Tensor, condition: Tensor | None, size: int) -> Iterator[tuple
 class Model:
     space: Space
     epsilon: float
-    """In the user's units."""
+    """The reference process's variance, in the user's units."""
     solver: Solver
     network_config: registry.NetworkConfig | None
-    """None for a network of the user's own."""
+    """The networks' configuration, or None for a network of the user's own."""
     steps: int
     sampler: str
     settings: dict[str, Any]
@@ -64,28 +64,28 @@ class Model:
     directions: nn.ModuleList = field(default_factory=nn.ModuleList)
     dial: Dial | None = None
     kept_iteration: int | None = None
-    """The iteration that the weights are from, where a run has chosen its best."""
+    """The iteration that the weights come from, if a run has chosen its best."""
     untrained: list[str] = field(default_factory=list)
     """The directions whose first fit had not ended when the run was stopped."""
     whole: bool = False
-    """Whether states go through the network whole, however large."""
+    """Whether states go through the network untiled, however large."""
     conditions: Conditions | None = None
     weighted: bool = False
-    """Whether its samples had unequal masses."""
+    """Whether the training samples had unequal masses."""
     codec_config: CodecConfig | None = None
-    """None where the bridge moves the states themselves."""
+    """The encoder's and refiners' configuration, or None if the bridge moves the states themselves."""
     codec: Codec | None = None
     reach: float = 1.0
-    """How far the codec changes what the bridge does not move. The dial moves it."""
+    """The strength of the codec's change to what the coordinates leave out. The dial adjusts it."""
 
     @property
     def bridge_space(self) -> Space:
-        """What the directions move: an encoder's coordinates, or else the states of `space`."""
+        """The space that the bridge moves in: an encoder's coordinates, or else `space` itself."""
         return codec.coordinates(self.codec_config) if self.codec_config else self.space
 
     @property
     def parts(self) -> nn.ModuleList:
-        """All that has weights."""
+        """The modules that hold weights: the directions, and the codec if there is one."""
         return nn.ModuleList([self.directions, *([self.codec] if self.codec else [])])
 
     @property
@@ -96,7 +96,7 @@ class Model:
     def build(
         self, moments: Sequence[Moments], own: Sequence[nn.Module] = (), kind: type[Endpoint] = Endpoint
     ) -> None:
-        """Make the parts. The networks follow the configuration, or else are copies of the user's `own`."""
+        """Build the directions and the codec. Networks follow `network_config`, or are copies of `own`."""
         space, latent, templates = self.bridge_space, self.solver.takes_latent, cycle(own)
         shape = space.shape
 
@@ -110,7 +110,7 @@ class Model:
             latent_size = registry.latent_size(shape, space.pixels) * latent
             wiring = Wiring(latent_size, time_shift, self.settings["precondition"], latent_map)
             self.directions.append(kind(inner, moments[origin], moments[1 - origin], self.reference, wiring))
-        if self.settings.get("calibrate"):  # Kept inside a direction, it is saved and moved with it.
+        if self.settings.get("calibrate"):  # As part of a direction, the drift is saved and moved with it.
             for module in self.directions:
                 module.add_module("tilt", LinearDrift(math.prod(shape)))
         if self.codec_config:
@@ -118,11 +118,11 @@ class Model:
         self.parts.eval()
 
     def put_potential(self, origin: int, potential: Potential, gate: float) -> None:
-        """From now on, that direction's network only corrects it."""
+        """Give a direction a potential, which its network from now on only corrects."""
         self.directions[origin] = PotentialEndpoint(self.endpoint(origin), potential, gate)
 
     def blank_potentials(self, components: Sequence[int]) -> None:
-        """Make room for saved potentials with so many components in each direction; 0 is for none."""
+        """Add blank potentials to load weights into, with `components` for each direction; 0 means none."""
         for origin, count in enumerate(components):
             if count:
                 self.put_potential(
@@ -131,7 +131,7 @@ class Model:
 
     @property
     def on_potentials(self) -> dict[int, PotentialEndpoint]:
-        """The directions that have one, by origin."""
+        """The directions that have a potential, by origin."""
         return {
             origin: each for origin, each in enumerate(self.directions) if isinstance(each, PotentialEndpoint)
         }
@@ -163,7 +163,7 @@ class Model:
         return sum(parameter.numel() for parameter in self.parts.parameters())
 
     def weights(self) -> dict[str, Tensor]:
-        """The tensors themselves, by name. A network that both directions share is listed under forward."""
+        """Return the weights by name, uncopied. A network that both directions share is under forward."""
         named: dict[int, tuple[str, Tensor]] = {}
         for direction, module in zip(DIRECTIONS, self.directions, strict=True):
             for name, tensor in module.state_dict(prefix=f"{direction}.", keep_vars=True).items():
@@ -171,21 +171,21 @@ class Model:
         return dict(named.values()) | (self.codec.state_dict() if self.codec else {})
 
     def checksum(self) -> str:
-        """Identifies its weights."""
+        """Return a hash of the weights."""
         digest = hashlib.blake2b(digest_size=8)
         for tensor in self.weights().values():
             digest.update(tensor.cpu().double().numpy().tobytes())
         return digest.hexdigest()
 
     def put_weights(self, tensors: Mapping[str, Tensor]) -> None:
-        """Raises a KeyError if `tensors` lacks one of the right name and shape."""
+        """Copy `tensors` into the weights. Raises a KeyError if one is missing or has the wrong shape."""
         for name, weight in self.weights().items():
             if tensors[name].shape != weight.shape:
                 raise KeyError(name)
             weight.copy_(tensors[name])
 
     def at(self, similarity: float | None, origin: int) -> "Model":
-        """This model, with the direction that leaves from `origin` set to a position of the dial."""
+        """Return the model with the dial set to `similarity`, for the direction that leaves `origin`."""
         if similarity is None:
             return self
         check_similarity(similarity)
@@ -201,7 +201,7 @@ class Model:
         return self.conditions.size if self.conditions else 0
 
     def features(self, condition: Tensor | None) -> Tensor | None:
-        """Turn the codes of conditions into what the networks are shown."""
+        """Turn the codes of conditions into the features that the networks take."""
         if condition is None or not self.conditions:
             return None
         return self.conditions.features(condition.to(self.device))
@@ -214,7 +214,7 @@ class Model:
         return model
 
     def with_weights(self, weights: Mapping[str, Tensor], iteration: int | None) -> "Model":
-        """A copy with the directions of that iteration; or this model, if there is none."""
+        """Return a copy with the `weights` of `iteration`, or this model if `iteration` is None."""
         if iteration is None:
             return self
         model = replace(self, directions=copy.deepcopy(self.directions), kept_iteration=iteration)
@@ -225,7 +225,7 @@ class Model:
         return cast(Endpoint, self.directions[origin])
 
     def process(self, origin: int, condition: Tensor | None = None) -> Process:
-        """One direction's SDE. Here and below, `condition` holds a code for each state, or one for all."""
+        """Return one direction's SDE. Here and below, `condition` has a code per state, or one for all."""
         endpoint, based, space = self.endpoint(origin), self.on_potentials.get(origin), self.bridge_space
         learnt, features = based.correction if based else endpoint, self.features(condition)
 
@@ -245,13 +245,13 @@ class Model:
         return cast(LinearDrift, self.directions[origin].tilt)
 
     def encode(self, x: Tensor, side: int) -> Tensor:
-        """States of `space` as those of `bridge_space`."""
+        """Map states of `space` to states of `bridge_space`."""
         return self.codec.encode(x.to(self.device), side) if self.codec else x
 
     def decoder(
         self, x: Tensor, end: Tensor, origin: int, noise: Noise, condition: Tensor | None = None
     ) -> Decoder:
-        """The way back to `space`, for the states `x` that the bridge has carried to `end`."""
+        """Return the decoder back to `space`, for states `x` that the bridge has carried to `end`."""
         if not self.codec:
             return lambda z, t: z
         given = for_each_row(self.features(condition), end)
@@ -274,7 +274,7 @@ class Model:
         since: float = 0.0,
         condition: Tensor | None = None,
     ) -> Tensor:
-        """Carry states of `bridge_space` to the far end, from side `origin` or `since` along the way."""
+        """Carry states of `bridge_space` from side `origin` to the far end, starting at time `since`."""
         based = self.on_potentials.get(origin)
         if based and sampler is None and based.is_alone:
             return based.potential.sample(x.to(self.device), noise, since)
@@ -296,7 +296,7 @@ class Model:
         since: float = 0.0,
         condition: Tensor | None = None,
     ) -> list[Tensor]:
-        """Where states are after each of those times, with no noise.
+        """Follow the probability-flow ODE, and return the states after each of the `elapsed` times.
 
         Networks that draw from a latent have no ODE. They run with all noise at zero, on a straight path.
         """

@@ -26,7 +26,7 @@ def derive_seed(*parts: object) -> int:
 
 
 def generator() -> torch.Generator | None:
-    """What samples, crops and starts are drawn from: this thread's own, or None for torch's global one."""
+    """Return this thread's generator for samples, crops and starts, or None for torch's global one."""
     return _OWN.get()
 
 
@@ -62,7 +62,7 @@ def keyed_noise(seed: int, keys: Iterable[object], rows_per_key: int = 1) -> Noi
 
 
 def side_by_side(noises: Sequence[Noise]) -> Noise:
-    """Each feeds an equal part of the rows."""
+    """Combine noise sources, so that each feeds an equal, consecutive part of the rows."""
 
     def draw(like: Tensor) -> Tensor:
         return torch.cat([noise(part) for noise, part in zip(noises, like.chunk(len(noises)), strict=True)])

@@ -10,7 +10,7 @@ def structure(x: Tensor, y: Tensor) -> Tensor:
 
 
 def edge_strengths(images: Tensor) -> Tensor:
-    """(n, c, h, w) to rows of zero mean and unit length, or of zeros for a picture without edges."""
+    """Map pictures (n, c, h, w) to edge strengths: rows of zero mean and unit length, or 0 if edgeless."""
     grey = images.mean(1)
     squares = grey.diff(dim=1)[:, :, 1:].square() + grey.diff(dim=2)[:, 1:].square()
     strengths = (squares + 1e-12).sqrt().flatten(1)  # The root of zero has no gradient.

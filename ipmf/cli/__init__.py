@@ -40,7 +40,7 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exits with 2 on a user's mistake, 1 on any other failure, and 130 on Ctrl-C."""
+    """Run the command line. Exits with 2 on a user's mistake, 1 on any other failure, and 130 on Ctrl-C."""
     try:
         app([*map(_at_home, sys.argv[1:] if arguments is None else arguments)], prog_name="ipmf")
     except InputError as error:
@@ -64,7 +64,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _at_home(argument: str) -> str:
-    """A shell expands no `~` after `--out=` or in quotes, and on Windows none at all."""
+    """Expand a leading `~`, which a shell leaves after `--out=`, in quotes, and always on Windows."""
     return re.sub(r"^(--[\w-]+=)?~(?=[/\\]|$)", lambda match: f"{match[1] or ''}{Path.home()}", argument)
 
 

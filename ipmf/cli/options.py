@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def flag(setting: str, *names: str, usually: str | None = None, metavar: str | None = None) -> Any:
-    """`usually` tells of a default that depends on the data."""
+    """Make a setting's option, with its help. `usually` describes a default that depends on the data."""
     default = usually or DEFAULTS[setting]
     hint = "" if default is None or isinstance(default, bool) else f" Default: {default}."
     return Option(*names, help=DESCRIPTIONS[setting] + hint, metavar=metavar)
@@ -77,7 +77,7 @@ def request_from(
     weights: str | None = None,
     **flags: Any,
 ) -> "Request":
-    """`flags` are settings. Those that are None or False were not given."""
+    """Build a training request. `flags` are settings; those that are None or False were not given."""
     from ipmf.cells.growth import with_growth
     from ipmf.training.fit import parent_of
     from ipmf.training.request import Request

@@ -55,7 +55,7 @@ def tradeoff(
     flags, began = dict(locals()), time.monotonic()
     from ipmf.tradeoff.study import study
 
-    flags.update(epsilon=None, start=None, features=None)  # These are the study's, and no single run's.
+    flags.update(epsilon=None, start=None, features=None)  # These belong to the study, not to one run.
     del flags["dial_only"]
     request = options.request_from(**flags)
     try:

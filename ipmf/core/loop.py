@@ -22,7 +22,7 @@ def alternate(
     start: Coupling | None = None,
     bidirectional: bool = True,
 ) -> None:
-    """Fit both directions to a starting coupling, and then each, over and over, to the other's pairs.
+    """Fit both directions to a starting coupling, and then each in turn to the other's simulated pairs.
 
     Args:
         draw: `draw(side, count)` gives real samples. If it gives a tuple, the tensors after the first, such
@@ -42,7 +42,7 @@ def alternate(
         return real(origin, count)[0], *real(1 - origin, count)
 
     def ipf_projection(origin: int, count: int) -> Rows:
-        """Keep the opposite direction's transitions, but start it from real samples: a marginal is mended."""
+        """Simulate the opposite direction from real samples, which restores that side's marginal."""
         side = 1 - origin if bidirectional else 0
         x, *labels = real(side, count)
         y = carry(side, x, *labels)

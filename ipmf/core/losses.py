@@ -16,7 +16,7 @@ Unit = Callable[[Tensor], Tensor]
 Critic = Callable[[Tensor, Tensor, Tensor], Tensor]
 """`critic(x_u, x_t, t)` scores the steps from `x_t` to `x_u`, (n,): high for real, and low for generated."""
 
-_CRITIC_WEIGHT = 0.07  # In the generator's loss, beside a score of about 1.
+_CRITIC_WEIGHT = 0.07  # The critic's weight in the generator's loss, beside a score of about 1.
 _R1_WEIGHT, _R1_SHARE = 0.1, 0.25  # The penalty needs a second backward pass, so it takes part of a batch.
 
 

@@ -38,7 +38,7 @@ class Process:
     latents: Callable[[Tensor, Noise], tuple[Tensor, ...]] | None = None
     """Draws the arguments that `network` takes after the state and the time."""
     potential: ClosedForm | None = None
-    """If there is one, `network` gives only a correction to its mean."""
+    """A closed-form bridge. If it is given, `network` predicts only a correction to its mean."""
 
     def endpoint(self, x_t: Tensor, t: Time, noise: Noise = torch.zeros_like) -> Tensor:
         """Predict X_1, at one time `t` for the whole batch."""
@@ -48,7 +48,7 @@ class Process:
         return x_1.clamp(-1, 1) if self.bounded else x_1
 
     def predicted(self, x_t: Tensor, t: Time, noise: Noise = torch.zeros_like) -> Tensor:
-        """The network's output alone."""
+        """Return the network's output, without the potential or clipping."""
         latent = self.latents(x_t, noise) if self.latents else ()
         return self.network(x_t, x_t.new_ones(x_t.shape[0]) * _capped(t), *latent)
 
@@ -56,7 +56,7 @@ class Process:
         return self.reference.drift(x_t, self.endpoint(x_t, t), _capped(t))
 
     def since(self, start: float) -> "Process":
-        """The rest of the process after time `start`, on a clock that runs from 0 to 1 again."""
+        """Return the process after time `start`, on a clock that runs from 0 to 1 again."""
         if not start:
             return self
         reference = BrownianBridge(self.reference.epsilon * (1 - start))
@@ -64,5 +64,5 @@ class Process:
 
 
 def _capped(t: Time) -> Time:
-    """A tensor stays a tensor, or tracing would fix its value."""
+    """Cap `t` at LAST_TIME. A tensor stays a tensor, or tracing would fix its value."""
     return t.clamp(max=LAST_TIME) if isinstance(t, Tensor) else min(t, LAST_TIME)

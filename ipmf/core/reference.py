@@ -67,7 +67,7 @@ class BrownianBridge:
         return (self.epsilon_like(noise) * duration) ** 0.5 * noise
 
     def drift(self, x_t: Tensor, x_1: Tensor, t: Time) -> Tensor:
-        """The pull on X_t towards X_1, for t < 1."""
+        """The drift of X_t towards X_1, for t < 1."""
         return (x_1 - x_t) / (1 - per_sample(t, x_t))
 
 

@@ -16,9 +16,10 @@ def uniform_grid(steps: int) -> list[float]:
 
 
 def crowded_grid(steps: int, epsilon: float) -> list[float]:
-    """Short steps where the drift turns fastest: at both ends, or for a large epsilon just before t = 1.
+    """Return a time grid that is finest where the drift turns fastest.
 
-    At the start a path chooses between the target's modes, and at the end it settles into one.
+    That is at both ends, or for a large epsilon just before t = 1. At the start a path chooses between
+    the target's modes, and at the end it settles into one.
     """
     late, both = epsilon**2 / (epsilon**2 + 100), 0.8 / (1 + epsilon**2 / 4)
     return [
@@ -51,7 +52,7 @@ def half_noise(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
 
 
 def splitting(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
-    """Takes turns between the noise and the network, and ends with the network, so no raw noise is left.
+    """Alternates noise and network steps, and ends with the network, so no raw noise is left.
 
     The last call sees all of its step's noise: that keeps the variance wherever the destination is wide.
     """

@@ -1,4 +1,4 @@
-"""torchsde's side of things: an SDE object for users, and its solvers as samplers."""
+"""The interface to torchsde: an SDE object for users, and torchsde's solvers as samplers."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ METHODS = {
     "midpoint": ("stratonovich", 2),
     "srk": ("ito", 2),
 }
-"""The calculus that each method asks for, and the drift calls that it makes a step."""
+"""Each method's calculus, and its number of drift calls per step."""
 Slopes = Callable[[Tensor], list[Tensor]]
 
 
@@ -27,7 +27,7 @@ class SDE(nn.Module):
     noise_type = "diagonal"
 
     def __init__(self, drift: Callable[[Tensor, Tensor], Tensor], epsilon: float, slopes: Slopes) -> None:
-        """`drift` is Stratonovich's. `slopes` are the values' first two derivatives by a Brownian motion."""
+        """Take a Stratonovich `drift`, and `slopes`: the values' first two derivatives by the noise."""
         super().__init__()
         self.drift, self.epsilon, self.slopes = drift, epsilon, slopes
         self.sde_type = "ito"
@@ -52,7 +52,7 @@ def solve(process: Process, x: Tensor, steps: int, noise: Noise, *, method: str)
         )
     count = steps // calls
     # An SDE solver leaves its last increment of noise in the result, which ruins a picture.
-    # There the last step's calls go to Brownian-bridge steps instead.
+    # So for pictures, the last step's calls go to Brownian-bridge steps instead.
     solved = count - 1 if process.bounded else count
     if solved:
         sde = _Stepwise(process, x.shape, count, sde_type)
@@ -65,7 +65,7 @@ def solve(process: Process, x: Tensor, steps: int, noise: Noise, *, method: str)
 
 
 class _Stepwise:
-    """The process with time counted in whole steps: with a fractional dt, rounding adds a sliver of one."""
+    """The process with time counted in whole steps, since rounding a fractional dt adds a tiny extra step."""
 
     noise_type = "additive"
 

@@ -9,7 +9,7 @@ from ipmf.errors import InputError, check_choice, check_positive
 
 class Demo(NamedTuple):
     module: str
-    """Its `run(out, ...)` writes into the folder and returns the text to print."""
+    """The module whose `run(out, ...)` writes into the folder and returns the text to print."""
     minutes: float | None = None
     """The default training time; None if nothing is trained."""
     options: tuple[str, ...] = ()

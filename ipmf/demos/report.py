@@ -1,4 +1,4 @@
-"""How a demo ends: a table, and a figure as PNG and PDF."""
+"""Writes a demo's results: a table, and a figure as PNG and PDF."""
 
 from collections.abc import Sequence
 from pathlib import Path

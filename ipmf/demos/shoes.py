@@ -14,7 +14,7 @@ _SHOWN = 12
 
 
 def load_shoes() -> dict[str, np.ndarray]:
-    """`sneakers`, `boots`, `test_sneakers` and `test_boots`, each uint8 (n, 28, 28)."""
+    """Load the arrays `sneakers`, `boots`, `test_sneakers` and `test_boots`, each uint8 (n, 28, 28)."""
     with (files("ipmf.demos") / "fashion_mnist" / "shoes.npz").open("rb") as file, np.load(file) as arrays:
         return dict(arrays)
 

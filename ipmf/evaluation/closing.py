@@ -1,4 +1,4 @@
-"""What a run on a table says at its end: which columns are off, and whether mass changed cluster."""
+"""The closing report of a run on a table: which columns are off, and whether mass changed cluster."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,15 +12,15 @@ from ipmf.spaces.problem import SIDES
 from ipmf.spaces.vectors import VectorSpace
 
 _MOST_ROWS, _MOST_VALUES = 4096, 2**20
-_MUCH = 0.05  # Of all mass.
+_MUCH = 0.05  # The share of mass that may change cluster without a warning.
 
 
 def closing_report(model: Model, marginals: Sequence[Marginal]) -> Iterator[tuple[str, bool]]:
-    """Lines, and whether each is a warning. It uses training rows, since a small table holds few out."""
+    """Yield lines, and whether each is a warning. It uses training rows, as a small table holds few out."""
     space = model.space
     if not isinstance(space, VectorSpace) or model.settings.get(
         "components"
-    ):  # SDEdit's prior may have those.
+    ):  # SDEdit's prior may have components.
         return
     rows = min(_MOST_ROWS, max(64, _MOST_VALUES // len(space.names)))
     for origin in (0,) if space.from_noise else (0, 1):

@@ -11,7 +11,7 @@ _MOST_ROWS, _NEIGHBOURS, _SMALLEST = 2048, 30, 0.02
 
 
 def crossing_share(x: Tensor, y: Tensor, real: Tensor) -> float:
-    """Of inputs `x`, whose outputs are `y`: the share that ends in another cluster's partner in `real`.
+    """Return the share of inputs `x` whose outputs `y` land in another cluster's partner in `real`.
 
     Clusters are paired off across the sides, so one that moves whole, or branches, counts for nothing.
     """
@@ -24,7 +24,7 @@ def crossing_share(x: Tensor, y: Tensor, real: Tensor) -> float:
 
 
 def _clusters(points: Tensor, asked: Tensor) -> np.ndarray:
-    """A number for each of `asked`. Clusters are the large components of the graph of mutual neighbours."""
+    """Label each of `asked` with its nearest cluster: a large component of the mutual-neighbour graph."""
     points = points.unique(dim=0)
     count, nearest = len(points), min(_NEIGHBOURS, len(points))
     neighbours = torch.cdist(points, points).topk(nearest, largest=False).indices.flatten().numpy()

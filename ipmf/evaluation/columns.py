@@ -9,12 +9,12 @@ from torch import Tensor
 
 from ipmf.spaces.vectors import VectorSpace
 
-_FALSE_ALARMS = 0.01  # The chance that some column of a true sample is warned of.
+_FALSE_ALARMS = 0.01  # The chance of a warning about some column, for a true sample.
 _NAMED = 3
 
 
 def compare_columns(space: VectorSpace, outputs: Tensor, real: Tensor, side: int) -> dict[str, Any]:
-    """Of states. The distances are those of the outputs once they are kept within the bounds of `side`."""
+    """Compare each column of the states `outputs`, once kept within the bounds of `side`, with `real`."""
     values, outside = space.decode(outputs, side), np.zeros(len(space.names))
     if space.bounds and not (space.from_noise and side == 0):
         outputs, outside = (
@@ -32,7 +32,7 @@ def compare_columns(space: VectorSpace, outputs: Tensor, real: Tensor, side: int
 
 
 def describe_columns(found: dict[str, Any], direction: str) -> tuple[str, str | None]:
-    """A line on the furthest columns, and a warning if sampling does not explain them."""
+    """Return a line on the furthest columns, and a warning if sampling does not explain them."""
     distances, names, chance = np.array(found["distances"]), found["names"], found["chance"]
     furthest = [f"{names[column]} {distances[column]:.3f}" for column in np.argsort(-distances)[:_NAMED]]
     line = f"Furthest columns, {direction} (Kolmogorov-Smirnov): {', '.join(furthest)}"

@@ -5,9 +5,10 @@ from typing import Any
 
 from ipmf.model import DIRECTIONS
 
-_GROWING_FOR = 3  # Iterations in a row.
+_GROWING_FOR = 3  # The iterations in a row that an error must rise for, to count as growing.
 _MEMORISING, _IGNORING = 0.25, 0.05
-_TIE = 0.3  # In the two directions' balances together, which few held-out images measure roughly.
+# Sums of the two directions' balances this close are a tie, since few held-out images measure them roughly.
+_TIE = 0.3
 _REPORTED = {
     "images": ("mse", "ssim", "structure", "untranslated", "coupling_change"),
     "vectors": ("marginal_error", "transport_cost", "coupling_change"),
@@ -24,7 +25,7 @@ def summary(record: dict[str, Any]) -> str:
 
 
 def new_warnings(history: Sequence[dict[str, Any]], noises: Sequence[float]) -> list[str]:
-    """Of whatever has just become a trend. `noises` is how far each marginal error wanders by chance."""
+    """Warn of faults and trends that have just appeared. `noises` is each marginal error's chance spread."""
     found = []
     for direction, noise in zip(DIRECTIONS, noises, strict=True):
         records = [record[direction] for record in history]
@@ -46,7 +47,7 @@ def is_growing(errors: Sequence[float], noise: float) -> bool:
 
 
 def fault_of(record: dict[str, Any]) -> str | None:
-    """What is wrong with one direction's pictures, however real they look."""
+    """Say whether one direction's pictures repeat training images or ignore their inputs, or return None."""
     if (record.get("memorised") or 0) > _MEMORISING:
         return (
             "repeat training images: many are nearer to one than to their own input. More images, a smaller "

@@ -11,7 +11,7 @@ _GAIN = 4  # Brings typical features near 1, where the kernel distance's kernel 
 
 
 def edge_features(images: Tensor) -> Tensor:
-    """(n, c, h, w) on [-1, 1] to (n, d): where edges of each orientation and scale lie, and the colours."""
+    """Map images (n, c, h, w) on [-1, 1] to (n, d): local colours, and edges by orientation and scale."""
     features = [adaptive_avg_pool2d(images, 2).flatten(1)]
     for side in _SIDES:
         size = [min(side, length) for length in images.shape[2:]]

@@ -21,12 +21,12 @@ _BATCH = 32
 @dataclass(frozen=True)
 class Features:
     name: str
-    """Begins the name of every figure taken in them."""
+    """The prefix of the name of every metric taken in these features."""
     embed: Callable[[Tensor], Tensor]
 
     @torch.no_grad()
     def __call__(self, states: Tensor) -> Tensor:
-        """(n, ...) to (n, d), on the CPU."""
+        """Map states (n, ...) to features (n, d), returned on the CPU."""
         parts = []
         for batch in states.split(_BATCH):
             part = self.embed(batch)
@@ -64,7 +64,7 @@ def choose_features(
 
 
 def _inception(weights: str, device: torch.device) -> Features:
-    """The 2015 network of FID and KID, from torch-fidelity. `weights` names a file, or they are fetched."""
+    """Load torch-fidelity's 2015 network of FID and KID, from the file `weights` or else by download."""
     fidelity = import_extra("torch_fidelity", "inception", "Inception's features")
     try:
         network = (
@@ -83,7 +83,7 @@ def _inception(weights: str, device: torch.device) -> Features:
 
 
 def _from_hub(choice: str, device: torch.device) -> Features:
-    """`choice` is a hub id or a folder. "@112" after it shows the model 112 px, and not its own size."""
+    """Load a vision model by hub id or folder. A suffix such as "@112" overrides its input size in px."""
     match = re.fullmatch(r"(.+)@([1-9][0-9]*)", choice)
     name, folder = (match[1], Path(match[1]).expanduser()) if match else (choice, Path(choice).expanduser())
     if "/" not in name and not folder.is_dir():
@@ -101,7 +101,7 @@ def _from_hub(choice: str, device: torch.device) -> Features:
             place, use_safetensors=True, output_loading_info=True
         )
         check_loaded(loading["missing_keys"])
-        network = getattr(whole, "vision_model", whole).float().eval().to(device)  # CLIP has text's too.
+        network = getattr(whole, "vision_model", whole).float().eval().to(device)  # CLIP also has text.
         side = int(match[2]) if match else _side_of(processor)
         mean, spread = (
             torch.tensor(each).view(-1, 1, 1) for each in (processor.image_mean, processor.image_std)
@@ -128,5 +128,5 @@ def _side_of(processor: Any) -> int:
 
 
 def _as_rgb(images: Tensor) -> Tensor:
-    """On [0, 1]."""
+    """Convert grey or RGB images on [-1, 1] to RGB on [0, 1]."""
     return images.clamp(-1, 1).expand(-1, 3, -1, -1) / 2 + 0.5

@@ -18,13 +18,13 @@ PALETTE = (
     "#E69F00",
     "#56B4E9",
 )
-"""Okabe and Ito's, for colour-blind readers too."""
+"""Okabe and Ito's palette, which suits colour-blind readers too."""
 DASHES = ("-", "--", "-.", ":")
 SOURCE, OUTPUT, TARGET = PALETTE[0], PALETTE[1], "#AAAAAA"
 
 
 def panels(rows: int, columns: int, inches: float = 3.4, fitted: bool = True) -> tuple["Figure", np.ndarray]:
-    """`fitted` margins make room for every label, but double the time of each drawing."""
+    """Make a grid of axes. `fitted` margins make room for every label, but double the drawing time."""
     from matplotlib.figure import Figure
 
     figure = Figure(

@@ -23,7 +23,7 @@ from ipmf.structure import structure
 from ipmf.translation.options import SamplingOptions
 
 _FEWEST_IMAGES, _ENOUGH_IMAGES = 4, 2048
-_TRANSLATED_TWICE = 256  # At least, where there are so many.
+_TRANSLATED_TWICE = 256  # The fewest images translated twice for diversity, if there are that many.
 _LEAST_STRUCTURE = 0.25
 DISTANCES = {"frechet": metrics.frechet_distance, "kernel": metrics.kernel_distance}
 
@@ -90,7 +90,7 @@ def _dataset(model: Model, data: Any, side: int) -> ImageDataset:
 def _batches(
     model: Model, dataset: ImageDataset, encode: Loader, seed: int, most: int
 ) -> Iterator[tuple[list[Any], Tensor]]:
-    """Keys and states, in a random order. An image larger than the model's view gives one random part."""
+    """Yield keys and states in a random order. An image larger than the model's view is cropped at random."""
     order = np.random.default_rng(seed).permutation(len(dataset))[:most]
 
     def batch(first: int, rows: int) -> tuple[list[Any], Tensor]:
@@ -109,7 +109,7 @@ def _translate(
     features: Features,
     colour_map: ColourMap,
 ) -> tuple[dict[str, dict[str, float]], Tensor, Tensor, Tensor]:
-    """The figures of similarity and diversity, and the features of inputs, outputs and the colour map's."""
+    """Return similarity and diversity scores, and features of the inputs, outputs and recoloured inputs."""
     terms: dict[tuple[str, str], list[tuple[float, int]]] = {}
     embedded: dict[str, list[Tensor]] = {"copy": [], "bridge": [], "colour_map": []}
     for keys, x in batches:

@@ -1,4 +1,4 @@
-"""Whether outputs have lost their inputs, or are training images over again."""
+"""Detects outputs that ignore their inputs, or that repeat training images."""
 
 from collections.abc import Iterable
 
@@ -29,7 +29,7 @@ class TrainingImages:
     def repeated(self, x: Tensor, y: Tensor) -> float:
         """The share of outputs nearer a training image than their input, and twice as near as new images are.
 
-        Every good 2 is nearer some other 2 than the 3 that it came from, so the first alone is no fault.
+        The first test alone is no fault: every good digit 2 is nearer some other 2 than the 3 it came from.
         """
         of_x, of_y = _coarse_edges(x), _coarse_edges(y)
         limit = (1 - (of_x * of_y).sum(1)).clamp_max(self.usual / 2)

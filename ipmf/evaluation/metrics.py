@@ -1,4 +1,4 @@
-"""Figures on batches of samples (n, ...)."""
+"""Metrics on batches of samples (n, ...)."""
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ def transport_cost(x: Tensor, y: Tensor) -> float:
 
 
 def energy_distance(x: Tensor, y: Tensor) -> float:
-    """E|x - y| - E|x - x'| / 2 - E|y - y'| / 2, without bias: about zero, either side, for one law."""
+    """Estimate E|x - y| - E|x - x'| / 2 - E|y - y'| / 2 without bias, so it may be below 0 for one law."""
     x, y = x.double().flatten(1), y.double().flatten(1)
     x, y = x - y.mean(0), y - y.mean(0)
     within = sum(_total_distance(z, z) / (len(z) * (len(z) - 1)) for z in (x, y))
@@ -29,7 +29,7 @@ def mse(x: Tensor, y: Tensor) -> float:
 
 
 def ssim(x: Tensor, y: Tensor) -> float:
-    """Of images (n, c, h, w) on [-1, 1], with the Gaussian window of Wang et al. 2004, cut to fit."""
+    """The mean SSIM of images (n, c, h, w) on [-1, 1], with Wang et al. 2004's window, cut to fit."""
     x, y = ((z.double().flatten(0, 1) + 1) / 2 for z in (x, y))
     rows, columns = map(_window, x.shape[1:])
     mean_x, mean_y, xx, yy, xy = (rows @ z @ columns.T for z in (x, y, x * x, y * y, x * y))
@@ -39,7 +39,7 @@ def ssim(x: Tensor, y: Tensor) -> float:
 
 
 def _window(length: int) -> Tensor:
-    """Each row averages one position at which the whole window fits."""
+    """Return a matrix with a row of Gaussian weights for each position at which the whole window fits."""
     radius = min(5, (length - 1) // 2)
     offsets = torch.arange(length).double() - torch.arange(radius, length - radius)[:, None]
     weights = (-0.5 * (offsets / 1.5) ** 2).exp() * (offsets.abs() <= radius)
@@ -47,7 +47,7 @@ def _window(length: int) -> Tensor:
 
 
 def cosine_distance(a: Tensor, b: Tensor) -> float:
-    """The mean over pairs of features (n, d). Two that are both zero are at no distance."""
+    """The mean cosine distance between paired features (n, d). Two zero vectors are at distance 0."""
     return float((normalize(a.double()) - normalize(b.double())).square().sum(1).mean() / 2)
 
 

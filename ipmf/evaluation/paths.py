@@ -26,12 +26,13 @@ if TYPE_CHECKING:
 
 _FRAMES, _FRAME_MS, _END_MS = 25, 80, 900
 _MOST_POINTS, _MOST_LINES = 2000, 40
-_MOST_PLOTTED, _MOST_ANIMATED, _WIDTH = 8, 16, 768  # Images, and the pixels that they share.
+# The most images in a plot and in an animation, and the width in pixels that they share.
+_MOST_PLOTTED, _MOST_ANIMATED, _WIDTH = 8, 16, 768
 
 
 @own_modes()
 def plot(sampling: SamplingOptions, samples: Samples, paths: bool) -> "Figure":
-    """Before and after, or with `paths` the times between too."""
+    """Plot samples before and after translation, and with `paths` at the times between too."""
     pixels = sampling.model.space.pixels
     times = _times(sampling, (5 if pixels else _FRAMES) if paths else 2)
     states = _states(sampling, samples, times, _MOST_PLOTTED if pixels else _MOST_POINTS)
@@ -53,7 +54,7 @@ def plot(sampling: SamplingOptions, samples: Samples, paths: bool) -> "Figure":
 
 
 def animation(sampling: SamplingOptions, samples: Samples) -> bytes:
-    """A GIF of the first images, or of vectors of two numbers."""
+    """Return a GIF of the paths of the first images, or of 2-D vectors."""
     space, times, buffer = sampling.model.space, _times(sampling, _FRAMES), io.BytesIO()
     if space.pixels:
         states = _states(sampling, samples, times, _MOST_ANIMATED)
@@ -86,7 +87,7 @@ def _times(sampling: SamplingOptions, count: int) -> list[float]:
 
 
 def _states(sampling: SamplingOptions, samples: Samples, times: Sequence[float], most: int) -> Tensor:
-    """(times, samples, ...), of the first samples. Pictures take the first one's shape, shrunk to fit."""
+    """Return the first samples' paths, (times, samples, ...). Pictures take the first's size, shrunk."""
     space, parts = sampling.model.space, list[Tensor]()
     sampling = sampling.of(samples)
     for batch in space.encode_batches(space.accept(samples, sampling.origin), sampling.origin, None):
@@ -108,7 +109,7 @@ def _states(sampling: SamplingOptions, samples: Samples, times: Sequence[float],
 
 
 def _points(sampling: SamplingOptions, states: Tensor, times: Sequence[float], panel: "Axes") -> np.ndarray:
-    """(times, samples, 2): the first two coordinates, or the time and the only one. Labels the `panel`."""
+    """Label `panel`, and return points (times, samples, 2): two coordinates, or time and the only one."""
     space = sampling.model.space
     assert isinstance(space, VectorSpace)
     rows = np.stack(

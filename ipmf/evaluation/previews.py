@@ -14,23 +14,23 @@ from ipmf.spaces.base import Space
 from ipmf.spaces.vectors import VectorSpace
 
 _COLUMNS, _LEAST_SIDE = 12, 96
-_MOST_IN_STRIP, _STRIP_WIDTH = 10, 1024  # Images in a row, and its pixels.
+_MOST_IN_STRIP, _STRIP_WIDTH = 10, 1024  # Bounds on a strip's images, and its width in pixels.
 
 
 def preview(space: Space, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
-    """`inputs` holds states of the source and of the target, and `outputs` what each became."""
+    """Draw both directions as a PNG. `inputs` holds each side's states, and `outputs` their translations."""
     if isinstance(space, VectorSpace):
         return _scatter(space, inputs, outputs)
     return image_rows([inputs[0], outputs[0], inputs[1], outputs[1]])
 
 
 def strip_length(space: Space, states: Tensor) -> int:
-    """How many images fit in a strip. Vectors are not shown one by one."""
+    """Return how many images fit in a strip, or 0 for vectors, which are not shown one by one."""
     return max(1, min(_MOST_IN_STRIP, _STRIP_WIDTH // states.shape[-1])) if space.pixels else 0
 
 
 def strip(space: Space, states: Tensor, most: int) -> bytes:
-    """The first `most` images in a row, at their own size; or the first two coordinates of all vectors."""
+    """Draw the first `most` images in a row at their own size, or the first two coordinates of vectors."""
     if not isinstance(space, VectorSpace):
         return image_rows([states[:most]], least_side=1)
     figure, ((panel,),) = figures.panels(1, 1, inches=2.6, fitted=False)
@@ -41,14 +41,14 @@ def strip(space: Space, states: Tensor, most: int) -> bytes:
 
 
 def image_rows(rows: Sequence[Tensor], least_side: int = _LEAST_SIDE) -> bytes:
-    """Each batch (n, c, h, w) on [-1, 1] as a row."""
+    """Draw each batch (n, c, h, w) on [-1, 1] as one row of a PNG."""
     columns, buffer = min(_COLUMNS, *map(len, rows)), io.BytesIO()
     image_grid(torch.cat([row[:columns] for row in rows]), columns, least_side).save(buffer, "PNG")
     return buffer.getvalue()
 
 
 def image_grid(tiles: Tensor, columns: int, least_side: int = _LEAST_SIDE) -> Image.Image:
-    """Beyond three channels, the first three are shown."""
+    """Arrange pictures on [-1, 1] in a grid. Only the first three channels are shown."""
     from torchvision.utils import make_grid
 
     tiles = tiles[:, torch.arange(3) % tiles.shape[1]].clamp(-1, 1) * 127.5 + 127.5
@@ -58,7 +58,7 @@ def image_grid(tiles: Tensor, columns: int, least_side: int = _LEAST_SIDE) -> Im
 
 
 def _scatter(space: VectorSpace, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
-    """The first two coordinates; with only one, the output against the input."""
+    """Plot the first two coordinates, or with only one, the output against the input."""
     figure, axes = figures.panels(1, 2, fitted=False)
     for origin, (direction, panel) in enumerate(zip(DIRECTIONS, axes[0], strict=True)):
         x, y, real = (

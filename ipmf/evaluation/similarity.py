@@ -8,7 +8,7 @@ from ipmf.structure import structure
 
 
 def similarity(space: Space, x: Tensor, y: Tensor, of_x: Tensor, of_y: Tensor) -> dict[str, float]:
-    """`of_x` and `of_y` are their features."""
+    """Measure how near outputs `y` are to inputs `x`. `of_x` and `of_y` are their features."""
     found = {"mse": space.scale**2 * metrics.mse(x, y)}
     if space.pixels:
         found["structure"] = float(structure(x, y))

@@ -19,7 +19,7 @@ _TRANSLATED_TWICE, _MOST_REMEMBERED = 16, 512
 
 class Validator:
     def __init__(self, model: Model, problem: Problem, count: int) -> None:
-        """On up to `count` held-out samples a side."""
+        """Prepare to measure on up to `count` held-out samples of each side."""
         self.model, self.held_out = model, [marginal.held_out[:count] for marginal in problem.marginals]
         self.marginals, self.colour_maps = problem.marginals, problem.colour_maps
         self.conditions = [
@@ -32,7 +32,7 @@ class Validator:
             else self.marginals[1 - origin].draw_given(given, "view")
             for origin, given in enumerate(self.conditions)
         ]
-        """For each direction, what its outputs should be like."""
+        """For each direction, the real samples that its outputs should resemble."""
         self.training = {
             side: TrainingImages(marginal.each_up_to(_MOST_REMEMBERED, "view"), marginal.held_out)
             for side, marginal in enumerate(problem.marginals)
@@ -42,7 +42,7 @@ class Validator:
         """Each side's held-out samples, translated by the model as it was when last measured."""
 
     def measure(self) -> dict[str, dict[str, float | None]]:
-        """For each direction, in the units of epsilon. docs/convergence.md defines the figures."""
+        """Return each direction's metrics, in the units of epsilon. docs/convergence.md defines them."""
         model, previous, scale = self.model, self.outputs, self.model.space.scale
         self.outputs = [
             model.carry(x, origin, 0, self.conditions[origin]) for origin, x in enumerate(self.held_out)
@@ -61,7 +61,7 @@ class Validator:
         return record
 
     def baselines(self) -> dict[str, dict[str, Any]]:
-        """The figures of the trivial answers for images."""
+        """Score the trivial answers for images: copying the input, and the colour map."""
         mapped = [colour_map(x) for colour_map, x in zip(self.colour_maps, self.held_out, strict=True)]
         return {
             name: {way: self._comparison(origin, outputs[origin]) for origin, way in enumerate(DIRECTIONS)}
@@ -81,7 +81,7 @@ class Validator:
         }
 
     def _comparison(self, origin: int, y: Tensor) -> dict[str, float | None]:
-        """Of outputs `y` with their inputs and with real images."""
+        """Compare the outputs `y` with their inputs and with real images."""
         x, real = self.held_out[origin], self.real[origin]
         of_x, of_y, of_real = map(edge_features, (x, y, real))
         figures: dict[str, float | None] = {

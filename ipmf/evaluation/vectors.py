@@ -20,7 +20,7 @@ from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.options import SamplingOptions
 from ipmf.translation.samples import translate
 
-_DRAWS = 64  # For each input, to estimate its conditional mean.
+_DRAWS = 64  # Draws for each input, to estimate its conditional mean.
 _SHUFFLES = 8
 _FEWEST_SAMPLES, _FEWEST_PARTNERS = 8, 5
 
@@ -28,7 +28,7 @@ _FEWEST_SAMPLES, _FEWEST_PARTNERS = 8, 5
 def evaluate_vectors(
     both_ways: Sequence[SamplingOptions], source: Any, target: Any, max_points: int
 ) -> dict[str, Any]:
-    """Each side is cut into two halves of at most `max_points` rows.
+    """Score both directions against POT's plan, cutting each side into halves of at most `max_points`.
 
     The first halves give the plan, and the second show how much a figure moves by sampling alone. Figures
     are in the units of epsilon.
@@ -83,7 +83,7 @@ def _compare(
     cost_floor: float,
     random: np.random.Generator,
 ) -> dict[str, dict[str, float]]:
-    """`other` is the plan from the same inputs to another sample of the destination."""
+    """Score `carry` against `plan`. `other` is the plan from the same inputs to another real sample."""
     x, real = plan.source, np.concatenate([plan.target, other.target])
     draws = carry(np.tile(x, (_DRAWS, 1))).reshape(_DRAWS, *x.shape)
     spread = real.var(0).sum() or 1.0

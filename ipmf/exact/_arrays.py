@@ -1,4 +1,4 @@
-"""Takes arrays as people hold them."""
+"""Converts users' arrays, tensors and data frames to NumPy floats."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from ipmf.errors import InputError
 
 
 def as_floats(values: Any) -> np.ndarray:
-    """A tensor may need gradients, be on another device, or be of a type that NumPy lacks."""
+    """Convert to float64. A tensor may need gradients, be on another device or have a type NumPy lacks."""
     try:
         return np.asarray(values.detach().cpu().double() if hasattr(values, "detach") else values, float)
     except (TypeError, ValueError) as error:
@@ -16,7 +16,7 @@ def as_floats(values: Any) -> np.ndarray:
 
 
 def in_order_of(frame: Any, other: Any) -> np.ndarray:
-    """As floats, with its columns in the order of `other`'s if the two have the same names."""
+    """Convert `frame` to floats, with its columns in the order of `other`'s if their names match."""
     names = [getattr(each, "column_names", getattr(each, "columns", ())) for each in (frame, other)]
     for plain in (str, lambda name: str(name).casefold()):
         own, wanted = ([*map(plain, each)] for each in names)

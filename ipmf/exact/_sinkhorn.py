@@ -6,7 +6,7 @@ import numpy as np
 
 from ipmf.errors import InputError
 
-_ROUND = 100  # Sinkhorn iterations between foldings of the scalings into the potentials.
+_ROUND = 100  # Sinkhorn iterations before the scalings are absorbed into the potentials.
 _MOST_ROUNDS = 1000
 _FLOOR = 200  # Kernel entries stop at exp(-200): no mass to speak of, and no slow subnormal numbers.
 

@@ -38,7 +38,7 @@ class Plan:
 
     @property
     def partners(self) -> float:
-        """Over how many targets a source point spreads (the perplexity).
+        """The effective number of targets that a source point spreads over (the perplexity).
 
         Near 1, the sample is too thin for this epsilon and dimension to stand in for the continuous plan.
         """

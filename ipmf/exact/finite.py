@@ -74,7 +74,7 @@ class Problem:
         return first @ _with_row_sums(second, np.ones(len(plan)))
 
     def ipmf(self, start: str | ArrayLike = "independent", iterations: int = 200) -> Result:
-        """`start` is "independent", "reference", "identity", or a plan (cells, cells)."""
+        """Run exact IPMF. `start` is "independent", "reference", "identity", or a plan (cells, cells)."""
         check_integer("iterations", iterations, 1)
         plan, answer, distances = self._start(start), self.sinkhorn_plan(), []
         for _ in range(iterations):
@@ -84,7 +84,7 @@ class Problem:
         return Result(plan, np.array(distances))
 
     def _ipf_projection(self, plan: np.ndarray, marginal: np.ndarray) -> np.ndarray:
-        """From a cell where the plan has no mass, and so no conditional, follow the reference."""
+        """Rescale the rows to `marginal`. An empty row has no conditional, so it takes the reference's."""
         return _with_row_sums(np.where(plan.sum(1, keepdims=True) > 0, plan, self._two_steps), marginal)
 
     def _start(self, start: str | ArrayLike) -> np.ndarray:
@@ -105,6 +105,6 @@ class Problem:
 
 
 def _with_row_sums(matrix: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Empty rows stay empty."""
+    """Rescale the rows of `matrix` to the given `sums`. Empty rows stay empty."""
     totals = matrix.sum(1, keepdims=True)
     return matrix / np.where(totals > 0, totals, 1) * sums[:, None]

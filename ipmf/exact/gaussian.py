@@ -57,7 +57,7 @@ class Gaussian:
 
     @classmethod
     def random(cls, dimension: int, seed: int, spread: float = 2.0, shift: float = 1.0) -> "Gaussian":
-        """Random axes, variances log-uniform from 1 / spread to spread, and a mean of N(0, shift^2 I)."""
+        """Draw random axes, log-uniform variances in [1 / spread, spread] and a mean of N(0, shift^2 I)."""
         random = np.random.default_rng(seed)
         axes = np.linalg.qr(random.standard_normal((dimension, dimension))).Q
         variances = spread ** random.uniform(-1, 1, dimension)
@@ -86,7 +86,7 @@ class Coupling:
 
     @classmethod
     def estimate(cls, x_0: np.ndarray, x_1: np.ndarray) -> "Coupling":
-        """From the moments of paired samples, each (n, d)."""
+        """Estimate the coupling from the moments of paired samples, each (n, d)."""
         x_0, x_1 = as_floats(x_0), in_order_of(x_1, x_0)
         joint, d = np.cov(np.hstack([x_0, x_1]).T), x_0.shape[1]
         return cls(Gaussian(x_0.mean(0), joint[:d, :d]), Gaussian(x_1.mean(0), joint[d:, d:]), joint[:d, d:])
@@ -101,12 +101,12 @@ class Coupling:
 
     @property
     def conditional_covariance(self) -> np.ndarray:
-        """Of X_1 given X_0."""
+        """The covariance of X_1 given X_0."""
         return self.target.covariance - self.gain @ self.cross
 
     @property
     def optimality(self) -> np.ndarray:
-        """A in the density's factor exp(x_1' A x_0). It is I / epsilon for a Schrödinger bridge."""
+        """The matrix A in the density's factor exp(x_1' A x_0): I / epsilon for a Schrödinger bridge."""
         return solve(self.conditional_covariance, self.gain)
 
     @property
@@ -117,14 +117,14 @@ class Coupling:
 
 @dataclass(frozen=True, eq=False)
 class Iterate:
-    """Where one IPMF iteration ends. Errors are Euclidean and Frobenius norms, added."""
+    """The result of one IPMF iteration. A marginal's error adds a Euclidean and a Frobenius norm."""
 
     coupling: Coupling
     forward_kl: float
     """KL(coupling || bridge)."""
     reverse_kl: float
     source_error: float
-    """Of the source's mean and covariance, as the backward half of the iteration produced them."""
+    """The error in the source's mean and covariance, after the backward half of the iteration."""
     target_error: float
     optimality_error: float
     """The spectral norm of the optimality matrix less I / epsilon."""
@@ -155,7 +155,7 @@ def markovian_projection(coupling: Coupling, epsilon: float, times: Times = 3) -
     eye = np.eye(len(q))
 
     def covariance(t: float, u: float) -> np.ndarray:
-        """Of X_t with X_u, for t <= u. It is linear in u."""
+        """The covariance of X_t with X_u, for t <= u. It is linear in u."""
         return (1 - u) * ((1 - t) * q + t * p.T + epsilon * t * eye) + u * ((1 - t) * p + t * s)
 
     def slope(t: float, flat: np.ndarray) -> np.ndarray:
@@ -195,7 +195,7 @@ def ipmf(
     iterations: int = 100,
     times: Times = 3,
 ) -> list[Iterate]:
-    """Exact IPMF, with one entry for each iteration."""
+    """Run exact IPMF, and return one entry for each iteration."""
     check_integer("iterations", iterations, 1)
     answer = bridge(source, target, epsilon).joint
     coupling = start if isinstance(start, Coupling) else starting_coupling(start, source, target, epsilon)

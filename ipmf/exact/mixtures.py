@@ -29,13 +29,13 @@ class Mixtures:
         directions = np.random.default_rng(seed).standard_normal((5, dimension))
         self.centres = 5 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
         self.variance = 1 / 16 if epsilon != 10 else 9 / 40 if dimension == 2 else 1 / 100
-        """Of each of the potential's components."""
+        """The variance of each of the potential's components."""
 
     def sample_source(self, count: int, seed: Seed = None) -> np.ndarray:
         return np.random.default_rng(seed).standard_normal((count, self.dimension)) / 2
 
     def sample_target(self, count: int, seed: Seed = None) -> np.ndarray:
-        # A stream of its own, or the same seed would give the partners of `sample_source`'s points.
+        # Use a separate stream, or the same seed would give the partners of `sample_source`'s points.
         (random,) = np.random.default_rng(seed).spawn(1)
         return self.translate(self.sample_source(count, random), random)
 

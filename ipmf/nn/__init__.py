@@ -1,4 +1,4 @@
-"""Networks for `ipmf.core`, and what `ipmf.fit` puts around them. See docs/core.md."""
+"""Networks for `ipmf.core`, and the preconditioning and potentials that `ipmf.fit` adds. See docs/core.md."""
 
 from ipmf.nn.critics import ImageCritic, VectorCritic
 from ipmf.nn.endpoint import Endpoint, Moments

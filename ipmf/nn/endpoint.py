@@ -25,7 +25,7 @@ class Moments:
 
     @classmethod
     def blank(cls, shape: tuple[int, ...]) -> "Moments":
-        """Stands in until saved weights are loaded."""
+        """Return placeholder moments, for use until saved weights are loaded."""
         return cls(torch.zeros(shape), torch.ones(()))
 
 
@@ -34,16 +34,16 @@ class Wiring:
     """How a network is called, beyond `network(x, t)`."""
 
     latent_size: int = 0
-    """Of its third argument, if it has one."""
+    """The size of the network's third argument, a latent; 0 if it takes none."""
     time_shift: float = 0.0
-    """Added to `t`: it tells a network that serves both directions which one is meant."""
+    """An offset added to `t`, which tells a network that serves both directions which one is meant."""
     preconditioned: bool = True
-    """If not, the network sees the state as it is and gives the drift, as in DSBM."""
+    """Whether to precondition. If not, the network sees the raw state and gives the drift, as in DSBM."""
     latent_map: bool = False
-    """Whether that third argument is instead a number for each pixel."""
+    """Whether the latent is a map with one number for each pixel, instead of a vector."""
 
     def latents(self, x: Tensor, noise: Noise) -> tuple[Tensor, ...]:
-        """The network's arguments after `x` and `t`."""
+        """Draw the network's arguments after `x` and `t`: a latent, or nothing."""
         if self.latent_map:
             return (noise(x[:, :1]),)
         return (noise(x.new_zeros(x.shape[0], self.latent_size)),) if self.latent_size else ()
@@ -90,7 +90,7 @@ class Endpoint(nn.Module):
             self.get_buffer(f"variance_{end}").copy_(moments.variance)
 
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor, condition: Tensor | None = None) -> Tensor:
-        """`condition` holds the features of each row's condition, or one row of them for all."""
+        """Predict X_1. `condition` holds the features of each row's condition, or one row for all."""
         time = as_column(t, x_t)
         if not self.preconditioned:
             return x_t.addcmul(1 - time, self._output(x_t, t, latent, condition))
@@ -118,7 +118,7 @@ class BareEndpoint(Endpoint):
     """Holds a network that was trained elsewhere, and predicts X_1 itself in its owner's units."""
 
     unit: Tensor
-    """The length of one unit of state along each coordinate, in those units."""
+    """The length of one unit of state along each coordinate, in the network's own units."""
 
     def __init__(self, network: nn.Module, origin: Moments, *rest: Any) -> None:
         super().__init__(network, origin, *rest)

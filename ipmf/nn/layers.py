@@ -17,7 +17,7 @@ def zeroed(layer: _Layer) -> _Layer:
 
 
 def conditioned(module: _Layer, size: int) -> _Layer:
-    """Gives each layer that can take a condition of that `size` the weights for it. 0 is for none."""
+    """Add weights for a condition of `size` features to each layer that takes one. A size of 0 adds none."""
     for layer in module.modules() if size else ():
         if hasattr(layer, "take_condition"):
             layer.take_condition(size)  # type: ignore[operator]
@@ -25,7 +25,7 @@ def conditioned(module: _Layer, size: int) -> _Layer:
 
 
 def for_each_row(condition: Tensor | None, x: Tensor) -> dict[str, Tensor]:
-    """The keyword argument `condition` for the batch `x`. It repeats where tiles or draws repeat rows."""
+    """Return the `condition` keyword for the batch `x`, repeated where tiles or draws repeat its rows."""
     if condition is None:
         return {}
     return {"condition": condition[torch.arange(x.shape[0], device=x.device) % len(condition)]}

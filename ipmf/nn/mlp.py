@@ -40,7 +40,7 @@ class MLP(nn.Module):
         self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.leave = zeroed(nn.Linear(width, size))
         self.gate = zeroed(nn.Linear(TIME_FEATURES, 1))
-        if latent:  # At zero, so that a trained network without one is the same function.
+        if latent:  # Zero-initialised, so that adding a latent leaves a trained network unchanged.
             self.latent_enter = zeroed(nn.Linear(size, width, bias=False))
             self.latent_gate = zeroed(nn.Linear(TIME_FEATURES, 1))
 

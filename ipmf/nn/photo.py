@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d, interpolate, leaky_relu, pad, pixel_
 from ipmf.hardware import by_device, laid_out
 from ipmf.nn.layers import zeroed
 
-_DETAIL = 4  # What is finer than this many pixels can be strengthened or faded in place.
+_DETAIL = 4  # Detail finer than this many pixels can be strengthened or faded in place.
 _POSITION_GAIN = 4  # Lets the biases of positions learn as fast as the wide layers do.
 _LOUDEST = 4  # The root mean square that a light network's features approach, but never pass.
 
@@ -26,7 +26,7 @@ class PhotoNet(nn.Module):
     """
 
     latent_map = True
-    """Its third argument is a number for each pixel."""
+    """The network's third argument is a latent with one number for each pixel."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class PhotoNet(nn.Module):
         light: bool = False,
         aligned: bool = False,
     ) -> None:
-        """An `aligned` network learns a bias for each position.
+        """Build the layers. An `aligned` network learns a bias for each position.
 
         A `light` one, as refiners have, ends its blocks in a 1 x 1 convolution. It also limits its features
         and ends in an activation that leaks: otherwise one surge in training can silence it for good.

@@ -16,9 +16,9 @@ from ipmf.hardware import full_precision
 from ipmf.noise import Noise
 
 MOST_NUMBERS, FEWEST_SAMPLES = 256, 1024
-"""In a sample, and on each side, for a potential to be fitted."""
+"""The most values in a sample, and the fewest samples on each side, for a potential to be fitted."""
 MOST_ELLIPSES = 32
-"""A potential with more components has spherical ones."""
+"""The most elliptical components in a potential. A potential with more has spherical ones."""
 
 
 class Potential(nn.Module, ABC):
@@ -57,15 +57,15 @@ class Potential(nn.Module, ABC):
         logits = self.log_weights + exponents / (2 * self.epsilon)
         return (
             (logits - logits.amax(1, keepdim=True)).clamp_min(-30).softmax(1)
-        )  # Vanishing numbers are slow.
+        )  # Subnormal numbers are slow.
 
     def _spreads(self, t: float) -> Tensor:
-        """Of X_1 given X_t and the component, like `gains`."""
+        """The standard deviations of X_1 given X_t and the component, shaped like `gains`."""
         return (self.epsilon * (1 - t) * self.gains / (t * self.gains + (1 - t))).sqrt()
 
 
 class EllipticalPotential(Potential):
-    """Each S_k is held as its `axes` (columns) and its `gains` along them. So are the `means` r_k."""
+    """A potential that stores each S_k as `axes` (columns) and `gains` along them, and r_k in those axes."""
 
     axes: Tensor
 
@@ -83,7 +83,7 @@ class EllipticalPotential(Potential):
         return self._assembled(chosen, ends.addcmul(self._spreads(t), noise(x)[:, None]))
 
     def _components(self, x: Tensor, t: Tensor | float) -> tuple[Tensor, Tensor]:
-        """Of X_1 given X_t: their weights (n, k), and their means along their own axes (n, k, size)."""
+        """Return the components of X_1 given X_t: weights (n, k), and means in their axes (n, k, size)."""
         along = torch.einsum("ni,kij->nkj", x, self.axes)
         blend = t * self.gains + (1 - t)
         means, gains = self.means / blend, self.gains / blend
@@ -96,7 +96,7 @@ class EllipticalPotential(Potential):
 
 
 class SphericalPotential(Potential):
-    """Each S_k is one number, so hundreds of components cost little."""
+    """A potential in which each S_k is one number, so that hundreds of components cost little."""
 
     def __init__(self, components: int, size: int, epsilon: float) -> None:
         super().__init__(components, size, epsilon)
@@ -119,7 +119,7 @@ class SphericalPotential(Potential):
 
 
 def blank(components: int, size: int, epsilon: float) -> Potential:
-    """The number of components tells the kind."""
+    """Make an unfitted potential, which is spherical if it has more than MOST_ELLIPSES components."""
     kind = SphericalPotential if components > MOST_ELLIPSES else EllipticalPotential
     return kind(components, size, epsilon)
 

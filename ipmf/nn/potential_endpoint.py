@@ -12,7 +12,7 @@ class PotentialEndpoint(Endpoint):
     """Predicts X_1 from X_t: the potential's mean, plus the network's correction."""
 
     def __init__(self, plain: Endpoint, potential: Potential, gate: float) -> None:
-        """It takes over the network of `plain`. One that does not begin at zero needs a `gate` of 0."""
+        """Take over the network of `plain`. Unless that network's output starts at 0, `gate` must be 0."""
         ends = Moments(plain.mean_0, plain.variance_0), Moments(plain.mean_1, plain.variance_1)
         super().__init__(plain.network, *ends, plain.reference, plain.wiring)
         for name, module in plain.named_children():
@@ -23,7 +23,7 @@ class PotentialEndpoint(Endpoint):
 
     @property
     def is_alone(self) -> bool:
-        """Whether the network adds nothing, so that the potential can be drawn from in one go."""
+        """Whether the network adds nothing, so that X_1 can be drawn from the potential in one step."""
         return not torch.compiler.is_compiling() and bool(self.gate == 0)
 
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor, condition: Tensor | None = None) -> Tensor:

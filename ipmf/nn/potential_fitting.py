@@ -20,21 +20,23 @@ from torch.nn.functional import one_hot
 from ipmf.nn.potential import MOST_ELLIPSES, Potential, blank
 
 _COMPONENTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 24, MOST_ELLIPSES)
-_CROWDS, _ROWS_PER_SPHERE = (64, 128, 256), 32  # Tried where the largest of those are the best.
-_MOST_VALUES = 2**19  # In all the components' matrices.
+# Larger numbers of spherical components, tried where the largest of _COMPONENTS fit best.
+_CROWDS, _ROWS_PER_SPHERE = (64, 128, 256), 32
+_MOST_VALUES = 2**19  # The most values in all the components' matrices together.
 _CLUSTERED, _TRIAL_ROWS, _MOST_CHECKED = 2048, 8192, 4096
 _TRIAL_ROUNDS, _FINAL_ROUNDS, _PATIENCE = 4, 12, 2
-_TRIAL_TERMS, _FINAL_TERMS = 2**16, 2**19  # Rows times components, so that a round's work is bounded.
-_WORTH_DOUBLING, _WORTH_A_COMPONENT, _WORTH_A_ROUND = 0.1, 5e-3, 3e-4  # Falls of the loss.
+_TRIAL_TERMS, _FINAL_TERMS = 2**16, 2**19  # Bounds on rows times components, the work of a round.
+# The least fall in the loss that justifies doubling the components, adding some, or another round.
+_WORTH_DOUBLING, _WORTH_A_COMPONENT, _WORTH_A_ROUND = 0.1, 5e-3, 3e-4
 _RIDGE, _NEGLIGIBLE = 1e-6, 1e-4
-_FEWEST_ROWS = 8.0  # Of pretended data, with the usual variances, which steady a component that has few.
+_FEWEST_ROWS = 8.0  # Pseudo-rows with the mean variances, which steady a component that has few rows.
 
 Ends = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
 class _Mixture:
-    """In the terms of `Potential`. `gains` are the S_k (k, d, d), or only their diagonals (k, d)."""
+    """A mixture in `Potential`'s terms. `gains` are the S_k (k, d, d), or only their diagonals (k, d)."""
 
     log_weights: Tensor
     means: Tensor
@@ -42,7 +44,7 @@ class _Mixture:
     epsilon: float
 
     def exponents(self, ends: Ends) -> Ends:
-        """For each sample and component, the logarithm of its term in the plan's normaliser and in v."""
+        """Return the log of each sample's and component's term, in the plan's normaliser and in v."""
         full = self.gains.ndim == 3
         inverses = self.gains.inverse() if full else 1 / self.gains
         volumes = self.gains.logdet() if full else self.gains.log().sum(1)
@@ -76,7 +78,7 @@ def fit_potential(x: Tensor, y: Tensor, epsilon: float, deadline: float = math.i
 
     counts = [count for count in _COMPONENTS if count * x.shape[1] ** 2 <= _MOST_VALUES]
     crowds = [count for count in _CROWDS if count * _ROWS_PER_SPHERE <= rows]
-    finals = [climbed(counts, False, 0.3)]  # Diagonal matrices have less to get wrong, where they will do.
+    finals = [climbed(counts, False, 0.3)]  # Diagonal matrices come first: they have less to get wrong.
     if len(finals[0].means) >= _COMPONENTS[-2]:
         ladder = chain(finals, _ladder(trial, tree, crowds, False, epsilon))
         crowd = _best(ladder, checked, _WORTH_DOUBLING, _after(0.5, deadline))
@@ -87,7 +89,7 @@ def fit_potential(x: Tensor, y: Tensor, epsilon: float, deadline: float = math.i
 
 
 def _after(share: float, deadline: float) -> float:
-    """The moment when that share of the time that is left has gone."""
+    """Return the moment at which `share` of the time left until `deadline` has passed."""
     return share * deadline + (1 - share) * time.monotonic()
 
 
@@ -96,7 +98,7 @@ def _first(ends: Ends, rows: int) -> Ends:
 
 
 def _best(mixtures: Iterator[_Mixture], checked: Ends, margin: float, deadline: float = math.inf) -> _Mixture:
-    """Gives up once several in a row have been no better by `margin`."""
+    """Return the best mixture on `checked`, stopping once several in a row fail to improve by `margin`."""
     best, stale = next(mixtures), 0
     least = _loss(best.exponents(checked))
     while stale < _PATIENCE and time.monotonic() < deadline and (mixture := next(mixtures, None)):
@@ -109,7 +111,7 @@ def _best(mixtures: Iterator[_Mixture], checked: Ends, margin: float, deadline: 
 def _ladder(
     trial: Ends, tree: np.ndarray, counts: Sequence[int], full: bool, epsilon: float
 ) -> Iterator[_Mixture]:
-    """Mixtures of more and more components, each begun from a cut of the target's cluster `tree`."""
+    """Yield mixtures of more and more components, each begun from a cut of the target's cluster `tree`."""
     y = trial[1][:_CLUSTERED]
     for count in counts:
         ends = _first(trial, max(_TRIAL_TERMS // count, _ROWS_PER_SPHERE * count))
@@ -127,7 +129,7 @@ def _ladder(
 
 
 def _rounds(mixture: _Mixture, ends: Ends, count: int) -> Iterator[_Mixture]:
-    """Each has a lower loss on `ends` than the one before. A step that has not is halved."""
+    """Yield `mixture`, then up to `count` updates that each lower the loss. A step that fails is halved."""
     exponents, stride = mixture.exponents(ends), 0.7
     yield mixture
     for _ in range(count):
@@ -159,9 +161,9 @@ def _loss(exponents: Ends) -> float:
 
 
 def _terms(exponents: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's exponentials over its largest, and that one's exponent."""
+    """Return each row's exponentials divided by its largest, and that largest one's exponent."""
     top = exponents.amax(1, keepdim=True)
-    return (exponents - top).clamp_min_(-30).exp_(), top  # Vanishing numbers are slow.
+    return (exponents - top).clamp_min_(-30).exp_(), top  # Subnormal numbers are slow.
 
 
 def _shares(exponents: Tensor) -> Tensor:
@@ -175,7 +177,7 @@ def _log_sum(exponents: Tensor) -> Tensor:
 
 
 def _balance(exponents: Tensor, masses: Tensor, shift: Tensor | None = None) -> Tensor:
-    """What to add to each column, for the rows' softmax to have these mean `masses`."""
+    """Find the shift of each column that gives the rows' softmax the mean `masses`."""
     shift = -exponents.mean(0) if shift is None else shift
     damping, eye = 1 / (1 + float((exponents + shift).std(1, correction=0).mean())), torch.eye(len(masses))
 
@@ -198,7 +200,7 @@ def _balance(exponents: Tensor, masses: Tensor, shift: Tensor | None = None) -> 
 
 
 def _bridges(ends: Ends, shares: Ends, full: bool, epsilon: float) -> Ends:
-    """Each component's r and S, from `r + S mean_0 = mean_1` and `S Q S + epsilon S = covariance_1`."""
+    """Solve `r + S mean_0 = mean_1` and `S Q S + epsilon S = covariance_1` for each component's r and S."""
     (mean_0, spread_0), (mean_1, spread_1) = (
         _moments(*each, full) for each in zip(ends, shares, strict=True)
     )

@@ -28,7 +28,7 @@ def build(network_config: NetworkConfig, shape: tuple[int, ...], latent: bool) -
 def configure(
     name: str, shape: tuple[int, ...], device: torch.device, width: int | None, depth: int | None = None
 ) -> NetworkConfig:
-    """A network with a `sized` method chooses its own arguments. Any other gets `width`, if that is set."""
+    """Choose a network's arguments with its `sized` method. One without it gets only `width`, if set."""
     sized = getattr(NETWORKS[name], "sized", None)
     arguments = sized(shape, device, width) if sized else {"width": width} if width else {}
     return {"name": name, **arguments} | ({"depth": depth} if depth else {})
@@ -41,5 +41,8 @@ def config_of(network: nn.Module, shape: tuple[int, ...]) -> NetworkConfig | Non
 
 
 def latent_size(shape: tuple[int, ...], pixels: bool) -> int:
-    """Vectors vary in every coordinate, while pictures get their local variety from the state's noise."""
+    """Return a latent's size: one per coordinate of a vector, but small for pictures.
+
+    Pictures get their local variety from the state's noise.
+    """
     return LATENT_SIZE if pixels else math.prod(shape)

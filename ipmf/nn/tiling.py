@@ -18,7 +18,10 @@ _PIXELS_PER_CALL = 2**17
 
 
 def tiled(network: _Network, largest: tuple[int, ...]) -> _Network:
-    """`network` takes (n, c, h, w) up to `largest`, and conditions: (n, ...), or maps of the same size."""
+    """Wrap `network`, which takes pictures (n, c, h, w) up to the size `largest`, to take any size.
+
+    Its further arguments are tensors (n, ...), or maps of the pictures' size, which are tiled too.
+    """
 
     def predict(x: Tensor, *conditions: Tensor) -> Tensor:
         size = tuple(map(min, x.shape[2:], largest))

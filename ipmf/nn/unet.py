@@ -70,7 +70,7 @@ class UNet(nn.Module):
         widths: The channels at each level. By default these and `patch` suit the shape, on a CPU.
         patch: The side of the squares that are folded.
         depth: The number of blocks at each level.
-        attention: Whether the coarsest level attends.
+        attention: Whether the coarsest level has self-attention.
         latent: Whether it takes a third argument, a latent (n, 16), as a generator does.
 
     Example:
@@ -114,7 +114,7 @@ class UNet(nn.Module):
         self.decoder = nn.ModuleList(_Stage(width, depth) for width in widths[:-1])
         self.leave = zeroed(nn.Conv2d(widths[0], folded, 3, padding=1))
         self.gate = zeroed(nn.Linear(TIME_FEATURES, 1))
-        if latent:  # At zero, so that a trained network without one is the same function.
+        if latent:  # Zero-initialised, so that adding a latent leaves a trained network unchanged.
             self.latent_enter = zeroed(nn.Linear(LATENT_SIZE, TIME_FEATURES, bias=False))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -124,7 +124,7 @@ class UNet(nn.Module):
         patch = 1 if side <= 12 else 2 if side <= by_device(device, cpu=48, mps=64, cuda=128) else 4
         coarsest = by_device(device, cpu=4, mps=4, cuda=8)
         levels = max(2, min(5, round(math.log2(side / patch / coarsest)) + 1))
-        # Narrower than its folded input, the first level could not even pass the picture on.
+        # If narrower than its folded input, the first level could not even pass the picture on.
         first = width or max(usual, 16 * math.ceil(shape[0] * patch**2 / 12))
         widths = [max(first, min(first * 2**level, 4 * (width or usual))) for level in range(levels)]
         depth, attention = by_device(device, cpu=(1, False), mps=(2, False), cuda=(2, True))

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 _PARTIAL = ".partial"
-_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # Seconds, before each further try.
+_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # Seconds to wait before each retry.
 
 
 def write(path: Path, content: bytes | str) -> None:
@@ -27,7 +27,7 @@ def write(path: Path, content: bytes | str) -> None:
 
 
 def _replace(partial: Path, path: Path) -> None:
-    """On Windows, that fails for as long as a viewer or a virus scanner holds either file."""
+    """Rename with retries: on Windows it fails while a viewer or a virus scanner holds either file."""
     for pause in _PAUSES:
         try:
             partial.replace(path)
@@ -38,7 +38,7 @@ def _replace(partial: Path, path: Path) -> None:
 
 
 def sweep(folder: Path, below: bool = True, seconds: float = 0) -> None:
-    """Remove what a killed writer left in `folder`. What is under `seconds` old may be a living one's."""
+    """Remove killed writers' partial files. Keep those under `seconds` old, which may still be in use."""
     for partial in (folder.rglob if below else folder.glob)(f".{'?' * 32}{_PARTIAL}"):
         with suppress(FileNotFoundError):
             if not seconds or time.time() - partial.stat().st_mtime >= seconds:

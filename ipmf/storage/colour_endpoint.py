@@ -14,7 +14,7 @@ from ipmf.nn.endpoint import Endpoint, Moments
 class ColourEndpoint(Endpoint):
     """Predicts X_1 from X_t as if every pixel moved straight along the colour map, corrected by `network`.
 
-    Its linear part is symmetric, so along each of its `axes` it is one of `gains`. Nothing in it depends on
+    The map's linear part is symmetric, with eigenvectors `axes` and eigenvalues `gains`. Nothing depends on
     the position, so a picture may have any size.
     """
 
@@ -48,5 +48,5 @@ class ColourEndpoint(Endpoint):
         return guess.addcmul(1 - time, bend(self.curves, guess)).addcmul(self._unit(time), correction)
 
     def _unit(self, t: Tensor) -> Tensor:
-        """Of the correction, as a share of the destination's colours."""
+        """The scale of the correction, as a share of the spread of the destination's colours."""
         return ((1 - t) ** 2 + self.reference.variance(t) / self.variance_1).sqrt()

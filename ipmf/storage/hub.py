@@ -40,7 +40,7 @@ y = bridge.sample(x, direction="forward", seed=0)
 
 
 def locate(model: str | os.PathLike[str]) -> Path:
-    """A model's file or run folder. Text such as `owner/name` that cannot be a local path is downloaded."""
+    """Return a model's file or run folder, downloading an `owner/name` that cannot be a local path."""
     path = Path(model).expanduser()
     match = _REPOSITORY.fullmatch(model) if isinstance(model, str) else None
     if not match or (not match[1] and (path.parent.exists() or path.suffix == ".safetensors")):
@@ -66,7 +66,7 @@ def export(model: Model, folder: Path, half: bool) -> None:
     ):
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Choose a new or empty folder.")
     description = model_file.describe_for_others(model)
-    # A table's range is two rows' own values.
+    # A table's range is left out, since it would reveal two rows' own values.
     shown = {"data": describe(model.space if model.space.pixels else replace(model.space, range=()))}
     shown |= {name: description[name] for name in ("codec", "network", "iterations", "settings")}
     model_file.save(model, folder / model_file.NAME_IN_RUN, half)

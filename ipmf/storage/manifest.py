@@ -19,10 +19,10 @@ _ABANDONED_SECONDS = 60
 
 class OutputManifest:
     def __init__(self, out: Path, authors: Sequence[Model], overwrite: bool = False) -> None:
-        """`out` is the file or the folder that was asked for, and `authors` a model or a series' models."""
+        """Open the manifest of the output file or folder `out`, for one model or a series' models."""
         self.author = hashlib.blake2b("".join(each.checksum() for each in authors).encode()).digest()
         out, self.overwrite = out.resolve(), overwrite
-        # A folder of outputs holds nothing else, unless it is all that may be written to.
+        # The manifest goes beside the output folder, or inside it if only that folder is writable.
         enclosed = out.is_dir() and (os.path.ismount(out) or not os.access(out.parent, os.W_OK))
         self.path = (out if enclosed else out.parent) / NAME
         self.checksums: dict[Path, set[str]] = {}
@@ -31,7 +31,7 @@ class OutputManifest:
         atomic.sweep(out if out.is_dir() else out.parent, out.is_dir(), _ABANDONED_SECONDS)
 
     def check(self, paths: Iterable[Path]) -> None:
-        """Refuse, if one of them exists and is not ours to replace."""
+        """Raise an InputError if one of `paths` exists and is not ours to replace."""
         theirs = [path for path in paths if not self.overwrite and path.exists() and not self._is_ours(path)]
         if theirs:
             more = f" (and {len(theirs) - 1} more)" if len(theirs) > 1 else ""
@@ -41,7 +41,7 @@ class OutputManifest:
             )
 
     def write(self, path: Path, content: bytes) -> None:
-        """It is entered first, so that a killed writer leaves no file of ours unknown."""
+        """Record the checksum and then write the file, so that a killed writer leaves none unrecorded."""
         checksum = self._checksum(content)
         with self.entering:
             if checksum not in (entered := self._entered(self.path)):
@@ -52,7 +52,7 @@ class OutputManifest:
         atomic.write(path, content)
 
     def _is_ours(self, path: Path) -> bool:
-        if path.is_file() and not path.stat().st_size:  # Such as a temporary file: there is nothing to lose.
+        if path.is_file() and not path.stat().st_size:  # An empty (temporary) file holds nothing to lose.
             return True
         manifests = [self.path, *(folder / NAME for folder in path.resolve().parents)]
         checksum = self._checksum(path.read_bytes()) if path.is_file() else None

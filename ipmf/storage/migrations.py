@@ -1,4 +1,4 @@
-"""Brings what an earlier format holds into today's."""
+"""Converts the contents of earlier file formats to the current one."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ Tensors = dict[str, Tensor]
 
 
 def weights(version: int, components: list[int], tensors: Tensors) -> Tensors:
-    """In format 1 a potential served in place of its network. That is a closed gate, and no calibration."""
+    """Migrate weights. A format 1 potential replaced its network, so zero the gate and the calibration."""
     tensors = dict(tensors)
     for direction, count in zip(DIRECTIONS, components, strict=True):
         if version == 1 and count:
@@ -24,18 +24,18 @@ def weights(version: int, components: list[int], tensors: Tensors) -> Tensors:
 
 
 def settings(saved: dict[str, Any]) -> dict[str, Any]:
-    """Settings that format 3 added get their defaults. A retired one stays only where it was in use."""
+    """Give the settings that format 3 added their defaults, and drop retired ones that were not in use."""
     return {name: DEFAULTS[name] for name in ("encoder", "weight_decay", "average_length")} | {
         name: value for name, value in saved.items() if value or name not in RETIRED
     }
 
 
 def progress(version: int, components: list[int], saved: dict[str, Any]) -> dict[str, Any]:
-    """A phase that was under way beside such a potential begins again, since its network has a new job."""
+    """Migrate progress. With a format 1 potential the phase restarts, since the network has a new job."""
     kept = {name: value for name, value in saved.items() if name != "judging_seconds"}
     return kept | ({"pool": 0, "step": 0} if version == 1 and any(components) else {})
 
 
 def incomparable(version: int, before: dict[str, Any], after: dict[str, Any]) -> set[str]:
-    """An init model's checksum was taken before its potentials were migrated."""
+    """Name the settings not to compare: a format 1 `init` checksum predates its potentials' migration."""
     return {"init"} & before.keys() & after.keys() if version == 1 and before.get("potential") else set()

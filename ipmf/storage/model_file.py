@@ -29,7 +29,7 @@ from ipmf.version import __version__
 KIND = "ipmf model"
 NAME_IN_RUN = "model.safetensors"
 OwnNetwork = nn.Module | Sequence[nn.Module] | None
-"""One like the user's own, or one like each direction's."""
+"""A module with the architecture of the user's network, or one such module for each direction."""
 MAX_WEIGHTS = 4_000_000_000
 MAX_LEVELS = 10
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -92,7 +92,7 @@ def tensors_of(model: Model, half: bool) -> dict[str, Tensor]:
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The description and the weights in a model file or a run folder."""
+    """Read the description and the weights from a model file or a run folder."""
     if path.is_dir():
         if not (path / NAME_IN_RUN).is_file():
             raise InputError(
@@ -122,7 +122,7 @@ def is_series(description: dict[str, Any]) -> bool:
 
 
 def gaps_of(description: dict[str, Any]) -> list[dict[str, Any]]:
-    """A series' description of each of its bridges."""
+    """Return the description of each bridge in a series."""
     return [gap | {"format_version": description["format_version"]} for gap in description["gaps"]]
 
 
@@ -138,7 +138,7 @@ def conditions_of(description: dict[str, Any]) -> Conditions | None:
 
 
 def untrained_of(description: dict[str, Any]) -> list[str]:
-    """Format 1 does not say which, but a model with no history was stopped in its first fit."""
+    """List the untrained directions. Format 1 omits them, so there an empty history means both."""
     return description.get("untrained", [] if description["history"] else [*DIRECTIONS])
 
 

@@ -29,7 +29,7 @@ class RunFolder:
         return self.path / model_file.NAME_IN_RUN
 
     def resume(self, model: Model) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
-        """If a run is here, put its weights and history into `model`, and give the trainer's state."""
+        """Load any saved run's weights and history into `model`, and return the trainer's state."""
         if not (self.path / _STATE).exists():
             return None
         description, tensors = _read_state(self.path)
@@ -93,7 +93,7 @@ def check_same(
 
 
 def inspect(path: Path, sides: Iterable[object]) -> dict[str, Any] | None:
-    """The description of the run at `path`, if there is one."""
+    """Return the description of the run at `path`, or None if there is none."""
     return _read_state(path)[0] if holds(path, _STATE, sides) else None
 
 
@@ -109,7 +109,7 @@ def _read_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             f"{path} was trained with {' and '.join(retired)}, which an encoder and a refiner have replaced, "
             f"so it cannot resume. Its models still translate. {way_on}"
         )
-    if description["format_version"] < 3:  # It took no fingerprints of names, but its model has them.
+    if description["format_version"] < 3:  # Older formats have names in the model, but no fingerprint.
         description["fingerprints"] |= naming(model["data"].get("columns"), model_file.conditions_of(model))
     description["defaults"] = {
         name: each for name, each in description["defaults"].items() if name not in RETIRED
@@ -124,7 +124,7 @@ def _way_on(path: Path) -> str:
 
 
 def holds(path: Path, record: str, sides: Iterable[object]) -> bool:
-    """Whether the folder has the file `record`. If not, it must be one that a new run cannot harm."""
+    """Return whether the folder has the file `record`. Refuse a folder that a new run could harm."""
     for side in sides:
         if (
             isinstance(side, str | os.PathLike)
@@ -142,7 +142,7 @@ def holds(path: Path, record: str, sides: Iterable[object]) -> bool:
 
 @contextmanager
 def claim(path: Path, fingerprints: dict[str, str], defaults: dict[str, Any]) -> Iterator[RunFolder]:
-    """Hold the folder against other runs. The system frees the lock when its holder dies."""
+    """Lock the folder against other runs. The system frees the lock when its holder dies."""
     path.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(path / _LOCK)
     try:

@@ -25,7 +25,7 @@ def write(path: Path, kind: str, description: dict[str, Any], tensors: Mapping[s
 def writer(
     path: Path, kind: str, description: dict[str, Any], tensors: Mapping[str, Tensor]
 ) -> Callable[[], None]:
-    """Copies them now. Any thread may call the result, to write them as they were."""
+    """Copy the contents now, and return a function that writes the copy. Any thread may call it."""
     # safetensors refuses channels-last tensors, and tensors that share memory.
     plain = {
         key: value.detach().cpu().clone(memory_format=torch.contiguous_format)

@@ -1,4 +1,4 @@
-"""A file to a file, or a folder to a folder with the same relative names."""
+"""Translates a file to a file, or a folder to a folder with the same relative names."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -25,7 +25,7 @@ _MOST_WRITERS = 4
 
 @dataclass
 class Job:
-    """Writes translations to `out`, and keeps count."""
+    """Writes translations to `out`, and counts the files written, the faults and the notices."""
 
     sampling: SamplingOptions
     out: Path
@@ -33,7 +33,7 @@ class Job:
     """The models as they were opened. Only their own results are replaced without `overwrite`."""
     overwrite: bool = False
     time: float | None = None
-    """On the way, if not the far end."""
+    """The time on the path to write, or None for the far end."""
     written: int = 0
     faults: list[InputError] = field(default_factory=list)
     notices: Counter[str] = field(default_factory=Counter)
@@ -52,7 +52,7 @@ class Job:
                 raise InputError(f"{out} is the input, or lies inside it. Choose an output elsewhere.")
 
     def write(self, make: Callable[[], bytes]) -> None:
-        """One file, whose content is made only once its place is known to be free."""
+        """Write one file, calling `make` for its content only once `out` is known to be free."""
         manifest = self._manifest([self.out], folder=False)
         manifest.write(self.out, make())
         self.written += 1
@@ -71,7 +71,7 @@ class Job:
     def write_results(
         self, samples: Samples, accepted: Samples, make: Callable[[Tell], list[list[Any]]]
     ) -> None:
-        """`make` gives each draw's parts, once their place is known to be free."""
+        """Write the results, calling `make` for each draw's parts once the paths are known to be free."""
         draws, notices = self.sampling.draws, [*samples.notices]
         paths = outputs.planned(self.out, samples, draws)
         manifest = self._manifest(paths, folder=False)
@@ -84,7 +84,7 @@ class Job:
 
     @memory_advice(LESS_MEMORY)
     def to_folder(self, samples: Samples, source: Path | None, advance: Callable[[int, int], None]) -> None:
-        """`advance` is told how many inputs are done, and of how many."""
+        """Translate pictures into the folder `out`, reporting progress as `advance(done, total)`."""
         sampling, names = self.sampling.of(samples), [str(key) for key in samples.keys]
         self.notices.update(sampling.notices)
         accepted = sampling.model.space.accept(outputs.for_files(samples), sampling.origin)
@@ -102,7 +102,7 @@ class Job:
         manifest = self._manifest([path for each in paths for path in each], folder=True)
 
         def save(path: Path, picture: Picture) -> list[str] | InputError:
-            """Gives its notices, or its fault."""
+            """Write one picture, and return its notices, or the error that prevented it."""
             notices = []
             try:
                 if not image_files.can_hold(path, picture):

@@ -13,7 +13,7 @@ from ipmf.extras import import_extra
 from ipmf.hardware import own_modes
 from ipmf.translation.options import SamplingOptions
 
-# Sizes to trace with, by axis. Tracing takes sizes that are equal, or 1, to be always so.
+# Sizes to trace with, by axis. They differ, since tracing assumes that equal sizes, or 1, stay so.
 _UNLIKE_ANY = {0: 5, 2: 83, 3: 107}
 
 
@@ -48,7 +48,7 @@ class Translator(nn.Module):
 
 @own_modes()
 def as_onnx(translator: Translator) -> bytes:
-    """Its input is "x" and its output "y". The batch size is free, and so is a photo's height and width."""
+    """Export as ONNX, with input "x" and output "y". Batch size, and a photo's height and width, are free."""
     import_extra("onnxscript", "onnx", "An ONNX file")
     space, origin = translator.sampling.model.space, translator.sampling.origin
     free = {0: "batch"} | ({2: "height", 3: "width"} if space.any_size else {})

@@ -1,4 +1,4 @@
-"""One request to a model: which way, how, and at which times to look."""
+"""The options of one sampling request, and the paths that they produce."""
 
 import math
 import secrets
@@ -19,8 +19,8 @@ from ipmf.hardware import batch_multiplier, rows_per_call, total_memory
 from ipmf.model import DIRECTIONS, Model, origin_of
 from ipmf.noise import Noise, derive_seed, keyed_noise, side_by_side
 
-_BYTES_PER_NAME = 256  # That a file which is to be written takes in memory.
-_BEYOND = 1.1  # Of a covariate's code.
+_BYTES_PER_NAME = 256  # The memory that each planned output file takes.
+_BEYOND = 1.1  # A covariate whose code exceeds this in size is outside the training range.
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,11 @@ class SamplingOptions:
     deterministic: bool = False
     keep_bounds: bool = False
     condition: Any = None
-    """As the user gave it."""
+    """The condition as the user gave it."""
     codes: Tensor | None = None
     """The condition's code for each sample, or one for all. `of` sets it."""
     since: float = 0.0
-    """How far along their way the inputs already are."""
+    """The time that has already elapsed on the inputs' paths."""
 
     @classmethod
     def checked(
@@ -86,7 +86,7 @@ class SamplingOptions:
         )
 
     def of(self, samples: Samples | None) -> "SamplingOptions":
-        """With the codes of their conditions. Without `samples`, one condition is for whatever may come."""
+        """Return these options with the condition codes of `samples`, or for None with one code for all."""
         if not self.model.conditions:
             return self
         return replace(self, codes=self.model.conditions.codes_for(samples, self.condition))
@@ -112,13 +112,13 @@ class SamplingOptions:
         ]
 
     def states_at(self, times: Sequence[float], x: Tensor, keys: Sequence[object]) -> list[Tensor]:
-        """The first of `paths`."""
+        """Return the first draw of `paths`."""
         return next(self.paths(times, x, keys))
 
     def paths(
         self, times: Sequence[float], x: Tensor, keys: Sequence[object], rows_per_key: int = 1
     ) -> Iterator[list[Tensor]]:
-        """For each draw, where states `x` are at each time, 0 being the source."""
+        """Yield, for each draw, the states that `x` reaches at each time. Time 0 is the source."""
         draws = range(self.draws or 1)
         rows = self.batch_size or rows_per_call(x.shape[1:]) * batch_multiplier(self.model.device)
         together = max(1, rows // len(x))
@@ -134,7 +134,7 @@ class SamplingOptions:
 
     @torch.no_grad()
     def path(self, times: Sequence[float], x: Tensor, noise: Noise) -> list[Tensor]:
-        """Give one path for each state of `x`, at each time.
+        """Draw one path for each state of `x`, and return it at each time.
 
         Given its two ends, a Schrödinger bridge is a Brownian bridge. So only the far end is simulated, and
         the times between are drawn exactly, whatever the grid.

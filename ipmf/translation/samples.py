@@ -1,4 +1,4 @@
-"""Results in the kind and shape that the samples came in."""
+"""Translates samples, and returns the results in the kind and shape that the samples came in."""
 
 import math
 import warnings
@@ -20,9 +20,9 @@ from ipmf.spaces.descriptions import notices_of
 from ipmf.translation.options import SamplingOptions
 
 Times = Sequence[float | None]
-"""None stands for the far end, as a finished sample and not as a point on a path."""
+"""Times to return. None means the far end, as a finished sample and not as a point on a path."""
 Tell = Callable[[Sequence[str]], None]
-"""Takes notices."""
+"""A callback that receives notices for the user."""
 
 LESS_MEMORY = "Lower batch_size or draws."
 
@@ -30,7 +30,7 @@ LESS_MEMORY = "Lower batch_size or draws."
 def translated_batches(
     sampling: SamplingOptions, accepted: Samples, times: Times, on_fault: OnFault = None
 ) -> Iterator[tuple[Encoded, int, list[Iterator[Any]]]]:
-    """Each batch of the samples, with each draw's number and the parts that it became at each time."""
+    """Translate in batches. For each batch and draw, yield the batch, the draw and its parts by time."""
     space, clock = sampling.model.space, [1 - sampling.origin if t is None else t for t in times]
     batches = space.encode_batches(
         accepted, sampling.origin, sampling.batch_size, on_fault, batch_multiplier(sampling.model.device)
@@ -42,7 +42,7 @@ def translated_batches(
 
 
 def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Tell) -> list[list[list[Any]]]:
-    """The parts for `accepted.assemble`, by draw and time. `tell` takes the batches' notices."""
+    """Gather the parts for `accepted.assemble`, by draw and time. `tell` receives the batches' notices."""
     sampling.check_room(accepted)
     found: list[list[list[Any]]] = [[[] for _ in times] for _ in range(sampling.draws or 1)]
     for batch, draw, path in translated_batches(sampling, accepted, times):
@@ -58,7 +58,7 @@ def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Te
 @own_modes()
 @memory_advice(LESS_MEMORY)
 def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float] | None = None) -> Any:
-    """With a first axis for any draws, and the next for any `times`. Notices become warnings."""
+    """Translate `samples`, with leading axes for any draws and then any `times`. Notices become warnings."""
     accepted = sampling.model.space.accept(samples, sampling.origin)
     sampling = sampling.of(as_accepted(samples, accepted))
     notices, results = [*sampling.notices, *samples.notices], []
@@ -73,7 +73,7 @@ def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float
 @memory_advice(LESS_MEMORY)
 @torch.no_grad()
 def coordinates(model: Model, samples: Samples, side: int) -> Tensor:
-    """(n, d): what the bridge moves, in the units of `Bridge.sde`."""
+    """Return the coordinates (n, d) that the bridge moves, in the units of `Bridge.sde`."""
     accepted, space = model.space.accept(samples, side), model.bridge_space
     parts = [
         space.to_units(model.encode(batch.states, side).cpu().double()).flatten(1).float()
@@ -90,7 +90,7 @@ def warn_of(notices: Sequence[str]) -> None:
 
 
 def stacked(results: list[Any]) -> Any:
-    """Unless they are arrays or tensors, they stay a list."""
+    """Stack arrays or tensors along a new first axis. Other results stay a list."""
     if isinstance(results[0], torch.Tensor):
         return torch.stack(results)
     return np.stack(results) if isinstance(results[0], np.ndarray) else results
