@@ -10,7 +10,7 @@ from ipmf.errors import InputError
 
 
 def annotation(samples: Samples, given: Any, what: str) -> np.ndarray:
-    """Text, booleans and categories come as text; integers and floats stay so."""
+    """Read one value for each sample. Booleans and categories become text; integers and floats are kept."""
     import pandas as pd
 
     if isinstance(given, str):
@@ -35,14 +35,14 @@ def annotation(samples: Samples, given: Any, what: str) -> np.ndarray:
 
 
 def as_accepted(samples: Samples, accepted: Samples) -> Samples:
-    """Flat values that a model took for one row have one annotation, and not one each."""
+    """Return the samples to read annotations from. Flat values accepted as one row have one annotation."""
     if len(samples) == len(accepted):
         return samples
     return samples.as_row() if isinstance(samples, Table) and samples.as_row else accepted
 
 
 def as_text(values: Any) -> np.ndarray:
-    """1, 1.0 and "1" are one label."""
+    """Convert labels to text, so that 1, 1.0 and "1" are one label."""
     return np.array(
         [str(int(v)) if isinstance(v, float | np.floating) and v % 1 == 0 else str(v) for v in values]
     )
@@ -50,9 +50,8 @@ def as_text(values: Any) -> np.ndarray:
 
 def as_numbers(values: np.ndarray, what: str) -> np.ndarray:
     try:
-        numbers = (values.astype(str) if values.dtype == np.float32 else values).astype(
-            float
-        )  # 0.1 stays 0.1.
+        # float32 goes through text, so that 0.1 stays 0.1.
+        numbers = (values.astype(str) if values.dtype == np.float32 else values).astype(float)
     except ValueError as error:
         raise InputError(f"The {what} must be numbers ({error}).") from error
     if not np.isfinite(numbers).all():
@@ -61,7 +60,7 @@ def as_numbers(values: np.ndarray, what: str) -> np.ndarray:
 
 
 def for_each_side(given: Any, what: str) -> tuple[Any, Any]:
-    """A name stands for both sides."""
+    """Split `given` into the source's and the target's part. A column's name applies to both."""
     if given is None or isinstance(given, str):
         return given, given
     if not (isinstance(given, tuple | list) and len(given) == 2):

@@ -23,8 +23,8 @@ _SAMPLE_KEYS = ("image", "img", "pixel_values", "x", "data", "features", "input"
 
 
 def read(data: Any, name: str) -> Samples:
-    """`name` stands for the data in messages, unless it is a path."""
-    pandas, anndata = map(sys.modules.get, ("pandas", "anndata"))  # Whoever holds their objects has them.
+    """Read `data` as a table or as images. Messages call it `name`, or give its path if it is one."""
+    pandas, anndata = map(sys.modules.get, ("pandas", "anndata"))  # Already imported if `data` is theirs.
     if isinstance(data, Table):
         return data
     if isinstance(data, _PATH):
@@ -96,7 +96,7 @@ def _read_array(array: np.ndarray | torch.Tensor, name: str) -> Table:
 
 
 def _by_name(item: Any) -> dict[Any, Any] | None:
-    """A dict, or a row that has names, with tensors as arrays."""
+    """Convert a mapping or a named row to a dict, with tensors as arrays. Return None for anything else."""
     if hasattr(item, "_asdict") and all(map(_is_scalar, item)):
         item = item._asdict()
     elif hasattr(item, "iloc") and item.ndim == 1 and item.index.dtype.kind not in "iu":
@@ -117,7 +117,7 @@ def _as_array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _read_columns(columns: Any, name: str) -> Table:
-    """A dict of columns, or a list of rows as dicts. Results are DataFrames."""
+    """Read a dict of columns, or a list of rows as dicts. Results come back as DataFrames."""
     import pandas as pd
 
     try:
@@ -128,7 +128,7 @@ def _read_columns(columns: Any, name: str) -> Table:
 
 
 def _sample_key(item: Mapping[Any, Any], name: str) -> Any:
-    """Which entry of a Dataset's dicts is the sample. None, if they are rows of a table."""
+    """Find the key that holds the sample in a Dataset's dicts. Return None if they are rows of a table."""
     keys = [key for key, value in item.items() if not _is_scalar(value)]
     if len(keys) > 1:
         usual = [key for key in keys if str(key).lower() in _SAMPLE_KEYS]
@@ -142,7 +142,7 @@ def _sample_key(item: Mapping[Any, Any], name: str) -> Any:
 
 
 def _read_items(items: Sequence[Any], name: str) -> Samples:
-    """A list or a Dataset. Of a Dataset's (sample, label) pairs, the sample is taken."""
+    """Read a list or a Dataset. If a Dataset gives (sample, label) pairs, the label is dropped."""
     if len(items) == 0:
         raise InputError(f"{name} is empty.")
 

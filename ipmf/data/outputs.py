@@ -1,4 +1,4 @@
-"""Results as files."""
+"""Names the files that results go to, and encodes their content."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,20 +21,20 @@ def for_files(samples: Samples) -> Samples:
 
 
 def is_folder_for(path: Path, samples: Samples) -> bool:
-    """Whether these are pictures, and `path` names no file format."""
+    """Whether `path` is an output folder: `samples` are pictures, and its suffix names no file format."""
     is_file = image_files.is_image(path) or path.suffix.lower() in table_files.FORMATS
     return isinstance(samples, ImageDataset) and not is_file
 
 
 def numbered(path: Path, draws: int | None) -> list[Path]:
-    """A picture's file for each draw."""
+    """Return a numbered path for each draw, or just `path` if `draws` is None."""
     if draws is None:
         return [path]
     return [path.with_stem(f"{path.stem}-{draw:0{len(str(draws - 1))}d}") for draw in range(draws)]
 
 
 def planned(path: Path, like: Samples, draws: int | None) -> list[Path]:
-    """The files that results go to, once `path` is seen to name a format for them."""
+    """Check that `path` names a format that suits the results, and return the files to write."""
     if isinstance(like, Table) or (like.from_array and path.suffix.lower() in (".npy", ".npz")):
         table_files.format_of(path)
         return [path]
@@ -46,7 +46,7 @@ def planned(path: Path, like: Samples, draws: int | None) -> list[Path]:
 def encoded(
     paths: Sequence[Path], like: Samples, accepted: Samples, results: Sequence[list[Any]], drawn: bool
 ) -> Iterator[tuple[bytes, list[str]]]:
-    """Each planned file's content and notices. `results` has each draw's parts for `accepted`."""
+    """Yield the content and notices of each planned file. `results` has each draw's parts for `accepted`."""
     if paths[0].suffix.lower() in image_files.FORMATS:
         for path, pictures in zip(paths, results, strict=True):
             picture = pictures[0] if len(pictures) == 1 else _sheet(pictures)
@@ -61,7 +61,7 @@ def encoded(
 
 
 def _sheet(pictures: Sequence[Picture]) -> Picture:
-    """Pictures of one size, side by side in about a square."""
+    """Tile pictures of one size into a roughly square sheet."""
     columns, tiles = math.ceil(math.sqrt(len(pictures))), [picture.pixels for picture in pictures]
     tiles += [np.zeros_like(tiles[0])] * (-len(tiles) % columns)
     return Picture(rearrange(tiles, "(r k) h w c -> (r h) (k w) c", k=columns))

@@ -28,11 +28,11 @@ class Layout:
     delimiter: str = ","
     decimal: str = "."
     original: Any = None
-    """Whatever else a reader keeps for the writer of its own format."""
+    """Anything else that a reader keeps for the writer of the same format."""
     extras: tuple[str, ...] = ()
-    """What only that format can hold."""
+    """The names of the parts that only the original format can hold."""
     left: tuple[str, ...] = ()
-    """What the file holds that was not read."""
+    """The names of the parts of the file that were not read."""
 
 
 @dataclass(frozen=True)
@@ -46,15 +46,15 @@ class Table:
     layout: Layout = field(default_factory=Layout)
     notices: tuple[str, ...] = ()
     as_row: Callable[[], "Table"] | None = None
-    """For flat values with names: the same as one sample, whose columns those name."""
+    """Reads flat, named values as a single sample, with the names as its columns."""
     other_columns: tuple[str, ...] | None = None
-    """Names that a model may know the columns by, in this order."""
+    """Alternative names that a model may know the columns by, in the same order."""
     alternatives: Mapping[str, int] = field(default_factory=dict)
-    """How to choose each other matrix of its container, and that one's number of columns."""
+    """The number of columns of each other matrix in the container, keyed by the text that selects it."""
     annotations: Any = field(default_factory=dict)
-    """Columns by name that may say more of each row, such as a frame or an AnnData's obs."""
+    """Named columns that may annotate the rows, such as a frame or an AnnData's obs."""
     rows: Sequence[int] | np.ndarray | None = None
-    """Where its rows stood, if some have been left out."""
+    """The original indices of the rows, if some have been left out."""
     runs_user_code: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -72,7 +72,7 @@ class Table:
 
     @property
     def result_type(self) -> np.dtype:
-        """That of the values, if they are floats."""
+        """The dtype of results: that of the values if they are floats, and otherwise float64."""
         return self.values.dtype.newbyteorder("=") if self.values.dtype.kind == "f" else np.dtype(np.float64)
 
     def in_result_type(self, rows: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class Table:
         return converted
 
     def assemble(self, parts: Iterable[np.ndarray]) -> Any:
-        """Blocks of rows, as one result of the kind that was given."""
+        """Join blocks of rows into one result, of the same kind as the input."""
         values, first = np.empty(self.values.shape, self.result_type), 0
         for part in parts:
             values[first : first + len(part)] = self.in_result_type(part)
@@ -96,11 +96,11 @@ class Table:
         return self.restore(values)
 
     def reshaped(self, values: np.ndarray, undo: Callable[[np.ndarray], np.ndarray]) -> "Table":
-        """The same table seen as `values`, whose results pass through `undo` on the way back."""
+        """Return this table with rearranged `values`. Its results pass through `undo` before `restore`."""
         return replace(self, values=values, restore=lambda result: self.restore(undo(result)))
 
     def column(self, name: str) -> Any:
-        """Of its annotations, its text or its numbers. None if it has none of that name."""
+        """Find the column `name` among the annotations, the text or the numbers. Return None if absent."""
         for columns in (self.annotations, self.layout.labels):
             for key in (key for key in columns if str(key) == name):
                 return columns[key]
@@ -115,7 +115,7 @@ class Table:
         return [*dict.fromkeys([*map(str, self.annotations), *self.layout.labels, *(self.columns or ())])]
 
     def with_column(self, name: str, value: float) -> "Table":
-        """Give a table whose results all have `value` in the column `name`, which is not modelled."""
+        """Return a table whose results all have `value` in the column `name`, which is not modelled."""
         layout, column = self.layout, np.full(len(self), int(value) if value % 1 == 0 else value)
         if hasattr(layout.original, "with_column"):
             layout = replace(layout, original=layout.original.with_column(name, value))
@@ -135,7 +135,7 @@ class Table:
         return replace(self, values=values, layout=layout, restore=restore)
 
     def part(self, chosen: np.ndarray, name: str) -> "Table":
-        """Those rows alone, to train on."""
+        """Return a table of only the `chosen` rows, to train on."""
         named = [*dict.fromkeys([*map(str, self.annotations), *self.layout.labels])]
         columns = {key: self.column(key) for key in named}
         annotations = {key: (np.array(v) if isinstance(v, list) else v)[chosen] for key, v in columns.items()}
@@ -149,7 +149,7 @@ class Table:
         )
 
     def without(self, names: Container[str]) -> "Table":
-        """Those columns are not modelled, and pass to a result as they are."""
+        """Leave the columns in `names` out of the modelled values. They pass to results unchanged."""
         kept = [index for index, name in enumerate(self.columns or ()) if name not in names]
         if not self.columns or len(kept) == len(self.columns):
             return self
@@ -176,13 +176,13 @@ class ImageDataset:
     from_array: bool = False
     notices: tuple[str, ...] = ()
     axes: str = "hwc"
-    """Of each image, in an array that they came from."""
+    """The order of each image's axes, if the images came from an array."""
     to_files: bool = False
-    """Whether results are written, and not given back."""
+    """Whether results are written to files instead of being returned."""
     rows: Sequence[int] | None = None
-    """Where its images stood, if some have been left out."""
+    """The original indices of the images, if some have been left out."""
     runs_user_code: bool = False
-    """Whether `load` does. Such code may draw from the global generators, so it stays in the main thread."""
+    """Whether `load` runs user code, which may use the global generators and so stays in the main thread."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -204,7 +204,7 @@ class ImageDataset:
         return replace(self, keys=keys, load=lambda index: self.load(indices[index]), rows=rows)
 
     def column(self, name: str) -> list[str] | None:
-        """Image files have one: the subfolder that each lies in."""
+        """Return each file's subfolder, the only column that images have, or None for any other name."""
         if name not in self.column_names:
             return None
         for key in (key for key in self.keys if "/" not in str(key)):
@@ -225,12 +225,12 @@ Samples = Table | ImageDataset
 
 
 def holds_images(values: np.ndarray) -> bool:
-    """Whether an array is a batch of images: four axes, or three with both sides of some size."""
+    """Whether an array is a batch of images: four axes, or three with height and width of at least 8."""
     return values.ndim == 4 or (values.ndim == 3 and min(values.shape[1:]) >= 8)
 
 
 def as_image_dataset(table: Table, channels: int | None = None) -> ImageDataset:
-    """See an array as images: (n, c, h, w), (n, h, w, c) or (n, h, w).
+    """Interpret an array as images: (n, c, h, w), (n, h, w, c) or (n, h, w).
 
     Given the number of `channels` to expect, one image without the first axis is understood too.
     """
@@ -272,6 +272,6 @@ def _stacked(table: Table) -> ImageDataset:
 
 
 def listed(names: Iterable[object], most: int = 6) -> str:
-    """For a message."""
+    """Format `names` for a message: quote the first `most`, and count the rest."""
     shown = [*map(repr, names)]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

@@ -14,13 +14,13 @@ from ipmf.nn.layers import zeroed
 from ipmf.spaces.marginal import Marginal
 
 _COARSEST = 4  # The longest side of the map that the code is read from.
-_NOISE = 0.1  # On the code in training, so that the decoder forgives a bridge's small errors.
+_NOISE = 0.1  # Noise added to the code in training, so that the decoder tolerates a bridge's small errors.
 _DISTANCE_WEIGHT = 0.2
-_MOST_PICTURES = 1024  # Of a side, for their mean and spread.
+_MOST_PICTURES = 1024  # The most pictures drawn from a side to estimate the mean and spread.
 
 
 class Autoencoder(Encoder):
-    """Convolutions on folded pixels. Codes lie about as far apart as their pictures, so cost is kept."""
+    """A convolutional autoencoder on pixel patches. Codes roughly keep distances, and so transport costs."""
 
     name, summary = "autoencoder", "an autoencoder's code of {size} numbers"
     carries = False
@@ -77,7 +77,7 @@ class Autoencoder(Encoder):
         return self.mean + self.spread * self.up(z)[..., : self.shape[1], : self.shape[2]]
 
     def loss(self, x: Tensor) -> dict[str, Tensor]:
-        """The error of reconstructing a batch, and that of the distances within it."""
+        """Compute the loss on a batch: its reconstruction error, and the distortion of its distances."""
         z = self.encode(x)
         y = self.decode(z + _NOISE * torch.randn_like(z), x, 0)
         # Outputs are clipped, so going past black or white is no error where the picture is at that end.
@@ -102,6 +102,6 @@ class _Block(nn.Module):
 
 
 def _distances(batch: Tensor) -> Tensor:
-    """Between all of its samples, (n, n)."""
+    """Return the distances between all pairs of samples, as (n, n)."""
     rows = (batch - batch.mean(0)).flatten(1)
     return torch.cdist(rows, rows)

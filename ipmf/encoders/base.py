@@ -1,4 +1,4 @@
-"""What every encoder is."""
+"""The base class of encoders."""
 
 import math
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ class Encoder(nn.Module, ABC):
 
     name: ClassVar[str]
     summary: ClassVar[str]
-    """What its `{size}` coordinates are."""
+    """A description of the coordinates, with `{size}` standing for their number."""
     carries: ClassVar[bool] = True
     """Whether what the coordinates leave out of an input is carried into its output."""
     any_size: ClassVar[bool] = False
@@ -34,7 +34,7 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
-        """Set whatever has a closed form, from the source's and the target's pictures.
+        """Fit the parameters that have a closed form to the source's and the target's pictures.
 
         If `inherited` from a trained model, the coordinates keep their meaning. If `guided`, the bridge knows
         more than the two sets of pictures: their conditions, or the user's pairs.
@@ -42,7 +42,7 @@ class Encoder(nn.Module, ABC):
 
     @property
     def remark(self) -> str | None:
-        """What a run should say of the fit."""
+        """A remark on the fit for the run to report, if there is one."""
         return None
 
     @abstractmethod
@@ -50,4 +50,7 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def decode(self, z: Tensor, x: Tensor, origin: int, t: float = 1.0) -> Tensor:
-        """The pictures `x` of side `origin`, moved to `z`. What is carried has come `t` of its way."""
+        """Decode `z`, the coordinates that the pictures `x` of side `origin` have moved to.
+
+        The part of `x` that is carried, not encoded, is moved a share `t` of the way to the other side.
+        """

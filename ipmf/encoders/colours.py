@@ -9,14 +9,17 @@ from ipmf.colours import SEGMENTS, colour_maps, flat_curves, mixed, recoloured, 
 from ipmf.encoders.base import Encoder
 from ipmf.spaces.marginal import Marginal
 
-_FLOOR = 0.1  # Of the pictures' usual spread. Added to each spread, so that a flat picture has a logarithm.
-_MOST_STRETCH = 1.5  # Of a picture's contrast beyond the colour map's. More would show its noise.
+# The floor under each spread, as a share of the mean spread, so that a flat picture has a finite log spread.
+_FLOOR = 0.1
+# The most that a picture's contrast is stretched after the colour map. More would show its noise.
+_MOST_STRETCH = 1.5
 _SHUFFLES, _DOUBT = 32, 2.0
-_LEAST_TRUST = 0.1  # So that draws differ. It lets in a hundredth of the squared error that chance makes.
+# The floor on `trust`, so that draws differ. It lets in a hundredth of the squared error due to chance.
+_LEAST_TRUST = 0.1
 
 
 class ColourStatistics(Encoder):
-    """A picture's mean and log spread along each principal axis of the colours, standardised.
+    """Encodes a picture as its standardised mean and log spread along each principal axis of the colours.
 
     Decoding applies the colour map of the two whole sides, and then gives the picture its own statistics.
     """
@@ -31,7 +34,7 @@ class ColourStatistics(Encoder):
     gains: Tensor
     shifts: Tensor
     curves: Tensor
-    """The last three are each direction's colour map."""
+    """`gains`, `shifts` and `curves` hold each direction's colour map."""
     trust: Tensor
     """For each direction, how far a picture goes from the colour map's statistics to the bridge's."""
 
@@ -99,7 +102,7 @@ class ColourStatistics(Encoder):
 
 
 def _trust(mapped: Tensor, real: Tensor) -> float:
-    """Up to 1: the share of the gap between two sets of coordinates that chance does not explain."""
+    """Estimate the share of the gap between two sets of coordinates that chance does not explain."""
 
     def gap(rows: Tensor) -> Tensor:
         first, second = (torch.std_mean(each, 0, correction=0) for each in rows.tensor_split([len(mapped)]))

@@ -13,7 +13,7 @@ from ipmf.spaces.marginal import Marginal
 
 _GRID = 32  # Components are smooth: they interpolate a grid with at most this side.
 _MOST_MAPPED, _PICTURES_PER_MAPPED = 512, 8
-_MOST_PICTURES = 8192  # Of a side.
+_MOST_PICTURES = 8192  # The most pictures drawn from a side for the fit.
 
 
 class PrincipalComponents(Encoder):
@@ -28,7 +28,7 @@ class PrincipalComponents(Encoder):
     columns: Tensor
     centre: Tensor
     axes: Tensor
-    """(components, numbers on the grid), the bridge's first."""
+    """The principal axes, (components, numbers on the grid). Those that the bridge moves come first."""
     gains: Tensor
     shifts: Tensor
     """Each direction's map changes the later components u by `u @ gain + shift`."""

@@ -14,10 +14,12 @@ from ipmf.gaussians import matrix_power
 from ipmf.hardware import full_precision, laid_out
 
 _WIDTH, _SLOPE = 64, 0.2
-_RIDGE = 0.4  # Of each feature's variance. With less, outputs satisfy it by changes that no one sees.
-_FORGETTING = 0.1  # Of the outputs' running moments, at each step.
-_FRECHET_WEIGHT, _MEAN_WEIGHT = 2.5, 2.0  # Beside the heads; and of its means, beside its covariances.
-_LEAST_REACH = 0.25  # From the base's mean to the aim, in whitened features.
+# The ridge, as a share of each feature's variance. With less, invisible changes would satisfy the distance.
+_RIDGE = 0.4
+_FORGETTING = 0.1  # The share of the outputs' running moments that each step replaces.
+# The weight of the Fréchet distance relative to the heads, and of its means relative to its covariances.
+_FRECHET_WEIGHT, _MEAN_WEIGHT = 2.5, 2.0
+_LEAST_REACH = 0.25  # The least distance sought from the base's mean to the aim, in whitened features.
 _LEAST_OVERSHOOT, _MOST_OVERSHOOT = 0.25, 3.0
 
 
@@ -37,7 +39,7 @@ class Head(nn.Module):
         self.given = nn.Parameter(torch.zeros(size, _WIDTH))
 
     def forward(self, features: Tensor, condition: Tensor | None) -> Tensor:
-        """A condition adds its own readout (Miyato and Koyama 2018)."""
+        """Score each position. A condition adds its own readout (Miyato and Koyama 2018)."""
         x = leaky_relu(self.enter(features) + 4 * self.position, _SLOPE)
         for layer in self.hidden:
             x = leaky_relu(layer(x), _SLOPE)
@@ -71,12 +73,12 @@ class Moments(nn.Module):
             self.register_buffer(name, torch.zeros(size, size))
 
     def sums(self, rows: Tensor) -> list[Tensor]:
-        """The mean of features (n, h, w, size), and of their outer products."""
+        """Return the mean of the features (n, h, w, size), and the mean of their outer products."""
         flat = rows.flatten(0, 2)
         return [rows.mean(self.pooled), flat.T @ flat / len(flat)]
 
     def fit(self, mean: Tensor, square: Tensor) -> None:
-        """From the `sums` of the real features as they come."""
+        """Set the real pictures' moments from the `sums` of their features before standardisation."""
         mean, square = mean.cpu().double(), square.cpu().double()
         centre = mean.reshape(-1, len(square)).mean(0)
         spread = (square.diag() - centre**2).clamp_min(0).sqrt()
@@ -97,13 +99,16 @@ class Moments(nn.Module):
         return laid_out((features - self.centre[:, None, None]) / self.spread[:, None, None])
 
     def refresh(self) -> None:
-        """Find the optimal map from the outputs' Gaussian to the real one, where that is white."""
+        """Find the optimal map from the outputs' Gaussian to the real one, in whitened coordinates."""
         whiten, eye = self.whiten.cpu(), torch.eye(len(self.whiten))
         covariance = whiten @ (_covariance(self.mean, self.square).cpu() + _RIDGE * eye) @ whiten
         self.pull.copy_(whiten @ (eye - matrix_power(covariance, -0.5)) @ whiten)
 
     def loss(self, features: Tensor) -> Tensor:
-        """Takes in the standardised features of some outputs. Its gradient is the Fréchet distance's."""
+        """Add outputs' standardised features to the running moments, and return a surrogate loss.
+
+        The gradient of that loss is the Fréchet distance's.
+        """
         with full_precision(features.device):
             rows = features.float().movedim(1, -1)
             with torch.no_grad():
@@ -115,10 +120,10 @@ class Moments(nn.Module):
 
 
 class Critic(nn.Module):
-    """For one direction. A run's state holds it, and a model file does not."""
+    """The critic of one direction. It is saved in a run's state, but not in a model file."""
 
     def __init__(self, shapes: Sequence[Sequence[int]], aligned: bool) -> None:
-        """`shapes` are those of a picture's maps of features."""
+        """Build a head and moments for each of `shapes`, the shapes of a picture's feature maps."""
         super().__init__()
         self.heads = nn.ModuleList(Head(shape, level, aligned) for level, shape in enumerate(shapes))
         self.moments = nn.ModuleList(Moments(shape, aligned) for shape in shapes)
@@ -132,7 +137,7 @@ class Critic(nn.Module):
     def fit(
         self, real: Iterable[Sequence[Tensor]], base: Iterable[Sequence[Tensor]], boldness: float
     ) -> None:
-        """From the features of equal batches: of real pictures, and of those that are to be refined.
+        """Fit the moments to features, in equal batches, of `real` pictures and of unrefined `base` ones.
 
         A short run falls short of the real mean, and the more so the fainter the gap. So it aims past that
         mean, by a multiple of the gap that is `boldness` times the usual.
@@ -147,7 +152,7 @@ class Critic(nn.Module):
             level.aim += boldness * overshoot * gap
 
     def _sums(self, batches: Iterable[Sequence[Tensor]]) -> list[list[Tensor]]:
-        """Each level's, averaged over the batches."""
+        """Average each level's `sums` over the batches."""
         found = [
             [level.sums(each.movedim(1, -1)) for level, each in zip(self.levels, maps, strict=True)]
             for maps in batches
@@ -159,7 +164,7 @@ class Critic(nn.Module):
 
     @property
     def running(self) -> list[Tensor]:
-        """What it gathers from the outputs that it sees."""
+        """The running moments of the outputs, at every level."""
         return [each for level in self.levels for each in (level.mean, level.square)]
 
     def refresh(self) -> None:
@@ -167,7 +172,7 @@ class Critic(nn.Module):
             level.refresh()
 
     def pooled(self, maps: Sequence[Tensor]) -> Tensor:
-        """A row for each picture: the mean and the spread of each whitened feature."""
+        """Pool feature maps into a row for each picture: the spread and mean of each whitened feature."""
         levels = zip(self.levels, self.standardised(maps), strict=True)
         whitened = [each.flatten(2).mT @ level.whiten for level, each in levels]
         return torch.cat([part for each in whitened for part in torch.std_mean(each, 1, correction=0)], 1)
@@ -184,7 +189,7 @@ class Critic(nn.Module):
 
 
 def logistic_loss(scores: Sequence[Tensor], sign: int) -> Tensor:
-    """Of taking the scored pictures for real ones, or with `sign` -1 for outputs."""
+    """Return the logistic loss of labelling the scored pictures as real (`sign` 1) or as outputs (-1)."""
     return torch.stack([softplus(-sign * each).mean() for each in scores]).mean()
 
 

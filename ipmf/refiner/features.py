@@ -20,12 +20,15 @@ PRETRAINED, PIXELS = "timm/resnet18.a1_in1k", "pixels"
 PATCH = 4
 """Pixels are judged in squares of this side, and a picture's sides must be multiples of it."""
 _FILE = "model.safetensors"
-_PATIENCE = 15  # Seconds, for the Hub to answer.
+_PATIENCE = 15  # Seconds to wait for the Hub to answer.
 _IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))  # The mean and spread that the weights expect.
 
 
 class FrozenFeatures(nn.Module):
-    """Pictures (n, c, h, w) on [-1, 1] to a list of maps, from fine to coarse. This one has only pixels."""
+    """Turns pictures (n, c, h, w) on [-1, 1] into a list of feature maps, from fine to coarse.
+
+    This base class gives only the pixels.
+    """
 
     def forward(self, x: Tensor) -> list[Tensor]:
         return [laid_out(pixel_unshuffle(x, PATCH))]
@@ -65,7 +68,10 @@ class ResNetFeatures(FrozenFeatures):
 
 
 def load_features(name: str) -> FrozenFeatures:
-    """`name` is "pixels", or ResNet-18's weights under torchvision's names: a hub id, folder or file."""
+    """Load the frozen features that `name` selects.
+
+    `name` is "pixels", or a hub id, folder or file that holds ResNet-18's weights under torchvision's names.
+    """
     if name == PIXELS:
         return FrozenFeatures()
     from torchvision.models import resnet18
@@ -93,7 +99,7 @@ def _locate(name: str) -> Path:
         # A download behind a firewall that drops packets would retry for minutes.
         background.within(_PATIENCE, lambda: get_hf_file_metadata(hf_hub_url(name, _FILE), timeout=_PATIENCE))
         return Path(hf_hub_download(name, _FILE))
-    except Exception as error:  # Its own errors, and those of whichever HTTP client it uses.
+    except Exception as error:  # huggingface_hub raises its own errors, and those of its HTTP client.
         reason = str(error).strip().partition("\n")[0] or "no answer"
         raise InputError(
             f"The refiner's pretrained features {name} are not a folder here, and cannot be downloaded "

@@ -10,17 +10,18 @@ from ipmf.nn.photo import PhotoNet
 from ipmf.nn.tiling import tiled
 
 _TILE = 1024  # The longest side that the network takes in one call.
-_GRAIN, _BLOTCHES = 0.5, 8.0  # Of white noise, and of its band-passed form, which then spreads about 1.3.
+# The weights of white noise and of its band-passed form, which then has a spread of about 1.3.
+_GRAIN, _BLOTCHES = 0.5, 8.0
 
 
 class Refiner(nn.Module):
     """Adds a change to a decoded picture. It works on the picture shrunk by `shrink`, and begins at zero."""
 
     strength: Tensor
-    """The share of its change that is applied, as held-out pictures have chosen."""
+    """The share of the change that is applied, chosen on held-out pictures."""
     centre: Tensor
     spread: Tensor
-    """Of the destination's pixels, so that the network works at one scale however faint they are."""
+    """The destination's pixel mean and spread, so that the network works at one scale at any contrast."""
 
     def __init__(self, shape: tuple[int, ...], widths: Sequence[int], shrink: int, aligned: bool) -> None:
         super().__init__()
@@ -37,7 +38,7 @@ class Refiner(nn.Module):
     def forward(
         self, base: Tensor, noise: Tensor, condition: Tensor | None = None, whole: bool = False
     ) -> Tensor:
-        """The change to `base` (n, c, h, w), given `noise` (n, 1, h, w). `whole` rules out tiles."""
+        """Compute the change to `base` (n, c, h, w), given `noise` (n, 1, h, w). `whole` disables tiling."""
         inputs = (
             self.shrunk(base),
             self.shrink * self.shrunk(noise),
@@ -51,7 +52,7 @@ class Refiner(nn.Module):
         return pad(large, (0, base.shape[3] - large.shape[3], 0, base.shape[2] - large.shape[2]))
 
     def change(self, small: Tensor, noise: Tensor, condition: Tensor | None = None) -> Tensor:
-        """At full strength, to pictures that are already shrunk."""
+        """Compute the change at full strength, for pictures that are already shrunk."""
         seen, t = (small - self.centre) / self.spread, small.new_ones(small.shape[0])
         latent = noise if self.aligned else _with_blotches(noise)
         return 2 * self.spread * self.unet(seen, t, latent, condition).to(small.dtype)

@@ -1,4 +1,4 @@
-"""How much of a refiner's change held-out pictures bear out.
+"""Chooses how much of a refiner's change to apply, by testing it on held-out pictures.
 
 With few pictures a refiner learns how two samples differ by chance, which unseen pictures do not repeat.
 """
@@ -6,20 +6,21 @@ With few pictures a refiner learns how two samples differ by chance, which unsee
 import torch
 from torch import Tensor
 
-_DOUBT = 2.0  # Standard errors.
+_DOUBT = 2.0  # The number of standard errors taken off the held-out gap.
 
 
 def strength(base: Tensor, move: Tensor, real: Tensor, held_base: Tensor, held_real: Tensor) -> float:
-    """The greatest share, up to 1, that surely leaves outputs no further from real pictures than none does.
+    """Return the largest share of the change, up to 1, that surely takes outputs no further from real ones.
 
-    Each argument has a row of features for each picture: of decoded training pictures, of what refining adds
-    to some of those, and of real ones; and then of held-out ones. All is measured along the discriminant.
+    Each argument has a row of features for each picture. `base` holds decoded training pictures, `move` what
+    refining adds to some of them, and `real` real ones; `held_base` and `held_real` are held out. Distances
+    are measured along the linear discriminant between `base` and `real`.
     """
     covariance = torch.cat([base, real]).double().T.cov()
     ridge = (covariance.diag() + 1e-6).diag()
     direction = torch.linalg.solve(covariance + ridge, (real.mean(0) - base.mean(0)).double()).float()
     gap, moved = (held_real.mean(0) - held_base.mean(0)) @ direction, move.mean(0) @ direction
-    # The spread of both sides together, since each alone is narrowed by having been fitted to.
+    # Use the spread of both sides together, since fitting the discriminant narrows that of each alone.
     scores = torch.cat([base, real, held_base, held_real]) @ direction
     error = scores.std() * (1 / len(held_base) + 1 / len(held_real)) ** 0.5
     # A move of twice the gap ends as far past the real pictures as it began before them.

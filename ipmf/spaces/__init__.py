@@ -1,1 +1,1 @@
-"""Users' values as the states that a bridge moves: one `Space` for each kind of data."""
+"""Converts users' data to the states that a bridge moves, with one `Space` for each kind of data."""

@@ -16,23 +16,23 @@ from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.marginal import Marginal
 
 MassEstimator = Callable[[Loader, int, Marginal], np.ndarray]
-"""Gives each source sample a mass, from the source's states, their number, and the target."""
+"""Estimates each source sample's mass, from the source's loader, its sample count and the target."""
 
 
 @dataclass(frozen=True)
 class Annotations:
-    """As the user gave them."""
+    """The conditions and weights as the user gave them."""
 
     condition: Any = None
     weights: Any = None
     known: Conditions | None = None
-    """Those of a model that the run begins from, or of its series."""
+    """The coding of conditions to reuse: that of the init model, or of the run's series."""
     time_column: str | None = None
     estimate_masses: MassEstimator | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """Those that are named, and so not modelled."""
+        """The columns that are named as a condition, weights or time, and so are not modelled."""
         given = *for_each_side(self.condition, "condition"), *self._weights, self.time_column
         return tuple(dict.fromkeys(each for each in given if isinstance(each, str)))
 
@@ -41,7 +41,7 @@ class Annotations:
         return for_each_side(self.weights, "weights")
 
     def read(self, sides: dict[str, Samples | None]) -> "SideAnnotations":
-        """A side that is noise or a callable is None."""
+        """Read each side's conditions and weights. In `sides`, noise or a callable is None."""
         conditions = _values(sides, for_each_side(self.condition, "condition"), "condition")
         weights = {name: _masses(v, name) for name, v in _values(sides, self._weights, "weights").items()}
         if self.estimate_masses and (conditions or None in sides.values()):
@@ -63,7 +63,7 @@ class Annotations:
 class SideAnnotations:
     conditions: Conditions | None
     codes: dict[str, Tensor]
-    """By the side's name, like `weights`."""
+    """Each side's condition codes, keyed by the side's name as `weights` is."""
     weights: dict[str, np.ndarray]
 
     def of(self, side: str, kept: Samples) -> tuple[np.ndarray | None, Tensor | None]:

@@ -11,20 +11,20 @@ from ipmf.data.samples import Samples
 from ipmf.errors import InputError
 
 Extent = Literal["crop", "view", "whole"]
-"""How much of a picture a state holds: what is trained on, what is scored and shown, or all of it."""
+"""How much of a picture a state holds: a training crop, the view that is scored and shown, or all of it."""
 
 OnFault = Callable[[InputError], None] | None
-"""Takes the error of a sample that cannot be read, which is then left out. With None it is raised."""
+"""Callback for the error of an unreadable sample, which is then skipped. If None, the error is raised."""
 
 
 class Loader(Protocol):
     def __call__(self, indices: np.ndarray, /, extent: Extent = "crop") -> Tensor:
-        """The states of the samples at `indices`. Whole ones may differ in size, so ask for one at a time."""
+        """Load the states at `indices`. Whole pictures may differ in size, so load those one at a time."""
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """Some of `samples` as states, ready to be translated, with what decoding needs of the originals."""
+    """A batch of `samples` encoded as states, with the originals that decoding needs."""
 
     samples: Samples
     side: int
@@ -32,7 +32,7 @@ class Encoded:
     originals: Any
     states: Tensor
     keys: Sequence[object]
-    """Each seeds the noise of `rows_per_key` states, so that results do not depend on the batching."""
+    """Each key seeds the noise of `rows_per_key` states, so that results do not depend on the batching."""
     rows_per_key: int = 1
 
 
@@ -44,7 +44,7 @@ class Space(Protocol):
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     kind: ClassVar[str]
-    """Its name in a model file."""
+    """The name of this kind of space in a model file."""
     pixels: ClassVar[bool]
     """Whether states are pictures, (channels, height, width) on [-1, 1]."""
 
@@ -71,10 +71,10 @@ class Space(Protocol):
         """Whether the source is standard normal noise, which is its own state."""
 
     def with_noise_source(self, target: Samples) -> "Space":
-        """Give the same space with noise as its source."""
+        """Return a copy of this space whose source is noise."""
 
     def noise(self, count: int, seed: int) -> Samples:
-        """Draw samples of that source. Their results come in the form that the target had."""
+        """Draw samples of the noise source. Their translations come in the form that the target had."""
 
     # Samples as users give them.
 
@@ -82,7 +82,7 @@ class Space(Protocol):
         """Bring `samples` into the form that this space encodes, or raise an InputError."""
 
     def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
-        """Give random access to their states, for training."""
+        """Return a loader with random access to the states of `samples`, for training."""
 
     def encode_batches(
         self,
@@ -92,18 +92,21 @@ class Space(Protocol):
         on_fault: OnFault = None,
         multiplier: int = 1,
     ) -> Iterator[Encoded]:
-        """Encode all accepted `samples` in order. A batch is by default `multiplier` times a CPU's."""
+        """Encode accepted `samples` in order. The default batch size is `multiplier` times that for a CPU."""
 
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[Any]:
-        """Decode what `batch` became, as parts for `assemble`. With `t`, they are points on its paths."""
+        """Decode the translated `states` of `batch` into parts for `assemble`.
+
+        If `t` is given, the states are the points of the paths at that time.
+        """
 
     def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
-        """Keep decoded results to what all training values of that side obey. Gives notices too."""
+        """Keep decoded results within the bounds of the side's training values. Return them and notices."""
 
     # Tensors, in operations that can be differentiated and exported.
 
     def tensor_shape(self, side: int) -> tuple[int, ...]:
-        """The shape of one sample of that side, at the size that was trained on."""
+        """The shape of one sample of `side`, at the training size."""
 
     def encode_tensor(self, x: Tensor, side: int) -> Tensor:
         """Encode a batch of floats in the side's units."""
@@ -118,4 +121,4 @@ class Space(Protocol):
         """Undo `to_units`."""
 
     def slopes(self, values: Tensor) -> tuple[Tensor | float, Tensor | float]:
-        """The first and second derivatives of `to_units`, where it gives `values`."""
+        """The first and second derivatives of `to_units`, at the states that it maps to `values`."""

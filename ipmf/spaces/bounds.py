@@ -1,4 +1,4 @@
-"""What every training value of a column obeys, and how to keep outputs so."""
+"""Finds the constraints that all training values of a column obey, and applies them to outputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from ipmf.spaces.columns import chunks
 
 @dataclass(frozen=True)
 class Bounds:
-    """Of one side, for each column. None is for no bound."""
+    """The bounds of each column of one side. None means unbounded."""
 
     least: Sequence[float | None]
     most: Sequence[float | None]
@@ -19,7 +19,7 @@ class Bounds:
 
     @classmethod
     def of(cls, table: Table) -> "Bounds":
-        """A column may be non-negative, within [0, 1] or constant; and it may hold whole numbers."""
+        """Detect the columns that are non-negative, within [0, 1] or constant, and those of whole numbers."""
         found = np.array([(x.min(0), x.max(0), (x == x.round()).all(0)) for _, x in chunks(table)])
         ends = [*zip(found[:, 0].min(0).tolist(), found[:, 1].max(0).tolist(), strict=True)]
         return cls(
@@ -40,7 +40,7 @@ class Bounds:
         return ((flat < least) | (flat > most)).mean(0) * (least < most)
 
     def describe(self, column: int) -> str:
-        """Empty for a column that obeys nothing."""
+        """Describe a column's constraints. The text is empty if it has none."""
         least, most = self.least[column], self.most[column]
         span = (
             ""
@@ -54,7 +54,7 @@ class Bounds:
         return " and ".join(filter(None, [span, "whole" * (self.whole[column] and span != "constant")]))
 
     def report(self, names: Sequence[str], outside: np.ndarray, most: int = 6) -> str:
-        """The columns that obey something, beginning with those where most outputs do not."""
+        """Describe the constrained columns, beginning with those that have the most outputs out of bounds."""
         found = [column for column in np.argsort(-outside, kind="stable") if self.describe(column)]
         shown = [
             f"{names[column]} is {self.describe(column)}"

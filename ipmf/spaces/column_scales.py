@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_UNLIKE = 4  # The columns' root mean square spread, over the narrowest's.
-_HEAVY = 8  # A column's 99th percentile, over the median of its positive values.
+_UNLIKE = 4  # Columns need their own scales if their RMS spread exceeds this many times the narrowest.
+_HEAVY = 8  # A tail is heavy if the 99th percentile of the positive values exceeds this many medians.
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class ColumnScales:
 
     spreads: Sequence[float]
     knees: Sequence[float]
-    """0 for none."""
+    """Each column's knee, or 0 if it has none."""
 
     @classmethod
     def of(cls, sides: Sequence[np.ndarray]) -> "ColumnScales":
-        """From flat rows of each side."""
+        """Fit the scales to the flattened rows of each side."""
         knees = [_knee([side[:, column] for side in sides]) for column in range(sides[0].shape[1])]
         bent = [cls([1.0] * len(knees), knees).bent(torch.from_numpy(side)).numpy() for side in sides]
         spreads, apart = _spreads(bent), np.ptp([side[0] for side in bent], axis=0)
@@ -43,12 +43,12 @@ class ColumnScales:
         return torch.where(knees > 0, (x / knees.where(knees > 0, 1)).asinh(), x) if any(self.knees) else x
 
     def straightened(self, x: Tensor) -> Tensor:
-        """Undoes `bent`."""
+        """Undo `bent`."""
         knees = self._knees(x)
         return torch.where(knees > 0, knees * x.where(knees > 0, 0).sinh(), x) if any(self.knees) else x
 
     def slopes(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The first and second derivatives of values by their states."""
+        """The first and second derivatives of values with respect to their states."""
         spreads, knees = values.new_tensor(self.spreads).view(values.shape[1:]), self._knees(values)
         return spreads * torch.where(knees > 0, values.hypot(knees), 1), spreads**2 * values * (knees > 0)
 
@@ -61,7 +61,7 @@ def _spreads(sides: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _knee(sides: Sequence[np.ndarray]) -> float:
-    """For a column that is never negative and has a heavy tail, the lower quartile of its positive values."""
+    """Return the lower quartile of the positive values of a non-negative, heavy-tailed column, or else 0."""
     positive = [side[side > 0] for side in sides if (side > 0).any()]
     heavy = any(np.quantile(side, 0.99) > _HEAVY * np.median(side) for side in positive)
     if not heavy or any((side < 0).any() for side in sides):

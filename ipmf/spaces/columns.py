@@ -11,17 +11,17 @@ from ipmf.data.samples import Table, listed
 from ipmf.errors import InputError
 
 CHUNK = 2**20
-"""Values looked at in one go, so that a memory-mapped file is never read whole."""
+"""The number of values read at a time, so that a memory-mapped file is never read whole."""
 _SAMPLED_ROWS = 4096
 
 
 def with_rows(table: Table) -> Table:
-    """A flat array is n samples of one number."""
+    """Treat a flat array as n samples of one number each."""
     return table.reshaped(table.values[:, None], np.ravel) if table.values.ndim == 1 else table
 
 
 def align(table: Table, shape: tuple[int, ...], columns: tuple[str, ...] | None, other: str) -> Table:
-    """`other` is whatever has that `shape` and those `columns`."""
+    """Put `table` in the order of `columns`, and check its `shape`. `other` names their owner in messages."""
     fitting = [how for how, width in table.alternatives.items() if (width,) == shape]
     hint = f"Did you mean {' or '.join(fitting)}?" if fitting else None
     if hint and table.values.shape[1:] != shape:
@@ -43,7 +43,7 @@ def align(table: Table, shape: tuple[int, ...], columns: tuple[str, ...] | None,
 def _order(
     table: Table, own: Sequence[str], wanted: Sequence[str], other: str, hint: str | None
 ) -> list[int]:
-    """Case counts only where it tells two columns apart."""
+    """Find the index in `own` of each `wanted` column. Case matters only if it tells two columns apart."""
     folded = [[name.strip().casefold() for name in names] for names in (own, wanted)]
     if set(own) != set(wanted) and all(
         len({*a}) == len({*b}) for a, b in zip(folded, (own, wanted), strict=True)
@@ -70,7 +70,7 @@ def _order(
 
 
 def chunks(table: Table) -> Iterator[tuple[int, np.ndarray]]:
-    """Flat rows, and the number of the first."""
+    """Yield chunks of flattened rows, each as (index of its first row, rows)."""
     size = math.prod(table.values.shape[1:])
     rows = max(1, CHUNK // size)
     for start in range(0, len(table), rows):
@@ -78,7 +78,7 @@ def chunks(table: Table) -> Iterator[tuple[int, np.ndarray]]:
 
 
 def sampled(table: Table) -> np.ndarray:
-    """Some flat rows from all over it, the same every time."""
+    """Sample flattened rows from all over the table, with a fixed seed."""
     count = min(len(table), _SAMPLED_ROWS, max(16, 4 * CHUNK // table.values[0].size))
     rows = np.sort(np.random.default_rng(0).choice(len(table), count, replace=False))
     return table.values[rows].reshape(count, -1).astype(np.float64)

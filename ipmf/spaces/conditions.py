@@ -1,4 +1,4 @@
-"""What a bridge is conditioned on: a label or a covariate. Inside, each sample's is one number, its code."""
+"""The label or covariate that a bridge is conditioned on, held as one number per sample: its code."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,14 +20,14 @@ _AS_COVARIATE = "If they measure something, give them as floats."
 @dataclass(frozen=True)
 class Conditions:
     labels: Sequence[str]
-    """A label's code is its place here. Empty for a covariate, whose code runs from -1 to 1 over `range`."""
+    """The labels, indexed by code. Empty for a covariate, whose code runs from -1 to 1 over `range`."""
     range: Sequence[float]
     column: str | None
-    """Where samples have it, if it was given by name."""
+    """The column that holds the condition, if it was given by name."""
 
     @classmethod
     def of(cls, sides: Mapping[str, np.ndarray], column: str | None) -> "Conditions":
-        """From each side's values, by the side's name. Floats are a covariate, and all else labels."""
+        """Build the coding from each side's values. Floats make a covariate, and anything else labels."""
         if any(values.dtype.kind == "f" for values in sides.values()):
             ends = np.array(
                 [(v.min(), v.max()) for v in (as_numbers(v, "condition") for v in sides.values())]
@@ -52,7 +52,7 @@ class Conditions:
 
     @staticmethod
     def spanning(gaps: Sequence["Conditions | None"]) -> "Conditions | None":
-        """One coding for all gaps of a series. Neighbours share a snapshot, and so their labels."""
+        """Merge the codings of a series' gaps. Neighbouring gaps share a snapshot, so their labels agree."""
         if None in gaps and any(gaps):
             raise InputError("Some snapshots have a condition, and others none. Give all of them one.")
         ends = [end for each in gaps if each for end in each.range]
@@ -60,7 +60,7 @@ class Conditions:
 
     @property
     def size(self) -> int:
-        """Of what a network sees."""
+        """The number of features that a network gets for a condition."""
         return len(self.labels) or 1
 
     def describe(self) -> str:
@@ -86,7 +86,10 @@ class Conditions:
         return torch.tensor([place[label] for label in distinct], dtype=torch.float32)[inverse]
 
     def codes_for(self, samples: Samples | None, given: Any) -> Tensor:
-        """`given` is one value for all, an array or a column's name; or None, for the column of training."""
+        """Encode the condition of `samples`.
+
+        `given` is one value for all, an array, a column's name, or None for the column used in training.
+        """
         is_name = isinstance(given, str) and given not in self.labels and samples is not None
         if given is not None and np.ndim(given) == 0 and not (is_name and given in samples.column_names):  # type: ignore[union-attr]
             return self.codes(np.array([given.item() if isinstance(given, Tensor) else given]))
@@ -101,5 +104,5 @@ class Conditions:
         return self.codes(annotation(samples, self.column if given is None else given, "condition"))
 
     def features(self, codes: Tensor) -> Tensor:
-        """(n, size): a label as one-hot, or the covariate's code."""
+        """Convert codes to network inputs (n, size): one-hot for labels, or the code for a covariate."""
         return one_hot(codes.long(), self.size).float() if self.labels else codes[:, None]

@@ -9,7 +9,9 @@ from ipmf.spaces.photos import PhotoSpace
 from ipmf.spaces.vectors import VectorSpace, typical_spread
 
 _MOST_NAMED = 6
-_OTHER_SCALE, _FEWEST_COMPARED = 20, 16  # Times a side's spread, in at least so many rows.
+# Rows are on another scale if their spread differs from the side's by a factor over _OTHER_SCALE.
+# Spreads are compared only if there are at least _FEWEST_COMPARED rows.
+_OTHER_SCALE, _FEWEST_COMPARED = 20, 16
 
 
 def describe(space: Space) -> str:
@@ -54,7 +56,7 @@ def describe_noise(space: Space, epsilon: float) -> str | None:
 
 
 def notices_of(space: Space, batch: Encoded) -> list[str]:
-    """Each picture has its own. A table's come with its first batch."""
+    """List the notices for a batch. Each picture has its own, and a table's all come with its first batch."""
     samples, side = batch.samples, batch.side
     if isinstance(space, ImageSpace) and isinstance(samples, ImageDataset):
         pictures = zip(batch.indices, batch.originals, strict=True)

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate, pad
 
 _WINDOW = 7
-_RIDGE = 3e-3  # Of the picture's variance. A window that is flatter than this follows the whole picture.
-_GROUP = 3  # Channels that are fitted together. The work grows with its square.
+# The ridge, as a share of the picture's variance. A window flatter than this follows the whole picture's fit.
+_RIDGE = 3e-3
+_GROUP = 3  # The number of channels fitted together. The work grows with its square.
 
 
 def with_detail(output: Tensor, small: Tensor, large: Tensor) -> Tensor:
-    """`output` (c, h, w) is what became of `small`. `large` is the same input at full size."""
+    """Upsample `output` (c, h, w), the translation of `small`, guided by `large`, the input at full size."""
     result = torch.empty_like(large)
     for first in range(0, len(large), _GROUP):
         y, x, full = (each[first : first + _GROUP] for each in (output, small, large))
@@ -28,7 +29,7 @@ def with_detail(output: Tensor, small: Tensor, large: Tensor) -> Tensor:
 
 
 def _local_gains(y: Tensor, x: Tensor) -> Tensor:
-    """(c, c, h, w): the least-squares slopes of `y` on `x` around each pixel."""
+    """Return the least-squares slopes of `y` on `x` around each pixel, as (c, c, h, w)."""
     y, x = (each - each.mean((1, 2), keepdim=True) for each in (y, x))
     cross, own = (
         (_local_mean(each[:, None] * x) - _local_mean(each)[:, None] * _local_mean(x)).permute(2, 3, 0, 1)

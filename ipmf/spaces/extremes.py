@@ -2,11 +2,12 @@
 
 import numpy as np
 
-_FEW, _STRICTER = 10, 10  # Among so few distinct values, as in ratings, a gap must be so many times wider.
+# With fewer than _FEW distinct values, as in ratings, a gap must be _STRICTER times wider.
+_FEW, _STRICTER = 10, 10
 
 
 def bulk(values: np.ndarray, gap: float) -> tuple[float, float]:
-    """The least and the greatest value that are not cut off by a gap of `gap` times the span of the rest.
+    """Return the range of `values`, without those beyond a gap of `gap` times the span of the rest.
 
     A value counts once however often it occurs, so a code for "missing" is cut off even where it is common.
     """

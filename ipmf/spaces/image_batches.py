@@ -20,7 +20,7 @@ def grouped(
     on_fault: OnFault,
     multiplier: int,
 ) -> Iterator[list[tuple[int, Picture, Tensor]]]:
-    """Each picture in turn, with its index and its state."""
+    """Yield batches of (index, picture, state) in order. All states in a batch have one shape."""
     pending: list[tuple[int, Picture, Tensor]] = []
     pixels = 0
     for index in range(len(dataset)):
@@ -37,7 +37,7 @@ def grouped(
             yield pending
             pending, pixels = [], 0
         pending.append((index, picture, state))
-        # Originals wait too, on the host, whose memory does not grow with the device's.
+        # The originals count too: they stay in host memory, which does not grow with the device's.
         pixels += max(math.prod(state.shape[1:]), multiplier * math.prod(picture.size) // 64)
     if pending:
         yield pending

@@ -10,7 +10,7 @@ from ipmf.data.samples import ImageDataset
 def noise_pictures(
     shape: tuple[int, ...], axes: str, result: np.dtype, count: int, seed: int
 ) -> ImageDataset:
-    """Their results, of type `result`, come as one array with those `axes`, or as numbered files."""
+    """Make noise pictures. Their results, of dtype `result`, form an array with `axes` or numbered files."""
     channels, height, width = shape
 
     def load(index: int) -> Picture:

@@ -16,13 +16,13 @@ from ipmf.spaces.unit_survey import UnitSurvey, reconciled
 from ipmf.spaces.units import NOISE, Units
 
 _MOST_NAMED = 10
-_MOST_MISSING = 0.5  # Of a picture that is trained on.
+_MOST_MISSING = 0.5  # The largest share of missing pixels in a picture that is trained on.
 SMALLEST_PHOTO, _LARGEST_SMALL, _LARGEST_VIEW = 48, 64, 256
 
 
 @dataclass(frozen=True)
 class Framing:
-    """What the user and the device say of how pictures are to be cut or resized."""
+    """The user's settings and the device's limit for cropping and resizing pictures."""
 
     size: int | None
     crop: bool
@@ -32,7 +32,7 @@ class Framing:
     largest: int
     """The longest side that is trained on, unless `size` is given."""
     encoder: str | None
-    """None leaves it to the pictures."""
+    """The encoder's name, or None to choose one from the pictures."""
     no_data: str | None = None
     """The value that marks missing pixels, in pictures that declare none."""
 
@@ -42,13 +42,13 @@ class ImageStatistics:
     """What one side's images are like."""
 
     dataset: ImageDataset
-    """The readable ones."""
+    """The images that are fit to train on."""
     fingerprint: str = ""
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     channels: Counter[int] = field(default_factory=Counter)
     units: Units = field(init=False)
     blank: int = 0
-    """Pictures that are left out for being mostly no-data."""
+    """The number of pictures left out for being mostly no-data."""
     notices: list[str] = field(default_factory=list)
     traits: Traits = field(default_factory=Traits)
 
@@ -56,7 +56,7 @@ class ImageStatistics:
 def image_statistics(
     dataset: ImageDataset, skip_bad: bool | None, no_data: str | None = None
 ) -> ImageStatistics:
-    """`skip_bad` is None where skipping is not on offer."""
+    """Read every image once and gather statistics. `skip_bad` is None if the caller cannot skip images."""
     load = dataset.load
     dataset = replace(dataset, load=lambda index: load(index).declaring(no_data))
     stats, digest, values = ImageStatistics(dataset), hashlib.blake2b(digest_size=8), UnitSurvey()
@@ -115,7 +115,7 @@ def _shortened(lines: list[str]) -> list[str]:
 
 
 def choose_encoder(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> str:
-    """The device has no say in it."""
+    """Choose the encoder from the settings and the pictures. The choice does not depend on the device."""
     if framing.encoder:
         return framing.encoder
     if framing.photos:
@@ -131,7 +131,7 @@ def choose_encoder(source: ImageStatistics, target: ImageStatistics, framing: Fr
 def choose_space(
     source: ImageStatistics, target: ImageStatistics, framing: Framing
 ) -> tuple[ImageSpace, list[str]]:
-    """The space that suits `framing.encoder`, and what it does to the images."""
+    """Choose the space that suits `framing.encoder`. Return it with notices of how it changes the images."""
     size, largest, sizes, notices = framing.size, framing.largest, _sizes(source, target), []
     photos = _are_photos(source, target, framing)
     crop, working_size = framing.crop or photos, framing.working_size or max(WORKING_SIZE, size or 0)
@@ -183,7 +183,7 @@ def _sizes(source: ImageStatistics, target: ImageStatistics) -> Counter[tuple[in
 
 
 def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> bool:
-    """Unless the user says: those that are not small, and have no fixed place for their subject."""
+    """Whether to treat the images as photos: by default, if they are large, or mid-sized and not aligned."""
     if framing.encoder not in ("colours", "none"):
         if framing.photos or framing.crop:
             raise InputError(
@@ -205,7 +205,7 @@ def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Frami
 def fit_into(
     space: ImageSpace, source: ImageStatistics, target: ImageStatistics, framing: Framing
 ) -> tuple[ImageSpace, list[str]]:
-    """A trained model's space with this data's units, and what it does to the images."""
+    """Adapt a trained model's space to this data's units. Return it with notices of how it changes images."""
     other_size = framing.size and (framing.size, framing.size) != space.shape[1:]
     if other_size or framing.crop > space.crop:
         raise InputError(

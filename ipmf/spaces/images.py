@@ -29,15 +29,15 @@ class ImageSpace:
     shape: tuple[int, ...]
     """(channels, height, width) of a state. The side with fewer channels repeats them."""
     channels: tuple[int, int]
-    """Of the source and of the target."""
+    """The numbers of channels of the source and of the target."""
     range: tuple[float, float]
-    """Black and white, for pixels that are neither 8-bit nor 16-bit, where the sides have no `units`."""
+    """The values of black and white for pixels that are neither 8-bit nor 16-bit, if `units` is empty."""
     crop: bool
     """Whether the model saw crops at the images' own scale, and not whole images resized."""
     units: tuple[Units, ...] = field(default=(), kw_only=True)
-    """Of the source and of the target. Format 1 has none: a result then takes its input's type and scale."""
+    """Each side's units. Empty in format 1, where results keep the input's type and scale."""
     axes: str = field(default="hwc", kw_only=True)
-    """Of the images that a model from noise generates."""
+    """The order of the axes of images that are generated from noise."""
     flip: bool = field(default=False, kw_only=True)
     """Whether half of the training states are mirrored."""
     keeps_detail: bool = field(default=False, kw_only=True)
@@ -47,7 +47,7 @@ class ImageSpace:
     pixels: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        stored: Sequence[Any] = self.units  # A model file gives their fields.
+        stored: Sequence[Any] = self.units  # A model file stores them as dicts.
         object.__setattr__(self, "units", tuple(Units(**u) if isinstance(u, dict) else u for u in stored))
 
     def units_of(self, side: int) -> Units:
@@ -71,12 +71,12 @@ class ImageSpace:
         )
 
     def encode(self, picture: Picture, side: int, name: str) -> Tensor:
-        """A state of `shape`; for a model of crops, of the size that it translates at if that is larger."""
+        """Encode a picture at its working shape, padded to at least the training `shape`."""
         state = resized(self.at_full_size(picture, side, name), self.working_shape(picture.size))
         return padded(state, self.shape[1:])
 
     def at_full_size(self, picture: Picture, side: int, name: str) -> Tensor:
-        """The pixels on [-1, 1], with the state's channels."""
+        """Scale the pixels to [-1, 1] and give them the state's channels, without resizing."""
         own = self.channels[side]
         if picture.channels != own and {picture.channels, own} != {1, 3}:
             raise InputError(f"{name} has {picture.channels} channel(s), but the model takes {own}.")
@@ -89,10 +89,11 @@ class ImageSpace:
     def decode(
         self, state: Tensor, like: Picture, origin: int, t: float, clip: bool = True, as_pil: bool = False
     ) -> Picture:
-        """What `like`, which left from side `origin`, is at time `t`, with its size, alpha and metadata.
+        """Decode the state that the picture `like`, from side `origin`, has reached at time `t`.
 
-        At the far end it has that side's units. It has the channels of `like`, unless the two sides differ.
-        Without `clip`, pixels are floats that may leave their range on the way.
+        The result has the size, alpha and metadata of `like`, and its channels unless the two sides differ.
+        At the far end it has the destination's units. Without `clip`, pixels are floats that may leave their
+        range on the way.
         """
         height, width = self.working_shape(like.size)
         state = self.enlarged(state.cpu()[:, :height, :width], like, origin)
@@ -119,7 +120,7 @@ class ImageSpace:
         return size if self.crop else self.shape[1:]
 
     def enlarged(self, state: Tensor, like: Picture, origin: int) -> Tensor:
-        """A state of the working shape, at the size of its input `like`."""
+        """Resize a state from the working shape to the size of its input `like`."""
         if not self.restores_detail(like.size):
             return resized(state, like.size)
         large = self.at_full_size(like, origin, "the input")
@@ -130,16 +131,15 @@ class ImageSpace:
         return self.keeps_detail and math.prod(size) > math.prod(self.working_shape(size))
 
     def cropped(self, state: Tensor, extent: Extent) -> Tensor:
-        """A part of the state, chosen by `noise.generator`."""
+        """Cut the state to `extent`. Random crops and mirroring are drawn from `noise.generator`."""
         state = state if extent == "whole" else random_crop(state, self.shape[1:])
         mirrored = self.flip and extent == "crop" and torch.rand((), generator=generator()) < 0.5
         return state.flip(2) if mirrored else state
 
     def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
         dataset = self.accept(samples, side)
-        cache = (
-            StateCache() if cached and not dataset.runs_user_code else None
-        )  # Its transforms may be random.
+        # A user's Dataset is not cached, since its transforms may be random.
+        cache = StateCache() if cached and not dataset.runs_user_code else None
 
         def whole(index: int) -> Tensor:
             state = cache.get(index) if cache else None
@@ -152,7 +152,7 @@ class ImageSpace:
         def encode(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
             states = torch.empty(0, *self.shape)
             for index, rows in groupby(indices.argsort(kind="stable").tolist(), key=indices.item):
-                state = whole(index)  # Decoded once however often it is drawn, and then let go.
+                state = whole(index)  # Each picture is decoded once per batch, and then released.
                 for row in rows:
                     part = self.cropped(state, extent)
                     states = states if len(states) else torch.empty(len(indices), *part.shape)
@@ -233,7 +233,7 @@ class ImageSpace:
         return 1.0, 0.0
 
     def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
-        return parts, []  # Pixels always are.
+        return parts, []  # Decoding has already clipped the pixels.
 
 
 def is_narrowed(like: Picture, channels: int, dtype: np.dtype) -> bool:
@@ -242,6 +242,6 @@ def is_narrowed(like: Picture, channels: int, dtype: np.dtype) -> bool:
 
 
 def _echo(original: Picture, like: Picture) -> Picture:
-    """The input itself, untouched by resizing or rounding, with the type and channels of `like`."""
+    """Return the input's own pixels, neither resized nor rounded, with the type and channels of `like`."""
     pixels = original.pixels[..., np.arange(like.channels) % original.channels]
     return replace(like, pixels=pixels.astype(like.pixels.dtype))

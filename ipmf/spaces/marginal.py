@@ -12,23 +12,23 @@ from ipmf.hardware import rows_per_call
 from ipmf.noise import draw_seed, generator
 from ipmf.spaces.base import Extent, Loader
 
-_SUPPLIED = 64  # By a callable at once, where they are wanted one at a time.
-_NEIGHBOURS = 8  # On either hand, that stand in for a covariate's value.
+_SUPPLIED = 64  # Samples asked of a callable in one call, when they are used one at a time.
+_NEIGHBOURS = 8  # Samples taken above, and below, a covariate value that no sample has.
 
 
 @dataclass(frozen=True)
 class Marginal:
     supply: Callable[[int], tuple[Loader, np.ndarray]]
-    """That many random samples, from `noise.generator`: their loader, and their indices."""
+    """Draws a given number of random samples with `noise.generator`, and returns their loader and indices."""
     held_out: Tensor
     count: int | None
-    """Of the samples that it draws from; None for an endless supply."""
+    """The number of samples that it draws from; None for an endless supply."""
     held_out_rows: Sequence[int] = ()
-    """Where the held-out samples stand in the data."""
+    """The indices of the held-out samples in the data."""
     conditions: Tensor | None = None
-    """The code of each sample, by its index."""
+    """The condition code of each sample, by its index."""
     supply_given: Callable[[Tensor], tuple[Loader, np.ndarray]] | None = None
-    """A random sample for each code."""
+    """Draws one random sample for each condition code, and returns their loader and indices."""
     rows: np.ndarray | None = None
     """The indices that it draws from, unless the supply is endless."""
 
@@ -37,7 +37,7 @@ class Marginal:
         return None if self.conditions is None else self.conditions[list(self.held_out_rows)]
 
     def draw_labelled(self, count: int, extent: Extent = "crop") -> tuple[Tensor, Tensor | None]:
-        """With their conditions, if they have any."""
+        """Draw `count` states with their condition codes, which are None if there is no condition."""
         load, indices = self.supply(count)
         return load(indices, extent), None if self.conditions is None else self.conditions[indices]
 
@@ -51,11 +51,11 @@ class Marginal:
         return load(indices, extent)
 
     def draw_up_to(self, most: int) -> Tensor:
-        """All of them if there are at most `most`. Only its mass makes a sample come twice."""
+        """Draw `most` states, or all if there are fewer. A sample repeats only if its mass calls for it."""
         return self.draw(min(most, self.count or most))
 
     def each_up_to(self, most: int, extent: Extent = "whole") -> Iterator[Tensor]:
-        """The same, one at a time."""
+        """Yield up to `most` random states, one at a time."""
         sizes = (
             [min(most, self.count)] if self.count else np.diff([*range(0, most, _SUPPLIED), most]).tolist()
         )
@@ -63,7 +63,7 @@ class Marginal:
         return (load(index, extent)[0] for load, indices in supplied for index in indices[:, None])
 
     def batches(self, most: int, extent: Extent = "crop") -> Iterator[Tensor]:
-        """The same, a few at a time."""
+        """Yield up to `most` random states, in small batches."""
         count, size = min(most, self.count or most), rows_per_call(self.held_out.shape[1:])
         if self.count is None:
             return (self.draw(min(size, count - first), extent) for first in range(0, count, size))
@@ -71,7 +71,7 @@ class Marginal:
         return (load(part, extent) for part in np.array_split(indices, math.ceil(count / size)))
 
     def through(self, load: Loader, held_out: Tensor) -> "Marginal":
-        """The same draws, with the states that `load` gives for their indices."""
+        """Return a marginal that draws the same indices, but gets their states from `load`."""
         supply, given = self.supply, self.supply_given
         return replace(
             self,
@@ -86,7 +86,7 @@ def split(
 ) -> Marginal:
     order = torch.randperm(count).numpy()
     order = order if masses is None else order[masses[order] > 0]
-    if conditions is not None:  # One sample of each label is surely trained on.
+    if conditions is not None:  # Keep at least one sample of each label for training.
         firsts = np.unique(conditions[order].numpy(), return_index=True)[1]
         order = np.concatenate([np.delete(order, firsts), order[np.sort(firsts)]])
     shown, kept = np.split(order, [min(held, len(order) - 1)])
@@ -110,7 +110,7 @@ def _generator() -> np.random.Generator:
 
 
 def _resampled(rows: np.ndarray, masses: np.ndarray, size: int, random: np.random.Generator) -> np.ndarray:
-    """Systematic resampling: each row comes within one of the number of times that its mass asks for."""
+    """Resample `rows` systematically: each row's count is within one of the count that its mass implies."""
     rows = random.permutation(rows)
     ends = masses[rows].cumsum()
     return random.permutation(
@@ -121,7 +121,7 @@ def _resampled(rows: np.ndarray, masses: np.ndarray, size: int, random: np.rando
 def _supply_given(
     load: Loader, rows: np.ndarray, masses: np.ndarray | None, codes: np.ndarray
 ) -> Callable[[Tensor], tuple[Loader, np.ndarray]]:
-    """Among the rows with that code; or, if there are none, among those with the nearest."""
+    """Make a supply that draws from the rows with each wanted code, or from the nearest if none has it."""
     rows = rows[codes[rows].argsort(kind="stable")]
     rising, ends = (
         codes[rows],
@@ -138,7 +138,7 @@ def _supply_given(
 
 
 def noise_loader(mean: Tensor, spread: float) -> Loader:
-    """White noise about a `mean` state, whatever the indices."""
+    """Make a loader that draws white noise about the `mean` state, whatever the indices."""
 
     def load(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
         return mean + spread * torch.randn(len(indices), *mean.shape, generator=generator())

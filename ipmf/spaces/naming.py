@@ -1,4 +1,4 @@
-"""Tells a resumed run whether its data's names are the same, since a checksum of the values cannot."""
+"""Fingerprints column names and labels for a resumed run, since a checksum of the values misses them."""
 
 import json
 import zlib
@@ -10,7 +10,7 @@ NAMES = ("columns' names", "condition's labels or range")
 
 
 def naming(columns: Sequence[str] | None, conditions: Conditions | None) -> dict[str, str]:
-    """A fingerprint for each of NAMES that the data has."""
+    """Return a fingerprint for each entry of NAMES that applies to the data."""
     found = columns, conditions and [*conditions.labels, *conditions.range]
     return {
         name: f"checksum {zlib.crc32(json.dumps(list(values)).encode()):08x}"

@@ -23,7 +23,7 @@ _MOST_NAMED = 5
 
 
 def read_pairs(pairs: Any, space: Space) -> tuple[list[Loader], int, str, bool]:
-    """The ends of the user's (inputs, outputs), their number, a fingerprint, and `runs_user_code`."""
+    """Read (inputs, outputs). Return their loaders, the pair count, a fingerprint and `runs_user_code`."""
     if not (isinstance(pairs, tuple | list) and len(pairs) == 2):
         raise InputError("pairs must be (inputs, outputs): two folders with matching names, or two arrays.")
     sides = [
@@ -56,7 +56,7 @@ def read_pairs(pairs: Any, space: Space) -> tuple[list[Loader], int, str, bool]:
 
 
 def _matched(datasets: list[ImageDataset]) -> list[ImageDataset]:
-    """Files in one order, by their names without the suffix. Anything else is paired by position."""
+    """Pair image files by name, ignoring the suffix. Other images are paired by position."""
     if not all(isinstance(key, str) for dataset in datasets for key in dataset.keys):
         return datasets
     stems = [[str(PurePosixPath(str(key)).with_suffix("")) for key in dataset.keys] for dataset in datasets]
@@ -75,7 +75,7 @@ def _matched(datasets: list[ImageDataset]) -> list[ImageDataset]:
 
 
 def _at_partners_size(inputs: ImageDataset, outputs: ImageDataset) -> ImageDataset:
-    """The two ends of a pair share a crop, and editing tools often write another size."""
+    """Resize each output to its input's size: a pair shares a crop, and editors often change the size."""
     sizes = [inputs.load(index).size for index in range(min(len(inputs), len(outputs)))]
     for index, (height, width) in enumerate(sizes):
         other_height, other_width = outputs.load(index).size

@@ -16,11 +16,11 @@ _TILE = 1024  # The longest side that the network takes in one call.
 @dataclass(frozen=True)
 class PhotoSpace(ImageSpace):
     working_size: int
-    """A picture whose shorter side is longer is translated at this, and gets its detail back afterwards."""
+    """The limit on the shorter side. A larger picture is translated at this size and gets its detail back."""
     view: int
     """The side of the squares that are scored and shown."""
     in_tiles: bool
-    """Whether the model needs one shape, as a bridge in pixels does."""
+    """Whether pictures are translated in tiles of the training shape, as a bridge in pixels needs."""
     keeps_detail: bool = field(default=True, kw_only=True)
 
     kind: ClassVar[str] = "photos"

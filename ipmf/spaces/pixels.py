@@ -13,7 +13,7 @@ _LEAST_CONTRAST = 1e-4
 
 
 def with_channels(state: Tensor, count: int) -> Tensor:
-    """More channels by repeating them in turn, or fewer by averaging those repeats."""
+    """Give a state `count` channels: more by repeating them in turn, or fewer by averaging the repeats."""
     own = state.shape[-3]
     if own == count:
         return state
@@ -25,14 +25,14 @@ def with_channels(state: Tensor, count: int) -> Tensor:
 def resized(state: Tensor, size: tuple[int, ...]) -> Tensor:
     if state.shape[-2:] == size:
         return state
-    if by_device(state.device, cpu=False, mps=True, cuda=False):  # It may lack antialiasing.
+    if by_device(state.device, cpu=False, mps=True, cuda=False):  # MPS may lack antialiasing.
         return resized(state.cpu(), size).to(state.device)
     batch = interpolate(state if state.ndim == 4 else state[None], size, mode="bilinear", antialias=True)
     return batch if state.ndim == 4 else batch[0]
 
 
 def padded(state: Tensor, size: Sequence[int]) -> Tensor:
-    """To at least `size`, by repeating the last row and column."""
+    """Pad a state to at least `size` by repeating its last row and column."""
     short = [max(0, needed - found) for needed, found in zip(size, state.shape[-2:], strict=True)]
     return pad(state, (0, short[1], 0, short[0]), mode="replicate") if any(short) else state
 
@@ -46,7 +46,10 @@ def random_crop(state: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def contrast(sides: Sequence[Tensor]) -> float:
-    """The fainter side's, since noise wipes out whatever is fainter than itself. The other needs some too."""
+    """Return the fainter side's local contrast, since noise wipes out whatever is fainter than itself.
+
+    The result is at least an eighth of the stronger side's contrast, since that side needs some noise too.
+    """
     faint, strong = sorted(map(_local_contrast, sides))
     return max(_LEAST_CONTRAST, faint, strong / 8)
 

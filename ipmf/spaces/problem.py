@@ -26,7 +26,7 @@ from ipmf.spaces.vector_survey import fingerprint, survey_vectors
 from ipmf.spaces.vectors import VectorSpace
 
 SIDES = ("source", "target")
-_SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Drawn from a callable, to learn its scale.
+_SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Samples drawn from a callable to learn its scale.
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,19 @@ class Holding:
 class Problem:
     space: Space
     marginals: tuple[Marginal, ...]
-    """The source's, then the target's."""
+    """The source's marginal, then the target's."""
     fingerprints: dict[str, str]
-    """Tell a resumed run whether each side's data is the same."""
+    """Checksums that tell a resumed run whether each side's data is the same."""
     notices: list[str]
     held_out_names: list[str]
-    """Of the source's held-out samples: file names, or else positions."""
+    """The file names, or else the positions, of the source's held-out samples."""
     colour_maps: Sequence[ColourMap] = ()
-    """For images, each direction's."""
+    """Each direction's colour map, for images."""
     conditions: Conditions | None = None
     runs_user_code: bool = False
-    """Whether drawing samples does: a callable, or a Dataset's."""
+    """Whether drawing samples runs the user's code: a callable or a Dataset."""
     encoder: str = "none"
-    """The one that was asked for, or that suits the data."""
+    """The name of the encoder that was asked for, or else of the one that suits the data."""
 
 
 def pose(
@@ -79,11 +79,12 @@ def pose(
     check: Callable[[Space, str], None],
     agreed: Callable[[Callable[[], Any]], Any],
 ) -> Problem:
-    """A `source` of None is noise. If the data has the fingerprints in `known`, it gets the space there too.
+    """Read and check both sides, choose their space and encoder, and split off held-out samples.
 
-    An `imposed` space, such as a trained model's, is kept whatever the data. `check` may refuse the space
-    and the encoder,
-    before any state is made. `agreed` gives all processes one answer, since their callables may differ.
+    A `source` of None is noise. If the data matches the fingerprints in `known`, the space in `known` is
+    reused. An `imposed` space, such as a trained model's, is kept whatever the data. `check` may refuse the
+    space and the encoder before any state is made. `agreed` gives all processes one answer, since their
+    callables may differ.
     """
     sides = dict(zip(SIDES, (source, target), strict=True))
     looked = [_look_at(data, name) for name, data in sides.items() if data is not None or name == "target"]
@@ -130,7 +131,7 @@ def pose(
         marginals[0] = split(encode, count, holding.of(count, space), estimate(encode, count, marginals[1]))
     names = [str(found[0].keys[row]) for row in marginals[0].held_out_rows]
     maps: Sequence[ColourMap] = ()
-    if space.pixels and source is not None:  # A callable is not asked again.
+    if space.pixels and source is not None:  # A callable's surveyed samples are reused here.
         seen = [
             each if each.count else split(space.loader(found[side], side, False), len(found[side]), 0)
             for side, each in enumerate(marginals)
@@ -150,7 +151,7 @@ def _marginal(
     holding: Holding,
     annotated: SideAnnotations,
 ) -> Marginal:
-    """For noise, `samples` are the target's, whose conditions it shares."""
+    """Build one side's marginal. A noise source gets the target's `samples`, and shares their conditions."""
     name, count = SIDES[side], len(samples)
     data = sides[name]
     masses, codes = annotated.of("target" if data is None else name, samples)
@@ -177,7 +178,7 @@ def _survey(
     skip_bad: bool,
     imposed: Space | None,
 ) -> tuple[Space, str, Sequence[Samples], list[str], list[str]]:
-    """The space, the encoder's name, each side's samples to train on and their fingerprint, and notices."""
+    """Return the space, the encoder's name, each side's training samples, their fingerprints, and notices."""
     space: Space
     found: Sequence[Samples]
     if isinstance(first, ImageDataset) and isinstance(second, ImageDataset):
@@ -199,7 +200,7 @@ def _survey(
             raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
         if framing.no_data:
             raise InputError(f"no_data is for images, but {first.name} holds vectors. Remove those rows.")
-        encoder = "none"  # Any other is refused with the settings.
+        encoder = "none"  # Any other encoder is refused when the settings are checked.
         space, found, absurd = survey_vectors(first, second, standardise)
         notices = [*first.notices, *second.notices, *absurd]
         digests = [(len(table), fingerprint(table)) for table in (first, second)]
@@ -215,7 +216,7 @@ def _survey(
 
 
 def colour_maps_of(sides: Sequence[Marginal], channels: int, most: int = sys.maxsize) -> list[ColourMap]:
-    """Each direction's, from at most `most` pictures a side."""
+    """Fit each direction's colour map, from at most `most` pictures a side."""
     return colour_maps(
         [side_pixels(side.each_up_to, min(side.count or most, most), channels) for side in sides]
     )

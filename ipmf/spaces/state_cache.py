@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 MEMORY_BYTES, _DISK_BYTES = 2**27, 2**35
-_DISK_SHARE = 0.25  # Of the space that is free.
+_DISK_SHARE = 0.25  # The largest share of the free disk space that the cache may take.
 
 
 class StateCache:

@@ -1,4 +1,4 @@
-"""What some pictures of a side show of its kind: shapes, an aligned subject, or a left and a right."""
+"""Detects whether a side's pictures are plain shapes, have an aligned subject, or can be mirrored."""
 
 from dataclasses import dataclass, field
 
@@ -11,17 +11,20 @@ from ipmf.data.images.picture import Picture
 
 _MOST_THUMBNAILS, _GRID = 512, 16
 _MOST_PATCHES, _PATCH = 128, 96
-_GROUND, _LEVEL = 1 / 3, 0.02  # Its least share of a picture, and its unevenness as a share of the range.
-_ALIGNED = 0.05  # Of the variance.
-_HANDED = 0.88  # Of the pictures: 0.5 to 0.8 for landscapes, tiles and faces, and 0.9 to 1 for text.
+# A plain background covers over _GROUND of a picture, and varies by at most _LEVEL of its range.
+_GROUND, _LEVEL = 1 / 3, 0.02
+_ALIGNED = 0.05  # The least share of the variance that position explains in aligned pictures.
+# Mirroring is ruled out if this share of pictures can be told from their mirror images. The share is
+# 0.5 to 0.8 for landscapes, tiles and faces, and 0.9 to 1 for text.
+_HANDED = 0.88
 
 
 @dataclass
 class Traits:
     thumbnails: list[np.ndarray] = field(default_factory=list)
-    """Of the first pictures: their brightness, on a coarse grid."""
+    """The brightness of the first pictures, on a coarse grid."""
     patches: list[np.ndarray] = field(default_factory=list)
-    """Likewise, their middles at full detail."""
+    """The brightness of the first pictures' centres, at full resolution."""
 
     def add(self, picture: Picture) -> None:
         if len(self.thumbnails) >= _MOST_THUMBNAILS:
@@ -35,7 +38,7 @@ class Traits:
 
     @property
     def are_shapes(self) -> bool:
-        """Whether a typical picture has a plain ground at its darkest or its brightest, as a digit has."""
+        """Whether a typical picture has a plain background at its darkest or brightest, as a digit does."""
         shares = [
             max((abs(x - end) <= _LEVEL * np.ptp(x)).mean() for end in (x.min(), x.max()))
             for x in self.patches
@@ -55,7 +58,7 @@ class Traits:
 
     @property
     def can_be_mirrored(self) -> bool:
-        """Not if a ridge classifier tells nearly every unseen picture from its mirror image."""
+        """True unless a ridge classifier tells nearly every unseen picture from its mirror image."""
         pictures = zip(self.thumbnails, self.patches, strict=False)
         gaps = torch.stack([_look(*both) - _look(*(x[:, ::-1] for x in both)) for both in pictures])
         gaps = gaps / gaps.square().mean(0).sqrt().clamp_min(1e-6)
@@ -66,7 +69,7 @@ class Traits:
 
 
 def _look(thumbnail: np.ndarray, patch: np.ndarray) -> Tensor:
-    """A picture's layout, and the mean responses of fixed random filters at three scales."""
+    """Compute a picture's features: its layout, and the responses of fixed random filters at three scales."""
     layout, x = (
         torch.from_numpy((each - each.mean()) / (each.std() or 1)).float() for each in (thumbnail, patch)
     )

@@ -12,24 +12,28 @@ from ipmf.errors import InputError
 from ipmf.spaces.extremes import bulk
 from ipmf.spaces.units import Units, check_finite
 
-_USUAL_RANGES = {(0.0, 1.0): 1 / 16, (-1.0, 1.0): 1 / 16, (0.0, 255.0): 1 / 8}  # And the share to be used.
-_USED_OF_16_BITS = 1 / 4  # More than a 14-bit sensor can.
+# Each usual (black, white) range, and the share of it that the values must span for it to be chosen.
+_USUAL_RANGES = {(0.0, 1.0): 1 / 16, (-1.0, 1.0): 1 / 16, (0.0, 255.0): 1 / 8}
+# 16-bit pixels keep their full range if they span over this share of it, which a 14-bit sensor cannot.
+_USED_OF_16_BITS = 1 / 4
 _MOST_SAMPLED, _SAMPLED_VALUES = 2048, 256
-_GAP, _ODD_PICTURE, _FURTHEST_BACKGROUND = 3, 10, 30  # In spans of the other values.
-_MOST_CODES = 3  # Far values in most pictures are signal, unless they are so few distinct ones.
-_MOST_SHARED = 4  # Times its own range, for a side to take one that holds the other side too.
+# Distances, in spans of the other values: the gap that cuts off a value, the distance that puts a picture
+# on another scale, and the furthest that a background may lie.
+_GAP, _ODD_PICTURE, _FURTHEST_BACKGROUND = 3, 10, 30
+_MOST_CODES = 3  # Far values in most pictures are signal, unless at most this many are distinct.
+_MOST_SHARED = 4  # Two sides share a range only if it is at most this many times as wide as each one's own.
 
 
 @dataclass
 class UnitSurvey:
-    """Of one side."""
+    """Gathers the pixel types and values of one side's pictures, to choose its units."""
 
     types: Counter[np.dtype] = field(default_factory=Counter)
     no_data: Counter[str] = field(default_factory=Counter)
     extremes: dict[np.dtype, dict[int, tuple[float, float]]] = field(
         default_factory=lambda: defaultdict(dict)
     )
-    """Of each picture, by its index."""
+    """The least and the greatest value of each picture, by dtype and then by index."""
     sampled: dict[np.dtype, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
 
     def add(self, index: int, picture: Picture, name: str) -> None:
@@ -44,12 +48,12 @@ class UnitSurvey:
         self.no_data.update([] if picture.no_data is None else [str(picture.no_data)])
 
     def conclude(self, dataset: ImageDataset) -> tuple[Units, list[str], dict[int, str]]:
-        """The units, notices, and the faults of the pictures that do not fit them, by index."""
+        """Return the units, notices, and the error of each picture that does not fit the units, by index."""
         ((dtype, _),) = self.types.most_common(1)
         units = Units(
             dtype.name, 0.0, 1.0, no_data=max(self.no_data, key=self.no_data.__getitem__, default=None)
         )
-        # Beside 8-bit pictures or floats, 16-bit ones are pictures too, and span their type.
+        # 16-bit pictures that are mixed with 8-bit or float ones are taken to span their type's full range.
         numbers = all(each != np.uint8 and each.kind != "f" for each in self.types)
         types = [each for each in self.extremes if numbers or each not in FULL_SCALE]
         notices = [f"{dataset.name} mixes {', '.join(map(str, self.types))} pixels"] * (len(self.types) > 1)
@@ -82,7 +86,7 @@ class UnitSurvey:
 
 
 def _typical(extremes: np.ndarray, sampled: list[np.ndarray]) -> tuple[float, float]:
-    """The range of the values, less those beyond a gap and those of a few pictures on another scale."""
+    """Return the range of the values, ignoring those beyond a gap and the few pictures on another scale."""
     inside = extremes.clip(*bulk(np.concatenate([extremes.ravel(), *sampled]), _GAP))
     for end, beyond in enumerate((inside != extremes).T):
         if beyond.mean() > 0.5 and len(np.unique(extremes[beyond, end])) > _MOST_CODES:  # Such as stars.
@@ -98,7 +102,7 @@ def _at_limit(dtype: np.dtype, least: float, most: float) -> bool:
 
 
 def _on_range(units: Units, low: float, high: float) -> Units:
-    """A usual range that the values fit and make real use of, or else their own."""
+    """Give `units` a usual range if the values fit it and span enough of it, or else their own range."""
     if units.dtype == np.uint16:
         if low == high or high - low > _USED_OF_16_BITS * FULL_SCALE[units.dtype]:
             return units
@@ -112,7 +116,7 @@ def _on_range(units: Units, low: float, high: float) -> Units:
 
 
 def reconciled(sides: Sequence[Units]) -> tuple[Units, Units]:
-    """Sides of one type and of like ranges share a scale, so that a value is the same state on both."""
+    """Put sides of one type and similar ranges on one scale, so that a value is the same state on both."""
     first, second = sides
     black, white = min(first.black, second.black), max(first.white, second.white)
     narrow = any(_MOST_SHARED * (each.white - each.black) < white - black for each in sides)

@@ -9,22 +9,23 @@ from torch import Tensor
 from ipmf.data.images.picture import FULL_SCALE, Picture
 from ipmf.errors import InputError
 
-_MOST_CLIPPED, _FEW = 0.01, 4  # A share of a picture's values, or so many of them.
+# The most values of a picture that may be clipped: this share or this count, whichever is more.
+_MOST_CLIPPED, _FEW = 0.01, 4
 
 
 @dataclass(frozen=True)
 class Units:
     type: str
-    """NumPy's name for it."""
+    """The name of the pixels' NumPy dtype."""
     black: float
     white: float
-    """The values at -1 and 1, for pixels that do not span their type's full range."""
+    """Black and white are the values that map to -1 and 1, unless pixels span their type's full range."""
     measured: bool = False
-    """Whether the range is the data's own. 16-bit pixels are then read as numbers on it too."""
+    """Whether the range was measured from the data. If so, it applies to 16-bit pixels too."""
     bounds: tuple[float, float] | None = (0.0, 1.0)
-    """What results are clipped to, as shares of the range. A range may be shared with the other side."""
+    """The limits that results are clipped to, as fractions of the range, which both sides may share."""
     no_data: str | None = None
-    """As text, since it may be NaN."""
+    """The value that marks missing pixels. It is stored as text, since it may be NaN."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bounds", self.bounds and tuple(self.bounds))  # A model file gives a list.
@@ -37,7 +38,7 @@ class Units:
         return dtype == np.uint8 or (dtype == np.uint16 and not self.measured)
 
     def limits(self, dtype: np.dtype) -> tuple[float, float]:
-        """Black and white, for pixels of that type."""
+        """The values of black and white for pixels of `dtype`."""
         return (0, FULL_SCALE[dtype]) if self.spans_type(dtype) else (self.black, self.white)
 
     def is_typed_like(self, other: "Units") -> bool:
@@ -49,7 +50,7 @@ class Units:
     # From a picture.
 
     def encode(self, picture: Picture, name: str) -> Tensor:
-        """(height, width, channels) on [-1, 1], with missing pixels filled in and absurd ones clipped."""
+        """Scale pixels to [-1, 1] as (h, w, c), filling in missing ones and clipping absurd ones."""
         picture = picture.declaring(self.no_data)
         black, white = self.limits(picture.pixels.dtype)
         values = picture.filled(black)
@@ -58,7 +59,7 @@ class Units:
         return pixels if absurd is None else pixels.where(torch.from_numpy(~absurd), pixels.sign())
 
     def notices(self, picture: Picture, name: str) -> list[str]:
-        """Of values that `encode` clips, or that hint at another scale. Refuses what it would refuse."""
+        """Warn of values that `encode` clips or that suggest another scale. Raises where `encode` would."""
         if picture.pixels.dtype == np.uint8:
             return []
         picture = picture.declaring(self.no_data)
@@ -79,12 +80,12 @@ class Units:
         return []
 
     def furthest(self, values: np.ndarray, name: str) -> str:
-        """The value furthest from the range, and its place."""
+        """Describe the value furthest from the middle of the range, and its position."""
         place = np.unravel_index(np.abs(values - (self.black + self.white) / 2).argmax(), values.shape)
         return f"{name} holds {values[place]:.7g} at row {place[0]}, column {place[1]}"
 
     def _absurd(self, values: np.ndarray, name: str) -> np.ndarray | None:
-        """Where values lie over half of the range outside it, if any do. Only a few may."""
+        """Mask the values over half a range outside the range. Return None if none are; raise if many are."""
         if self.spans_type(values.dtype):
             return None
         check_finite(values, name)
@@ -103,7 +104,10 @@ class Units:
     # To a picture.
 
     def towards(self, end: "Units", share: float, given: np.dtype) -> tuple["Units", np.dtype]:
-        """Of a result so far on the way, from pixels of type `given`. Unlike units blend."""
+        """Return the units and dtype of a result that has come `share` of the way to `end`.
+
+        `given` is the input's dtype. If the two sides' units differ, their ranges are interpolated.
+        """
         dtype = end._result_type(self, given)
         if share == 1:
             return end, dtype
@@ -114,7 +118,7 @@ class Units:
         return Units("float32", black, white, measured=True), np.dtype(np.float32)
 
     def _result_type(self, origin: "Units", given: np.dtype) -> np.dtype:
-        """This side's own. But between sides of one type, a result stays in the type that was `given`."""
+        """Choose a result's dtype: this side's own, or the input's (`given`) if the sides have one type."""
         one_scale = not (self.measured or origin.measured) and self.white == origin.white
         if self.is_typed_like(origin) and (one_scale or given == np.uint8) and self.bounds:
             return given
@@ -129,7 +133,10 @@ class Units:
         return (unit.clamp_(*self.bounds) if clip and self.bounds else unit).mul_(white - black).add_(black)
 
     def decode(self, state: Tensor, dtype: np.dtype, clip: bool, arrived: bool) -> np.ndarray:
-        """From [-1, 1] to pixels of `dtype`; or without `clip` to floats, bounded only once `arrived`."""
+        """Convert a state on [-1, 1] to pixels of `dtype`.
+
+        Without `clip`, the pixels are floats, and are clipped only if the state has `arrived`.
+        """
         pixels = self.scaled(state, dtype, clip or arrived)
         if dtype.kind == "f" or not clip:
             return pixels.numpy().astype(dtype if dtype.kind == "f" else np.float32, copy=False)
@@ -137,7 +144,11 @@ class Units:
         return whole.clip(np.iinfo(dtype).min, np.iinfo(dtype).max, out=whole).astype(dtype)
 
     def no_data_in(self, dtype: np.dtype, given: float) -> float:
-        """This side's mark; or else the input's, unless it is a real value here; or else the type's own."""
+        """Choose the no-data value for a result of `dtype`.
+
+        Prefer this side's own, then the input's (`given`) unless it is a valid pixel value here, and then NaN
+        or the least integer of the type.
+        """
         black, white = self.limits(dtype)
         marks = [float(self.no_data)] if self.no_data else []
         for value in marks + [given] * (not black < given < white):
@@ -148,13 +159,13 @@ class Units:
         return np.nan if dtype.kind == "f" else float(np.iinfo(dtype).min)
 
     def continued(self, found: "Units") -> "Units":
-        """A trained model's units, for further training on data that has the `found` ones."""
+        """Choose the units for further training: these if they suit the new data, else its `found` ones."""
         kept = self if self.is_typed_like(found) and self.measured == found.measured else found
         return replace(kept, no_data=found.no_data or kept.no_data)
 
 
 NOISE = Units("float32", -1.0, 1.0, measured=True, bounds=None)
-"""Standard normal noise is its own state."""
+"""The units of standard normal noise, which encoding leaves unchanged."""
 
 
 def check_finite(values: np.ndarray, name: str) -> None:

@@ -16,9 +16,12 @@ from ipmf.spaces.columns import align, check_finite, chunks, place, sampled, wit
 from ipmf.spaces.extremes import bulk
 from ipmf.spaces.vectors import VectorSpace, typical_spread
 
-_GAP, _VAST_GAP = 10, 100  # In spans of a column's other values.
-_MOST_CODES = 6  # More distinct values beyond a gap are a cluster, and no mistake.
-_RARE, _LARGE = 0.005, 20  # A commoner and smaller value may be a zero that was standardised.
+# Distances, in spans of a column's other values: the gap that cuts off a value, and the gap beyond which
+# a cluster of values gets a notice.
+_GAP, _VAST_GAP = 10, 100
+_MOST_CODES = 6  # More distinct values than this beyond a gap are a real cluster, not mistakes.
+# Far values in over _RARE of the rows, of magnitude up to _LARGE, are kept: they may be standardised zeros.
+_RARE, _LARGE = 0.005, 20
 
 
 def fingerprint(table: Table) -> str:
@@ -31,9 +34,9 @@ def fingerprint(table: Table) -> str:
 def survey_vectors(
     source: Table, target: Table, standardise: bool | ColumnScales | None
 ) -> tuple[VectorSpace, list[Table], list[str]]:
-    """The space in which both together are centred and of unit spread, the rows to train on, and notices.
+    """Return the space that centres both sides together at unit spread, the rows to train on, and notices.
 
-    With `standardise` None, each column gets its own scale if one for all would not do.
+    If `standardise` is None, columns get their own scales only when a single scale would not suit them all.
     """
     source, target = with_rows(source), with_rows(target)
     shape = source.values.shape[1:]
@@ -68,7 +71,7 @@ def survey_vectors(
 
 
 def survey_snapshots(tables: Sequence[Table], standardise: bool | None) -> tuple[VectorSpace, list[Tensor]]:
-    """Choose a space with the scales that all snapshots share. Gives some states of each too."""
+    """Choose a space with the scales that all snapshots share. Also return some states of each."""
     space = survey_vectors(tables[0], tables[0], False)[0]
     rows = [_with_extremes(_without_absurd_rows(space.accept(table, 0))[0]) for table in tables]
     scales, scale = _scales_for(rows, standardise), math.sqrt(np.mean([each.var(0) for each in rows])) or 1.0
@@ -90,7 +93,7 @@ def _moments(table: Table) -> tuple[np.ndarray, float]:
 
 
 def _with_extremes(table: Table) -> np.ndarray:
-    """Some flat rows, and among them each column's least and greatest value."""
+    """Sample flattened rows, making sure to include each column's least and greatest value."""
     rows = sampled(table)
     if len(rows) == len(table):
         return rows
@@ -99,7 +102,7 @@ def _with_extremes(table: Table) -> np.ndarray:
 
 
 def _without_absurd_rows(table: Table) -> tuple[Table, list[str]]:
-    """Those with a value, such as a code for "missing", that is cut off from its column. Zero never is."""
+    """Drop rows with a non-zero value far from the rest of its column, such as a code for "missing"."""
     pool = _with_extremes(table)
     absurd, codes, clusters = np.zeros(len(table), bool), [], []
     for column, (low, high) in enumerate(bulk(each, _GAP) for each in pool.T):

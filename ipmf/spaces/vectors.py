@@ -37,9 +37,9 @@ class VectorSpace:
     """The `typical_spread` of each side. Format 1 has none."""
     from_noise: bool = False
     scales: ColumnScales | None = field(default=None, repr=False)
-    """With these, `offset` is of the bent columns, and epsilon is in units of each column's variance."""
+    """Per-column scales. If set, `offset` applies after bending, and epsilon is in each column's variance."""
     bounds: tuple[Bounds, ...] = field(default=(), repr=False)
-    """Of each side. Format 1 has none."""
+    """The bounds of each side. Format 1 has none."""
     aside: tuple[str, ...] = ()
     """Columns that annotate a row, such as its label, and are not modelled."""
     any_size: ClassVar[bool] = False
@@ -48,20 +48,20 @@ class VectorSpace:
     pixels: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        stored: Sequence[Any] = self.bounds  # A model file gives their fields.
+        stored: Sequence[Any] = self.bounds  # A model file stores them as dicts.
         object.__setattr__(self, "bounds", tuple(Bounds(**b) if isinstance(b, dict) else b for b in stored))
         if isinstance(self.scales, dict):
             object.__setattr__(self, "scales", ColumnScales(**self.scales))
 
     @property
     def names(self) -> list[str]:
-        """Of the columns, for a message."""
+        """The names of the columns, for messages."""
         return [*map(repr, self.columns or ())] or [
             f"column {index}" for index in range(math.prod(self.shape))
         ]
 
     def accept(self, samples: Samples, side: int) -> Table:
-        """`samples` as finite rows of the model's shape, with columns in the model's order."""
+        """Return `samples` as finite rows of the model's shape, with columns in the model's order."""
         if isinstance(samples, ImageDataset):
             raise InputError(
                 f"{samples.name} holds images, but the model is for vectors of shape {self.shape}."
@@ -114,14 +114,14 @@ class VectorSpace:
         return values.lerp(straight, t) if self.from_noise and t < 1 else straight
 
     def from_units(self, values: Tensor, t: float = 1) -> Tensor:
-        """From noise, only at the two ends."""
+        """Undo `to_units`. If the source is noise, this holds only at t = 0 and t = 1."""
         offset, scale = self._units_at(t, values)
         if self.scales and not (self.from_noise and t == 0):
             values, scale = self.scales.bent(values), scale.where(scale > 0, math.inf)
         return (values - offset) / scale
 
     def _units_at(self, t: float, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The same at all times, except from noise, whose units blend into the target's."""
+        """Return the offset and scale at time `t`. Only a noise source's vary, blending into the target's."""
         offset = like.new_tensor(self.offset).view(self.shape)
         scale = (
             like.new_tensor(self.scales.spreads).view(self.shape)

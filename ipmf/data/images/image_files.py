@@ -39,12 +39,12 @@ _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 def is_image(path: Path) -> bool:
-    """Formats that we cannot read count too, so that they are reported and not passed over."""
+    """Whether the suffix is an image's. Unsupported formats count, so that they are reported, not skipped."""
     return path.suffix.lower() in (*FORMATS, *_FOREIGN_SUFFIXES)
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every image below `folder`, in a fixed order, without hidden files and archive debris."""
+    """List every image below `folder` in a fixed order, skipping hidden files and archive debris."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}.")
@@ -107,7 +107,7 @@ def can_hold(path: Path, picture: Picture) -> bool:
 
 
 def losses(path: Path, picture: Picture) -> list[str]:
-    """Notices of what travelled with the picture, and will not be in the file."""
+    """Warn of the picture's metadata that the file at `path` will lack."""
     kind, metadata = FORMATS.get(path.suffix.lower()), picture.metadata
     lost = {
         "ICC profile": metadata.profile and kind == "BMP",
@@ -119,7 +119,7 @@ def losses(path: Path, picture: Picture) -> list[str]:
 
 
 def encode_picture(path: Path, picture: Picture) -> bytes:
-    """In the format that the suffix names, refusing one that would lose depth or channels."""
+    """Encode a picture in the format that the suffix names. Refuse one that would lose depth or channels."""
     kind = FORMATS.get(path.suffix.lower())
     if kind is None:
         raise InputError(f"{path} names no image format. End it in one of {', '.join(FORMATS)}.")
@@ -133,7 +133,8 @@ def encode_picture(path: Path, picture: Picture) -> bytes:
         return _encode_png(picture) if kind == "PNG" else encode_tiff(picture)
     image, buffer = to_pil(picture), io.BytesIO()
     carried = {str(name): value for name, value in image.info.items()}
-    image.save(buffer, kind, quality=95, subsampling="4:4:4", lossless=True, **carried)  # JPEG's, WebP's.
+    # `quality` and `subsampling` are for JPEG, and `lossless` is for WebP.
+    image.save(buffer, kind, quality=95, subsampling="4:4:4", lossless=True, **carried)
     return buffer.getvalue()
 
 

@@ -1,4 +1,4 @@
-"""One decoded image at its own size and bit depth, and its way to and from Pillow."""
+"""One decoded image at its own size and bit depth, and conversions to and from Pillow."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,7 +10,7 @@ from ipmf.errors import InputError
 
 MAX_PIXELS = 100_000_000
 MAX_CHANNELS = 512
-_FLOAT32_LIMIT = 3.4e38  # As a mark of missing data, it is written with any number of digits.
+_FLOAT32_LIMIT = 3.4e38  # Marks beyond this all mean float32's limit, which files round in many ways.
 FULL_SCALE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 
 
@@ -19,12 +19,12 @@ class Metadata:
     """What travels with a picture's pixels."""
 
     profile: bytes | None = None
-    """ICC's, of the colours."""
+    """The ICC colour profile."""
     dpi: tuple[float, float] | None = None
     georeference: tuple[tuple[Any, ...], ...] = ()
     """GeoTIFF's tags, as tifffile writes them."""
     dropped: tuple[str, ...] = ()
-    """What else the original held."""
+    """The names of the original's other metadata, which is not kept."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Picture:
 
     @classmethod
     def of(cls, array: np.ndarray, has_alpha: bool = False, notice: str | None = None) -> "Picture":
-        """From (height, width) or (height, width, channels), where alpha would come last."""
+        """Make a picture from (height, width) or (height, width, channels). Any alpha is the last channel."""
         array = np.atleast_3d(array)
         if array.dtype == bool:
             array = array * np.uint8(255)
@@ -64,11 +64,14 @@ class Picture:
         return (self.alpha / FULL_SCALE.get(self.alpha.dtype, 1)).clip(0, 1).astype(np.float32)
 
     def declaring(self, no_data: str | None) -> "Picture":
-        """With that mark of missing pixels, unless it has its own."""
+        """Return the picture with `no_data` as its mark of missing pixels, unless it already has one."""
         return replace(self, no_data=float(no_data)) if no_data and self.no_data is None else self
 
     def missing(self) -> np.ndarray | None:
-        """(height, width), if any pixel is. In 8 bits the mark is an ordinary value of one channel alone."""
+        """Return a mask (height, width) of the missing pixels, or None if there are none.
+
+        An 8-bit pixel is missing only if all channels have the mark, which is an ordinary value in just one.
+        """
         if self.no_data is None:
             return None
         mark = self.pixels.dtype.type(self.no_data) if self.pixels.dtype.kind == "f" else self.no_data
@@ -79,7 +82,7 @@ class Picture:
         return found if found.any() else None
 
     def filled(self, blank: float) -> np.ndarray:
-        """The pixels, with each missing one taken from its mirror image in the nearest that is there."""
+        """Return the pixels, filling in each missing one by reflection about the nearest valid pixel."""
         if (missing := self.missing()) is None:
             return self.pixels
         if missing.all():
@@ -93,7 +96,7 @@ class Picture:
         return pixels
 
     def marked(self, missing: np.ndarray | None, no_data: float) -> "Picture":
-        """With `no_data` where pixels are `missing`, and nowhere else. Overwrites the pixels."""
+        """Write `no_data` into the `missing` pixels, and nudge other pixels off that value, in place."""
         pixels = self.pixels
         if pixels.dtype.kind == "f":
             mark = pixels.dtype.type(no_data)
@@ -105,7 +108,7 @@ class Picture:
         return replace(self, no_data=no_data)
 
     def with_pixels(self, pixels: np.ndarray) -> "Picture":
-        """Another picture of the same place, with this one's alpha in the type of its `pixels`."""
+        """Make a picture of new `pixels`, with this one's metadata and its alpha converted to their dtype."""
         alpha, opacity, metadata = self.alpha, self.opacity, self.metadata
         if alpha is not None and opacity is not None and alpha.dtype != pixels.dtype:
             scaled = opacity * FULL_SCALE.get(pixels.dtype, 1)
@@ -138,7 +141,7 @@ def metadata_of(image: Image.Image) -> Metadata:
     info, exif = image.info, image.getexif()
     dropped = {"EXIF": set(exif) - {ExifTags.Base.Orientation}, "XMP": info.get("xmp")}
     profile = info.get("icc_profile") or None
-    if image.mode in ("CMYK", "LAB"):  # It is not that of the RGB that they are read as.
+    if image.mode in ("CMYK", "LAB"):  # These are read as RGB, which their profile does not describe.
         profile, dropped["ICC profile"] = None, profile
     dpi = (float(info["dpi"][0]), float(info["dpi"][1])) if min(info.get("dpi", [0])) > 1 else None
     return Metadata(profile, dpi, dropped=tuple(name for name, held in dropped.items() if held))

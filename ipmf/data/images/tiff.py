@@ -16,8 +16,8 @@ _GEOREFERENCE = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # GeoTIFF's t
 _NO_DATA = 42113  # GDAL's tag.
 _NUMBER = re.compile(r"(?i)[-+]?(nan|inf|[\d.]+(e[-+]?\d+)?)")
 _DROPPED = {34665: "EXIF", 700: "XMP", 42112: "GDAL's metadata"}
-_INCHES = {2: 1.0, 3: 1 / 2.54}  # In each ResolutionUnit.
-_THUMBNAIL = 1 / 4  # Of the picture's area: a page that is no larger is not one of a stack.
+_INCHES = {2: 1.0, 3: 1 / 2.54}  # The length of each ResolutionUnit, in inches.
+_THUMBNAIL = 1 / 4  # A page with at most this share of the picture's area is not part of a stack.
 
 
 def read_tiff(path: Path) -> Picture:
@@ -92,7 +92,7 @@ def _metadata(file: Any, page: Any) -> Metadata:
 
 
 def _interpreted(path: Path, stored: Picture, page: Any) -> Picture:
-    """Grey or RGB at full scale, with straight alpha, from the samples as they are stored."""
+    """Convert the stored samples to grey or RGB at full scale, with straight alpha."""
     pixels, alpha, kind = stored.pixels, stored.alpha, page.photometric.name
     if kind == "PALETTE" and stored.channels == 1:
         colours = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)

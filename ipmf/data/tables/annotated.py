@@ -46,7 +46,7 @@ class _Choice:
 
 
 def read_cells(cells: Any, name: str) -> Table:
-    """X, whose result is a copy of `cells` around the new X."""
+    """Read the X of an AnnData. A result is a copy of its annotations with the translated X."""
     if cells.X is None or cells.isbacked:
         raise InputError(
             f"{name} is an AnnData with no X in memory. Pass a matrix, such as {name}.obsm['X_pca']."
@@ -59,7 +59,10 @@ def read_cells(cells: Any, name: str) -> Table:
 
 
 def read_h5ad(path: Path, selector: str | None) -> Table:
-    """`selector` is like "obsm=X_pca,day=2": a matrix (obsm= or layer=, else X), and obs values."""
+    """Read one matrix of an .h5ad file.
+
+    A `selector` like "obsm=X_pca,day=2" picks the matrix (obsm= or layer=, else X) and filters by obs values.
+    """
     # A comma begins a new term only before another "key=", so values may hold commas.
     terms = [term.partition("=")[::2] for term in re.split(r",(?=[^,=]*=)", selector)] if selector else []
     terms = [(key.strip(), value) for key, value in terms]
@@ -84,13 +87,13 @@ def read_h5ad(path: Path, selector: str | None) -> Table:
 
 
 def _load(path: Path, kind: str, key: str) -> tuple[Any, Any, list[str]]:
-    """The annotations, one matrix, and the names of the parts that were left on disk."""
+    """Load the annotations and one matrix. Also return the names of the parts that were left on disk."""
     anndata, h5py = _anndata(), import_extra("h5py", "anndata", "An .h5ad file")
     try:
         with h5py.File(path, "r") as file:
             if "encoding-type" in file["obs"].attrs:
                 parts, read = file, anndata.io.read_elem
-            else:  # Older than anndata 0.7, which can only be read whole.
+            else:  # A file from before anndata 0.7 can only be read whole.
                 whole = anndata.read_h5ad(path)
                 parts, read = (
                     {part: getattr(whole, part) for part in (*_ANNOTATIONS, "X", "layers")},
@@ -116,7 +119,7 @@ def _is_filled(element: Any) -> bool:
 
 
 def _having(column: Any, value: str, path: Path) -> np.ndarray:
-    """As it is written, or else as a number, or else in any case."""
+    """Mask the rows that equal `value`: as exact text, or else as a number, or else ignoring case."""
     import pandas as pd
 
     texts = column.astype(str)
@@ -170,7 +173,7 @@ def encode_h5ad(path: Path, values: np.ndarray, like: Table, drawn: bool) -> byt
 
 
 def with_obs(samples: Samples, columns: Any) -> bytes | None:
-    """The cells that were read from an .h5ad, with a frame's columns added to obs. None for other samples."""
+    """Encode cells read from an .h5ad, with a frame's `columns` added to obs. Other samples give None."""
     if not (isinstance(samples, Table) and isinstance(choice := samples.layout.original, _Choice)):
         return None
     cells = choice.cells.copy()
@@ -180,7 +183,7 @@ def with_obs(samples: Samples, columns: Any) -> bytes | None:
 
 
 def _annotations(like: Table, values: np.ndarray) -> Any:
-    """Of a table from another format, whose first labels name the cells."""
+    """Build AnnData annotations for a table from another format. Its first label column names the cells."""
     cells = _anndata().AnnData(shape=(len(values), values[0].size))
     if like.columns:
         cells.var_names = list(like.columns)

@@ -1,4 +1,4 @@
-"""Delimited text as blocks of rows, and a block as a grid of cells."""
+"""Splits delimited text into blocks of rows, and a block into a grid of cells."""
 
 import io
 import re
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 FIRST_BLOCK, BLOCK = 2**18, 2**22
-"""In characters. The first shows how the table is laid out."""
-_FEWEST_ROWS = 32  # In a block.
+"""Block sizes in characters. The table's layout is detected from the first block."""
+_FEWEST_ROWS = 32  # The fewest rows in any block but the last.
 _DELIMITERS = "\t;|,"  # The comma is last because it may be a decimal mark beside any of the others.
 _AS_TEXT = {"dtype": object, "na_filter": False, "skipinitialspace": True, "skip_blank_lines": False}
 _END = "\x1a"  # DOS's end-of-file mark, which no cell holds.
-_SPACED = re.compile(r'" "|\de[-+]\d\d -?\d')  # As R and NumPy write them.
+_SPACED = re.compile(r'" "|\de[-+]\d\d -?\d')  # Space-delimited cells, as R and NumPy write them.
 _QUOTED = re.compile(r'"(?<![^\s;|,]")(?:[^"]+|"")++"')
 
 
@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
 
 def encoding_of(path: Path) -> str:
-    """Detect the encoding. Plain ASCII tells nothing, so it is not held."""
+    """Detect the file's encoding. Parts in plain ASCII tell nothing, so they are not kept in memory."""
     from bs4 import UnicodeDammit
 
     telling = b"".join(part for part in _parts(path) if not part.isascii())
@@ -50,7 +50,7 @@ def _parts(path: Path) -> Iterator[bytes]:
 
 
 def blocks(path: Path, encoding: str) -> Iterator[Block]:
-    """At least one. None ends within quotes."""
+    """Yield the file's text as one or more blocks of rows, never splitting within quotes."""
     lines, size, quotes, rows, above = list[str](), 0, 0, 0, 0
     with path.open(encoding=encoding, newline="") as file:
         for line in file:
@@ -66,7 +66,7 @@ def blocks(path: Path, encoding: str) -> Iterator[Block]:
 
 
 def delimiter_of(path: Path, text: str) -> str:
-    """The one that most rows contain. Spaces seldom are, since they may group digits."""
+    """Detect the delimiter that most rows contain. A space seldom qualifies, since it may group digits."""
     lines, spaced = _lines(text), path.suffix.lower() == ".txt" or _SPACED.search(text) is not None
     commas = {line.count(",") for line in lines if line}
     for delimiter in _DELIMITERS + " " * spaced:
@@ -79,12 +79,12 @@ def delimiter_of(path: Path, text: str) -> str:
 
 
 def read_cells(path: Path, block: Block, delimiter: str) -> "DataFrame":
-    """By row number, less empty rows. Past the end of a short row, cells are None."""
+    """Split a block into cells, indexed by row number. Drop empty rows, and pad short ones with None."""
     import pandas as pd
 
     text = re.sub(r'\A"?sep=.?["\t;|,]*(?=[\r\n])', "", block.text)
-    # pandas pads short rows with empty cells, so each row's true end is marked. It takes an index from a
-    # long first row, so a blank one leads, which also numbers the others from 1.
+    # pandas pads short rows with empty cells, so each row's true end is marked. It would take an index from
+    # a long first row, so a blank row is put first, which also numbers the others from 1.
     marked = io.StringIO(re.sub(r"\r\n?|\n", rf"{_END}\g<0>", f"\n{text}") + _END)
     names = range(1 + max(line.count(delimiter) for line in _lines(text)))
     try:

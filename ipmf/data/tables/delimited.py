@@ -1,4 +1,4 @@
-"""CSV and TSV as people and spreadsheets save them. What could mean two things is refused."""
+"""Reads and writes CSV and TSV as people and spreadsheets save them. Ambiguous input is refused."""
 
 import io
 import re
@@ -76,7 +76,7 @@ class _Rows:
     delimiter: str
     names: list[str]
     places: list[int]
-    """Of those columns in the file, which may have empty ones too."""
+    """The positions of the named columns in the file, which may have empty columns too."""
     labels: dict[str, list[str]] = field(default_factory=dict)
     values: np.ndarray = field(init=False)
     count: int = 0
@@ -98,7 +98,7 @@ class _Rows:
             column += body[name].tolist()
 
     def add_block(self, block: cells.Block) -> None:
-        """Cell by cell only if pandas finds anything in it but whole rows of plain numbers."""
+        """Add a block's rows. Parse it cell by cell unless pandas finds only full rows of plain numbers."""
         if self._add_plain(block.text):
             return
         grid = cells.read_cells(self.path, block, self.delimiter)
@@ -128,7 +128,7 @@ class _Rows:
         if values.dtype.kind not in ("if" if self.mark else "i") or not np.isfinite(values).all():
             return False
         counted = '"' not in text and text.count(self.delimiter) == frame.size - len(frame)
-        padded = (last == "").any() and not counted  # As pandas does to a short row.
+        padded = (last == "").any() and not counted  # pandas pads a short row with empty cells.
         if padded or (frame.drop(columns=self.places) != "").any(axis=None):
             return False
         self._extend(values)
@@ -137,7 +137,7 @@ class _Rows:
         return True
 
     def _extend(self, more: np.ndarray) -> None:
-        """Room for all rows is made at once, so that the numbers are never held twice."""
+        """Append rows. Room for the whole file is allocated once, so the numbers are never held twice."""
         if not self.count:
             self.values = np.empty((cells.most_rows(self.path), more.shape[1]))
         self.values[self.count :][: len(more)] = more
@@ -147,7 +147,7 @@ class _Rows:
 def _read_numbers(
     path: Path, numeric: "DataFrame", delimiter: str, known: str | None
 ) -> tuple[str, np.ndarray]:
-    """The decimal mark under which every cell is a number, unless it is `known`, and those numbers."""
+    """Parse the cells. Return the decimal mark, which is detected unless `known`, and the numbers."""
     if numeric.empty:
         raise InputError(f"{path} has no column of numbers. Separate them by commas, semicolons or tabs.")
     texts = numeric.to_numpy()
@@ -173,20 +173,20 @@ def _read_numbers(
 
 
 def _refuse_bookkeeping(rows: _Rows, first_block: "DataFrame", values: np.ndarray) -> None:
-    """Row counters and totals are numbers, but not samples."""
+    """Refuse a column that counts the rows, or a last row of totals: they are numbers, but not data."""
     path, first, labels = rows.path, rows.names[0], rows.labels
     if len(values) >= 5 and first not in labels and values.shape[1] > 1 and counts_rows(first_block[first]):
         cure = "Name it 'id' in a header row, or write its values with a decimal mark if they are data."
         raise InputError(f"{path}, column {first!r} only counts the rows. {cure}")
     said = any(_TOTAL.fullmatch(column[-1]) and column.count(column[-1]) == 1 for column in labels.values())
-    enough = (np.count_nonzero(values[:-1], axis=0) > 3).all()  # To rule out chance without such a word.
+    enough = (np.count_nonzero(values[:-1], axis=0) > 3).all()  # Rules out a chance match with the sums.
     if said or (enough and np.allclose(values[:-1].sum(0), values[-1], rtol=1e-6, atol=0)):
         row = f"row {first_block.index[-1]}" if len(first_block) == len(values) else "the last row"
         raise InputError(f"{path}, {row} sums up the rows above it. Remove it.")
 
 
 def encode_delimited(path: Path, values: np.ndarray, like: Table, drawn: bool = False) -> bytes:
-    """Write `values` under the names and beside the labels of `like`, in its dialect."""
+    """Encode `values` as delimited text, with the column names, labels and dialect of `like`."""
     if values.ndim > 2 + drawn:
         raise InputError(f"{path} cannot hold samples of shape {values.shape[1 + drawn :]}. Use .npy.")
     layout, suffix = like.layout, path.suffix.lower()
@@ -200,11 +200,11 @@ def encode_delimited(path: Path, values: np.ndarray, like: Table, drawn: bool = 
     dialect = {"sep": delimiter, "decimal": "." if delimiter == "," else layout.decimal, "na_rep": "nan"}
     header = [*map(_as_text, frame.columns)] if layout.header or drawn else False
     text = frame.to_csv(header=header, index=False, lineterminator="\r\n", **dialect)
-    return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs the mark to see UTF-8.
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs a BOM to see UTF-8.
 
 
 def encode_frame(frame: "DataFrame", index_name: str) -> bytes:
-    """Numbers, under and beside their names, as a CSV."""
+    """Encode a frame of numbers as CSV, with its column names and its index."""
     names = [*map(str, frame.columns)]
     layout = Layout((index_name, *names), {index_name: [*map(str, frame.index)]})
     return encode_delimited(

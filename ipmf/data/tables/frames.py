@@ -1,4 +1,4 @@
-"""pandas' frames and series, and Parquet files. Those need the `parquet` extra."""
+"""Reads and writes pandas' frames and series, and Parquet files, which need the `parquet` extra."""
 
 import io
 import itertools
@@ -15,7 +15,7 @@ from ipmf.errors import InputError
 from ipmf.extras import import_extra
 
 UNCHANGED = {"integer_object_nulls": True, "date_as_object": True}
-"""Keeps Arrow from turning ids with gaps into floats, and dates into times."""
+"""Options that keep Arrow from turning ids with gaps into floats, and dates into times."""
 
 
 def read_frame(frame: Any, name: str) -> Table:
@@ -44,7 +44,7 @@ def read_frame(frame: Any, name: str) -> Table:
         for key in (
             key for key in kept if frame[key].dtype.kind in "biu" and (frame[key] == translated[key]).all()
         ):
-            translated[key] = frame[key]  # Such as a label, which has only passed through.
+            translated[key] = frame[key]  # An unchanged column, such as a label, keeps its dtype.
         return translated
 
     notices = (f"{name}: {listed(labels)} kept as text, not modelled",) if labels else ()
@@ -65,7 +65,7 @@ def _holds_numbers(column: Any) -> bool:
 
 
 def of_file(frame: Any, name: str) -> Table:
-    """Its results are arrays, and its layout has what a writer needs."""
+    """Convert a file's frame to a table whose results are arrays and whose layout has what a writer needs."""
     import pandas as pd
 
     table, index = read_frame(frame, name), frame.index
@@ -76,7 +76,7 @@ def of_file(frame: Any, name: str) -> Table:
 
 
 def read_series(series: Any, name: str) -> Table:
-    """Samples of one number, or else one row of a frame. Only the model can tell which."""
+    """Read a Series as samples of one number, or as one row of a frame. Only the model can tell which."""
     import pandas as pd
 
     def as_row() -> Table:
@@ -95,7 +95,7 @@ def read_series(series: Any, name: str) -> Table:
 
 
 def as_frame(values: np.ndarray, like: Table) -> Any:
-    """`values` under the names and beside the labels of `like`."""
+    """Build a frame of `values` with the column names and label columns of `like`."""
     import pandas as pd
 
     frame = pd.DataFrame(values, columns=like.columns)
@@ -106,13 +106,13 @@ def as_frame(values: np.ndarray, like: Table) -> Any:
 
 
 def with_labels(table: Table, labels: Mapping[str, Sequence[Any]]) -> Table:
-    """Give a table of named numbers whose results are frames, with these further columns."""
+    """Make a table with named columns give its results as frames, with `labels` as further columns."""
     labelled = replace(table, layout=Layout((*(table.columns or ()), *labels), labels))
     return replace(labelled, restore=lambda result: as_frame(result, labelled))
 
 
 def of_draws(framed: Callable[[np.ndarray], Any], values: np.ndarray, drawn: bool) -> Any:
-    """If the first axis counts draws, their frames come one below another, numbered in a last column."""
+    """Build a frame of `values`. If `drawn`, stack the draws' frames and number them in a last column."""
     import pandas as pd
 
     frames = [framed(rows.reshape(len(rows), -1)) for rows in (values if drawn else [values])]
@@ -122,12 +122,12 @@ def of_draws(framed: Callable[[np.ndarray], Any], values: np.ndarray, drawn: boo
 
 
 def draw_column(taken: Container[str]) -> str:
-    """It reads as an id."""
+    """Name the column that numbers draws. The name is not in `taken`, and is read back as an id."""
     return next(name for count in itertools.count(1) if (name := f"{'draw_' * count}id") not in taken)
 
 
 def is_parquet_folder(folder: Path) -> bool:
-    """Whether it holds the parts of one table, as Spark, Dask and pandas write them, and nothing else."""
+    """Whether `folder` holds only the parts of one table, as Spark, Dask and pandas write them."""
     files = (path for path in folder.rglob("[!._]*") if path.is_file())
     first = next(files, None)
     return first is not None and all(path.suffix == ".parquet" for path in itertools.chain([first], files))

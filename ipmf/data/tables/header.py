@@ -1,4 +1,4 @@
-"""What the first rows of a CSV say: which are titles, the columns' names, and which hold no numbers."""
+"""Finds the title rows, the column names and the text columns in the first rows of a CSV."""
 
 import re
 import statistics
@@ -22,14 +22,14 @@ _OLD_ROW_NUMBERS = re.compile(r"X(\.\d+)?|\.\.\.\d+|level_0")  # What R and pand
 
 
 def split_header(path: Path, grid: "DataFrame", delimiter: str) -> tuple[int, list[str], "DataFrame"]:
-    """The number of title rows, the names if there are any, and the rows below."""
+    """Return the number of title rows, the column names if there are any, and the rows below them."""
     width, titles = statistics.mode(grid.count(axis=1).iloc[::-1]), 0
     while titles < len(grid) - 1 and _is_title(grid.iloc[titles].dropna(), grid.iloc[titles + 1], width):
         titles += 1
     header = _find_header(path, grid.iloc[titles:], width, delimiter)
     body = grid.iloc[titles + bool(header) :]
     if header and len(header) == width - 1 and _are_row_names(body.iloc[:, 0], delimiter):
-        header = ["", *header]  # R's write.table puts no cell above them.
+        header = ["", *header]  # R's write.table puts no cell above the row names.
     if "" in header[1:]:
         raise InputError(f"{path}, column {header.index('', 1) + 1} has no name in the header. Give it one.")
     for name, count in Counter(header).most_common(1):
@@ -39,7 +39,7 @@ def split_header(path: Path, grid: "DataFrame", delimiter: str) -> tuple[int, li
 
 
 def labels_of(header: list[str], body: "DataFrame") -> list[str]:
-    """The columns that are carried along: ids, words, dates, and row numbers that were saved twice."""
+    """Find the columns to carry along, not model: ids, words, dates and row numbers saved twice."""
     cells = body.to_numpy().T
     return [
         name
@@ -56,7 +56,11 @@ def counts_rows(column: Iterable[str]) -> bool:
 
 
 def _are_row_names(column: "Series", delimiter: str) -> bool:
-    """Between commas, a row of numbers with a cell too many may instead hold a decimal comma."""
+    """Whether an unnamed first column holds row names.
+
+    Between commas, whole numbers qualify only if they count the rows: the extra cell may otherwise come from
+    a decimal comma.
+    """
     whole, counted = all(map(str.isdecimal, column)), len(column) >= 5 and counts_rows(column)
     return column.is_unique and (_are_words(column) or (whole and (delimiter != "," or counted)))
 
@@ -85,13 +89,13 @@ def _is_title(row: "Series", following: "Series", width: int) -> bool:
 
 
 def _find_header(path: Path, grid: "DataFrame", width: int, delimiter: str) -> list[str]:
-    """The first row if it names the columns, and nothing if it is a sample."""
+    """Return the first row if it names the columns, or an empty list if it is a sample."""
     top, below, place = list(grid.iloc[0].dropna()), grid.iloc[1:], f"{path}, row {grid.index[0]}, column 1"
     counting = [str(index) for index in range(width)]  # The names that pandas gives.
     fractions = (cell and not re.fullmatch(r"-?\d*", cell) for cell in below.to_numpy().flat)
     numbered = width > 1 and top == counting and any(fractions)
     led_by_id = names_an_id(top[0]) and all(top[1:]) and (top[0] or all(below[0]))
-    if not top[0] and any(map(is_number, top)):  # Or a first sample that lacks a value.
+    if not top[0] and any(map(is_number, top)):  # This may be a sample that lacks its first value.
         led_by_id = led_by_id and top[1:] == counting[:-1]
     worded = not any(map(is_number, top)) and not {cell.lower() for cell in top} <= _MISSING
     years = top[1:] if width > 2 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in top[1:]) else None
@@ -111,7 +115,7 @@ def _find_header(path: Path, grid: "DataFrame", width: int, delimiter: str) -> l
 
 
 def _may_be_names(top: list[str], following: "Series") -> bool:
-    """Such as 0,1,2 above counts, or years or wavelengths above fractions."""
+    """Whether integers may be a header, such as 0,1,2 above counts, or years or wavelengths above floats."""
     if not all(map(str.isdecimal, top)):
         return False
     numbers, unlike = list(map(int, top)), not any(map(str.isdecimal, following))

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 MOST_NUMBERS_AMONG_WORDS = 0.1
-"""The share of a column of words that may be numbers, as a firm or a book may be named."""
+"""The largest share of numbers in a column of words, since a firm or a book may be named by a number."""
 _SPACERS = " '\u00a0\u202f\u2009\u2019"
 _SIGN = "[-+\u2212]?"
 _OTHER = {".": ",", ",": "."}
@@ -31,12 +31,12 @@ def is_number(text: str, marks: str = ".,") -> bool:
 
 
 def parse(cells: np.ndarray, mark: str) -> np.ndarray:
-    """The numbers that `cells` spell with `mark` as the decimal mark, and NaN where they spell none."""
+    """Parse `cells` with `mark` as the decimal mark. A cell that is not a number becomes NaN."""
     spelt = "\n".join(cell if _PATTERNS[mark].fullmatch(cell) else "nan" for cell in cells.flat)
     plain = spelt.translate(str.maketrans(f"{mark}\u2212", ".-", _OTHER[mark] + _SPACERS))
     return np.array(plain.split(), float).reshape(cells.shape)  # pandas' `to_numeric` loses the last digit.
 
 
 def is_quantity(text: str) -> bool:
-    """Whether it is a number, or a faulty one, such as "5 kg", "USD 5.50" or "1,23,456". Dates are not."""
+    """Whether `text` is a number, even a faulty one like "5 kg", "USD 5.50" or "1,23,456", and not a date."""
     return _QUANTITY.fullmatch(text) is not None and not _DATE.fullmatch(text)

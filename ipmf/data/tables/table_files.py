@@ -20,17 +20,17 @@ from ipmf.errors import InputError, check_choice
 class Format(NamedTuple):
     read: Callable[[Path, str | None], Table]
     encode: Callable[[Path, np.ndarray, Table, bool], bytes]
-    """Writes values as that table was. With the flag, their first axis counts draws."""
+    """Encodes values in the layout of the given table. If the flag is set, their first axis counts draws."""
 
 
 def split_selector(path: Path) -> tuple[Path, str | None]:
-    """Part "data.npz:key" or "cells.h5ad:day=2" into the file and what to take from it."""
+    """Split "data.npz:key" or "cells.h5ad:day=2" into the file and what to take from it."""
     match = re.fullmatch(r"(.*\.(?:npz|h5ad)):(.+)", str(path), re.IGNORECASE)
     return (Path(match[1]), match[2]) if match and not path.exists() else (path, None)
 
 
 def _of_array(array: np.ndarray, path: Path) -> Table:
-    """The fields of a structured array are named columns."""
+    """Wrap an array as a table. The fields of a structured array become named columns."""
     if not array.dtype.names:
         return Table(str(path), array)
     import pandas as pd
@@ -84,7 +84,7 @@ def format_of(path: Path) -> Format:
 
 
 def losses(path: Path, like: Table) -> list[str]:
-    """Notices of what the file of `like` held, and a result at `path` will not."""
+    """Warn of what the file of `like` held that a result written to `path` will lack."""
     layout, suffix = like.layout, path.suffix.lower()
     lost = [*layout.left, *(layout.extras if suffix != ".h5ad" else ())]
     if FORMATS[suffix].encode is _encode_numpy and layout.header:
