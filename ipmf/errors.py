@@ -30,3 +30,8 @@ def check_integer(what: str, value: object, least: int) -> None:
 def check_positive(what: str, value: object) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{what} must be a finite number above zero, not {value!r}.")
+
+
+def first_line(error: BaseException) -> str:
+    """Shorten another library's error, to quote it in a message."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__

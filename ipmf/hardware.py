@@ -10,7 +10,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from ipmf.errors import InputError, TrainingError
+from ipmf.errors import InputError, TrainingError, first_line
 
 _Value = TypeVar("_Value")
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -28,7 +28,7 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     try:
         return torch.ones(1, device=name).add(1).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
-        reason = str(error).splitlines()[0]
+        reason = first_line(error)
         raise InputError(f"Device {name!r} cannot be used ({reason}). Try 'auto' or 'cpu'.") from error
 
 
@@ -137,5 +137,4 @@ def memory_advice(cure: str) -> Iterator[None]:
         failed = said or isinstance(error, MemoryError | torch.cuda.OutOfMemoryError)
         if not failed or isinstance(error, TrainingError):
             raise
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        raise TrainingError(f"Ran out of memory ({reason}). {cure}") from error
+        raise TrainingError(f"Ran out of memory ({first_line(error)}). {cure}") from error

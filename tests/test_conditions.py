@@ -91,7 +91,7 @@ def test_photos_follow_their_label():
         x,
         y.clip(0, 1),
         condition=(labels, labels),
-        **PHOTO | {"first_steps": 100, "size": 16, "iterations": 0},
+        **PHOTO | {"first_steps": 150, "size": 16, "iterations": 0},
     )
     darker, lighter = (trained.sample(x, condition=label, seed=0).mean() for label in (0, 1))
     assert lighter - darker == pytest.approx(0.3, abs=0.12)
@@ -158,12 +158,21 @@ def test_every_way_of_sampling_takes_the_condition(tmp_path):
             call()
 
 
-def test_generation_from_noise_by_label():
+def test_generation_from_noise_by_label(cli, tmp_path):
     y = pd.DataFrame(X + 10 * (LABELS == "b")[:, None], columns=[*"pqr"]).assign(arm=LABELS)
     prior = ipmf.fit(None, y, condition="arm", **TINY | {"first_steps": 150, "batch_size": 64, "width": 32})
     assert prior.generate(2, condition="b").arm.tolist() == ["b", "b"]
     means = prior.generate(400, 0, condition=np.tile(LABELS, 2)).groupby("arm").mean()
     assert means.mean(axis=1).tolist() == pytest.approx([0, 10], abs=1)
+    prior.save(tmp_path / "model.safetensors")
+    for name in ("new.csv", "new.npy"):
+        assert (
+            cli("generate", tmp_path, "--count", 2, "--condition", "b", "--out", tmp_path / name).status == 0
+        )
+    pd.testing.assert_frame_equal(
+        found := pd.read_csv(tmp_path / "new.csv"), prior.generate(2, 0, condition="b")
+    )
+    np.testing.assert_allclose(np.load(tmp_path / "new.npy"), found[[*"pqr"]])
 
 
 def test_stray_cells_do_not_spoil_the_estimated_growth():

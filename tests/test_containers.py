@@ -108,10 +108,12 @@ def test_parquet_keeps_types_and_the_index(model, bridge, tmp_path, cli):
     pd.testing.assert_frame_equal(as_text, expected, check_names=False, check_dtype=False)
 
 
-def test_a_folder_of_parquet_parts_is_one_table(tmp_path):
+def test_a_folder_of_parquet_parts_is_one_table(model, tmp_path, cli):
     FRAME.assign(part=["p", "q"] * 30).to_parquet(tmp_path / "table", partition_cols="part")
     (tmp_path / "table" / "_SUCCESS").touch()
     np.testing.assert_array_equal(read(tmp_path / "table", "x").values, pd.concat([FRAME[::2], FRAME[1::2]]))
+    assert cli("translate", model, tmp_path / "table", "--out", tmp_path / "y.parquet").status == 0
+    assert pd.read_parquet(tmp_path / "y.parquet").part.tolist() == ["p"] * 30 + ["q"] * 30
 
 
 def test_masked_arrays_in_a_list_are_refused(bridge, image_bridge):

@@ -19,7 +19,6 @@ QUICK = {
     "device": "cpu",
     "potential": False,  # It is exact for Gaussians, and these tests are of the networks.
     "calibrate": False,
-    "simulation_steps": 8,
     "held_out": 256,
     "progress": False,
 }
@@ -62,9 +61,7 @@ def conditional_errors(trained):
 
 
 def test_the_adversarial_chain_is_right_in_four_calls_and_only_by_its_latent(monkeypatch):
-    trained = fitted(
-        "independent", 7, solver="adversarial", simulation_steps=None, iteration_rate=0.03, learning_rate=0.04
-    )
+    trained = fitted("independent", 7, solver="adversarial", iteration_rate=0.03, learning_rate=0.04)
     assert conditional_errors(trained).max() < 0.15
     forward = MLP.forward
     monkeypatch.setattr(MLP, "forward", lambda self, x, t, latent: forward(self, x, t, 0 * latent))

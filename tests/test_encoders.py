@@ -5,7 +5,7 @@ import pytest
 import torch
 import torchsde
 from PIL import Image, ImageDraw, ImageFont
-from support import TINY, bars, blobs, psnr, relative_error, same_weights, scenes, upright_share
+from support import TINY, bars, blobs, psnr, relative_error, same_weights, scenes, upright_share, whole_search
 
 import ipmf
 from ipmf import InputError, gaussians
@@ -110,6 +110,7 @@ def test_the_bridge_is_trusted_where_no_one_colour_map_would_do():
     assert found.mean((1, 2, 3)).std() == pytest.approx(0.2, abs=0.04)
 
 
+@whole_search()
 def test_an_autoencoders_bridge_turns_shapes_and_its_code_keeps_distances():
     settings = TINY | {"first_steps": 300, "iteration_steps": 50, "batch_size": 64, "width": 32, "steps": 16}
     bridge, x = ipmf.fit(bars(300, 0, False), bars(300, 1, True), **settings), bars(60, 2, False)

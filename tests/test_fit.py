@@ -42,6 +42,7 @@ def test_every_solver_and_start_survives_saving(solver, start, data, tmp_path):
             ipmf.fit(*data, solver=solver, start=start, **TINY)
         return
     own = {"sdedit": {"edits": 32}, "pairs": {"pairs": data}}.get(start, {})
+    own |= {} if start in ("ot", "pairs") else {"refine": False}  # The refiner depends on no other start.
     bridge = ipmf.fit(*data, solver=solver, start=start, **TINY | own)
     bridge.save(tmp_path / "a.safetensors")
     loaded = ipmf.load(tmp_path / "a.safetensors", device="cpu")

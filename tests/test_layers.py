@@ -37,5 +37,6 @@ def test_few_files_ask_whether_the_data_are_images():
     of_defaults = {
         f"training/{name}.py" for name in ("recipes", "scales", "defaults", "critics", "announcements")
     }
+    of_outputs = {"cli/generate.py", "cli/translate.py", "translation/options.py"}  # A folder, or a table.
     others = {"model.py", "solvers/adversarial.py", "storage/hub.py", "tradeoff/dialling.py"}
-    assert outside - of_tables_only - of_defaults == others
+    assert outside - of_tables_only - of_defaults - of_outputs == others

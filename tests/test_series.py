@@ -147,6 +147,16 @@ def test_a_file_of_results_says_their_time(days, suffix, tmp_path, cli):
     assert set(found.day) == {1.5}
 
 
+def test_a_time_that_is_a_files_index_is_set_too(days, tmp_path, cli):
+    series, frame = days
+    series.save(tmp_path / "model.safetensors")
+    frame.set_index("day").to_parquet(tmp_path / "in.parquet")
+    assert cli("translate", tmp_path, tmp_path / "in.parquet", "--out", tmp_path / "out.parquet").status == 0
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(tmp_path / "out.parquet").reset_index(), series.sample(frame, seed=0), check_like=True
+    )
+
+
 def test_a_series_and_fates_warn_as_a_bridge_does(days):
     series, frame = days
     far = frame[frame.day == 0].assign(x=500.0)

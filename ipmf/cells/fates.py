@@ -109,7 +109,7 @@ def fates(
         raise InputError(f"{others.name} has {len(names):,} groups, past the limit of {_MOST_GROUPS}.")
     real, members = space.encode(space.accept(arrived, 1).values[rows]).flatten(1), np.eye(len(names))[groups]
     votes, notices = np.zeros((len(samples), len(names))), [*samples.notices, *others.notices]
-    together = max(1, _MOST_VALUES // first.accepted.values.size)
+    together = max(1, _MOST_VALUES // (first.accepted.values.size or 1))
     for done in range(0, draws, together):
         sampling = replace(first.sampling, seed=derive_seed(seed, done), draws=min(together, draws - done))
         for (ends,) in replace(first, sampling=sampling).results(notices.extend):

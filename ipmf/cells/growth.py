@@ -39,11 +39,12 @@ def _sent(x: Tensor, y: Tensor) -> np.ndarray:
     cost = torch.cdist(x.flatten(1), y.flatten(1)).square().double().numpy()
     cost = (cost - cost.min(0)) / (cost.mean() or 1)  # The target is met exactly, so this changes nothing.
     uniform = ot.unif(len(x)), ot.unif(len(y))
-    with warnings.catch_warnings(record=True) as failures:  # POT reports a failure only as a warning.
+    with warnings.catch_warnings(record=True) as warned:  # POT reports a failure only as a warning.
         warnings.simplefilter("always")
         plan = ot.unbalanced.sinkhorn_unbalanced(
-            *uniform, cost.clip(max=_MOST_COST), _ENTROPY, (_RELAXATION, np.inf), stopThr=1e-4
+            *uniform, cost.clip(max=_MOST_COST), _ENTROPY, (_RELAXATION, np.inf), reg_type="kl", stopThr=1e-4
         )
+    failures = [each for each in warned if issubclass(each.category, UserWarning | RuntimeWarning)]
     if failures or not np.allclose(plan.sum(0), uniform[1], rtol=1e-3, atol=0):
         reason = failures[0].message if failures else "its plan misses the target"
         raise TrainingError(f"Growth could not be estimated ({reason}). Give the weights yourself.")

@@ -17,7 +17,7 @@ def fates(
     out: Annotated[Path, Option(help="A folder, for the tables and the heat map.")],
     start: writing.Start = None,
     end: writing.End = None,
-    draws: Annotated[int, Option(help="For each cell.")] = 64,
+    draws: Annotated[int, Option(help="The number of draws for each cell.")] = 64,
     seed: writing.Seed = 0,
     condition: writing.Condition = None,
     device: writing.Device = "auto",

@@ -10,7 +10,7 @@ from ipmf.cli import options, writing
 
 def generate(
     model: options.Model,
-    count: Annotated[int, Option(help="Of new samples.")],
+    count: Annotated[int, Option(help="The number of new samples.")],
     out: Annotated[
         Path, Option(help="A table file; for images a folder, one sheet of them, or .npy; or a .gif.")
     ],

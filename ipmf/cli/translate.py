@@ -17,7 +17,7 @@ def translate(
     time: Annotated[float | None, Option(metavar="0..1", help="A point on the way. 0 is the source.")] = None,
     start: writing.Start = None,
     end: writing.End = None,
-    draws: Annotated[int | None, Option(help="So many results for each input.")] = None,
+    draws: Annotated[int | None, Option(help="The number of results for each input.")] = None,
     deterministic: writing.Deterministic = False,
     keep_bounds: writing.KeepBounds = False,
     condition: writing.Condition = None,
@@ -34,6 +34,7 @@ def translate(
     from ipmf.cells.chain import Chain
     from ipmf.cells.sampling import SeriesOptions
     from ipmf.data import inputs
+    from ipmf.data.samples import Table
     from ipmf.data.tables.table_files import split_selector
     from ipmf.storage import hub
     from ipmf.translation.files import Job
@@ -69,4 +70,4 @@ def translate(
         )
         job, samples = Job(sampling, out, [trained], overwrite, time), inputs.read(source, "the input")
         job.check_apart_from(place)
-        writing.carry_out(job, samples, place.is_dir(), place)
+        writing.carry_out(job, samples, place.is_dir() and not isinstance(samples, Table), place)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ipmf.core.process import Process
+from ipmf.errors import InputError, check_integer
 
 CALLS = 32
 """The default number of network calls. A step makes one in each direction."""
@@ -27,6 +28,9 @@ def probability_flow(
     It is taken in the middle of each step, so the error is of second order. The grid crowds towards both ends
     alike, so the way back retraces the way there.
     """
+    check_integer("calls", calls, 2)
+    if not all(since <= time <= 1 for time in times):
+        raise InputError(f"times must lie from {since:g} to 1, unlike {times!r}.")
     steps = calls // 2
     grid = [1 - (1 - since) * math.cos(math.pi / 2 * index / steps) ** 2 for index in range(1, steps + 1)]
     velocity, path = torch.zeros_like(x), {since: x}

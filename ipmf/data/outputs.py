@@ -17,7 +17,9 @@ from ipmf.errors import InputError
 
 
 def for_files(samples: Samples) -> Samples:
-    return replace(samples, to_files=True) if isinstance(samples, ImageDataset) else samples
+    if isinstance(samples, ImageDataset):
+        return replace(samples, to_files=True)
+    return replace(samples, restore=np.asarray)  # A writer takes numbers, and finds the rest in the layout.
 
 
 def is_folder_for(path: Path, samples: Samples) -> bool:

@@ -129,7 +129,12 @@ class Table:
             restored = self.restore(result)
             frame = getattr(restored, "obs", restored)
             if hasattr(frame, "iloc") and frame.ndim == 2:
-                frame[next(key for key in frame.columns if str(key) == name)] = column
+                for key in (key for key in frame.columns if str(key) == name):
+                    frame[key] = column
+                if name in frame.index.names:
+                    frame.index = (
+                        frame.index.to_frame().assign(**{name: column}).set_index(frame.index.names).index
+                    )
             return restored
 
         return replace(self, values=values, layout=layout, restore=restore)

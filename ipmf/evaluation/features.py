@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from ipmf.errors import InputError
+from ipmf.errors import InputError, first_line
 from ipmf.evaluation.edges import edge_features
 from ipmf.extras import announce_hub, check_loaded, import_extra
 from ipmf.spaces.base import Space
@@ -72,7 +72,7 @@ def _inception(weights: str, device: torch.device) -> Features:
         )
     except Exception as error:  # A download and torch's reader fail in many ways.
         raise InputError(
-            f"Cannot get Inception's weights ({str(error).splitlines()[0]}). Name a copy of torch-fidelity's "
+            f"Cannot get Inception's weights ({first_line(error)}). Name a copy of torch-fidelity's "
             "file as inception:PATH, or choose other features."
         ) from error
 
@@ -116,7 +116,7 @@ def _from_hub(choice: str, device: torch.device) -> Features:
         features(torch.zeros(1, 3, side, side))
     except Exception as error:  # The hub and each kind of model have errors of their own.
         raise InputError(
-            f"Cannot take features from {choice} ({str(error).splitlines()[0]}). Give a transformers vision "
+            f"Cannot take features from {choice} ({first_line(error)}). Give a transformers vision "
             "model that has safetensors weights and a pooled output, or choose edges."
         ) from error
     return features

@@ -15,9 +15,9 @@ _SLOPE = 0.2
 
 
 class VectorCritic(nn.Module):
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: int | tuple[int, ...]) -> None:
         super().__init__()
-        size = math.prod(shape)
+        size = shape if isinstance(shape, int) else math.prod(shape)
         width = 64 if size <= 8 else 128 if size <= 64 else 256
         self.time = TimeEmbedding()
         self.enter = nn.Linear(2 * size + TIME_FEATURES, width)

@@ -6,6 +6,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from ipmf.errors import InputError
+
 TIME_FEATURES = 64
 _Layer = TypeVar("_Layer", bound=nn.Module)
 
@@ -22,6 +24,15 @@ def conditioned(module: _Layer, size: int) -> _Layer:
         if hasattr(layer, "take_condition"):
             layer.take_condition(size)  # type: ignore[operator]
     return module
+
+
+def check_latent(network: nn.Module, latent: Tensor | None) -> None:
+    """Refuse to run a generator without its latent, since its draws would then all be alike."""
+    if latent is None and hasattr(network, "latent_enter"):
+        raise InputError(
+            "This network was built with latent=True, so it takes a third argument. Pass a function that "
+            "supplies it, such as lambda x, t: network(x, t, torch.randn_like(x))."
+        )
 
 
 def for_each_row(condition: Tensor | None, x: Tensor) -> dict[str, Tensor]:

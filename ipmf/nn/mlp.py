@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from ipmf.hardware import by_device
-from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, zeroed
+from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, check_latent, zeroed
 
 
 class MLP(nn.Module):
@@ -53,6 +53,7 @@ class MLP(nn.Module):
     def forward(
         self, x: Tensor, t: Tensor, latent: Tensor | None = None, condition: Tensor | None = None
     ) -> Tensor:
+        check_latent(self, latent)
         flat, time = x.flatten(1), self.time(t, condition)
         hidden, passed = self.enter(flat), self.gate(time) * flat
         if latent is not None:

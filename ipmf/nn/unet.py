@@ -18,7 +18,7 @@ from torch.nn.functional import (
 )
 
 from ipmf.hardware import by_device, laid_out
-from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, zeroed
+from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, check_latent, zeroed
 
 LATENT_SIZE = 16
 _HEAD_WIDTH = 64
@@ -133,6 +133,7 @@ class UNet(nn.Module):
     def forward(
         self, x: Tensor, t: Tensor, latent: Tensor | None = None, condition: Tensor | None = None
     ) -> Tensor:
+        check_latent(self, latent)
         height, width = x.shape[-2:]
         padded = pad(x, (0, -width % self.multiple, 0, -height % self.multiple))
         hidden = self.enter(laid_out(pixel_unshuffle(padded, self.patch)))

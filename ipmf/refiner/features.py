@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ipmf import background
 from ipmf.colours import mixed
-from ipmf.errors import InputError
+from ipmf.errors import InputError, first_line
 from ipmf.extras import announce_hub
 from ipmf.hardware import laid_out
 from ipmf.spaces.pixels import with_channels
@@ -81,7 +81,7 @@ def load_features(name: str) -> FrozenFeatures:
         resnet.load_state_dict(load_file(file))
     except (OSError, RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(
-            f"{file} does not hold ResNet-18's weights ({str(error).splitlines()[0]}). For critic_features, "
+            f"{file} does not hold ResNet-18's weights ({first_line(error)}). For critic_features, "
             f"name a folder that holds the {_FILE} of {PRETRAINED}."
         ) from error
     return ResNetFeatures(resnet)

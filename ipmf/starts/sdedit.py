@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ipmf.core.process import Process
 from ipmf.core.reference import BrownianBridge
-from ipmf.errors import InputError
+from ipmf.errors import InputError, first_line
 from ipmf.extras import announce_hub, check_loaded, import_extra
 from ipmf.nn.endpoint import Moments
 from ipmf.spaces.pixels import resized, with_channels
@@ -124,7 +124,7 @@ def _load(name: str) -> tuple[Any, Any]:
         except InputError:
             raise
         except (OSError, ValueError) as error:
-            faults.append(str(error).splitlines()[0])
+            faults.append(first_line(error))
     raise InputError(
         f"Cannot load the prior {name}: {' '.join(dict.fromkeys(faults))} Give the hub id or the folder of a "
         "diffusers model with safetensors weights."

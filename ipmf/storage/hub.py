@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ipmf.errors import InputError
+from ipmf.errors import InputError, first_line
 from ipmf.extras import announce_hub
 from ipmf.model import Model
 from ipmf.spaces.descriptions import describe
@@ -53,9 +53,8 @@ def locate(model: str | os.PathLike[str]) -> Path:
     try:
         return Path(hf_hub_download(match["name"], model_file.NAME_IN_RUN, revision=match["revision"]))
     except Exception as error:  # Its own errors, and those of whichever HTTP client it uses.
-        reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"{missing}Hugging Face gave no {model_file.NAME_IN_RUN} for {model} ({reason}). "
+            f"{missing}Hugging Face gave no {model_file.NAME_IN_RUN} for {model} ({first_line(error)}). "
             "Check the name and the connection; a private repository needs `hf auth login`."
         ) from error
 

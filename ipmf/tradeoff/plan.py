@@ -36,7 +36,7 @@ class Run:
             )
         if base and parent:
             settings = {"first_share": _FIRST_SHARE} | settings
-            settings |= dict.fromkeys(("network", "width"))
+            settings |= dict.fromkeys(("network", "width", "depth"))
             settings["first_steps"] = max(1, round(_FIRST_STEPS_SHARE * base.first_steps))
         settings |= {"start": self.start, "epsilon": self.epsilon} | (
             {} if self.iterated else {"first_share": 1}

@@ -79,7 +79,7 @@ def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, di
 def _from_data(context: RunContext) -> dict[str, Any]:
     """Return the defaults that the data's survey and the encoder settle, with unsuitable aids turned off."""
     space, config = context.space, context.codec
-    found: dict[str, Any] = {"epsilon": default_epsilon(space, context.real, config)}
+    found: dict[str, Any] = {"epsilon": float(f"{default_epsilon(space, context.real, config):.3g}")}
     found |= {} if context.suits_potential else {"potential": False}
     found |= {} if context.is_narrow(MOST_CALIBRATED) else {"calibrate": False}
     if isinstance(space, PhotoSpace):

@@ -24,7 +24,7 @@ _HALVED_FROM = 3  # Photos with a side at least this many crops long are refined
 
 
 def default_epsilon(space: Space, real: Sequence[Tensor], codec: CodecConfig | None = None) -> float:
-    """Return the default epsilon, to three significant digits. docs/settings.md has the formulas."""
+    """Return the default epsilon. docs/settings.md has the formulas."""
     noise = recipe_for(space, codec["encoder"]["name"] if codec else "none").noise
     # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
     growth = math.sqrt(math.prod(space.shape))
@@ -36,7 +36,7 @@ def default_epsilon(space: Space, real: Sequence[Tensor], codec: CodecConfig | N
         epsilon = min(noise * growth, max(_LEAST_NOISE, _MOST_NOISE * narrowest)) * space.scale**2
     else:
         epsilon = noise * contrast(real) * growth
-    return float(f"{epsilon:.3g}")
+    return epsilon
 
 
 def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:

@@ -155,7 +155,13 @@ class SamplingOptions:
 
     def check_room(self, samples: Samples) -> None:
         """Refuse more results than memory could hold at once."""
-        _check_room((self.draws or 1) * len(samples), self.model.space.tensor_shape(1 - self.origin), "draws")
+        _check_room((self.draws or 1) * len(samples), self._result_bytes, "draws")
+
+    @property
+    def _result_bytes(self) -> int:
+        """The least that one result takes: pixels in 8 bits, and numbers in 32."""
+        space = self.model.space
+        return math.prod(space.tensor_shape(1 - self.origin)) * (1 if space.pixels else 4)
 
     def noise(self, count: int, held: bool = True) -> Samples:
         """Draw the inputs of a model that generates. `held` says that all results stay in memory."""
@@ -165,19 +171,17 @@ class SamplingOptions:
                 "This model translates, and was not trained from noise. To generate, train one with "
                 "ipmf.fit(None, target), or `ipmf train TARGET --from-noise`."
             )
-        _check_room(count, self.model.space.shape if held else (_BYTES_PER_NAME,), "count")
-        noise, column = (
-            self.model.space.noise(count, self.seed),
-            self.model.conditions and self.model.conditions.column,
-        )
+        _check_room(count, self._result_bytes if held else _BYTES_PER_NAME, "count")
+        noise, conditions = self.model.space.noise(count, self.seed), self.model.conditions
+        column = conditions.column if conditions else None
         if not (isinstance(noise, Table) and noise.columns and column and self.condition is not None):
             return noise
         given = self.condition if np.ndim(self.condition) else [self.condition] * count
         return with_labels(noise, {column: annotation(noise, given, "condition").tolist()})
 
 
-def _check_room(count: int, shape: Sequence[int], setting: str) -> None:
-    needed, memory = count * math.prod(shape), total_memory(torch.device("cpu"))  # At least a byte a value.
+def _check_room(count: int, bytes_each: int, setting: str) -> None:
+    needed, memory = count * bytes_each, total_memory(torch.device("cpu"))
     if needed > memory:
         raise InputError(
             f"{count:,} results need over {needed / 1e9:,.0f} GB, and this machine has "
