@@ -54,10 +54,10 @@ def made(table):
 
 
 CASES = {
-    "mixed units": (made(mixed_units), False),
-    "skewed and bounded": (made(skewed_and_bounded), False),
-    "counts, with `keep_bounds`": (made(counts), True),
-    "tumours": (tumours, False),
+    "mixed units": made(mixed_units),
+    "skewed and bounded": made(skewed_and_bounded),
+    "counts": made(counts),
+    "tumours": tumours,
 }
 
 
@@ -73,13 +73,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     args, rows = parser.parse_args(), []
     for name in args.cases:
-        (load, keep_bounds), random = CASES[name], np.random.default_rng(args.seed)
-        sides = load(random)
+        sides = CASES[name](random := np.random.default_rng(args.seed))
         bridge = ipmf.fit(sides[0][0], sides[1][0], minutes=args.minutes, seed=args.seed)
         for direction, (origin, destination) in (("forward", sides), ("backward", sides[::-1])):
             x, real = origin[1], destination[1]
             floor = distances((random.permutation(destination[0])[: len(x)] for _ in range(DRAWS)), real)
-            found = distances(bridge.sample(x, direction, seed=0, draws=DRAWS, keep_bounds=keep_bounds), real)
+            found = distances(bridge.sample(x, direction, seed=0, draws=DRAWS), real)
             excesses = [f"{(each - floor).max():+.3f}" for each in (found, distances([x], real))]
             rows.append([name, direction, len(x), f"{floor.mean():.3f}", f"{found.mean():.3f}", *excesses])
     names = ["inputs", "real rows", "ipmf", "ipmf's worst excess", "copying's"]

@@ -15,7 +15,7 @@ from ipmf.cells.series import Series
 from ipmf.solvers import Solver
 from ipmf.storage import hub
 from ipmf.training.fit import parent_of, train
-from ipmf.training.request import Request
+from ipmf.training.request import Request, column_names
 
 
 def fit(
@@ -37,6 +37,7 @@ def fit(
     pairs: tuple[Any, Any] | None = None,
     condition: Any = None,
     weights: Any = None,
+    carry: str | Sequence[str] | None = None,
     progress: bool = True,
     callbacks: Sequence[Any] = (),
     tensorboard: bool = False,
@@ -63,9 +64,9 @@ def fit(
         out: A run folder to write, or to resume.
         seed: Seeds everything, the global generators that callables draw from included.
         network: "mlp", "unet" or "photo"; or your own module, called as `network(x, t)` and copied for each
-            direction. By default it suits the data. For images, giving one makes the default encoder "none".
-        encoder: For images, the coordinates that the bridge moves: "pca", "autoencoder", "colours", or "none"
-            for the pixels. By default it suits the data.
+            direction. By default it suits the data. Giving one makes the default encoder "none".
+        encoder: The coordinates that the bridge moves: "pca", for images also "autoencoder" or "colours",
+            or "none" for the pixels or columns. By default it suits the data.
         components: The number of those coordinates.
         refine: Whether a refiner makes the decoded pictures look real. By default, after "pca" and "colours".
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
@@ -74,6 +75,7 @@ def fit(
             name, or "subfolder" for image folders. Floats are a covariate, and all else labels.
         weights: A mass for each sample: a pair of arrays or names, either of which may be None, or a
             column's name. "unbalanced" estimates the source's as growth.
+        carry: The names of columns to copy to the outputs as they are, and not to model.
         progress: Whether to report on standard error.
         callbacks: Objects with some of the methods of `ipmf.Callback`, which watch the run and may stop it.
         tensorboard: Whether to log the metrics and previews for TensorBoard, in `out`.
@@ -102,6 +104,7 @@ def fit(
         tensorboard,
         condition,
         weights,
+        column_names(carry),
     )
     return Bridge(train(with_growth(request)))
 

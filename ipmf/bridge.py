@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from ipmf.bare import bare_model
 from ipmf.core.reference import BrownianBridge
 from ipmf.core.sde import SDE
-from ipmf.data import inputs
 from ipmf.errors import InputError
 from ipmf.evaluation.paths import plot
 from ipmf.hardware import memory_advice
@@ -21,7 +20,7 @@ from ipmf.spaces.descriptions import describe
 from ipmf.storage import hub, model_file, summary
 from ipmf.translation.module import Translator
 from ipmf.translation.options import SamplingOptions, checked_times
-from ipmf.translation.samples import coordinates, translate
+from ipmf.translation.samples import coordinates, read_for, translate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -97,7 +96,7 @@ class Bridge:
         batch_size: int | None = None,
         draws: int | None = None,
         deterministic: bool = False,
-        keep_bounds: bool = False,
+        keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> Any:
         """Translate `x`, and return the result in the same kind and shape.
@@ -116,8 +115,8 @@ class Bridge:
                 a list if `x` is not an array or a tensor.
             deterministic: Follow the probability-flow ODE, which has no noise and the same marginals, in 32
                 calls by default. Adversarial models have none, and run with their noise at zero.
-            keep_bounds: Where every training value of a column was non-negative, within [0, 1], constant or
-                whole, keep the results so. A warning gives the share that fell outside.
+            keep_bounds: Give each column of a table the destination's distribution, with its bounds, spikes
+                and whole numbers. That is the default; False gives the bridge's raw values.
             condition: For a model that has one: a label or number for all samples, an array of them, or a
                 column's name. By default, the column or the subfolders that training used.
         """
@@ -134,14 +133,14 @@ class Bridge:
             keep_bounds=keep_bounds,
             condition=condition,
         )
-        return translate(sampling, inputs.read(x, "x"))
+        return translate(sampling, read_for(self._model, x, "x"))
 
     def encode(self, x: Any, direction: str = "forward") -> Any:
         """Return the coordinates that the bridge moves, (n, d): a tensor for a tensor, otherwise an array.
 
         `x` is as in `sample`. With no encoder they are its columns, or its pixels on [-1, 1].
         """
-        found = coordinates(self._model, inputs.read(x, "x"), origin_of(direction))
+        found = coordinates(self._model, read_for(self._model, x, "x"), origin_of(direction))
         return found.to(x.device) if isinstance(x, Tensor) else found.numpy()
 
     @memory_advice("Lower count.")
@@ -154,7 +153,7 @@ class Bridge:
         sampler: str | None = None,
         batch_size: int | None = None,
         deterministic: bool = False,
-        keep_bounds: bool = False,
+        keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> Any:
         """Draw new samples of the target, from a model that `ipmf.fit(None, target)` trained.
@@ -186,6 +185,7 @@ class Bridge:
         sampler: str | None = None,
         batch_size: int | None = None,
         deterministic: bool = False,
+        keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> Any:
         """Draw one path for each sample of `x`, and return it at `times`: shape (len(times), *x.shape).
@@ -203,9 +203,10 @@ class Bridge:
             batch_size=batch_size,
             similarity=similarity,
             deterministic=deterministic,
+            keep_bounds=keep_bounds,
             condition=condition,
         )
-        return translate(sampling, inputs.read(x, "x"), checked_times(times))
+        return translate(sampling, read_for(self._model, x, "x"), checked_times(times))
 
     def plot(
         self,
@@ -231,7 +232,7 @@ class Bridge:
             condition=condition,
         )
         from_noise = x is None and self._model.space.from_noise and sampling.origin == 0
-        return plot(sampling, sampling.noise(1000) if from_noise else inputs.read(x, "x"), paths)
+        return plot(sampling, sampling.noise(1000) if from_noise else read_for(self._model, x, "x"), paths)
 
     def module(
         self,
@@ -240,13 +241,15 @@ class Bridge:
         deterministic: bool = False,
         steps: int | None = None,
         similarity: float | None = None,
+        keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> nn.Module:
         """Return one direction as a differentiable module that `torch.export` accepts.
 
         It maps a batch of floats in your units: vectors, or images (n, c, h, w), on [0, 1] for a model of
         8-bit ones. Its weights are frozen copies. Any noise comes from torch's global generator.
-        It applies one `condition` to all inputs.
+        It applies one `condition` to all inputs. A table's categories follow its numbers, each as the index
+        of its level in sorted order.
         """
         return Translator(
             SamplingOptions.checked(
@@ -256,6 +259,7 @@ class Bridge:
                 seed=0,
                 similarity=similarity,
                 deterministic=deterministic,
+                keep_bounds=keep_bounds,
                 condition=condition,
             )
         )

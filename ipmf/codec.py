@@ -1,5 +1,6 @@
-"""The encoder and the two directions' refiners, which wrap a bridge between pictures."""
+"""The encoder and the two directions' refiners, which wrap a bridge between pictures or wide tables."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -34,9 +35,12 @@ def check(config: CodecConfig, shape: tuple[int, ...], most: int) -> None:
         raise InputError("its encoder or its refiner does not fit its pictures.")
 
 
-def coordinates(config: CodecConfig) -> VectorSpace:
-    """Return the space of encoded coordinates, which the bridge moves in."""
-    size, scale = config["encoder"]["size"], config["encoder"]["scale"]
+def coordinates(space: Space, config: CodecConfig | None) -> Space:
+    """Return the space that the bridge moves in: the encoder's coordinates, or else the states of `space`."""
+    if not (config or getattr(space, "choices", None)):
+        return space
+    size, unit = (config["encoder"]["size"], config["encoder"]["scale"]) if config else (space.shape[0], 1)
+    scale = unit * space.scale
     return VectorSpace((size,), [0.0] * size, scale, (-3 * scale, 3 * scale))
 
 
@@ -52,6 +56,7 @@ class Codec(nn.Module):
         arguments = dict(config["encoder"])
         name = arguments.pop("name")
         self.encoder, self.from_noise = ENCODERS[name](space.shape, **arguments), space.from_noise
+        self.limit = 1 if space.pixels else math.inf
         self.refiners = nn.ModuleList(
             conditioned(Refiner(space.shape, **config["refiner"]), condition_size)
             for _ in range(2 if config["refiner"] else 0)
@@ -76,11 +81,14 @@ class Codec(nn.Module):
         if self.from_noise and origin == 1:
             last = torch.cat([end, noise(x).flatten(1)[:, end.shape[1] :]], 1).reshape(x.shape)
         else:
-            last = self.encoder.decode(end, x, origin, reach).clamp(-1, 1)
+            last = self.encoder.decode(end, x, origin, reach).clamp(-self.limit, self.limit)
         change: Tensor | float = 0.0
         if self.refiners:
             change = reach * self.refiner(origin)(last, noise(x[:, :1]), whole=whole, **given)
             last = (last + change).clamp(-1, 1)
+        elif (scatter := self.encoder.scatter(origin)) is not None:
+            change = reach * scatter * noise(x)
+            last = last + change
 
         def decode(z: Tensor, t: float) -> Tensor:
             return (

@@ -16,6 +16,7 @@ from ipmf.codec import Codec, CodecConfig, Decoder
 from ipmf.core import BrownianBridge, flow, simulate
 from ipmf.core.process import Process
 from ipmf.core.simulation import whole_steps
+from ipmf.correction import Correction, delivered
 from ipmf.dial import Dial, check_similarity
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
@@ -30,6 +31,7 @@ from ipmf.noise import Noise, keyed_noise
 from ipmf.solvers import Solver
 from ipmf.spaces.base import Space
 from ipmf.spaces.conditions import Conditions
+from ipmf.spaces.vectors import VectorSpace
 
 _LOOSE_REACH = 0.15
 
@@ -77,11 +79,13 @@ class Model:
     codec: Codec | None = None
     reach: float = 1.0
     """The strength of the codec's change to what the coordinates leave out. The dial adjusts it."""
+    corrections: list[Correction] = field(default_factory=list)
+    """For a table, the correction of what arrives at each side. It stays on the CPU, in float64."""
 
     @property
     def bridge_space(self) -> Space:
-        """The space that the bridge moves in: an encoder's coordinates, or else `space` itself."""
-        return codec.coordinates(self.codec_config) if self.codec_config else self.space
+        """The space that the bridge moves in: an encoder's coordinates, or else the states of `space`."""
+        return codec.coordinates(self.space, self.codec_config)
 
     @property
     def parts(self) -> nn.ModuleList:
@@ -256,6 +260,11 @@ class Model:
             return lambda z, t: z
         given = for_each_row(self.features(condition), end)
         return self.codec.decoder(x.to(self.device), end, origin, noise, self.reach, self.whole, **given)
+
+    def delivered(self, states: Tensor, side: int) -> Tensor:
+        """Turn the states of a table that arrive at `side` into valid rows, in the user's units."""
+        correction = self.corrections[side] if self.corrections else None
+        return delivered(cast(VectorSpace, self.space), correction, states, side)
 
     def translate(
         self, x: Tensor, origin: int, noise: Noise, steps: int | None = None, condition: Tensor | None = None

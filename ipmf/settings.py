@@ -124,6 +124,11 @@ class _Aids:
     calibrate: bool = _setting(
         "Match the outputs' mean and covariance to the destination's.", False, more="method.md#calibration"
     )
+    smooth: bool = _setting(
+        "Spread each row of a small table among its neighbours, so that none is learnt by heart.",
+        False,
+        more="tables.md#what-a-model-gives-away",
+    )
     anchor: ShareBelowOne = _setting(
         "The share of pairs kept from the start.", 0.0, more="method.md#anchoring"
     )
@@ -155,7 +160,7 @@ class _Images:
     """Images"""
 
     encoder: str = _setting(
-        "For images, what the bridge moves: pca, autoencoder, colours, or none for the pixels.",
+        "What the bridge moves: pca, autoencoder, colours, or none for the pixels or columns.",
         "none",
         more="photos.md#how-pictures-are-treated",
         choices="ipmf.encoders:ENCODER_NAMES",

@@ -31,6 +31,7 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
         "--images 8",
         {"SETTINGS": "plain = true\niterations = 0\nmatch_size = 8\nbatch_size = 2\nfirst_steps = 1"},
     ),
+    "million_cells": ("--cells 40 --config DATA/tiny.toml", {"GENES": 260}),
     "mixtures": ("--dimensions 2 --epsilons 1", {"SAMPLES": 50}),
     "photo_speed": ("MODEL DATA/trainA/0.png --count 1", {"LARGE": (80, 60)}),
     "photos": ("DATA MODEL --features edges --ablate", {}),
@@ -52,6 +53,7 @@ def data(tmp_path_factory):
             Image.fromarray(np.uint8(255 * image)).save(root / name / f"{index}.png")
     for day in (2, 3, 4):
         np.save(root / f"day{day}.npy", np.float32(blobs(50)[0] + day))
+    (root / "tiny.toml").write_text("iterations = 0\nfirst_steps = 2\nbatch_size = 8\nsteps = 2")
     ipmf.fit(root / "trainA", root / "trainB", out=root / "run", **TINY)
     return root
 

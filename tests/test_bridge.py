@@ -142,7 +142,7 @@ def test_an_output_has_the_channels_of_its_destination():
     ("arguments", "message"),
     [
         ({"x": np.zeros((4, 5))}, r"shape \(5,\)"),
-        ({"x": np.array([[0, np.nan, 0]])}, "NaN at row 0, column 1"),
+        ({"x": np.array([[0, np.inf, 0]])}, "infinite value at row 0, column 1"),
         ({"x": Image.new("L", (4, 4))}, "holds images"),
         ({"direction": "sideways"}, "forward, backward"),
         ({"steps": 0}, "steps"),

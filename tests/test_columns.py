@@ -86,36 +86,32 @@ def test_the_sde_and_the_module_of_bent_columns_agree_with_sample(of_people):
         assert y[:, 0].clip(100).log().mean() == pytest.approx(expected.mean(), abs=0.06)
 
 
-def test_bounds_are_kept_on_request_and_the_share_outside_is_told(of_people, cli, tmp_path):
+def test_bounds_are_kept_unless_raw_values_are_asked_for(of_people, cli, tmp_path):
     trained, x = ipmf.load(of_people), people(1999, 0)
-    free = trained.sample(x, seed=0)
-    share = 1 - free.ratio.between(0, 1).mean()
-    with pytest.warns(UserWarning, match=rf"'ratio' is within \[0, 1\] \({share:.1%} outside"):
-        kept = trained.sample(x, seed=0, keep_bounds=True)
-    expected = free.assign(
-        ratio=free.ratio.clip(0, 1), children=free.children.round().clip(0), income=free.income.clip(0)
-    )
-    pd.testing.assert_frame_equal(kept, expected)
+    kept, raw = (trained.sample(x, seed=0, keep_bounds=keep) for keep in (None, False))
+    assert kept.ratio.between(0, 1).all() and kept.children.dtype == x.children.dtype
+    assert not raw.ratio.between(0, 1).all() and (raw.children < 0).any()
     x.to_csv(tmp_path / "x.csv", index=False)
-    assert (
-        "outside"
-        in cli("translate", of_people, tmp_path / "x.csv", "--out", tmp_path / "y.csv", "--keep-bounds").err
-    )
-    np.testing.assert_array_equal(pd.read_csv(tmp_path / "y.csv").children, kept.children)
+    for flags, expected in (((), kept), (("--keep-bounds",), kept), (("--no-keep-bounds",), raw)):
+        cli("translate", of_people, tmp_path / "x.csv", "--out", tmp_path / "y.csv", *flags)
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "y.csv"), expected)
 
 
 def test_the_column_that_is_wrong_is_named_after_training_and_by_evaluate(random, capsys):
-    x, y = (pd.DataFrame(side, columns=["a", "b"]) for side in random.standard_normal((2, 800, 2)))
+    x, y = (pd.DataFrame(side, columns=["a", "b"]) for side in random.standard_normal((2, 1600, 2)))
     y["b"] = np.sign(y.b) + 0.01 * y.b  # An untrained network gives one mode, and not two.
-    trained = ipmf.fit(x, y, **BRIEF | {"progress": True, "first_steps": 1, "steps": 32})
+    untrained = BRIEF | {"progress": True, "first_steps": 1, "steps": 32, "held_out": 800}
     warning = "forward outputs differ from real samples by more than sampling explains in 1 column(s): 'b'"
-    assert warning in capsys.readouterr().err
-    assert warning in as_text(ipmf.evaluate(trained, x, y, max_points=200))
+    for plain in (True, False):  # Only a plain run leaves the marginal as the network has it.
+        trained = ipmf.fit(x, y, plain=plain, **untrained)
+        assert (warning in capsys.readouterr().err) == plain
+        assert (warning in as_text(ipmf.evaluate(trained, x, y, max_points=200))) == plain
 
 
 def test_the_default_sampler_leaves_no_raw_noise(random):
     x, y = random.standard_normal((500, 1)), np.full((500, 1), 0.5)
     trained = ipmf.fit(x, y, epsilon=1, **BRIEF)
-    assert (
-        trained.sample(x, seed=0).std() < 0.01 < 0.1 < trained.sample(x, seed=0, sampler="half-noise").std()
+    usual, other = (
+        trained.sample(x, seed=0, sampler=name, keep_bounds=False) for name in (None, "half-noise")
     )
+    assert usual.std() < 0.01 < 0.1 < other.std()

@@ -64,8 +64,7 @@ def test_names_are_matched_in_every_container(bridge, container, as_frame):
 
 
 def test_a_row_with_words_keeps_them(bridge):
-    with pytest.warns(UserWarning, match="'firm' kept as text"):
-        found = bridge.sample(SHUFFLED.assign(firm="3K").iloc[0], seed=0)
+    found = bridge.sample(SHUFFLED.assign(firm="3K").iloc[0], seed=0)
     assert (found["firm"], found["b"]) == (
         "3K",
         pytest.approx(bridge.sample(FRAME, seed=0)["b"][0], abs=1e-4),

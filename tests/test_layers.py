@@ -6,8 +6,8 @@ from pathlib import Path
 import ipmf
 
 ORDER = """version errors extras hardware background noise gaussians colours structure exact core nn data
-spaces solvers encoders refiner codec starts settings dial model bare storage translation evaluation
-bridge training cells api tradeoff demos cli""".split()  # noqa: SIM905
+spaces correction solvers encoders refiner codec starts settings dial model bare storage translation
+evaluation bridge training cells api tradeoff demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):

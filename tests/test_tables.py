@@ -101,14 +101,13 @@ def test_any_mix_of_habits_reads_exactly(tmp_path_factory, values, dialect, newl
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\n1,2\n\n3,\n", "row 4, column 'b': the cell is empty"),
-        ("a,b\n1,NA\n3,4\n", "row 2, column 'b': 'NA' is not a number"),
+        ("a,b\n1,2\n\n3,-\n", "row 4, column 'b': '-' is not a number"),
+        ("kind,a,b\nx,1,2\ny,3,4\nSource: a survey,,\n", "row 4: 'Source: a survey' may be a remark"),
         ("a,b\n1,5 kg\n3,4 kg\n", "row 2, column 'b'"),
         ("a,b\n1,USD 5.50\n3,USD 4.25\n", "row 2, column 'b'"),
         ('a,b\n1,"1,23,456"\n3,"2,34,567"\n', "row 2, column 'b'"),
         ("a,b\n1,1e999\n", "row 2, column 'b'"),
         ("1.5,oops\n3,4\n", "row 1, column '2'"),
-        (",2.5\n3,4\n", "row 1, column '1': the cell is empty"),
         ("a;b\n1,234;5\n2,500;6\n", "row 2, column 'a': '1,234' may hold"),
         ("a;b\n1,5;2.5\n2,5;3\n", "row 2, column 'b'"),
         ("a,b\n1,2\n1,5,2\n3,4\n", "row 3: 3 cells, not 2"),
@@ -133,6 +132,19 @@ def test_any_mix_of_habits_reads_exactly(tmp_path_factory, values, dialect, newl
 def test_doubt_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         table(tmp_path, text)
+
+
+@pytest.mark.parametrize("mark", ["", "NA", "n/a", "NaN", "null", "#N/A", "?"])
+def test_missing_cells(tmp_path, in_blocks, mark):
+    found = table(tmp_path, f"a;b\n{mark};1,5\n2,5;{mark}\n").values
+    np.testing.assert_array_equal(found, [[np.nan, 1.5], [2.5, np.nan]])
+    np.testing.assert_array_equal(in_blocks("a,b", "1.5,2", f"{mark},3").values[70], [np.nan, 3])
+
+
+@pytest.mark.parametrize("late", ["1.5,08840", "NA,08840"])
+def test_a_code_may_show_its_leading_zero_late(in_blocks, late):
+    found = in_blocks("a,zip", "1.5,10115", late)
+    assert (found.columns, found.layout.labels["zip"][69:71]) == (("a",), ["10115", "08840"])
 
 
 def test_years_may_name_columns_and_numpy_separates_by_spaces(tmp_path):
@@ -176,7 +188,7 @@ def test_later_blocks_are_read_as_the_first(in_blocks, head, row, late, expected
 @pytest.mark.parametrize(
     ("head", "row", "late", "message"),
     [
-        ("a,b", "1.5,2", "1.5,NA", "column 'b': 'NA' is not"),
+        ("a,b", "1.5,2", "1.5,x", "column 'b': 'x' is not"),
         ("a,b", "1.5,2", "1.5,inf", "column 'b': 'inf' is not"),
         ("a,b", "1.5,2", "1,5,2", "a cell outside"),
         ("a,b,id", "1.5,2,7", "1.5,7", "2 cells, not 3"),
@@ -232,18 +244,20 @@ def test_output_keeps_names_ids_and_dialect_and_disarms_formulas(named, tmp_path
     [
         "0.1,1e-07\r\n-0.30000000000000004,1e+22\r\n",
         '\ufeffgröße;id;b\r\n0,1;"p;q.r";1e-07\r\n-2,5;;3,0\r\n',
+        "id,n,zip,x\r\na,3,08840,\r\nb,,10115,0.5\r\n",
+        "id,x\r\na,NA\r\nb,0.5\r\n",
     ],
 )
 def test_a_table_is_written_as_it_was_read(tmp_path, text):
     found = table(tmp_path, text)
-    assert encode_delimited(tmp_path / "out.csv", found.values, found) == text.encode()
+    assert encode_delimited(tmp_path / "out.csv", [found]) == text.encode()
 
 
 @given(st.lists(st.text("'=+-@ab1", min_size=1), min_size=2, max_size=4))
 def test_text_that_is_guarded_against_formulas_reads_back_as_it_was(tmp_path_factory, cells):
     layout = Layout(("id", "-log p"), {"id": cells})
     written = Table("x", np.full((len(cells), 1), 0.5), ("-log p",), layout=layout)
-    text = encode_delimited(Path("x.csv"), written.values, written).decode()
+    text = encode_delimited(Path("x.csv"), [written]).decode()
     found = table(tmp_path_factory.getbasetemp(), text)
     assert (found.columns, found.layout.labels) == (written.columns, layout.labels)
     assert not re.search(r"(?m)(^|,)[=@]", text)
@@ -258,7 +272,7 @@ def test_bytes_that_no_encoding_explains_are_refused(tmp_path):
 def test_a_series_keeps_its_order_and_a_sparse_matrix_is_read():
     series = read(pd.Series([3.0, 1.0], index=[7, 0]), "x")
     assert series.restore(series.values + 1).to_dict() == {7: 4, 0: 2}
-    assert read(scipy.sparse.csr_matrix(VALUES), "x").values.tolist() == VALUES
+    assert read(scipy.sparse.csr_matrix(VALUES), "x").values[:].tolist() == VALUES
 
 
 def test_numpy_files(tmp_path):
@@ -292,4 +306,4 @@ def test_anndata(named, tmp_path, cli):
     assert cli("translate", named, f"{path}:day=2", "--out", tmp_path / "out.h5ad").status == 0
     found = anndata.read_h5ad(tmp_path / "out.h5ad")
     assert (list(found.obs_names), list(found.var_names)) == ([*"ux"], [*"abc"])
-    np.testing.assert_array_equal(found.X, ipmf.load(named).sample(x[::3], seed=0))
+    np.testing.assert_array_equal(found.X.toarray(), ipmf.load(named).sample(x[::3], seed=0))

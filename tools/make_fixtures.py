@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import tomli_w
 
 import ipmf
@@ -22,6 +23,12 @@ def dialled(data: list[Path], model: Path) -> ipmf.Bridge:
         flags = ["--out", out, "--config", config, "--init", model, "--dial-only"]
         subprocess.run([sys.executable, "-m", "ipmf", "tradeoff", *data, *flags], check=True)
         return ipmf.load(out)
+
+
+def mixed(rows: np.ndarray) -> pd.DataFrame:
+    """A number with gaps, a count and a category."""
+    x, y = rows.T
+    return pd.DataFrame({"x": np.where(x > 1, np.nan, x), "y": y.clip(0).round(), "high": x > y})
 
 
 def main() -> None:
@@ -53,6 +60,8 @@ def main() -> None:
         "potential": ipmf.fit(*vectors, **SETTINGS),
         "labels": ipmf.fit(*data, condition=[np.arange(40) % 2] * 2, standardise=True, **SETTINGS),
         "series": ipmf.fit_series(dict(zip((0, 1, 3), (*data, data[0]), strict=True)), **SETTINGS),
+        "mixed": ipmf.fit(*map(mixed, vectors[:, :60]), **SETTINGS),
+        "components": ipmf.fit(*vectors[:, :60].clip(0), encoder="pca", components=1, **SETTINGS),
         "plain": ipmf.fit(*data, precondition=False, **SETTINGS),
         "dial": dialled(data, folder / "run"),
     }

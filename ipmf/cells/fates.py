@@ -9,7 +9,6 @@ import torch
 from ipmf.cells.chain import Chain
 from ipmf.cells.sampling import SeriesOptions
 from ipmf.cells.series import Series
-from ipmf.data import inputs
 from ipmf.data.annotations import annotation, as_numbers, as_text, for_each_side
 from ipmf.data.samples import Table
 from ipmf.errors import InputError, check_integer
@@ -18,7 +17,7 @@ from ipmf.exact.discrete import entropic_plan
 from ipmf.hardware import memory_advice, own_modes
 from ipmf.noise import derive_seed
 from ipmf.spaces.vectors import VectorSpace
-from ipmf.translation.samples import warn_of
+from ipmf.translation.samples import read_for, warn_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,7 +39,7 @@ class Fates:
     transitions: "DataFrame"
     """A row for each group of starting cells, holding the mean of their probabilities."""
     plan: "DataFrame | None"
-    """Transitions under POT's entropic plan. None unless they span one gap without conditions or weights."""
+    """Transitions under POT's plan. None unless they span one gap with no condition, weights or encoder."""
 
     def plot(self) -> "Figure":
         """Draw a heat map of `transitions`."""
@@ -93,7 +92,7 @@ def fates(
     space, (own, theirs) = chain.gaps[0].space, for_each_side(by, "groups")
     if not isinstance(space, VectorSpace) or space.from_noise or theirs is None:
         raise InputError("Fates need a model between tables, and the groups of the later cells.")
-    samples, others = inputs.read(cells, "cells"), inputs.read(later, "later")
+    samples, others = read_for(chain.gaps[0], cells, "cells"), read_for(chain.gaps[0], later, "later")
     grouping = {name for name in (own, theirs) if isinstance(name, str)} - {*(space.columns or ())}
     leaving, arrived = samples.without(grouping), others.without(grouping)
     first = SeriesOptions.checked(chain, leaving, start, end, seed=seed, condition=condition)
@@ -112,7 +111,7 @@ def fates(
     together = max(1, _MOST_VALUES // (first.accepted.values.size or 1))
     for done in range(0, draws, together):
         sampling = replace(first.sampling, seed=derive_seed(seed, done), draws=min(together, draws - done))
-        for (ends,) in replace(first, sampling=sampling).results(notices.extend):
+        for ends in replace(first, sampling=sampling).results(notices.extend):
             distances = (torch.cdist(part, real) for part in space.encode(ends).flatten(1).split(_BLOCK))
             nearest = torch.cat(
                 [each.topk(min(_NEIGHBOURS, len(real)), largest=False).indices for each in distances]
@@ -126,7 +125,7 @@ def fates(
 
     plan, chosen = None, random.permutation(len(samples))[:_PLAN_POINTS]
     if gap := _plain_gap(first):
-        x = space.encode(first.accepted.values[chosen]).flatten(1)
+        x = space.encode(first.accepted.values[chosen], 0).flatten(1)
         matrix = entropic_plan(space.scale * x, space.scale * real[:_PLAN_POINTS], gap).matrix
         plan = by_group(len(x) * matrix @ members[:_PLAN_POINTS], chosen)
     return Fates(pd.DataFrame(votes, _names(first.accepted), names), by_group(votes), plan)
@@ -138,10 +137,10 @@ def chain_of(model: "ipmf.Bridge | Series") -> Chain:
 
 
 def _plain_gap(options: SeriesOptions) -> float | None:
-    """Return the gap's epsilon if `options` span exactly one gap, and it has no condition or weights."""
+    """Return the gap's epsilon if `options` span exactly one gap, with no condition, weights or encoder."""
     chain, ends = options.chain, sorted({*options.starts.tolist(), options.end})
     for index, model in enumerate(chain.gaps):
-        if ends == chain.times[index : index + 2] and not (model.conditions or model.weighted):
+        if ends == chain.times[index : index + 2] and not (model.conditions or model.weighted or model.codec):
             return model.epsilon if options.end not in options.starts else None
     return None
 

@@ -11,6 +11,7 @@ import numpy as np
 from ipmf.cells.chain import Chain
 from ipmf.data.annotations import annotation, as_accepted, as_numbers
 from ipmf.data.samples import Samples, Table
+from ipmf.data.tables.words import with_constant
 from ipmf.errors import InputError
 from ipmf.hardware import batch_multiplier, rows_per_call
 from ipmf.model import DIRECTIONS
@@ -64,18 +65,23 @@ class SeriesOptions:
             raise InputError(
                 f"The series runs from time {first:g} to {last:g}, so it does not reach {time:g}."
             )
-        if sampling.keep_bounds and end not in chain.times:
+        if options.get("keep_bounds") and end not in chain.times:
             raise InputError("Bounds are known only at the times of the snapshots. Leave out keep_bounds.")
         sampling.check_room(accepted)
         if chain.column in samples.column_names and isinstance(samples, Table):
-            samples = samples.with_column(chain.column, end)  # The results carry the end time.
+            samples = with_constant(samples, chain.column, end)  # The results carry the end time.
             accepted = cast(Table, chain.gaps[0].space.accept(samples, 0))
         return cls(chain, sampling, samples, accepted, starts, end)
 
-    def results(self, tell: Tell) -> list[list[np.ndarray]]:
-        """Carry the rows to `end`. Return, for each draw, the parts that `accepted.assemble` takes."""
+    def parts(self, tell: Tell) -> list[list[Any]]:
+        """Return, for each draw, the parts that `accepted.assemble` takes."""
+        is_valid = self.sampling.keep_bounds and self.end in self.chain.times
+        return [[self.accepted.as_stored(rows) if is_valid else rows] for rows in self.results(tell)]
+
+    def results(self, tell: Tell) -> np.ndarray:
+        """Carry the rows to `end`, and return them as (draws, rows, ...)."""
         tell(self.sampling.notices)
-        found = np.stack([self.accepted.values.astype(float)] * (self.sampling.draws or 1))
+        found = np.stack([np.asarray(self.accepted.values, float)] * (self.sampling.draws or 1))
         for start in np.unique(self.starts):
             leaving = self.starts == start
             for number, (index, since, until) in enumerate(self._legs(float(start))):
@@ -83,12 +89,7 @@ class SeriesOptions:
                 if number == 0:
                     tell(doubts(space, replace(self.accepted, values=found[0, leaving]), round(since)))
                 self._carry(found, leaving, index, since, until)
-        if self.sampling.keep_bounds:
-            place = self.chain.times.index(self.end)
-            kept, notices = self.chain.gaps[max(0, place - 1)].space.within_bounds([*found], min(1, place))
-            tell(notices)
-            return [[values] for values in kept]
-        return [[values] for values in found]
+        return found
 
     def _legs(self, start: float) -> Iterator[tuple[int, float, float]]:
         """Yield the index of each gap crossed, with the entry and exit times on that gap's [0, 1] clock."""
@@ -107,6 +108,10 @@ class SeriesOptions:
         space, elapsed = cast(VectorSpace, model.space), abs(since - origin)
         if elapsed and model.endpoint(origin).draws:
             raise InputError("An adversarial series can be entered only at a snapshot's time. Start at one.")
+        # What an encoder leaves out changes evenly in time, and only what is left of that is due.
+        model = replace(model, reach=1 - elapsed / abs(until - origin))
+        is_last = until in (0, 1) and self.chain.times[index + round(until)] == self.end
+        is_valid = self.sampling.keep_bounds and until in (0, 1) and (is_last or model.corrections)
         leg = replace(self.sampling, model=model, origin=origin, since=elapsed)
         seeds = [
             derive_seed(derive_seed(leg.seed, index, DIRECTIONS[origin], k), origin)
@@ -124,6 +129,11 @@ class SeriesOptions:
                 )
                 x = values[draws, rows]
                 (ends,) = leg.at_rows(rows.tolist()).path(
-                    [until], space.encode(x.reshape(-1, *space.shape)), noise
+                    [until], space.encode(x.reshape(-1, *x.shape[2:]), since), noise
                 )
-                values[draws, rows[leaving[rows]]] = space.decode(ends).reshape(x.shape)[:, leaving[rows]]
+                if not ends.isfinite().all():
+                    raise InputError(
+                        f"{self.accepted.name} is too far from the training data: results overflow."
+                    )
+                y = model.delivered(ends.double(), round(until)).numpy() if is_valid else space.decode(ends)
+                values[draws, rows[leaving[rows]]] = y.reshape(x.shape)[:, leaving[rows]]

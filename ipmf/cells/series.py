@@ -7,9 +7,8 @@ from typing import Any
 from ipmf.cells import series_file
 from ipmf.cells.chain import Chain
 from ipmf.cells.sampling import SeriesOptions
-from ipmf.data import inputs
 from ipmf.hardware import memory_advice, own_modes
-from ipmf.translation.samples import LESS_MEMORY, stacked, warn_of
+from ipmf.translation.samples import LESS_MEMORY, read_for, stacked, warn_of
 
 
 class Series:
@@ -46,7 +45,7 @@ class Series:
         sampler: str | None = None,
         draws: int | None = None,
         deterministic: bool = False,
-        keep_bounds: bool = False,
+        keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> Any:
         """Carry the rows of `x` from time `start` to time `end`, forwards or backwards in time.
@@ -57,7 +56,7 @@ class Series:
         """
         options = SeriesOptions.checked(
             self._chain,
-            inputs.read(x, "x"),
+            read_for(self._chain.gaps[0], x, "x"),
             start,
             end,
             seed=seed,
@@ -69,7 +68,7 @@ class Series:
             condition=condition,
         )
         notices = [*options.samples.notices]
-        results = [*map(options.accepted.assemble, options.results(notices.extend))]
+        results = [*map(options.accepted.assemble, options.parts(notices.extend))]
         warn_of(notices)
         return stacked(results) if draws else results[0]
 

@@ -5,7 +5,7 @@ The reference is Markov, so the bridge through all snapshots chains the bridges 
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import pairwise
@@ -27,13 +27,13 @@ from ipmf.hardware import own_modes
 from ipmf.spaces.annotated_sides import Annotations
 from ipmf.spaces.columns import align, with_rows
 from ipmf.spaces.conditions import Conditions
-from ipmf.spaces.vector_survey import fingerprint, survey_snapshots
+from ipmf.spaces.vector_survey import fingerprint, is_wide, survey_snapshots
 from ipmf.storage import atomic, model_file, run_folder
 from ipmf.training.fit import train
-from ipmf.training.request import Request, Shared, given_values, standardising
+from ipmf.training.request import Request, Shared, column_names, given_values, standardising
 from ipmf.training.runtime.display import Display
 from ipmf.training.runtime.distributed import Distributed
-from ipmf.training.scales import default_epsilon
+from ipmf.training.scales import codec_config, default_epsilon
 
 _RECORD, _MOST_SNAPSHOTS = "series.json", 64
 
@@ -50,6 +50,7 @@ def fit_series(
     network: nn.Module | str | None = None,
     condition: Any = None,
     weights: Any = None,
+    carry: str | Sequence[str] | None = None,
     progress: bool = True,
     **settings: Any,
 ) -> Series:
@@ -68,6 +69,7 @@ def fit_series(
         condition: A column's name, or a dict from each time to an array.
         weights: A column's name, a dict from each time to an array, or "unbalanced" to estimate the growth
             over each gap.
+        carry: As in `fit`. A series copies all columns of text in any case.
         progress: Whether to report on standard error.
         **settings: As in `fit`.
     """
@@ -76,7 +78,15 @@ def fit_series(
         settings["network"], network = network, None
     folder = None if out is None else Path(out).expanduser()
     request = Request(
-        snapshots, None, settings, folder, network, shown=progress, condition=condition, weights=weights
+        snapshots,
+        None,
+        settings,
+        folder,
+        network,
+        shown=progress,
+        condition=condition,
+        weights=weights,
+        carry=column_names(carry),
     )
     return Series(train_series(with_growth(request), time))
 
@@ -88,7 +98,9 @@ def train_series(request: Request, column: str | None) -> Chain:
     tables = _snapshots(request.source, column)
     times, gaps = list(tables), [*pairwise(tables)]
     lengths = [late - early for early, late in gaps]
-    aside = {each for each in (column, request.condition, request.weights) if isinstance(each, str)}
+    aside = {
+        each for each in (column, request.condition, request.weights, *request.carry) if isinstance(each, str)
+    }
     tables = dict(zip(times, _in_one_order([*tables.values()], aside), strict=True))
     requests = [_of_gap(request, tables, *gap) for gap in gaps]
     kinds = [  # Read every gap's annotations now, so that a mistake in a late gap shows before training.
@@ -98,8 +110,10 @@ def train_series(request: Request, column: str | None) -> Chain:
         for each in requests
     ]
     space, states = survey_snapshots([*tables.values()], standardising(given))
-    scales, rate = space.scales, given.get("epsilon") or default_epsilon(space, states) / max(lengths)
-    shared = Shared(scales, column, Conditions.spanning(kinds))
+    encoder = given.get("encoder", "pca" if is_wide(space) else "none")
+    config = codec_config("pca", given | {"device": "cpu"}, space, states) if encoder == "pca" else None
+    scales, rate = space.scales, given.get("epsilon") or default_epsilon(space, states, config) / max(lengths)
+    shared = Shared(scales, column, Conditions.spanning(kinds), is_series=True)
     distributed = Distributed(given.get("device", "auto"))
     record = {"times": times, "column": column, "data": [*map(fingerprint, tables.values())]}
     models, display = [], Display(request.shown, distributed.is_main)

@@ -15,7 +15,7 @@ def generate(
         Path, Option(help="A table file; for images a folder, one sheet of them, or .npy; or a .gif.")
     ],
     deterministic: writing.Deterministic = False,
-    keep_bounds: writing.KeepBounds = False,
+    keep_bounds: writing.KeepBounds = None,
     condition: writing.OneCondition = None,
     steps: writing.Steps = None,
     seed: writing.Seed = 0,

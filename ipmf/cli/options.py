@@ -51,6 +51,9 @@ Pairs = Annotated[
     Option(metavar="INPUTS OUTPUTS", help="Start from your own pairs: two folders with matching names."),
 ]
 Init = Annotated[str | None, Option(metavar="MODEL", help="Begin from a trained model's weights.")]
+Carry = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="A column to copy, and not to model. Repeat it for more.")
+]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="More settings. Flags override them.")]
 Similarity = Annotated[
     float | None, Option(metavar="0..1", help="The dial of a model from `ipmf tradeoff`. Default: 0.5.")
@@ -75,6 +78,7 @@ def request_from(
     time: str | None = None,
     condition: str | None = None,
     weights: str | None = None,
+    carry: list[str] | None = None,
     **flags: Any,
 ) -> "Request":
     """Build a training request. `flags` are settings; those that are None or False were not given."""
@@ -112,5 +116,6 @@ def request_from(
         tensorboard=tensorboard,
         condition=condition,
         weights=weights,
+        carry=carry or (),
     )
     return with_growth(request)

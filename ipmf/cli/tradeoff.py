@@ -29,6 +29,7 @@ def tradeoff(
             help="Starts to try. Default: ot,independent,reference,identity,sdedit.",
         ),
     ] = None,
+    carry: options.Carry = None,
     features: options.Features = None,
     strength: options.Strength = None,
     prior: options.Prior = None,

@@ -27,6 +27,7 @@ def train(
         str | None,
         Option(metavar="COLUMN", help="A mass for each sample; or unbalanced, to estimate growth."),
     ] = None,
+    carry: options.Carry = None,
     minutes: Annotated[float | None, options.flag("minutes", usually="10 for images, 2 for vectors")] = None,
     iterations: options.Iterations = None,
     epsilon: Annotated[float | None, options.flag("epsilon", usually="scaled to the data")] = None,

@@ -19,7 +19,7 @@ def translate(
     end: writing.End = None,
     draws: Annotated[int | None, Option(help="The number of results for each input.")] = None,
     deterministic: writing.Deterministic = False,
-    keep_bounds: writing.KeepBounds = False,
+    keep_bounds: writing.KeepBounds = None,
     condition: writing.Condition = None,
     steps: writing.Steps = None,
     seed: writing.Seed = 0,
@@ -33,12 +33,13 @@ def translate(
     from ipmf.cells import series_file
     from ipmf.cells.chain import Chain
     from ipmf.cells.sampling import SeriesOptions
-    from ipmf.data import inputs
+    from ipmf.data.outputs import for_files
     from ipmf.data.samples import Table
     from ipmf.data.tables.table_files import split_selector
     from ipmf.storage import hub
     from ipmf.translation.files import Job
     from ipmf.translation.options import SamplingOptions
+    from ipmf.translation.samples import read_for
 
     trained = series_file.load(hub.locate(model), device)
     is_series, place = isinstance(trained, Chain), split_selector(source)[0]
@@ -59,15 +60,16 @@ def translate(
     }
     how |= {"deterministic": deterministic, "keep_bounds": keep_bounds}
     if is_series:
-        options = SeriesOptions.checked(trained, inputs.read(source, "the input"), start, end, **how)
+        samples = for_files(read_for(trained.gaps[0], source, "the input"))
+        options = SeriesOptions.checked(trained, samples, start, end, **how)
         job = Job(options.sampling, out, trained.gaps, overwrite)
         job.check_apart_from(place)
-        job.write_results(options.samples, options.accepted, options.results)
+        job.write_results(options.samples, options.accepted, options.parts)
         writing.report(job)
     else:
         sampling = SamplingOptions.checked(
             trained, direction, batch_size=batch_size, similarity=similarity, **how
         )
-        job, samples = Job(sampling, out, [trained], overwrite, time), inputs.read(source, "the input")
+        job, samples = Job(sampling, out, [trained], overwrite, time), read_for(trained, source, "the input")
         job.check_apart_from(place)
         writing.carry_out(job, samples, place.is_dir() and not isinstance(samples, Table), place)

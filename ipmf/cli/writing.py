@@ -18,7 +18,7 @@ BatchSize = Annotated[int | None, Option(help="Lower it to save memory.")]
 Device = Annotated[str, Option(help="auto takes CUDA or MPS if present.")]
 Deterministic = Annotated[bool, Option("--deterministic", help="No noise: follow the probability-flow ODE.")]
 KeepBounds = Annotated[
-    bool, Option("--keep-bounds", help="Keep columns non-negative, within [0, 1] or whole, as in training.")
+    bool | None, Option(help="Make a table's results valid, as is the default, or give the raw values.")
 ]
 Condition = Annotated[
     str | None, Option(help="A label or number for all, or a column. Default: the column of training.")

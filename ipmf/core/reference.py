@@ -1,6 +1,7 @@
 """The reference process."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ class BrownianBridge:
             if not ((self.epsilon > 0) & self.epsilon.isfinite()).all():
                 raise InputError(f"Each epsilon must be a finite number above zero, unlike in {epsilon!r}.")
         else:
-            value = epsilon.item() if isinstance(epsilon, Tensor) else epsilon
+            value: Any = epsilon.item() if isinstance(epsilon, Tensor) else epsilon
             check_positive("epsilon", value)
             self.epsilon = float(value)
 

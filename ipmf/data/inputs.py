@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ipmf.data.images import image_files
 from ipmf.data.images.picture import Picture, from_pil, to_pil
 from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images, listed
 from ipmf.data.tables import annotated, frames, table_files
+from ipmf.data.tables.sparse import as_values, in_format_of, is_sparse
 from ipmf.errors import InputError
 
 _PATH = (str, os.PathLike)
@@ -22,49 +24,50 @@ _FROM_PANDAS = {"polars": "from_pandas", "pyarrow": "table"}
 _SAMPLE_KEYS = ("image", "img", "pixel_values", "x", "data", "features", "input")
 
 
-def read(data: Any, name: str) -> Samples:
-    """Read `data` as a table or as images. Messages call it `name`, or give its path if it is one."""
+def read(data: Any, name: str, as_text: Collection[str] = ()) -> Samples:
+    """Read `data` as a table or as images. Messages call it `name`, or give its path if it is one.
+
+    A table's columns `as_text` are kept as they are, whatever they hold.
+    """
     pandas, anndata = map(sys.modules.get, ("pandas", "anndata"))  # Already imported if `data` is theirs.
     if isinstance(data, Table):
         return data
     if isinstance(data, _PATH):
-        return _read_path(Path(data).expanduser())
+        return _read_path(Path(data).expanduser(), as_text)
     if isinstance(data, np.ndarray | torch.Tensor):
         return _read_array(data, name)
     if isinstance(data, Image.Image):
         return ImageDataset(name, [0], lambda _: from_pil(data), lambda pictures: to_pil(pictures[0]))
     if pandas and isinstance(data, pandas.DataFrame):
-        return frames.read_frame(data, name)
+        return frames.read_frame(data, name, as_text)
     if pandas and isinstance(data, pandas.Series):
-        return frames.read_series(data, name)
+        return frames.read_series(data, name, as_text)
     if anndata and isinstance(data, anndata.AnnData):
         return annotated.read_cells(data, name)
     library = type(data).__module__.partition(".")[0]
     if library in _FROM_PANDAS and hasattr(data, "to_pandas") and hasattr(data, "columns"):
-        table, convert = frames.read_frame(data.to_pandas(**frames.UNCHANGED), name), _FROM_PANDAS[library]
-        return replace(
-            table, restore=lambda result: getattr(sys.modules[library], convert)(table.restore(result))
-        )
+        table = frames.read_frame(data.to_pandas(**frames.UNCHANGED), name, as_text)
+        return replace(table, convert=getattr(sys.modules[library], _FROM_PANDAS[library]))
     if isinstance(data, np.void):
         return _read_array(np.atleast_1d(data), name)
     if (named := _by_name(data)) is not None:
-        return _read_columns([named] if all(map(_is_scalar, named.values())) else named, name)
-    if hasattr(data, "toarray"):  # SciPy's sparse matrices.
-        return _read_array(data.toarray(), name)
+        return _read_columns([named] if all(map(_is_scalar, named.values())) else named, name, as_text)
+    if is_sparse(data):
+        return Table(name, as_values(data), restore=partial(in_format_of, data))
     if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-        return _read_items(data, name)
+        return _read_items(data, name, as_text)
     raise InputError(
         f"{name} is a {type(data).__name__}. Pass a path, an array, a tensor, a DataFrame, an AnnData, PIL "
         "images or a Dataset that has a length; for training, a callable n -> samples serves too."
     )
 
 
-def _read_path(path: Path) -> Samples:
+def _read_path(path: Path, as_text: Collection[str]) -> Samples:
     path, selector = table_files.split_selector(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_dir() and frames.is_parquet_folder(path):
-        return frames.read_parquet(path)
+        return frames.read_parquet(path, as_text)
     if path.is_dir():
         files = image_files.find_images(path)
         keys = [file.relative_to(path).as_posix() for file in files]
@@ -76,7 +79,7 @@ def _read_path(path: Path) -> Samples:
         return ImageDataset(
             str(path.parent), [path.name], lambda _: picture, lambda pictures: to_pil(pictures[0])
         )
-    return table_files.format_of(path).read(path, selector)
+    return table_files.format_of(path).read(path, selector, as_text)
 
 
 def _read_array(array: np.ndarray | torch.Tensor, name: str) -> Table:
@@ -85,8 +88,7 @@ def _read_array(array: np.ndarray | torch.Tensor, name: str) -> Table:
             raise InputError(f"{name} has masked values. Fill them in, or remove those rows.")
         if not array.dtype.names:
             return Table(name, np.asarray(array), restore=np.ascontiguousarray)
-        table = _read_columns(array, name)
-        return replace(table, restore=lambda result: table.restore(result).to_records(index=False))
+        return replace(_read_columns(array, name), convert=lambda frame: frame.to_records(index=False))
 
     def restore(result: np.ndarray) -> torch.Tensor:
         dtype = array.dtype if array.is_floating_point() and result.dtype.kind == "f" else None
@@ -116,7 +118,7 @@ def _as_array(tensor: torch.Tensor) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def _read_columns(columns: Any, name: str) -> Table:
+def _read_columns(columns: Any, name: str, as_text: Collection[str] = ()) -> Table:
     """Read a dict of columns, or a list of rows as dicts. Results come back as DataFrames."""
     import pandas as pd
 
@@ -124,7 +126,7 @@ def _read_columns(columns: Any, name: str) -> Table:
         frame = pd.DataFrame(columns)
     except ValueError as error:
         raise InputError(f"{name} is a dict, but not one of columns of one length ({error}).") from error
-    return frames.read_frame(frame, name)
+    return frames.read_frame(frame, name, as_text)
 
 
 def _sample_key(item: Mapping[Any, Any], name: str) -> Any:
@@ -141,7 +143,7 @@ def _sample_key(item: Mapping[Any, Any], name: str) -> Any:
     return keys[0] if keys else None
 
 
-def _read_items(items: Sequence[Any], name: str) -> Samples:
+def _read_items(items: Sequence[Any], name: str, as_text: Collection[str]) -> Samples:
     """Read a list or a Dataset. If a Dataset gives (sample, label) pairs, the label is dropped."""
     if len(items) == 0:
         raise InputError(f"{name} is empty.")
@@ -149,7 +151,7 @@ def _read_items(items: Sequence[Any], name: str) -> Samples:
     head, key, notices = _by_name(items[0]), None, tuple[str, ...]()
     if head is not None:
         if (key := _sample_key(head, name)) is None:
-            return _read_columns([_by_name(items[index]) for index in range(len(items))], name)
+            return _read_columns([_by_name(items[index]) for index in range(len(items))], name, as_text)
         notices = (f"{name}: of each item, only {key!r} is used",) if len(head) > 1 else ()
 
     def item(index: int) -> Any:

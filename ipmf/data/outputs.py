@@ -13,13 +13,15 @@ from ipmf.data.images import image_files
 from ipmf.data.images.picture import Picture
 from ipmf.data.samples import ImageDataset, Samples, Table
 from ipmf.data.tables import table_files
+from ipmf.data.tables.sparse import as_values
 from ipmf.errors import InputError
 
 
 def for_files(samples: Samples) -> Samples:
+    """Make `samples` give results that a writer takes: pictures, or a table with the layout of its input."""
     if isinstance(samples, ImageDataset):
         return replace(samples, to_files=True)
-    return replace(samples, restore=np.asarray)  # A writer takes numbers, and finds the rest in the layout.
+    return replace(samples, restore=lambda result: replace(samples, values=as_values(result)))
 
 
 def is_folder_for(path: Path, samples: Samples) -> bool:
@@ -54,12 +56,12 @@ def encoded(
             picture = pictures[0] if len(pictures) == 1 else _sheet(pictures)
             yield image_files.encode_picture(path, picture), image_files.losses(path, picture)
     else:
-        values = np.stack([np.asarray(accepted.assemble(parts)) for parts in results])
-        table = like if isinstance(like, Table) else Table(like.name, values)
-        content = table_files.format_of(paths[0]).encode(
-            paths[0], values if drawn else values[0], table, drawn
+        tables = [accepted.assemble(parts) for parts in results]
+        tables = (
+            tables if isinstance(like, Table) else [Table(like.name, np.asarray(each)) for each in tables]
         )
-        yield content, table_files.losses(paths[0], table)
+        content = table_files.format_of(paths[0]).encode(paths[0], tables, drawn)
+        yield content, table_files.losses(paths[0], tables[0])
 
 
 def _sheet(pictures: Sequence[Picture]) -> Picture:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ipmf.data.images.picture import Picture
+from ipmf.data.tables.sparse import SparseRows, as_matrix, is_sparse
 from ipmf.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0(\.\d+)*|.*[_ .-]id)|.*[a-z]I[dD]")
@@ -24,7 +25,7 @@ class Layout:
 
     header: tuple[str, ...] = ()
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """Id and text columns, by name. They are carried along, not modelled."""
+    """Id and text columns, by name."""
     delimiter: str = ","
     decimal: str = "."
     original: Any = None
@@ -33,6 +34,8 @@ class Layout:
     """The names of the parts that only the original format can hold."""
     left: tuple[str, ...] = ()
     """The names of the parts of the file that were not read."""
+    changed: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """In a result, the cells that take the place of those in `original`, by column."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Table:
 
     name: str
     values: np.ndarray
+    """Or `SparseRows` in its place. NaN is a missing cell."""
     columns: tuple[str, ...] | None = None
     restore: Callable[[np.ndarray], Any] = np.asarray
     layout: Layout = field(default_factory=Layout)
@@ -53,8 +57,11 @@ class Table:
     """The number of columns of each other matrix in the container, keyed by the text that selects it."""
     annotations: Any = field(default_factory=dict)
     """Named columns that may annotate the rows, such as a frame or an AnnData's obs."""
-    rows: Sequence[int] | np.ndarray | None = None
-    """The original indices of the rows, if some have been left out."""
+    words: tuple[str, ...] = ()
+    """The names of the columns of text or of booleans, other than ids."""
+    convert: Callable[[Any], Any] = lambda result: result
+    """Turns a restored frame into the user's own kind of container."""
+    rows: ClassVar[None] = None
     runs_user_code: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -78,22 +85,35 @@ class Table:
     def in_result_type(self, rows: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             converted = rows.astype(self.result_type, copy=False)
-        if not np.isfinite(converted).all():
-            cure = (
-                "Pass it as float64."
-                if np.isfinite(rows).all()
-                else "Its values are too far from the training data's."
-            )
+        if np.isinf(converted).any():
+            far = np.isinf(rows).any()
+            cure = "Its values are too far from the training data's." if far else "Pass it as float64."
             raise InputError(f"The results for {self.name} overflow {self.result_type}. {cure}")
         return converted
 
-    def assemble(self, parts: Iterable[np.ndarray]) -> Any:
-        """Join blocks of rows into one result, of the same kind as the input."""
-        values, first = np.empty(self.values.shape, self.result_type), 0
-        for part in parts:
-            values[first : first + len(part)] = self.in_result_type(part)
-            first += len(part)
-        return self.restore(values)
+    def as_stored(self, rows: np.ndarray) -> Any:
+        """Make a part for `assemble` that is sparse if the table is."""
+        from scipy.sparse import csr_matrix
+
+        rows = self.in_result_type(rows)
+        return csr_matrix(rows) if isinstance(self.values, SparseRows) else rows
+
+    def assemble(self, parts: list[Any]) -> Any:
+        """Join blocks of rows into one result, of the same kind as the input. This empties `parts`."""
+        from scipy.sparse import vstack
+
+        if parts and is_sparse(parts[0]):
+            values = vstack(parts, "csr")
+            parts.clear()
+            values.data = whole_like(values.data, self.values.dtype)
+            return self.convert(self.restore(values))
+        shape = (parts[0] if parts else self.values).shape[1:]
+        values, last = np.empty((len(self), *shape), self.result_type), len(self)
+        while parts:
+            part = parts.pop()
+            values[last - len(part) : last] = self.in_result_type(part)
+            last -= len(part)
+        return self.convert(self.restore(whole_like(values, self.values.dtype)))
 
     def reshaped(self, values: np.ndarray, undo: Callable[[np.ndarray], np.ndarray]) -> "Table":
         """Return this table with rearranged `values`. Its results pass through `undo` before `restore`."""
@@ -106,7 +126,7 @@ class Table:
                 return columns[key]
         if not self.columns or name not in self.columns:
             return None
-        values = self.values[:, self.columns.index(name)]
+        values = np.asarray(self.values[:, [self.columns.index(name)]])[:, 0]
         few = len(np.unique(values)) <= _MOST_CODES  # A file does not say which numbers are integers.
         return values.astype(np.int64) if few and (values % 1 == 0).all() else values
 
@@ -114,30 +134,9 @@ class Table:
     def column_names(self) -> list[str]:
         return [*dict.fromkeys([*map(str, self.annotations), *self.layout.labels, *(self.columns or ())])]
 
-    def with_column(self, name: str, value: float) -> "Table":
-        """Return a table whose results all have `value` in the column `name`, which is not modelled."""
-        layout, column = self.layout, np.full(len(self), int(value) if value % 1 == 0 else value)
-        if hasattr(layout.original, "with_column"):
-            layout = replace(layout, original=layout.original.with_column(name, value))
-        if name in layout.labels:
-            layout = replace(layout, labels={**layout.labels, name: [*map(str, column)]})
-        values = self.values
-        if name in (self.columns or ()):
-            values = np.where(np.array(self.columns) == name, value, values).astype(self.result_type)
-
-        def restore(result: np.ndarray) -> Any:
-            restored = self.restore(result)
-            frame = getattr(restored, "obs", restored)
-            if hasattr(frame, "iloc") and frame.ndim == 2:
-                for key in (key for key in frame.columns if str(key) == name):
-                    frame[key] = column
-                if name in frame.index.names:
-                    frame.index = (
-                        frame.index.to_frame().assign(**{name: column}).set_index(frame.index.names).index
-                    )
-            return restored
-
-        return replace(self, values=values, layout=layout, restore=restore)
+    @property
+    def ids(self) -> list[str]:
+        return [name for name in self.column_names if names_an_id(name) and name not in (self.columns or ())]
 
     def part(self, chosen: np.ndarray, name: str) -> "Table":
         """Return a table of only the `chosen` rows, to train on."""
@@ -159,14 +158,29 @@ class Table:
         if not self.columns or len(kept) == len(self.columns):
             return self
 
-        def undo(result: np.ndarray) -> np.ndarray:
-            whole = self.values.astype(result.dtype)
+        def undo(result: Any) -> Any:
+            if is_sparse(result):
+                from scipy.sparse import hstack
+
+                left = sorted({*range(self.values.shape[1])} - {*kept})
+                return hstack([result, as_matrix(self.values[:, left])], "csr")[:, np.argsort(kept + left)]
+            whole = np.array(self.values, result.dtype)
             whole[:, kept] = result
             return whole
 
         return replace(
             self.reshaped(self.values[:, kept], undo), columns=tuple(self.columns[i] for i in kept)
         )
+
+
+def whole_like(values: np.ndarray, like: np.dtype) -> np.ndarray:
+    """If `like` is a type of integers or booleans, give `values` that type, or int64, where none changes."""
+    for dtype in (like, np.dtype(np.int64)) if like.kind in "biu" else ():
+        with np.errstate(invalid="ignore"):
+            converted = values.astype(dtype)
+        if (converted == values).all():
+            return converted
+    return values
 
 
 @dataclass(frozen=True)
@@ -200,7 +214,7 @@ class ImageDataset:
         key = self.keys[index]
         return f"{key} in {self.name}" if isinstance(key, str) else f"image {key} of {self.name}"
 
-    def assemble(self, parts: Iterable[Picture]) -> Any:
+    def assemble(self, parts: list[Picture]) -> Any:
         return self.restore(list(parts))
 
     def select(self, indices: Sequence[int]) -> "ImageDataset":

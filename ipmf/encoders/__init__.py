@@ -1,4 +1,4 @@
-"""Encoders: from pictures to the few coordinates that a bridge moves, and back."""
+"""Encoders: from pictures, or wide tables, to the few coordinates that a bridge moves, and back."""
 
 from ipmf.encoders.autoencoder import Autoencoder
 from ipmf.encoders.base import Encoder

@@ -13,7 +13,8 @@ from ipmf.spaces.marginal import Marginal
 class Encoder(nn.Module, ABC):
     """Turns pictures (n, c, h, w) on [-1, 1] into the coordinates (n, size) that a bridge moves, and back.
 
-    Coordinates have about unit variance, and one unit of them is `scale` long in the units of epsilon.
+    Principal components also take the states of a table. Coordinates have about unit variance, and one unit
+    of them is `scale` states long.
     """
 
     name: ClassVar[str]
@@ -43,6 +44,10 @@ class Encoder(nn.Module, ABC):
     @property
     def remark(self) -> str | None:
         """A remark on the fit for the run to report, if there is one."""
+        return None
+
+    def scatter(self, origin: int) -> Tensor | None:
+        """The standard deviation of any noise that is added to what is decoded from side `origin`."""
         return None
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""Principal components, for photographs whose subject has a fixed place."""
+"""Principal components, for wide tables and for photographs whose subject has a fixed place."""
 
 import math
 from collections.abc import Sequence
@@ -12,14 +12,14 @@ from ipmf.encoders.base import Encoder
 from ipmf.spaces.marginal import Marginal
 
 _GRID = 32  # Components are smooth: they interpolate a grid with at most this side.
-_MOST_MAPPED, _PICTURES_PER_MAPPED = 512, 8
-_MOST_PICTURES = 8192  # The most pictures drawn from a side for the fit.
+_MOST_MAPPED, _SAMPLES_PER_MAPPED = 512, 8
+_MOST_SAMPLES, _MOST_VALUES = 8192, 2**25  # The most that is drawn from a side for the fit.
 
 
 class PrincipalComponents(Encoder):
     """The bridge moves the leading components, and the Gaussian optimal map the next few hundred.
 
-    The rest of a picture is carried through. The components are orthonormal, so they keep distances.
+    The rest of a sample is carried through. The components are orthonormal, so they keep distances.
     """
 
     name, summary = "pca", "{size} principal components"
@@ -32,19 +32,23 @@ class PrincipalComponents(Encoder):
     gains: Tensor
     shifts: Tensor
     """Each direction's map changes the later components u by `u @ gain + shift`."""
+    scatters: Tensor
+    """For a table, each direction's `scatter`."""
 
     def __init__(self, shape: tuple[int, ...], size: int, scale: float) -> None:
         super().__init__(shape, size, scale)
         self.grid = _grid(shape)
         numbers = math.prod(self.grid)
         mapped = max(0, min(_MOST_MAPPED, numbers) - size)
+        self.is_smooth = len(shape) == 3
+        bases = zip(("rows", "columns"), zip(shape[1:], self.grid[1:], strict=True), strict=False)
         buffers = {
-            "rows": (shape[1], self.grid[1]),
-            "columns": (shape[2], self.grid[2]),
+            **dict(bases),
             "centre": (numbers,),
             "axes": (size + mapped, numbers),
             "gains": (2, mapped, mapped),
             "shifts": (2, mapped),
+            **({} if self.is_smooth else {"scatters": (2, numbers)}),
         }
         for name, sizes in buffers.items():
             self.register_buffer(name, torch.zeros(sizes))
@@ -54,24 +58,27 @@ class PrincipalComponents(Encoder):
         return math.prod(_grid(shape))
 
     def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
-        for basis in (self.rows, self.columns):
+        for basis in (self.rows, self.columns) if self.is_smooth else ():
             basis.copy_(_smooth_basis(*basis.shape))
-        ends = [torch.cat([*map(self._on_grid, side.batches(_MOST_PICTURES))]) for side in sides]
+        most = min(_MOST_SAMPLES, _MOST_VALUES // len(self.centre))
+        ends = [torch.cat([*map(self._on_grid, side.batches(most))]) for side in sides]
         if not inherited:
             self._fit_axes(ends)
         self._fit_maps(ends)
+        if not self.is_smooth:
+            self._fit_scatters(ends)
 
     def _fit_axes(self, ends: list[Tensor]) -> None:
         self.centre.copy_((ends[0].mean(0) + ends[1].mean(0)) / 2)
         pooled = torch.cat(ends) - self.centre
-        # Rows of zeros let few pictures give as many orthonormal axes as are asked for.
+        # Rows of zeros let few samples give as many orthonormal axes as are asked for.
         pooled = pad(pooled, (0, 0, 0, max(0, len(self.axes) - len(pooled))))
         self.axes.copy_(torch.svd_lowrank(pooled, len(self.axes))[2].T)
 
     def _fit_maps(self, ends: list[Tensor]) -> None:
         self.gains.zero_()
         self.shifts.zero_()
-        count = min(self.shifts.shape[1], min(map(len, ends)) // _PICTURES_PER_MAPPED)
+        count = min(self.shifts.shape[1], min(map(len, ends)) // _SAMPLES_PER_MAPPED)
         later = [((end - self.centre) @ self.axes[self.size :][:count].T).double() for end in ends]
         means = [each.mean(0) for each in later]
         for origin in (0, 1) if count else ():
@@ -79,6 +86,19 @@ class PrincipalComponents(Encoder):
             gain = gaussians.gain(own, other)
             self.gains[origin, :count, :count] = gain - torch.eye(count)
             self.shifts[origin, :count] = means[1 - origin] - means[origin] @ gain
+
+    def _fit_scatters(self, ends: list[Tensor]) -> None:
+        """Make up the variance that a column lacks because of its ties, as a gene that is off does."""
+        leading = self.axes[: self.size]
+        variances = [(end - end @ leading.T @ leading).var(0, correction=0) for end in ends]
+        for origin, end in enumerate(ends):
+            tied = (end == end.median(0).values).float().mean(0) - 1 / len(end)
+            self.scatters[origin] = (
+                tied.clamp_min(0) * (variances[1 - origin] - variances[origin]).clamp_min(0)
+            ).sqrt()
+
+    def scatter(self, origin: int) -> Tensor | None:
+        return None if self.is_smooth else self.scatters[origin]
 
     def encode(self, x: Tensor) -> Tensor:
         return (self._on_grid(x) - self.centre) @ self.axes[: self.size].T / self.scale
@@ -88,14 +108,14 @@ class PrincipalComponents(Encoder):
         leading = z * self.scale - own[:, : self.size]
         later = t * (own[:, self.size :] @ self.gains[origin] + self.shifts[origin])
         change = (torch.cat([leading, later], 1) @ self.axes).unflatten(1, self.grid)
-        return x + self.rows @ change @ self.columns.T
+        return x + (self.rows @ change @ self.columns.T if self.is_smooth else change)
 
     def _on_grid(self, x: Tensor) -> Tensor:
-        return (self.rows.T @ x @ self.columns).flatten(1)
+        return (self.rows.T @ x @ self.columns).flatten(1) if self.is_smooth else x
 
 
 def _grid(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return shape[0], min(_GRID, shape[1]), min(_GRID, shape[2])
+    return shape[0], *(min(_GRID, side) for side in shape[1:])
 
 
 def _smooth_basis(length: int, count: int) -> Tensor:

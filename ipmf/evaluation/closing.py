@@ -1,48 +1,54 @@
-"""The closing report of a run on a table: which columns are off, and whether mass changed cluster."""
+"""The closing report of a run on a table: its outputs beside the trivial answers, and what looks wrong."""
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
+from ipmf.evaluation.baselines import baselines_as_text, beside_baselines
 from ipmf.evaluation.clusters import crossing_share
 from ipmf.evaluation.columns import compare_columns, describe_columns
 from ipmf.model import DIRECTIONS, Model
 from ipmf.spaces.marginal import Marginal
-from ipmf.spaces.problem import SIDES
 from ipmf.spaces.vectors import VectorSpace
 
-_MOST_ROWS, _MOST_VALUES = 4096, 2**20
+_MOST_ROWS, _MOST_VALUES = 4096, 2**22
 _MUCH = 0.05  # The share of mass that may change cluster without a warning.
 
 
 def closing_report(model: Model, marginals: Sequence[Marginal]) -> Iterator[tuple[str, bool]]:
-    """Yield lines, and whether each is a warning. It uses training rows, as a small table holds few out."""
-    space = model.space
-    if not isinstance(space, VectorSpace) or model.settings.get(
-        "components"
-    ):  # SDEdit's prior may have components.
+    """Yield lines, and whether each is a warning. It scores held-out rows, as they are delivered."""
+    space, scores = model.space, {}
+    if not (isinstance(space, VectorSpace) and model.corrections):
         return
-    rows = min(_MOST_ROWS, max(64, _MOST_VALUES // len(space.names)))
+    rows = min(_MOST_ROWS, max(256, _MOST_VALUES // len(space.names)))
     for origin in (0,) if space.from_noise else (0, 1):
-        side, counts = 1 - origin, [min(rows, each.count or rows) for each in marginals]
-        x, condition = marginals[origin].draw_labelled(
-            counts[origin] if not model.conditions else min(counts)
-        )
-        real = (
-            marginals[side].draw(counts[side]) if condition is None else marginals[side].draw_given(condition)
-        )
-        outputs = model.carry(x, origin, 0, condition)
-        found = compare_columns(space, outputs, real, side)
-        line, warning = describe_columns(found, DIRECTIONS[origin])
+        own, other = marginals[origin], marginals[1 - origin]
+        x, codes = own.held_out, own.held_out_conditions
+        real = other.held_out if codes is None else other.draw_given(codes)
+        y = space.encode(model.delivered(model.carry(x, origin, 0, codes).double(), 1 - origin), 1 - origin)
+        line, warning = describe_columns(compare_columns(space, y, real), DIRECTIONS[origin])
         yield line, False
         if warning:
             yield warning, True
-        if space.bounds and (kept := space.bounds[side].report(space.names, np.array(found["outside"]))):
-            yield f"In the {SIDES[side]}, {kept}. keep_bounds (--keep-bounds) keeps outputs so.", False
-        if origin == 0 and condition is None and (share := crossing_share(x, outputs, real)) > _MUCH:
-            cure = "give weights (weights='unbalanced' estimates them), or their labels as the condition"
-            yield (
-                f"{share:.0%} of the source moves from one well-separated cluster to another, since their "
-                f"shares differ between the sides. If they only grew or shrank, {cure}.",
-                True,
-            )
+        if min(len(x), len(real)) > 1:
+            training = [each.draw_up_to(rows) for each in (own, other)]
+            scores[DIRECTIONS[origin]] = beside_baselines(y, x, real, training, space.scale)
+    if scores:
+        yield (
+            f"The outputs for held-out rows, beside the trivial answers:\n{baselines_as_text(scores)}",
+            False,
+        )
+    if not model.conditions:
+        yield from _crossing(model, marginals, rows)
+
+
+def _crossing(model: Model, marginals: Sequence[Marginal], rows: int) -> Iterator[tuple[str, bool]]:
+    """Warn if mass changes cluster. A category is meant to change, so only the numbers count."""
+    x, real = (each.draw_up_to(rows) for each in marginals)
+    ends = model.encode(x, 0), model.encode(model.carry(x, 0, 0), 1), model.encode(real, 1)
+    numbers = slice(None if model.codec else len(getattr(model.space, "offset", ())))
+    if (share := crossing_share(*(each.cpu().flatten(1)[:, numbers] for each in ends))) > _MUCH:
+        cure = "give weights (weights='unbalanced' estimates them), or their labels as the condition"
+        yield (
+            f"{share:.0%} of the source moves from one well-separated cluster to another, since their "
+            f"shares differ between the sides. If they only grew or shrank, {cure}.",
+            True,
+        )

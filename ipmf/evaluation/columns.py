@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.stats import ks_2samp
+import torch
 from torch import Tensor
 
 from ipmf.spaces.vectors import VectorSpace
@@ -13,22 +13,17 @@ _FALSE_ALARMS = 0.01  # The chance of a warning about some column, for a true sa
 _NAMED = 3
 
 
-def compare_columns(space: VectorSpace, outputs: Tensor, real: Tensor, side: int) -> dict[str, Any]:
-    """Compare each column of the states `outputs`, once kept within the bounds of `side`, with `real`."""
-    values, outside = space.decode(outputs, side), np.zeros(len(space.names))
-    if space.bounds and not (space.from_noise and side == 0):
-        outputs, outside = (
-            space.encode(space.bounds[side].kept(values), side),
-            space.bounds[side].outside(values),
-        )
-    distances = ks_2samp(outputs.flatten(1).numpy(), real.flatten(1).numpy(), method="asymp").statistic
+def column_distances(outputs: Tensor, real: Tensor) -> np.ndarray:
+    ends = [each.flatten(1).T.double().sort(1).values.contiguous() for each in (outputs, real)]
+    below = [torch.searchsorted(each, torch.cat(ends, 1), right=True) / each.shape[1] for each in ends]
+    return (below[0] - below[1]).abs().amax(1).numpy()
+
+
+def compare_columns(space: VectorSpace, outputs: Tensor, real: Tensor) -> dict[str, Any]:
+    """Compare each coordinate of the states `outputs` with that of `real`."""
+    distances = column_distances(outputs, real)
     chance = math.sqrt(math.log(2 * len(distances) / _FALSE_ALARMS) / 2 * (1 / len(outputs) + 1 / len(real)))
-    return {
-        "names": space.names,
-        "distances": distances.tolist(),
-        "chance": chance,
-        "outside": outside.tolist(),
-    }
+    return {"names": space.names, "distances": distances.tolist(), "chance": chance}
 
 
 def describe_columns(found: dict[str, Any], direction: str) -> tuple[str, str | None]:
@@ -40,6 +35,6 @@ def describe_columns(found: dict[str, Any], direction: str) -> tuple[str, str | 
     count = int((distances > chance).sum())
     warning = (
         f"The {direction} outputs differ from real samples by more than sampling explains in {count:,} "
-        f"column(s): {', '.join(furthest[:count])}. A longer run helps, and so may another epsilon."
+        f"column(s): {', '.join(furthest[:count])}. Are these rows like those that it was trained on?"
     )
     return line, warning if count else None

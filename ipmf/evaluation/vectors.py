@@ -1,24 +1,24 @@
 """How far a bridge on vectors is from POT's entropic plan, beside what sampling noise alone gives."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
-from ipmf.data import inputs
-from ipmf.data.samples import Table
 from ipmf.errors import InputError
+from ipmf.evaluation.baselines import baselines_as_text, beside_baselines
 from ipmf.evaluation.columns import compare_columns, describe_columns
 from ipmf.evaluation.metrics import energy_distance
 from ipmf.evaluation.tables import text_table
 from ipmf.exact.discrete import Plan, entropic_plan
 from ipmf.model import DIRECTIONS
-from ipmf.spaces.vectors import VectorSpace
+from ipmf.spaces.vectors import ROWS_PER_KEY, VectorSpace
 from ipmf.translation.options import SamplingOptions
-from ipmf.translation.samples import translate
+from ipmf.translation.samples import read_for
 
 _DRAWS = 64  # Draws for each input, to estimate its conditional mean.
 _SHUFFLES = 8
@@ -31,31 +31,29 @@ def evaluate_vectors(
     """Score both directions against POT's plan, cutting each side into halves of at most `max_points`.
 
     The first halves give the plan, and the second show how much a figure moves by sampling alone. Figures
-    are in the units of epsilon.
+    are in the units of epsilon, and the plan is between the coordinates that the bridge moves. The trivial
+    answers are fitted to the second halves, and scored on the first.
     """
     model, seed = both_ways[0].model, both_ways[0].seed
     space = model.space
     assert isinstance(space, VectorSpace)
-    random, halves = np.random.default_rng(seed), []
+    random, given = np.random.default_rng(seed), []
     for side, (name, data) in enumerate((("source", source), ("target", target))):
-        table = space.accept(inputs.read(data, name), side)
+        table = space.accept(read_for(model, data, name), side)
         if len(table) < _FEWEST_SAMPLES:
             raise InputError(
                 f"{table.name} has {len(table)} samples. Evaluation needs at least {_FEWEST_SAMPLES}."
             )
         rows = random.permutation(len(table))[: 2 * min(max_points, len(table) // 2)]
-        states = space.from_units(torch.from_numpy(table.values[rows].astype(float)), side)
-        halves.append(np.split(space.scale * states.flatten(1).numpy(), 2))
+        given.append(np.asarray(table.values[rows], float))
 
-    def states_of(x: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(x / space.scale).view(-1, *space.shape).float()
-
-    def translate_flat(sampling: SamplingOptions, x: np.ndarray) -> np.ndarray:
-        values = translate(sampling, Table("x", space.decode(states_of(x), sampling.origin)))
-        return space.scale * space.encode(values, 1 - sampling.origin).flatten(1).double().numpy()
+    def coordinates(rows: np.ndarray, side: int) -> np.ndarray:
+        states = space.from_units(torch.from_numpy(rows), side)
+        moved = model.encode(states.float(), side).cpu().double() if model.codec else states
+        return model.bridge_space.scale * moved.flatten(1).numpy()
 
     solve = partial(entropic_plan, epsilon=model.epsilon, max_points=max_points)
-    (x, other_x), (y, other_y) = halves
+    (x, other_x), (y, other_y) = (np.split(coordinates(rows, side), 2) for side, rows in enumerate(given))
     plan, new_target, new_source = solve(x, y), solve(x, other_y), solve(other_x, y)
     # Each of the two replacements adds one side's share of the cost's variance.
     cost_floor = float(
@@ -66,26 +64,49 @@ def evaluate_vectors(
         "points": [len(x), len(y)],
         "partners": plan.partners,
         "columns": {},
+        "baselines": {},
     }
     views = ((plan, new_target), (plan.reversed(), new_source.reversed()))
     for direction, sampling, (first, second) in zip(DIRECTIONS, both_ways, views, strict=True):
-        result[direction] = _compare(partial(translate_flat, sampling), first, second, cost_floor, random)
-        start, real = (np.concatenate(halves[side]) for side in (sampling.origin, 1 - sampling.origin))
-        outputs = states_of(translate_flat(sampling, start))
-        result["columns"][direction] = compare_columns(space, outputs, states_of(real), 1 - sampling.origin)
+        origin, side = sampling.origin, 1 - sampling.origin
+        half = np.split(given[origin], 2)[0]
+        draws = np.stack([coordinates(rows, side) for rows in _drawn(sampling, half, _DRAWS)])
+        result[direction] = _compare(draws, first, second, cost_floor, random)
+        start, real = (space.encode(given[each], each) for each in (origin, side))
+        outputs = space.encode(next(_drawn(sampling, given[origin], 1)), side)
+        result["columns"][direction] = compare_columns(space, outputs, real)
+        scored, fitted_to = zip(start.chunk(2), real.chunk(2), strict=True)
+        result["baselines"][direction] = beside_baselines(
+            outputs.chunk(2)[0], *scored, fitted_to, space.scale
+        )
     return result
 
 
+def _drawn(sampling: SamplingOptions, rows: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    """Yield `count` translations of accepted `rows`, as they are delivered."""
+    model, side = sampling.model, 1 - sampling.origin
+    space, together = cast(VectorSpace, model.space), replace(sampling, draws=count)
+    keys = range(0, len(rows), ROWS_PER_KEY)
+    for (states,) in together.paths([side], space.encode(rows, sampling.origin), keys, ROWS_PER_KEY):
+        if space.from_noise and space.choices and side == 0:
+            yield states.double().numpy()
+        else:
+            yield (
+                model.delivered(states.double(), side).numpy()
+                if sampling.keep_bounds
+                else space.decode(states, side)
+            )
+
+
 def _compare(
-    carry: Callable[[np.ndarray], np.ndarray],
+    draws: np.ndarray,
     plan: Plan,
     other: Plan,
     cost_floor: float,
     random: np.random.Generator,
 ) -> dict[str, dict[str, float]]:
-    """Score `carry` against `plan`. `other` is the plan from the same inputs to another real sample."""
+    """Score `draws` for the inputs of `plan`. `other` is the plan from those to another real sample."""
     x, real = plan.source, np.concatenate([plan.target, other.target])
-    draws = carry(np.tile(x, (_DRAWS, 1))).reshape(_DRAWS, *x.shape)
     spread = real.var(0).sum() or 1.0
 
     def mean_error(means: np.ndarray, own_noise: float = 0.0) -> float:
@@ -123,13 +144,12 @@ def vectors_as_text(result: dict[str, Any]) -> str:
     lines = [
         "Epsilon {:g}; POT's plan on {} x {} points.".format(result["epsilon"], *result["points"]),
         text_table(["direction", "figure", "bridge", "POT's plan", "sampling floor"], rows),
+        "",
+        baselines_as_text(result["baselines"]),
     ]
     for direction, found in result["columns"].items():
         line, warning = describe_columns(found, direction)
         lines += [line, *([f"Warning: {warning}"] if warning else [])]
-        if share := max(found["outside"]):
-            name = found["names"][found["outside"].index(share)]
-            lines.append(f"Without keep_bounds, {share:.1%} of {name} fall outside its bounds.")
     if result["partners"] < _FEWEST_PARTNERS:
         lines.append(
             f"Warning: in the plan a point has only {result['partners']:.1f} partners. At this epsilon and "

@@ -11,6 +11,8 @@ from torch.nn.functional import silu
 from ipmf.hardware import by_device
 from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, check_latent, zeroed
 
+_FREQUENCIES = (3, 6, 12, 24, 48)  # In radians for each standard deviation.
+
 
 class MLP(nn.Module):
     """A residual MLP `network(x, t)`, plus its input under a gate that depends on time. It begins at zero.
@@ -20,6 +22,8 @@ class MLP(nn.Module):
         width: The size of the hidden layers. By default it suits the shape.
         depth: The number of residual blocks.
         latent: Whether it takes a third argument, a latent (n, values), as a generator does.
+        sharp: How many of the first values it also sees as sines and cosines, with which it learns their fine
+            structure sooner (Tancik et al. 2020).
 
     Example:
         >>> MLP(6)(torch.randn(32, 6), torch.rand(32)).shape
@@ -27,19 +31,27 @@ class MLP(nn.Module):
     """
 
     def __init__(
-        self, shape: int | Sequence[int], width: int | None = None, depth: int = 3, latent: bool = False
+        self,
+        shape: int | Sequence[int],
+        width: int | None = None,
+        depth: int = 3,
+        latent: bool = False,
+        sharp: int = 0,
     ) -> None:
         super().__init__()
         self.shape = (shape,) if isinstance(shape, int) else tuple(shape)
         size, width = math.prod(self.shape), self.sized(self.shape, torch.device("cpu"), width)["width"]
         assert width is not None
-        self.config = {"name": "mlp", "width": width, "depth": depth}
+        self.config = {"name": "mlp", "width": width, "depth": depth} | ({"sharp": sharp} if sharp else {})
+        self.sharp = sharp
         self.time = TimeEmbedding()
         self.enter = nn.Linear(size, width)
         self.modulate = zeroed(nn.Linear(TIME_FEATURES, 2 * width))
         self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
         self.leave = zeroed(nn.Linear(width, size))
         self.gate = zeroed(nn.Linear(TIME_FEATURES, 1))
+        if sharp:
+            self.waves = zeroed(nn.Linear(2 * len(_FREQUENCIES) * sharp, width, bias=False))
         if latent:  # Zero-initialised, so that adding a latent leaves a trained network unchanged.
             self.latent_enter = zeroed(nn.Linear(size, width, bias=False))
             self.latent_gate = zeroed(nn.Linear(TIME_FEATURES, 1))
@@ -56,6 +68,9 @@ class MLP(nn.Module):
         check_latent(self, latent)
         flat, time = x.flatten(1), self.time(t, condition)
         hidden, passed = self.enter(flat), self.gate(time) * flat
+        if self.sharp:
+            angles = torch.cat([flat[:, : self.sharp] * frequency for frequency in _FREQUENCIES], 1)
+            hidden = hidden + self.waves(torch.cat([angles.sin(), angles.cos()], 1))
         if latent is not None:
             hidden, passed = hidden + self.latent_enter(latent), passed + self.latent_gate(time) * latent
         gain, shift = self.modulate(time).chunk(2, dim=1)

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from ipmf.data.annotations import annotation, as_numbers, for_each_side
-from ipmf.data.samples import Samples
+from ipmf.data.samples import Samples, Table, listed
 from ipmf.errors import InputError
 from ipmf.spaces.base import Loader
 from ipmf.spaces.conditions import Conditions
@@ -29,16 +29,27 @@ class Annotations:
     """The coding of conditions to reuse: that of the init model, or of the run's series."""
     time_column: str | None = None
     estimate_masses: MassEstimator | None = None
+    carry: Sequence[str] = ()
+    copies_text: bool = False
+    """Whether all text is copied, as in a series, and none is taken for a category."""
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The columns that are named as a condition, weights or time, and so are not modelled."""
-        given = *for_each_side(self.condition, "condition"), *self._weights, self.time_column
+        """The columns that are carried, or named as a condition, weights or time, and so are not modelled."""
+        given = *for_each_side(self.condition, "condition"), *self._weights, self.time_column, *self.carry
         return tuple(dict.fromkeys(each for each in given if isinstance(each, str)))
 
     @property
     def _weights(self) -> tuple[Any, Any]:
         return for_each_side(self.weights, "weights")
+
+    def check_carried(self, sides: Sequence[Samples]) -> None:
+        names = [name for side in sides if isinstance(side, Table) for name in side.column_names]
+        if unknown := [name for name in self.carry if name not in names]:
+            found = (
+                f"The columns are {listed(dict.fromkeys(names), 20)}." if names else "No column has a name."
+            )
+            raise InputError(f"There is no column {listed(unknown)} to carry. {found}")
 
     def read(self, sides: dict[str, Samples | None]) -> "SideAnnotations":
         """Read each side's conditions and weights. In `sides`, noise or a callable is None."""

@@ -100,9 +100,6 @@ class Space(Protocol):
         If `t` is given, the states are the points of the paths at that time.
         """
 
-    def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
-        """Keep decoded results within the bounds of the side's training values. Return them and notices."""
-
     # Tensors, in operations that can be differentiated and exported.
 
     def tensor_shape(self, side: int) -> tuple[int, ...]:

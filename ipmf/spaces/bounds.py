@@ -1,12 +1,16 @@
 """Finds the constraints that all training values of a column obey, and applies them to outputs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from ipmf.data.samples import Table
-from ipmf.spaces.columns import chunks
+from ipmf.spaces.column_summary import ColumnSummary
+
+_MOST_DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -16,53 +20,50 @@ class Bounds:
     least: Sequence[float | None]
     most: Sequence[float | None]
     whole: Sequence[bool]
+    decimals: Sequence[int] = ()
+    """The decimal places that a column was rounded to, or 0 if it was not. Format 2 has none."""
 
     @classmethod
-    def of(cls, table: Table) -> "Bounds":
-        """Detect the columns that are non-negative, within [0, 1] or constant, and those of whole numbers."""
-        found = np.array([(x.min(0), x.max(0), (x == x.round()).all(0)) for _, x in chunks(table)])
-        ends = [*zip(found[:, 0].min(0).tolist(), found[:, 1].max(0).tolist(), strict=True)]
+    def of(cls, found: ColumnSummary, dtype: np.dtype) -> "Bounds":
+        """Detect the columns of one sign, those within [0, 1], the constants, and those that are rounded."""
+        ends = [*zip(found.least.tolist(), found.most.tolist(), strict=True)]
+        given, decimals = np.nan_to_num(found.rows), np.zeros(len(ends), int)
+        for places in range(_MOST_DECIMALS, 0, -1):
+            exact = given.round(places).astype(dtype) == given.astype(dtype)
+            decimals[exact.all(0) & ~found.whole] = places
+        is_constant = (found.least == found.most) & ((~np.isnan(found.rows)).sum(0) > 1)
         return cls(
-            [low if low == high else 0.0 if low >= 0 else None for low, high in ends],
-            [high if low == high else 1.0 if 0 <= low < high <= 1 else None for low, high in ends],
-            [bool(column.all()) for column in found[:, 2].T],
+            [
+                low if same else 0.0 if low >= 0 else None
+                for (low, _), same in zip(ends, is_constant, strict=True)
+            ],
+            [
+                high if same else 1.0 if 0 <= low < high <= 1 else 0.0 if low < 0 >= high else None
+                for (low, high), same in zip(ends, is_constant, strict=True)
+            ],
+            found.whole.tolist(),
+            decimals.tolist(),
         )
 
-    def kept(self, rows: np.ndarray) -> np.ndarray:
-        flat = rows.reshape(len(rows), len(self.whole))
-        flat = np.where(self.whole, flat.round() + 0, flat)  # Adding 0 turns -0 into 0.
-        return flat.clip(*self._ends()).reshape(rows.shape).astype(rows.dtype)
+    def kept(self, x: Tensor) -> Tensor:
+        """Round and clip the rows `x` (n, columns). Gradients pass through the rounding."""
+        if any(self.whole) or any(self.decimals):
+            places = x.new_tensor(self.decimals or [0] * len(self.whole))
+            rounded = (x.detach() * 10**places).round() / 10**places + 0  # Adding 0 turns -0 into 0.
+            is_rounded = (places > 0) | torch.tensor(self.whole, device=x.device)
+            x = torch.where(is_rounded, rounded + (x - x.detach()) if x.requires_grad else rounded, x)
+        least = x.new_tensor([-math.inf if each is None else each for each in self.least])
+        return x.clamp(least, x.new_tensor([math.inf if each is None else each for each in self.most]))
 
-    def outside(self, rows: np.ndarray) -> np.ndarray:
-        """For each column, the share of `rows` that lie beyond its bounds, once whole numbers are rounded."""
-        flat, (least, most) = rows.reshape(len(rows), len(self.whole)), self._ends()
-        flat = np.where(self.whole, flat.round(), flat)
-        return ((flat < least) | (flat > most)).mean(0) * (least < most)
-
-    def describe(self, column: int) -> str:
-        """Describe a column's constraints. The text is empty if it has none."""
+    def describe(self, column: int) -> list[str]:
+        """Put a column's constraints into words."""
         least, most = self.least[column], self.most[column]
-        span = (
-            ""
-            if least is None
-            else "constant"
-            if least == most
-            else "within [0, 1]"
-            if most
-            else "non-negative"
-        )
-        return " and ".join(filter(None, [span, "whole" * (self.whole[column] and span != "constant")]))
-
-    def report(self, names: Sequence[str], outside: np.ndarray, most: int = 6) -> str:
-        """Describe the constrained columns, beginning with those that have the most outputs out of bounds."""
-        found = [column for column in np.argsort(-outside, kind="stable") if self.describe(column)]
-        shown = [
-            f"{names[column]} is {self.describe(column)}"
-            + f" ({outside[column]:.1%} outside)" * bool(outside[column])
-            for column in found[:most]
-        ]
-        return "; ".join(shown) + (f"; and {len(found) - most:,} more" if len(found) > most else "")
-
-    def _ends(self) -> tuple[np.ndarray, np.ndarray]:
-        least, most = (np.array(each, float) for each in (self.least, self.most))
-        return np.nan_to_num(least, nan=-np.inf), np.nan_to_num(most, nan=np.inf)
+        low, high = -math.inf if least is None else least, math.inf if most is None else most
+        facts = {
+            "constant": low == high,
+            "whole": self.whole[column],
+            "non-negative": low >= 0,
+            "non-positive": high <= 0,
+            "at most 1": 0 <= low <= high <= 1,
+        }
+        return [fact for fact, holds in facts.items() if holds]

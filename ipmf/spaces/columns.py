@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ipmf.data.samples import Table, listed
+from ipmf.data.tables.sparse import SparseRows
 from ipmf.errors import InputError
 
 CHUNK = 2**20
@@ -69,17 +70,17 @@ def _order(
     return [position[key] for key in wanted_keys]
 
 
-def chunks(table: Table) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield chunks of flattened rows, each as (index of its first row, rows)."""
+def chunks(table: Table, every: int = 1) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield chunks of flattened rows, each as (index of its first row, rows); or one in `every` so many."""
     size = math.prod(table.values.shape[1:])
     rows = max(1, CHUNK // size)
-    for start in range(0, len(table), rows):
+    for start in range(0, len(table), every * rows):
         yield start, table.values[start : start + rows].reshape(-1, size).astype(np.float64)
 
 
 def sampled(table: Table) -> np.ndarray:
     """Sample flattened rows from all over the table, with a fixed seed."""
-    count = min(len(table), _SAMPLED_ROWS, max(16, 4 * CHUNK // table.values[0].size))
+    count = min(len(table), _SAMPLED_ROWS, max(256, 4 * CHUNK // math.prod(table.values.shape[1:])))
     rows = np.sort(np.random.default_rng(0).choice(len(table), count, replace=False))
     return table.values[rows].reshape(count, -1).astype(np.float64)
 
@@ -88,11 +89,17 @@ def place(table: Table, row: int, column: int) -> str:
     return f"row {row}, column {repr(table.columns[column]) if table.columns else column} (counting from 0)"
 
 
-def check_finite(table: Table) -> None:
+def check_finite(table: Table, gaps: str | None = None) -> None:
+    """Refuse infinite values. Missing ones are refused too if `gaps` gives a reason."""
+    is_bad = (lambda values: ~np.isfinite(values)) if gaps else np.isinf
+    if isinstance(table.values, SparseRows) and not is_bad(table.values.matrix.data).any():
+        return
     for start, chunk in chunks(table):
-        for row, column in np.argwhere(~np.isfinite(chunk))[:1]:
-            value = "NaN" if np.isnan(chunk[row, column]) else "an infinite value"
+        for row, column in np.argwhere(is_bad(chunk))[:1]:
+            value, reason = (
+                ("NaN", f", and {gaps}") if np.isnan(chunk[row, column]) else ("an infinite value", "")
+            )
             raise InputError(
-                f"{table.name} holds {value} at {place(table, start + row, column)}. "
+                f"{table.name} holds {value} at {place(table, start + row, column)}{reason}. "
                 "Remove that row or fill it in."
             )

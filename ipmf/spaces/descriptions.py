@@ -1,14 +1,21 @@
 """Puts a space into words, and says what it does to an input that its owner might not expect."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
 from ipmf.data.images.picture import Picture
-from ipmf.data.samples import ImageDataset, Table
+from ipmf.data.samples import ImageDataset, Table, listed
+from ipmf.data.tables.sparse import SparseRows
 from ipmf.spaces.base import Encoded, Space
+from ipmf.spaces.column_summary import without_gaps
 from ipmf.spaces.columns import sampled
 from ipmf.spaces.images import ImageSpace, is_narrowed
 from ipmf.spaces.photos import PhotoSpace
 from ipmf.spaces.vectors import VectorSpace, typical_spread
 
-_MOST_NAMED = 6
+_MOST_NAMED, _MOST_LISTED = 6, 16
 # Rows are on another scale if their spread differs from the side's by a factor over _OTHER_SCALE.
 # Spreads are compared only if there are at least _FEWEST_COMPARED rows.
 _OTHER_SCALE, _FEWEST_COMPARED = 20, 16
@@ -21,8 +28,29 @@ def describe(space: Space) -> str:
     if isinstance(space, ImageSpace):
         return _describe_images(space)
     assert isinstance(space, VectorSpace)
-    values = ", values from {:.4g} to {:.4g}".format(*space.range) if space.range else ""
-    return f"vectors of shape {space.shape}{values}{', from noise' * space.from_noise}"
+    values = ", values between {:g} and {:g}".format(*space.range) if space.range else ""
+    count = len(space.choices.categories)
+    values += f", and {count} {'category' if count == 1 else 'categories'}" if count else ""
+    return f"vectors of shape {space.number_shape}{values}{', from noise' * space.from_noise}"
+
+
+def describe_columns(space: Space, others: Sequence[str]) -> list[str]:
+    """Say what each column of a table was taken for, a line for each kind. `others` are copied too."""
+    if not isinstance(space, VectorSpace):
+        return []
+    kinds, names = defaultdict[str, list[object]](list), space.columns or range(len(space.offset))
+    for column, name in enumerate(names):
+        first, second = (side.describe(column) for side in space.bounds) if space.bounds else ([], [])
+        facts = [fact for fact in first if fact in second] + ["some missing"] * (column in space.choices.gaps)
+        facts = ["constant"] if "constant" in facts else facts
+        kinds["Numbers" + f" ({', '.join(facts)})" * bool(facts)].append(name)
+    for name, levels in space.choices.categories.items():
+        kinds["Booleans" if {*levels} <= {"True", "False", ""} else "Categories"].append(name)
+    kinds["Copied"] = [*dict.fromkeys([*space.aside, *others])]
+    is_plain = not space.columns and [*kinds] == ["Numbers", "Copied"]
+    return [
+        f"{kind}: {listed(found, _MOST_LISTED)}" for kind, found in kinds.items() if found and not is_plain
+    ]
 
 
 def _describe_images(space: ImageSpace) -> str:
@@ -46,13 +74,15 @@ def describe_noise(space: Space, epsilon: float) -> str | None:
     """Describe the reference process, unless it is white."""
     if not (isinstance(space, VectorSpace) and space.scales):
         return None
+    if space.scales.is_shared:
+        return f"{epsilon:g} of the mean variance of the columns' logarithms"
     columns = zip(space.names[:_MOST_NAMED], space.scales.spreads, space.scales.knees, strict=False)
     shown = ", ".join(
         f"{spread * epsilon**0.5:.2g} for {'the logarithm of ' * bool(knee)}{name}"
         for name, spread, knee in columns
     )
     share = f"{epsilon:g} of each column's own variance" if space.range else "one for each column"
-    return f"{share}; as standard deviations, {shown}" + ", and so on" * (len(space.names) > _MOST_NAMED)
+    return f"{share}; as standard deviations, {shown}" + ", and so on" * (len(space.offset) > _MOST_NAMED)
 
 
 def notices_of(space: Space, batch: Encoded) -> list[str]:
@@ -71,13 +101,18 @@ def doubts(space: VectorSpace, table: Table, side: int) -> list[str]:
     """Warn of rows that are on another scale than the training rows of that side, or far outside them."""
     if not space.range or (space.from_noise and side == 0):
         return []
-    (low, high), rows = space.range, sampled(table)
+    (low, high), rows = space.range, sampled(table)[:, : len(space.offset)]
     least, most = 2 * low - high, 2 * high - low
     compared = space.spreads and len(rows) >= _FEWEST_COMPARED
-    narrow, wide = sorted([space.spreads[side], typical_spread(rows)]) if compared else (0, 0)
+    narrow, wide = (
+        sorted([space.spreads[side], typical_spread(*without_gaps([rows]))]) if compared else (0, 0)
+    )
     if ((rows < least) | (rows > most)).any(1).mean() > 0.5 or 0 < _OTHER_SCALE * narrow < wide:
         return [f"{table.name} may be on another scale than the model's {describe(space)}"]
-    far = [value for value in (table.values.min(), table.values.max()) if not least <= value <= most]
+    values = table.values
+    values = values.matrix.data if isinstance(values, SparseRows) else values[:, : space.number_shape[0]]
+    ends = (extreme.reduce(values, None) for extreme in (np.fmin, np.fmax) if values.size)
+    far = [value for value in ends if value < least or value > most]
     return [f"{table.name} holds {value:.10g}, far outside the model's {describe(space)}" for value in far]
 
 

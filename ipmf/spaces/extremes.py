@@ -1,4 +1,4 @@
-"""Tells the bulk of some values from the few that lie absurdly far from it."""
+"""Tells the bulk of some values from those that lie far from it."""
 
 import numpy as np
 

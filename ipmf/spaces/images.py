@@ -232,9 +232,6 @@ class ImageSpace:
     def slopes(self, values: Tensor) -> tuple[float, float]:
         return 1.0, 0.0
 
-    def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
-        return parts, []  # Decoding has already clipped the pixels.
-
 
 def is_narrowed(like: Picture, channels: int, dtype: np.dtype) -> bool:
     """Whether PIL could hold the input, but not the result."""

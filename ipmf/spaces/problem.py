@@ -1,7 +1,7 @@
 """Checks the source and the target against each other, before any training."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 from ipmf.colours import ColourMap, colour_maps, side_pixels
 from ipmf.data import inputs
-from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images
+from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images, listed
 from ipmf.errors import InputError
 from ipmf.noise import generator
 from ipmf.spaces.annotated_sides import Annotations, SideAnnotations
@@ -22,11 +22,13 @@ from ipmf.spaces.image_survey import Framing, choose_encoder, choose_space, fit_
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.marginal import Marginal, gaussian, noise_loader, split
 from ipmf.spaces.naming import naming
-from ipmf.spaces.vector_survey import fingerprint, survey_vectors
+from ipmf.spaces.vector_survey import fingerprint, is_wide, refitted, survey_vectors
 from ipmf.spaces.vectors import VectorSpace
 
 SIDES = ("source", "target")
 _SURVEYED_IMAGES, _SURVEYED_VECTORS = 128, 8192  # Samples drawn from a callable to learn its scale.
+_Survey = tuple[Space, str, Sequence[Samples], list[str], list[str]]
+"""The space, the encoder's name, each side's training samples, their fingerprints, and notices."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Problem:
     """Whether drawing samples runs the user's code: a callable or a Dataset."""
     encoder: str = "none"
     """The name of the encoder that was asked for, or else of the one that suits the data."""
+    tables: Sequence[Table] = ()
+    """For vectors, the rows that each side's indices refer to. Those of a callable are the ones surveyed."""
 
 
 def pose(
@@ -87,13 +91,18 @@ def pose(
     callables may differ.
     """
     sides = dict(zip(SIDES, (source, target), strict=True))
-    looked = [_look_at(data, name) for name, data in sides.items() if data is not None or name == "target"]
+    carried = tuple(dict.fromkeys([*annotations.carry, *getattr(imposed, "carried", ())]))
+    looked = [
+        _look_at(data, name, carried) for name, data in sides.items() if data is not None or name == "target"
+    ]
+    annotations.check_carried(looked)
     fixed = {
         name: None if data is None or _is_supplier(data) else looked[-side]
         for side, (name, data) in enumerate(sides.items())
     }
     annotated = annotations.read(fixed)
-    looked = [samples.without(annotations.columns) for samples in looked]
+    aside = tuple(dict.fromkeys([*getattr(imposed, "aside", ()), *annotations.columns]))
+    looked = [samples.without(aside) for samples in looked]
     first, second = looked[0], looked[-1]  # From noise, the target alone decides the space.
     if source is None:
         if framing.photos:
@@ -104,23 +113,39 @@ def pose(
             )
         usual = "autoencoder" if isinstance(second, ImageDataset) else "none"
         framing = replace(framing, photos=False, encoder=framing.encoder or usual)
-    space, encoder, found, digests, notices = _survey(
-        sides, first, second, framing, standardise, skip_bad, imposed
-    )
+    if isinstance(first, Table) and isinstance(second, Table):
+        earlier = imposed or (known[1] if known else None)
+        categories = [*earlier.choices.categories] if isinstance(earlier, VectorSpace) else None
+        categories = [] if annotations.copies_text else categories
+        surveyed = _survey_tables([first, second], framing, standardise, aside, categories)
+    else:
+        surveyed = _survey_images(sides, first, second, framing, skip_bad, imposed)
+    space, encoder, found, digests, notices = surveyed
+    if imposed and imposed.pixels != space.pixels:
+        raise InputError(f"The init model is for {describe(imposed)}, but the data is {describe(space)}.")
+    tables = [each for each in found if isinstance(each, Table)]
+    if isinstance(space, VectorSpace):
+        own = (
+            refitted(replace(imposed, aside=space.aside), tables)
+            if isinstance(imposed, VectorSpace)
+            else space
+        )
+        space = replace(own, carried=tuple(dict.fromkeys([*carried, *space.carried])))
     fingerprints = {
         name: "noise" if data is None else "a callable" if _is_supplier(data) else digest
         for (name, data), digest in zip(sides.items(), digests, strict=True)
     }
+    fingerprints |= {"carry": listed(sorted(annotations.carry), sys.maxsize)} if annotations.carry else {}
     fingerprints |= annotated.fingerprints() | (
         {"weights": "estimated"} if annotations.estimate_masses else {}
     )
     fingerprints |= naming(getattr(space, "columns", None), annotated.conditions)
-    if isinstance(space, VectorSpace):
-        space = replace(space, aside=tuple(dict.fromkeys([*space.aside, *annotations.columns])))
     if imposed and imposed.from_noise != (source is None):
         raise InputError(f"The init model is for {describe(imposed)}, so its source must be the same kind.")
     if not imposed and known and fingerprints.items() <= known[0].items():
         space = known[1]
+        if isinstance(space, VectorSpace) and not space.fills:
+            space = refitted(space, tables)
     elif not imposed and source is None:
         space = space.with_noise_source(second)
     space, encoder = agreed(lambda: (space, encoder))
@@ -138,8 +163,18 @@ def pose(
         ]
         maps = agreed(lambda: colour_maps_of(seen, space.shape[0]))
     theirs = any(map(_is_supplier, sides.values())) or any(samples.runs_user_code for samples in looked)
+    notices = [*dict.fromkeys(notices)]
     return Problem(
-        space, tuple(marginals), fingerprints, notices, names, maps, annotated.conditions, theirs, encoder
+        space,
+        tuple(marginals),
+        fingerprints,
+        notices,
+        names,
+        maps,
+        annotated.conditions,
+        theirs,
+        encoder,
+        tables,
     )
 
 
@@ -169,50 +204,56 @@ def _marginal(
     return split(space.loader(samples, side), count, held, masses, codes)
 
 
-def _survey(
+def _survey_tables(
+    given: Sequence[Table],
+    framing: Framing,
+    standardise: bool | ColumnScales | None,
+    aside: Sequence[str],
+    categories: Collection[str] | None,
+) -> _Survey:
+    name = given[0].name
+    if framing.size is not None or framing.crop:
+        raise InputError(f"size and crop are for images, but {name} holds vectors. Leave them out.")
+    if framing.no_data:
+        raise InputError(f"no_data is for images, but {name} holds vectors. Make missing cells NaN.")
+    space, found, notices = survey_vectors(given[0], given[1], standardise, aside, categories)
+    encoder = framing.encoder or ("pca" if is_wide(space) else "none")
+    if encoder not in ("pca", "none") or (encoder == "pca" and len(space.shape) > 1):
+        raise InputError(f"The encoder {encoder} is not for {describe(space)}. Leave out encoder.")
+    digests = [_digest(len(table), fingerprint(table, space.choices.categories)) for table in given]
+    return space, encoder, found, digests, [*given[0].notices, *given[1].notices, *notices]
+
+
+def _survey_images(
     sides: dict[str, Any],
     first: Samples,
     second: Samples,
     framing: Framing,
-    standardise: bool | ColumnScales | None,
     skip_bad: bool,
     imposed: Space | None,
-) -> tuple[Space, str, Sequence[Samples], list[str], list[str]]:
-    """Return the space, the encoder's name, each side's training samples, their fingerprints, and notices."""
-    space: Space
-    found: Sequence[Samples]
-    if isinstance(first, ImageDataset) and isinstance(second, ImageDataset):
-        of_first = image_statistics(first, skip_bad, framing.no_data)
-        of_second = of_first if second is first else image_statistics(second, skip_bad, framing.no_data)
-        for (name, data), statistics in zip(sides.items(), (of_first, of_second), strict=True):
-            if statistics.blank and _is_supplier(data):
-                raise InputError(f"The {name} callable gives images that are mostly no-data. Skip those.")
-        encoder = choose_encoder(of_first, of_second, framing)
-        if isinstance(imposed, ImageSpace):
-            imposed, notices = fit_into(imposed, of_first, of_second, framing)
-            space = imposed
-        else:
-            space, notices = choose_space(of_first, of_second, replace(framing, encoder=encoder))
-        notices, found = of_first.notices + of_second.notices + notices, [of_first.dataset, of_second.dataset]
-        digests = [(len(each.dataset), each.fingerprint) for each in (of_first, of_second)]
-    elif isinstance(first, Table) and isinstance(second, Table):
-        if framing.size is not None or framing.crop:
-            raise InputError(f"size and crop are for images, but {first.name} holds vectors. Leave them out.")
-        if framing.no_data:
-            raise InputError(f"no_data is for images, but {first.name} holds vectors. Remove those rows.")
-        encoder = "none"  # Any other encoder is refused when the settings are checked.
-        space, found, absurd = survey_vectors(first, second, standardise)
-        notices = [*first.notices, *second.notices, *absurd]
-        digests = [(len(table), fingerprint(table)) for table in (first, second)]
-    else:
+) -> _Survey:
+    if not (isinstance(first, ImageDataset) and isinstance(second, ImageDataset)):
         images, vectors = (first, second) if isinstance(first, ImageDataset) else (second, first)
         raise InputError(
             f"{images.name} holds images, but {vectors.name} holds vectors. A bridge needs one shape."
         )
-    if imposed and type(imposed) is not type(space):
-        raise InputError(f"The init model is for {describe(imposed)}, but the data is {describe(space)}.")
-    fingerprints = [f"{count} samples with checksum {digest}" for count, digest in digests]
-    return imposed or space, encoder, found, fingerprints, [*dict.fromkeys(notices)]
+    of_first = image_statistics(first, skip_bad, framing.no_data)
+    of_second = of_first if second is first else image_statistics(second, skip_bad, framing.no_data)
+    for (name, data), statistics in zip(sides.items(), (of_first, of_second), strict=True):
+        if statistics.blank and _is_supplier(data):
+            raise InputError(f"The {name} callable gives images that are mostly no-data. Skip those.")
+    encoder = choose_encoder(of_first, of_second, framing)
+    if isinstance(imposed, ImageSpace):
+        space, notices = fit_into(imposed, of_first, of_second, framing)
+    else:
+        space, notices = choose_space(of_first, of_second, replace(framing, encoder=encoder))
+    notices, found = of_first.notices + of_second.notices + notices, [of_first.dataset, of_second.dataset]
+    digests = [_digest(len(each.dataset), each.fingerprint) for each in (of_first, of_second)]
+    return space, encoder, found, digests, notices
+
+
+def _digest(count: int, checksum: str) -> str:
+    return f"{count} samples with checksum {checksum}"
 
 
 def colour_maps_of(sides: Sequence[Marginal], channels: int, most: int = sys.maxsize) -> list[ColourMap]:
@@ -226,8 +267,8 @@ def _is_supplier(data: Any) -> bool:
     return callable(data) and not hasattr(data, "__len__")
 
 
-def _look_at(data: Any, name: str) -> Samples:
-    samples = _call(data, _SURVEYED_IMAGES, name) if _is_supplier(data) else inputs.read(data, name)
+def _look_at(data: Any, name: str, as_text: Collection[str]) -> Samples:
+    samples = _call(data, _SURVEYED_IMAGES, name) if _is_supplier(data) else inputs.read(data, name, as_text)
     _check_count(samples)
     if isinstance(samples, ImageDataset):
         return samples

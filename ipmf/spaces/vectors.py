@@ -1,4 +1,4 @@
-"""How rows of numbers become states: a shift, and one scale for all columns or a scale for each.
+"""How rows become states: a shift, and one scale for all columns or a scale for each; then their `Choices`.
 
 A single scale changes only the unit of epsilon, never the problem.
 """
@@ -14,11 +14,14 @@ from torch import Tensor
 
 from ipmf.data.samples import ImageDataset, Samples, Table
 from ipmf.data.tables.frames import with_labels
+from ipmf.data.tables.words import with_codes, with_levels, with_numbers
 from ipmf.errors import InputError
 from ipmf.spaces.base import Encoded, Loader, OnFault
 from ipmf.spaces.bounds import Bounds
+from ipmf.spaces.choices import Choices
 from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.columns import CHUNK, align, check_finite, with_rows
+from ipmf.spaces.roles import codes_of
 
 _ROWS_PER_BATCH = 4096
 ROWS_PER_KEY = 64  # A noise stream for every row would cost more than the network does.
@@ -31,8 +34,9 @@ class VectorSpace:
     scale: float
     """The length, in the user's units, of one unit of state; or 1, with `scales`."""
     range: tuple[float, ...]
-    """The least and the greatest training value. Empty if the networks were trained elsewhere."""
+    """Round numbers that enclose the training values. Empty if the networks were trained elsewhere."""
     columns: tuple[str, ...] | None = None
+    """The names of the columns of numbers."""
     spreads: tuple[float, ...] = ()
     """The `typical_spread` of each side. Format 1 has none."""
     from_noise: bool = False
@@ -41,7 +45,12 @@ class VectorSpace:
     bounds: tuple[Bounds, ...] = field(default=(), repr=False)
     """The bounds of each side. Format 1 has none."""
     aside: tuple[str, ...] = ()
-    """Columns that annotate a row, such as its label, and are not modelled."""
+    """Columns that are copied, and not modelled: a row's label, weight or time, and those in `carried`."""
+    carried: tuple[str, ...] = ()
+    """Columns that are read as text: those that hold some, and those that the user asked to have copied."""
+    choices: Choices = field(default_factory=Choices, repr=False)
+    fills: tuple[Sequence[float], ...] = field(default=(), repr=False)
+    """The mean of each side, which stands in for a missing number. Formats 1 and 2 have none."""
     any_size: ClassVar[bool] = False
     kind: ClassVar[str] = "vectors"
     tile: ClassVar[None] = None
@@ -52,30 +61,48 @@ class VectorSpace:
         object.__setattr__(self, "bounds", tuple(Bounds(**b) if isinstance(b, dict) else b for b in stored))
         if isinstance(self.scales, dict):
             object.__setattr__(self, "scales", ColumnScales(**self.scales))
+        if isinstance(self.choices, dict):
+            object.__setattr__(self, "choices", Choices(**self.choices))
+
+    @property
+    def number_shape(self) -> tuple[int, ...]:
+        """The shape of a sample's numbers, without its choices."""
+        return (len(self.offset),) if self.choices else self.shape
 
     @property
     def names(self) -> list[str]:
-        """The names of the columns, for messages."""
-        return [*map(repr, self.columns or ())] or [
-            f"column {index}" for index in range(math.prod(self.shape))
-        ]
+        """The names of a state's coordinates, for messages."""
+        numbers = [*map(repr, self.columns or ())] or [f"column {index}" for index in range(len(self.offset))]
+        return numbers + self.choices.names(numbers)
 
     def accept(self, samples: Samples, side: int) -> Table:
-        """Return `samples` as finite rows of the model's shape, with columns in the model's order."""
+        """Return `samples` as rows of the model's numbers, in its order, and then its categories' codes."""
         if isinstance(samples, ImageDataset):
             raise InputError(
                 f"{samples.name} holds images, but the model is for vectors of shape {self.shape}."
             )
-        samples = samples.without(self.aside)
-        table = with_rows(samples) if self.shape == (1,) else samples
+        categories = self.choices.categories
+        if self.from_noise and self.choices and side == 0:
+            check_finite(noise := align(samples, self.shape, None, "the model's noise"), "noise has none")
+            return with_levels(noise, [*categories], [*categories.values()]) if categories else noise
+        if not categories:
+            return self.numbers_of(samples)
+        codes, notices = codes_of(samples, categories)
+        table = with_codes(self.numbers_of(samples.without(codes)), codes, [*categories.values()])
+        return replace(table, notices=(*table.notices, *notices))
+
+    def numbers_of(self, samples: Table) -> Table:
+        """Return the table's columns of numbers, in the model's shape and order."""
+        samples = with_numbers(samples.without([*self.aside, *self.choices.categories]), self.columns or ())
+        table = with_rows(samples) if self.number_shape == (1,) else samples
         if table.as_row and table.values.ndim == 1 and self.columns:
             row = table.as_row()
             numbered = all(name.isdecimal() for name in row.columns or ()) and not self.columns[0].isdecimal()
             table = table if numbered else row.without(self.aside)
-        if table.values.shape == self.shape:
+        if table.values.shape == self.number_shape:
             table = table.reshaped(table.values[None], lambda result: result[0])
-        table = align(table, self.shape, self.columns, "the model")
-        check_finite(table)
+        table = align(table, self.number_shape, self.columns, "the model")
+        check_finite(table, None if self.fills else "this model has no way to fill in missing cells")
         return table
 
     def with_noise_source(self, target: Samples) -> "VectorSpace":
@@ -84,28 +111,40 @@ class VectorSpace:
     def noise(self, count: int, seed: int) -> Table:
         values = np.random.default_rng(seed).standard_normal((count, *self.shape))
         table = Table("the noise", values, self.columns)
-        return with_labels(table, {}) if self.columns else table
+        return (
+            with_labels(table, dict.fromkeys(self.choices.categories, [""] * count))
+            if self.columns
+            else table
+        )
 
-    def encode(self, rows: np.ndarray, t: float = 1) -> Tensor:
-        return self.from_units(torch.from_numpy(np.array(rows, np.float64)), t).float()
+    def encode(self, rows: np.ndarray | Tensor, t: float = 1) -> Tensor:
+        rows = rows if isinstance(rows, Tensor) else torch.from_numpy(np.array(rows, np.float64))
+        return self.from_units(rows, t).float()
 
     def decode(self, states: Tensor, t: float = 1) -> np.ndarray:
         return self.to_units(states.cpu().double(), t).numpy()
 
     def encode_tensor(self, x: Tensor, side: int) -> Tensor:
-        if x.shape[1:] != self.shape:
-            raise InputError(
-                f"x has shape {tuple(x.shape)}, but the model takes a batch of shape {self.shape}."
-            )
+        if x.shape[1:] != (shape := self.tensor_shape(side)):
+            raise InputError(f"x has shape {tuple(x.shape)}, but the model takes a batch of shape {shape}.")
         return self.from_units(x, side)
 
     def decode_tensor(self, states: Tensor, x: Tensor, origin: int) -> Tensor:
         return self.to_units(states, 1 - origin)
 
     def tensor_shape(self, side: int) -> tuple[int, ...]:
-        return self.shape
+        return (len(self.offset) + len(self.choices.categories),) if self._has_choices(side) else self.shape
+
+    def _has_choices(self, t: float) -> bool:
+        return bool(self.choices) and not (self.from_noise and t == 0)
 
     def to_units(self, states: Tensor, t: float = 1) -> Tensor:
+        if not self.choices:
+            return self._to_numbers(states, t)
+        numbers, rest = states.tensor_split([len(self.offset)], 1)
+        return self.choices.rows(self._to_numbers(numbers, t), rest)
+
+    def _to_numbers(self, states: Tensor, t: float) -> Tensor:
         offset, scale = self._units_at(t, states)
         values = states * scale + offset
         if not self.scales or (self.from_noise and t == 0):
@@ -115,6 +154,17 @@ class VectorSpace:
 
     def from_units(self, values: Tensor, t: float = 1) -> Tensor:
         """Undo `to_units`. If the source is noise, this holds only at t = 0 and t = 1."""
+        if not self.choices:
+            return self._from_numbers(values, t)
+        if not self._has_choices(t):
+            return values
+        numbers, codes = values.tensor_split([len(self.offset)], 1)
+        return torch.cat([self._from_numbers(numbers, t), self.choices.coordinates(numbers, codes)], 1)
+
+    def _from_numbers(self, values: Tensor, t: float) -> Tensor:
+        if self.fills:
+            fill = values.new_tensor(self.fills[round(t)]).view(self.number_shape)
+            values = torch.where(values.isnan(), 0 * fill if self.from_noise and t == 0 else fill, values)
         offset, scale = self._units_at(t, values)
         if self.scales and not (self.from_noise and t == 0):
             values, scale = self.scales.bent(values), scale.where(scale > 0, math.inf)
@@ -122,9 +172,9 @@ class VectorSpace:
 
     def _units_at(self, t: float, like: Tensor) -> tuple[Tensor, Tensor]:
         """Return the offset and scale at time `t`. Only a noise source's vary, blending into the target's."""
-        offset = like.new_tensor(self.offset).view(self.shape)
+        offset = like.new_tensor(self.offset).view(self.number_shape)
         scale = (
-            like.new_tensor(self.scales.spreads).view(self.shape)
+            like.new_tensor(self.scales.spreads).view(self.number_shape)
             if self.scales
             else like.new_tensor(self.scale)
         )
@@ -132,21 +182,6 @@ class VectorSpace:
 
     def slopes(self, values: Tensor) -> tuple[Tensor | float, Tensor | float]:
         return self.scales.slopes(values) if self.scales else (self.scale, 0.0)
-
-    def within_bounds(self, parts: list[Any], side: int) -> tuple[list[Any], list[str]]:
-        if not self.bounds:
-            raise InputError(
-                "This model records no bounds: it is of format 1, or was trained elsewhere. Train it with "
-                "ipmf.fit to keep them."
-            )
-        if self.from_noise and side == 0:
-            return parts, []
-        bounds, count = self.bounds[side], sum(map(len, parts))
-        outside = sum(
-            (bounds.outside(part) * len(part) / count for part in parts), np.zeros(len(bounds.whole))
-        )
-        report = [f"kept within bounds: {bounds.report(self.names, outside)}"] if outside.any() else []
-        return [*map(bounds.kept, parts)], report
 
     def encode_batches(
         self,
@@ -167,7 +202,10 @@ class VectorSpace:
 
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[np.ndarray]:
         assert isinstance(batch.samples, Table)
-        rows = batch.originals if t == batch.side else self.decode(states, 1 - batch.side if t is None else t)
+        if self.from_noise and self.choices and batch.side == 1:
+            raise InputError("Noise has no categories or missing cells, so this model only generates.")
+        is_input = t == batch.side and not (self.from_noise and self.choices)
+        rows = batch.originals if is_input else self.decode(states, 1 - batch.side if t is None else t)
         yield batch.samples.in_result_type(rows)
 
     def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:

@@ -65,7 +65,7 @@ def export(model: Model, folder: Path, half: bool) -> None:
     ):
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Choose a new or empty folder.")
     description = model_file.describe_for_others(model)
-    # A table's range is left out, since it would reveal two rows' own values.
+    # A table's range is left out, since in formats 1 and 2 it is two rows' own values.
     shown = {"data": describe(model.space if model.space.pixels else replace(model.space, range=()))}
     shown |= {name: description[name] for name in ("codec", "network", "iterations", "settings")}
     model_file.save(model, folder / model_file.NAME_IN_RUN, half)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ipmf import codec
+from ipmf import codec, correction
 from ipmf.core.simulation import SAMPLERS
 from ipmf.dial import Dial, network_weights
 from ipmf.errors import InputError, TrainingError, check_choice, check_integer, check_positive
@@ -88,7 +88,7 @@ def tensors_of(model: Model, half: bool) -> dict[str, Tensor]:
         weights[name] = weight.half()
         if not weights[name].isfinite().all():
             raise InputError(f"The weight {name} is too large for 16 bits. Save it without half.")
-    return weights | dial
+    return weights | dial | correction.tensors_of(model.corrections)
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -186,6 +186,7 @@ def restore(
     tensors = migrations.weights(description["format_version"], description["potentials"], tensors)
     if description.get("dial"):
         model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
+    model.corrections = correction.from_tensors(tensors, model.space)
     own = [network] if isinstance(network, nn.Module) else list(network or ())
     kind = (
         ColourEndpoint
@@ -225,9 +226,8 @@ def _check_request(
     if sketch.weight_count > MAX_WEIGHTS:
         raise InputError(f"it asks for {sketch.weight_count:,} weights, past the limit of {MAX_WEIGHTS:,}.")
     wanted = {name: weight.shape for name, weight in sketch.weights().items()}
-    found = {
-        name: each.shape for name, each in tensors.items() if not (model.dial and name.startswith("dial."))
-    }
+    others = ("dial.",) * bool(model.dial) + ("correction.",)
+    found = {name: each.shape for name, each in tensors.items() if not name.startswith(others)}
     if model.dial:
         model.dial.check(sketch.weights())
     for name, _ in sorted(wanted.items() ^ found.items())[:1]:

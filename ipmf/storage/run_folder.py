@@ -11,6 +11,7 @@ import filelock
 import tomli_w
 from torch import Tensor
 
+from ipmf import correction
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.settings import ADJUSTABLE, LENGTHS, RETIRED
@@ -45,6 +46,7 @@ class RunFolder:
         except KeyError as error:
             raise InputError(f"{self.path} holds a run of another network. Choose a new folder.") from error
         model.history = description["model"]["history"]
+        model.corrections = correction.from_tensors(tensors, model.space)
         return migrations.progress(version, components, description["progress"]), tensor_file.below(
             "loop", tensors
         )
@@ -58,7 +60,8 @@ class RunFolder:
             "fingerprints": self.fingerprints,
             "defaults": self.defaults,
         }
-        tensors = model.weights() | {f"loop.{name}": value for name, value in state.items()}
+        tensors = model.weights() | correction.tensors_of(model.corrections)
+        tensors |= {f"loop.{name}": value for name, value in state.items()}
         return tensor_file.writer(self.path / _STATE, _STATE_KIND, description, tensors)
 
     def write_settings(self, model: Model) -> None:
@@ -111,6 +114,7 @@ def _read_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         )
     if description["format_version"] < 3:  # Older formats have names in the model, but no fingerprint.
         description["fingerprints"] |= naming(model["data"].get("columns"), model_file.conditions_of(model))
+        description["defaults"]["smooth"] = False
     description["defaults"] = {
         name: each for name, each in description["defaults"].items() if name not in RETIRED
     }

@@ -3,7 +3,7 @@
 import json
 
 from ipmf import codec
-from ipmf.spaces.descriptions import describe, describe_noise
+from ipmf.spaces.descriptions import describe, describe_columns, describe_noise
 from ipmf.spaces.problem import SIDES, Problem
 from ipmf.training.request import Request
 from ipmf.training.run import Run, Runtime
@@ -20,6 +20,9 @@ def announce_data(problem: Problem, display: Display) -> None:
             f"{name.capitalize()}: " + ("Gaussian noise" if is_noise else f"{count}, {held:,} held out")
         )
     display.say(f"Data: {describe(problem.space)}")
+    ids = [name for table in problem.tables[-1:] for name in table.ids]
+    for line in describe_columns(problem.space, ids):
+        display.say(f"  {line}")
     if problem.conditions:
         display.say(f"Condition: {problem.conditions.describe()}")
     for notice in problem.notices:

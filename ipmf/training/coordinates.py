@@ -1,4 +1,4 @@
-"""Turns a problem between two sets of pictures into one between their encoded coordinates."""
+"""Turns a problem between pictures, or wide tables, into one between their encoded coordinates."""
 
 import copy
 from collections.abc import Iterable

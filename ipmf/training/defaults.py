@@ -24,7 +24,7 @@ from ipmf.starts import CLASSICAL_STARTS
 from ipmf.training.recipes import MOST_CALIBRATED, VARIANTS, Recipe, recipe_for
 from ipmf.training.scales import default_epsilon
 
-_FEWEST_PICTURES = 16  # The fewest pictures a side for fitting a potential on their coordinates.
+_FEWEST_ENCODED = 16  # The fewest samples a side for fitting a potential on their coordinates.
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class RunContext:
     @property
     def moved(self) -> Space:
         """The space that the bridge moves in."""
-        return codec.coordinates(self.codec) if self.codec else self.space
+        return codec.coordinates(self.space, self.codec)
 
     @property
     def recipe(self) -> Recipe:
@@ -58,7 +58,7 @@ class RunContext:
 
     @property
     def suits_potential(self) -> bool:
-        enough = min(map(len, self.real)) >= (_FEWEST_PICTURES if self.codec else FEWEST_SAMPLES)
+        enough = min(map(len, self.real)) >= (_FEWEST_ENCODED if self.codec else FEWEST_SAMPLES)
         return enough and self.is_narrow(MOST_NUMBERS)
 
 
@@ -89,7 +89,7 @@ def _from_data(context: RunContext) -> dict[str, Any]:
     elif getattr(space, "scales", None):
         found["standardise"] = True
     if config:
-        features = PRETRAINED if min(space.shape[1:]) >= SMALLEST_PHOTO or space.any_size else PIXELS
+        features = PRETRAINED if min(space.shape[-2:]) >= SMALLEST_PHOTO or space.any_size else PIXELS
         found |= {"encoder": config["encoder"]["name"], "components": config["encoder"]["size"]}
         found |= {
             "refine": bool(config["refiner"]),
@@ -141,7 +141,7 @@ def _check_against_data(
     if settings.potential and not (context.inherits_potential or can_fit_potential):
         raise InputError(
             f"potential is for vectors of at most {MOST_NUMBERS} numbers, with "
-            f"{FEWEST_SAMPLES} or more a side ({_FEWEST_PICTURES} encoded pictures), and not for the "
+            f"{FEWEST_SAMPLES} or more a side ({_FEWEST_ENCODED} with an encoder), and not for the "
             "adversarial solver. Leave it out."
         )
     for name in OF_PHOTOS:
@@ -159,8 +159,8 @@ def _check_against_data(
             f"calibrate is for vectors of at most {MOST_CALIBRATED} numbers, and for an encoder's "
             "coordinates. Leave it out."
         )
-    if not space.pixels and settings.encoder != "none":
-        raise InputError("Encoders are for images. Leave out encoder.")
+    if space.pixels and settings.smooth:
+        raise InputError("smooth is for tables. Leave it out.")
     if not space.pixels and settings.start == "colour":
         raise InputError("The colour start is for images. Choose another start.")
     if not space.pixels and settings.prior:

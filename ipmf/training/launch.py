@@ -14,9 +14,10 @@ from ipmf.evaluation.validation import Validator
 from ipmf.spaces.problem import Holding, Problem
 from ipmf.starts import Start
 from ipmf.storage import tensor_file
-from ipmf.training import coordinates, potentials
+from ipmf.training import coordinates, potentials, smoothing
 from ipmf.training.callbacks.base import Callback
 from ipmf.training.callbacks.checkpoint import Checkpoint
+from ipmf.training.callbacks.correcting import Correcting
 from ipmf.training.callbacks.progress import ProgressReport
 from ipmf.training.callbacks.tensorboard import TensorBoard
 from ipmf.training.callbacks.validation import Validation
@@ -70,6 +71,7 @@ def launch(
             return
         reseed(settings.seed, "coordinates", distributed.rank)
         problem = coordinates.in_coordinates(prepared.problem, model)
+        problem = smoothing.smoothed(problem) if settings.smooth else problem
         if model.codec and not (progress.has_begun or prepared.inherits):
             coordinates.precondition(model, problem)
             distributed.broadcast(list(model.weights().values()))
@@ -119,6 +121,8 @@ def _watchers(
 ) -> list[Callback]:
     validator, folder = _validator(run, prepared), run.runtime.folder
     watching: list[Callback] = [Validation(run, validator)]
+    if prepared.problem.tables:
+        watching.append(Correcting(run, prepared.problem))
     if folder:
         watching.append(
             Checkpoint(run, folder, validator, critics, stack.enter_context(background.workers()))

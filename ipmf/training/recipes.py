@@ -35,13 +35,23 @@ _VECTORS = {
     "edits": 32768,
     "potential": True,
     "calibrate": True,
+    "smooth": True,
     "sampler": "splitting",
     "steps": 16,
     "simulation_steps": 16,
 }
 # A step on so few numbers costs about the same at any smaller batch, and few steps fit them well.
 _FEW_COLUMNS = _VECTORS | {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
-_COORDINATES = _VECTORS | {"minutes": 10.0, "first_steps": 2000, "edits": 4096}
+# A mixture cannot follow the corners of one-hot rows, so the network learns it all, in a long first fit.
+_MIXED = _VECTORS | {
+    "potential": False,
+    "first_share": 0.7,
+    "first_steps": 2000,
+    "learning_rate": 0.04,
+    "iteration_rate": 0.005,
+    "steps": 32,
+}
+_COORDINATES = _VECTORS | {"minutes": 10.0, "first_steps": 2000, "edits": 4096, "smooth": False}
 _PIXELS = {
     "minutes": 10.0,
     "first_share": 0.7,
@@ -61,6 +71,8 @@ _PIXELS = {
 RECIPES = {
     "vectors": Recipe("mlp", 0.1, 128, _VECTORS),
     "few columns": Recipe("mlp", 0.1, 128, _FEW_COLUMNS),
+    "mixed tables": Recipe("mlp", 0.1, 128, _MIXED),
+    "wide tables": Recipe("mlp", 0.25, 128, _VECTORS | {"components": 64}),
     "pca": Recipe("mlp", 0.01, 128, _COORDINATES | {"components": 64}),
     "colours": Recipe("mlp", 0.01, 128, _COORDINATES),
     "autoencoder": Recipe("mlp", 0.1, 128, _COORDINATES | {"components": 32}),
@@ -72,7 +84,7 @@ NOISE_FROM_NOISE = 0.5
 _UNAIDED = {"potential": False, "calibrate": False, "anchor": 0.0}
 VARIANTS: dict[str, Mapping[str, Any]] = {
     # An aid that would hide the user's choice is off.
-    "plain": _UNAIDED,
+    "plain": _UNAIDED | {"smooth": False},
     "one-directional IMF": _UNAIDED,
     "the start independent, reference or identity": {"potential": False, "anchor": 0.0},
     "any other start but ot and potential": _UNAIDED,
@@ -88,6 +100,8 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
 def recipe_for(space: Space, encoder: str = "none") -> Recipe:
     """Return the recipe for this data and encoder. An encoder with no recipe of its own gets PCA's."""
     if encoder != "none":
-        return RECIPES.get(encoder, RECIPES["pca"])
+        return RECIPES.get(encoder, RECIPES["pca"]) if space.pixels else RECIPES["wide tables"]
+    if getattr(space, "choices", None):
+        return RECIPES["mixed tables"]
     few = math.prod(space.shape) <= FEW_COLUMNS
     return RECIPES["pixels" if space.pixels else "few columns" if few else "vectors"]

@@ -1,6 +1,6 @@
 """The user's request to train: the checks that need no data, and the reading of the data that it names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ class Shared:
     scales: ColumnScales | None = None
     time_column: str | None = None
     conditions: Conditions | None = None
+    is_series: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Request:
     tensorboard: bool = False
     condition: Any = None
     weights: Any = None
+    carry: Sequence[str] = ()
     estimate_masses: MassEstimator | None = None
     """Estimates the source's weights, in place of `weights`."""
     shared: Shared = field(default_factory=Shared)
@@ -59,6 +61,18 @@ class Request:
     def folders(self) -> list[Any]:
         """The arguments that may name a folder of data."""
         return [self.source, self.target, *(self.pairs if isinstance(self.pairs, tuple | list) else ())]
+
+
+def column_names(given: Any) -> tuple[str, ...]:
+    """Check the argument `carry`: one column's name, or several."""
+    names = (
+        ()
+        if given is None
+        else given
+        if isinstance(given, Iterable) and not isinstance(given, str)
+        else [given]
+    )
+    return tuple(map(str, names))
 
 
 def given_values(request: Request) -> dict[str, Any]:
@@ -98,7 +112,7 @@ def _space_of_init(init: Model | None, values: Mapping[str, Any]) -> Space | Non
 def _encoder(request: Request, values: Mapping[str, Any], earlier: dict[str, Any] | None) -> str | None:
     """Name the encoder, or return None to let the data decide.
 
-    Plain IPMF, tiles and a chosen network work on pixels, so they imply no encoder.
+    Plain IPMF, tiles and a chosen network work on pixels or columns, so they imply no encoder.
     """
     if request.init or "encoder" in values:
         return values.get("encoder") or (request.init.settings["encoder"] if request.init else None)
@@ -133,6 +147,8 @@ def read_problem(
             request.init.conditions if request.init else shared.conditions,
             shared.time_column,
             request.estimate_masses,
+            request.carry,
+            shared.is_series,
         ),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),

@@ -48,7 +48,9 @@ class Run:
         """Open a new run, or resume the one in its folder, with the same state on every rank."""
         model, distributed, folder = prepared.model, runtime.distributed, runtime.folder
         resumed = distributed.on_rank_zero(lambda: folder.resume(model) if folder else None)
-        model.history, components = distributed.on_rank_zero(lambda: (model.history, model.components))
+        model.history, components, model.corrections = distributed.on_rank_zero(
+            lambda: (model.history, model.components, model.corrections)
+        )
         if not distributed.is_main:
             model.blank_potentials(components)
         distributed.broadcast(list(model.weights().values()))

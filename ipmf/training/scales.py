@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ipmf.codec import CodecConfig
+from ipmf.codec import CodecConfig, coordinates
 from ipmf.encoders import ENCODERS
 from ipmf.errors import InputError
 from ipmf.hardware import by_device
@@ -20,6 +20,7 @@ from ipmf.training.recipes import FEW_COLUMNS, NOISE_FROM_NOISE, recipe_for
 # Epsilon over a column's variance: the largest by default, and the ratio above which a warning is given.
 _MOST_NOISE, _SWAMPING = 0.5, 2
 _LEAST_NOISE = 0.02  # The least default epsilon, over the columns' mean variance.
+_MOST_SHARP = 32
 _HALVED_FROM = 3  # Photos with a side at least this many crops long are refined at half their size.
 
 
@@ -29,10 +30,11 @@ def default_epsilon(space: Space, real: Sequence[Tensor], codec: CodecConfig | N
     # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
     growth = math.sqrt(math.prod(space.shape))
     if codec:
-        epsilon = (NOISE_FROM_NOISE if space.from_noise else noise) * codec["encoder"]["scale"] ** 2
+        epsilon = (NOISE_FROM_NOISE if space.from_noise else noise) * coordinates(space, codec).scale ** 2
     elif isinstance(space, VectorSpace):
-        variances = _variances(real)
+        variances = _variances(real)[: len(space.offset)]
         narrowest = 1 if space.scales else min(1, float(variances.where(variances > 0, 1).min()))
+        growth = 1 if space.choices else growth  # More noise would blur one level into another.
         epsilon = min(noise * growth, max(_LEAST_NOISE, _MOST_NOISE * narrowest)) * space.scale**2
     else:
         epsilon = noise * contrast(real) * growth
@@ -43,7 +45,7 @@ def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
     """Return a warning if white noise is far wider than some column."""
     if not isinstance(space, VectorSpace) or space.scales:
         return []
-    variances = _variances(real) * space.scale**2
+    variances = _variances(real)[: len(space.offset)] * space.scale**2
     lost = (variances > 0) & (epsilon > _SWAMPING * variances)
     if not lost.any():
         return []
@@ -60,12 +62,18 @@ def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
 def small_table_width(space: Space, count: int | None) -> int | None:
     """Return a narrow network width for a small table of `count` rows, or None for other data.
 
-    A network with more weights than the table has numbers would learn the rows by heart.
+    A network with more weights than the table has numbers fits their noise, and its outputs are too narrow.
     """
     size = math.prod(space.shape)
     if space.pixels or count is None or count >= FEWEST_SAMPLES or size <= FEW_COLUMNS:
         return None
     return min(256, max(16, 8 * math.ceil(math.sqrt(count * size / 10) / 8)))
+
+
+def sharp_columns(space: Space, encoder: str) -> int:
+    """Return how many columns the network sees finely: the numbers of a mixed table, unless they are many."""
+    count = len(space.offset) if isinstance(space, VectorSpace) and space.choices and encoder == "none" else 0
+    return count if count <= _MOST_SHARP else 0
 
 
 def codec_config(name: str, given: Mapping[str, Any], space: Space, real: Sequence[Tensor]) -> CodecConfig:
@@ -74,17 +82,17 @@ def codec_config(name: str, given: Mapping[str, Any], space: Space, real: Sequen
     most = kind.most_coordinates(space.shape)
     if components and (components > most or (kind.any_size and components != most)):
         bound = "exactly" if kind.any_size else "at most"
-        raise InputError(
-            f"For these pictures the encoder {name} has {bound} {most} components, not {components}."
-        )
+        raise InputError(f"For this data the encoder {name} has {bound} {most} components, not {components}.")
     size = most if kind.any_size else components or min(most, recipe_for(space, name).settings["components"])
     encoder: dict[str, Any] = {"name": name, "size": size, "scale": 1.0}
-    if not kind.any_size:  # It keeps distances, so its coordinates share the pixels' variance.
+    if not kind.any_size:  # It keeps distances, so its coordinates share the states' variance.
         variance = torch.stack([x.var(0, correction=0).sum() for x in real[space.from_noise :]]).mean()
         encoder["scale"] = float(f"{math.sqrt(max(float(variance), 1e-4) / size):.3g}")
     if not kind.carries:
         encoder["width"] = given.get("width") or by_device(device, cpu=64, mps=96, cuda=128)
-    if not given.get("refine", kind.carries and not given.get("plain")):
+    if given.get("refine") and not space.pixels:
+        raise InputError("The refiner is for images. Leave out refine.")
+    if not given.get("refine", space.pixels and kind.carries and not given.get("plain")):
         return {"encoder": encoder, "refiner": None}
     width = given.get("width") or by_device(device, cpu=32, mps=48, cuda=64)
     first = width * 3 // 2 if kind.any_size else width  # Scenes gain mostly texture, which is made there.

@@ -109,6 +109,7 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
         first_share=1.0,
         warm_up=0.0,
         calibrate=False,
+        smooth=False,
         potential=False,
         encoder="none",
         strength=None,
@@ -134,7 +135,9 @@ def _trained_editor(prepared: Prepared, runtime: Runtime) -> sdedit.Editor:
         run = Run.open(prior, FORWARD_ONLY, replace(runtime, folder=folder))
         source = Moments(model.endpoint(0).mean_0, model.endpoint(0).variance_0)  # A point mass in format 1.
         noise = gaussian(source.mean.cpu(), float(source.variance) ** 0.5, len(target.held_out))
-        prior = replace(prior, problem=replace(prior.problem, marginals=(noise, target), colour_maps=()))
+        prior = replace(
+            prior, problem=replace(prior.problem, marginals=(noise, target), colour_maps=(), tables=())
+        )
         if not run.is_finished:
             launch(run, prior, time.monotonic, lambda _: starts)
     return sdedit.from_bridge(

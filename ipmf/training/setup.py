@@ -104,7 +104,8 @@ def prepare(
         distributed.on_rank_zero(lambda: resolve(kept | values, context)),
     )
     condition_size = problem.conditions.size if problem.conditions else 0
-    doubts = scales.swamped(space, real, settings.epsilon) + match_notices(settings, moved, condition_size)
+    doubts = [] if config else scales.swamped(space, real, settings.epsilon)
+    doubts += match_notices(settings, moved, condition_size)
     problem = replace(problem, notices=problem.notices + doubts)
     stages = ("encoder", "refiner")[: 1 + bool(settings.refine)] if config and not request.bridge_only else ()
     due = earlier["progress"].get("stages", ()) if earlier else stages
@@ -227,12 +228,17 @@ def _network_config(
         and problem.fingerprints.items() <= earlier["fingerprints"].items()
     ):
         return earlier["model"]["network"]
-    device, given = torch.device(settings.device), settings.width if settings.encoder == "none" else None
+    device, given = (
+        torch.device(settings.device),
+        None if problem.space.pixels and settings.encoder != "none" else settings.width,
+    )
     usual, counts = recipe_for(space).network, [each.count for each in problem.marginals if each.count]
     name = settings.network or usual
     width = given or (scales.small_table_width(space, min(counts, default=None)) if name == usual else None)
     with blaming_network(name, space.shape):
-        return registry.configure(name, space.shape, device, width, settings.depth)
+        config = registry.configure(name, space.shape, device, width, settings.depth)
+    sharp = scales.sharp_columns(problem.space, settings.encoder) if name == usual else 0
+    return {**config, "sharp": sharp} if sharp else config
 
 
 def _misfit(init: Model, solver: Solver, problem: Problem, values: Mapping[str, Any]) -> str | None:

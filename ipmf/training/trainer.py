@@ -37,7 +37,7 @@ class Trainer:
             self.runtime.display.say("Converged: the coupling changed by less than the tolerance.")
         if self.schedule.is_over():  # A run that converged early may go on under a lower tolerance.
             self.progress.finished_length = self.schedule.length
-        self.pace.notify("_on_resumable", "_on_finish", "on_end")
+        self.pace.notify("_on_trained", "_on_resumable", "_on_finish", "on_end")
 
     def _phases(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         while True:

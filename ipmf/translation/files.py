@@ -40,8 +40,6 @@ class Job:
 
     def __post_init__(self) -> None:
         self.time = None if self.time == 1 - self.sampling.origin else self.time
-        if self.sampling.keep_bounds and self.time is not None:
-            raise InputError("Bounds are kept only at the far end. Leave out --time or --keep-bounds.")
 
     def check_apart_from(self, source: Path) -> None:
         for out in {
@@ -72,7 +70,7 @@ class Job:
         self, samples: Samples, accepted: Samples, make: Callable[[Tell], list[list[Any]]]
     ) -> None:
         """Write the results, calling `make` for each draw's parts once the paths are known to be free."""
-        draws, notices = self.sampling.draws, [*samples.notices]
+        draws, notices = self.sampling.draws, [*accepted.notices]
         paths = outputs.planned(self.out, samples, draws)
         manifest = self._manifest(paths, folder=False)
         files = outputs.encoded(paths, samples, accepted, make(notices.extend), draws is not None)

@@ -43,6 +43,8 @@ class Translator(nn.Module):
             states = model.decoder(states, end, origin, torch.zeros_like, how.codes)(end, 1)
         else:
             states = model.translate(states, origin, torch.randn_like, how.steps, how.codes)
+        if how.keep_bounds:
+            return model.delivered(states.to(x), 1 - origin)
         return model.space.decode_tensor(states.to(x), x, origin)
 
 

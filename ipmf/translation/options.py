@@ -14,10 +14,12 @@ from ipmf.core.simulation import SAMPLERS
 from ipmf.data.annotations import annotation
 from ipmf.data.samples import Samples, Table
 from ipmf.data.tables.frames import with_labels
+from ipmf.data.tables.sparse import as_matrix, is_sparse
 from ipmf.errors import InputError, check_choice, check_integer
 from ipmf.hardware import batch_multiplier, rows_per_call, total_memory
 from ipmf.model import DIRECTIONS, Model, origin_of
 from ipmf.noise import Noise, derive_seed, keyed_noise, side_by_side
+from ipmf.spaces.base import Encoded
 
 _BYTES_PER_NAME = 256  # The memory that each planned output file takes.
 _BEYOND = 1.1  # A covariate whose code exceeds this in size is outside the training range.
@@ -34,6 +36,7 @@ class SamplingOptions:
     draws: int | None = None
     deterministic: bool = False
     keep_bounds: bool = False
+    """Whether a table's results at the far end are made valid."""
     condition: Any = None
     """The condition as the user gave it."""
     codes: Tensor | None = None
@@ -54,7 +57,7 @@ class SamplingOptions:
         similarity: float | None = None,
         draws: int | None = None,
         deterministic: bool = False,
-        keep_bounds: bool = False,
+        keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> "SamplingOptions":
         counts = {"steps": steps, "seed": seed, "batch_size": batch_size, "draws": draws}
@@ -72,6 +75,12 @@ class SamplingOptions:
             raise InputError("deterministic gives one result, with no noise. Leave out draws and sampler.")
         if deterministic and steps and steps % 2 and not model.endpoint(origin).draws:
             raise InputError(f"A deterministic step calls both networks, so steps must be even, not {steps}.")
+        is_table = not model.space.pixels and not (model.space.from_noise and origin == 1)
+        if keep_bounds and is_table and not getattr(model.space, "bounds", None):
+            raise InputError(
+                "This model records no bounds: it is of format 1, or was trained elsewhere. Train it with "
+                "ipmf.fit to keep them."
+            )
         return cls(
             model.at(similarity, origin),
             origin,
@@ -81,7 +90,7 @@ class SamplingOptions:
             batch_size,
             draws,
             deterministic,
-            keep_bounds,
+            is_table and bool(model.corrections if keep_bounds is None else keep_bounds),
             condition,
         )
 
@@ -153,9 +162,23 @@ class SamplingOptions:
             t = u
         return [decode(path[u], u).cpu() for u in elapsed]
 
+    def decoded(self, states: Tensor, batch: Encoded, t: float | None) -> Iterator[Any]:
+        """Decode the states that `batch` reaches at time `t`, or None for its end, into parts."""
+        table, side = batch.samples, 1 - self.origin
+        if not isinstance(table, Table):
+            return self.model.space.decode_batch(states, batch, t)
+        if not states.isfinite().all():
+            raise InputError(f"The results for {table.name} overflow. It is too far from the training data.")
+        if not self.keep_bounds or t not in (None, side):
+            return self.model.space.decode_batch(states, batch, t)
+        rows = self.model.delivered(states.double(), side).numpy()
+        return iter([table.as_stored(rows) if t is None else table.in_result_type(rows)])
+
     def check_room(self, samples: Samples) -> None:
         """Refuse more results than memory could hold at once."""
-        _check_room((self.draws or 1) * len(samples), self._result_bytes, "draws")
+        values = as_matrix(getattr(samples, "values", None))
+        each = values.data.nbytes // max(1, len(samples)) if is_sparse(values) and self.keep_bounds else None
+        _check_room((self.draws or 1) * len(samples), each or self._result_bytes, "draws")
 
     @property
     def _result_bytes(self) -> int:

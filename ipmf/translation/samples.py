@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ipmf import background
+from ipmf.data import inputs
 from ipmf.data.annotations import as_accepted
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
@@ -27,6 +28,11 @@ Tell = Callable[[Sequence[str]], None]
 LESS_MEMORY = "Lower batch_size or draws."
 
 
+def read_for(model: Model, data: Any, name: str) -> Samples:
+    """Read `data` as input to `model`."""
+    return inputs.read(data, name, getattr(model.space, "carried", ()))
+
+
 def translated_batches(
     sampling: SamplingOptions, accepted: Samples, times: Times, on_fault: OnFault = None
 ) -> Iterator[tuple[Encoded, int, list[Iterator[Any]]]]:
@@ -38,7 +44,7 @@ def translated_batches(
     for batch in batches if accepted.runs_user_code or len(accepted) < 2 else background.ahead(batches):
         paths = sampling.at_rows(batch.indices).paths(clock, batch.states, batch.keys, batch.rows_per_key)
         for draw, path in enumerate(paths):
-            yield batch, draw, [space.decode_batch(x, batch, t) for x, t in zip(path, times, strict=True)]
+            yield batch, draw, [sampling.decoded(x, batch, t) for x, t in zip(path, times, strict=True)]
 
 
 def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Tell) -> list[list[list[Any]]]:
@@ -49,9 +55,6 @@ def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Te
         tell(notices_of(sampling.model.space, batch) if not draw else ())
         for so_far, parts in zip(found[draw], path, strict=True):
             so_far += parts
-    for ends in found if sampling.keep_bounds else ():
-        ends[0], notices = sampling.model.space.within_bounds(ends[0], 1 - sampling.origin)
-        tell(notices if ends is found[0] else [])
     return found
 
 
@@ -61,7 +64,7 @@ def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float
     """Translate `samples`, with leading axes for any draws and then any `times`. Notices become warnings."""
     accepted = sampling.model.space.accept(samples, sampling.origin)
     sampling = sampling.of(as_accepted(samples, accepted))
-    notices, results = [*sampling.notices, *samples.notices], []
+    notices, results = [*sampling.notices, *accepted.notices], []
     for path in collect(sampling, accepted, times or [None], notices.extend):
         frames = [accepted.assemble(path.pop(0)) for _ in range(len(path))]
         results.append(stacked(frames) if times else frames[0])

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ import numpy as np
 
 from ipmf.data.samples import Layout, Samples, Table
 from ipmf.data.tables.frames import draw_column
+from ipmf.data.tables.sparse import as_matrix, as_values, in_format_of
+from ipmf.data.tables.words import overwritten
 from ipmf.errors import InputError, check_choice
 from ipmf.extras import import_extra
 
@@ -27,12 +29,7 @@ class _Choice:
     kind: str = "X"
     key: str = ""
 
-    def with_column(self, name: str, value: float) -> "_Choice":
-        cells = self.cells.copy()
-        cells.obs[name] = int(value) if value % 1 == 0 else value
-        return replace(self, cells=cells)
-
-    def holding(self, values: np.ndarray) -> Any:
+    def holding(self, values: Any) -> Any:
         cells = self.cells.copy()
         if self.kind != "obsm":
             cells.X = values
@@ -47,15 +44,16 @@ class _Choice:
 
 def read_cells(cells: Any, name: str) -> Table:
     """Read the X of an AnnData. A result is a copy of its annotations with the translated X."""
-    if cells.X is None or cells.isbacked:
-        raise InputError(
-            f"{name} is an AnnData with no X in memory. Pass a matrix, such as {name}.obsm['X_pca']."
-        )
+    if (matrix := cells.X) is None:
+        raise InputError(f"{name} is an AnnData with no X. Pass a matrix, such as {name}.obsm['X_pca'].")
+    matrix = matrix.to_memory() if hasattr(matrix, "to_memory") else matrix  # It may be backed by a file.
     choice = _Choice(_anndata().AnnData(**{part: getattr(cells, part) for part in _ANNOTATIONS}))
     left = [part for part in _OF_EXPRESSION[1:] if getattr(cells, part)]
     notices = (f"{name}: X is modelled; {', '.join(left)} would not be copied to a result",) if left else ()
-    table = _table(choice, cells.X, name, lambda key: f"{name}.obsm[{key!r}]")
-    return replace(table, restore=choice.holding, notices=notices)
+    table = _table(choice, matrix, name, lambda key: f"{name}.obsm[{key!r}]")
+    return replace(
+        table, restore=lambda result: choice.holding(in_format_of(matrix, result)), notices=notices
+    )
 
 
 def read_h5ad(path: Path, selector: str | None) -> Table:
@@ -83,7 +81,8 @@ def read_h5ad(path: Path, selector: str | None) -> Table:
         cells, matrix = cells[chosen].copy(), matrix[chosen]
     others = "".join(f",{name}={value}" for name, value in terms if name not in _MATRICES)
     table = _table(_Choice(cells, kind, key), matrix, str(path), lambda key: f"{path}:obsm={key}{others}")
-    return replace(table, layout=replace(table.layout, left=tuple(left)))
+    layout = replace(table.layout, left=tuple(left))
+    return replace(table, layout=layout, restore=lambda result: np.asarray(as_values(result)))
 
 
 def _load(path: Path, kind: str, key: str) -> tuple[Any, Any, list[str]]:
@@ -135,7 +134,7 @@ def _having(column: Any, value: str, path: Path) -> np.ndarray:
 
 
 def _table(choice: _Choice, matrix: Any, name: str, choosing: Callable[[str], str]) -> Table:
-    cells, values = choice.cells, np.array(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
+    cells, values = choice.cells, as_values(matrix)
     columns, numbered = tuple(map(str, cells.var_names)), None
     if choice.kind == "obsm":
         numbered = tuple(f"{choice.key}_{index + 1}" for index in range(values.shape[1]))
@@ -156,14 +155,15 @@ def _table(choice: _Choice, matrix: Any, name: str, choosing: Callable[[str], st
     )
 
 
-def encode_h5ad(path: Path, values: np.ndarray, like: Table, drawn: bool) -> bytes:
-    choice = like.layout.original
-    choice = (
-        choice if isinstance(choice, _Choice) else _Choice(_annotations(like, values[0] if drawn else values))
-    )
-    draws = [choice.holding(rows.reshape(len(rows), -1)) for rows in (values if drawn else [values])]
+def encode_h5ad(path: Path, results: Sequence[Table], drawn: bool) -> bytes:
+    def annotated(result: Table) -> Any:
+        choice, values = result.layout.original, as_matrix(result.values)
+        choice = choice if isinstance(choice, _Choice) else _Choice(_annotations(result))
+        return overwritten(choice.holding(values.reshape(len(result), -1)), result.layout.changed)
+
+    draws = [*map(annotated, results)]
     shared = {"merge": "first", "uns_merge": "first", "index_unique": "-"}
-    cells = _anndata().concat(draws, label=draw_column(choice.cells.obs), **shared) if drawn else draws[0]
+    cells = _anndata().concat(draws, label=draw_column(draws[0].obs), **shared) if drawn else draws[0]
     with (
         tempfile.TemporaryDirectory() as scratch,
         _anndata().settings.override(allow_write_nullable_strings=True),
@@ -179,16 +179,16 @@ def with_obs(samples: Samples, columns: Any) -> bytes | None:
     cells = choice.cells.copy()
     cells.obs[[name.replace("/", "_") for name in columns]] = columns.to_numpy()  # HDF5 takes / for a group.
     like = replace(samples, layout=replace(samples.layout, original=replace(choice, cells=cells)))
-    return encode_h5ad(Path(), samples.values, like, drawn=False)
+    return encode_h5ad(Path(), [like], drawn=False)
 
 
-def _annotations(like: Table, values: np.ndarray) -> Any:
-    """Build AnnData annotations for a table from another format. Its first label column names the cells."""
-    cells = _anndata().AnnData(shape=(len(values), values[0].size))
+def _annotations(like: Table) -> Any:
+    """Build AnnData annotations for a table from another format. Its first column of ids names the cells."""
+    cells = _anndata().AnnData(shape=(len(like), like.values.size // len(like)))
     if like.columns:
         cells.var_names = list(like.columns)
     for index, (name, column) in enumerate(like.layout.labels.items()):
-        if index == 0:
+        if index == 0 and name not in like.layout.changed:
             cells.obs_names = [*map(str, column)]
         else:
             cells.obs[name] = [*map(str, column)]

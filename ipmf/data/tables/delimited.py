@@ -1,38 +1,48 @@
 """Reads and writes CSV and TSV as people and spreadsheets save them. Ambiguous input is refused."""
 
 import io
+import math
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ipmf.data.samples import Layout, Table, listed
+from ipmf.data.samples import Layout, Table, names_an_id
 from ipmf.data.tables import cells
 from ipmf.data.tables.frames import as_frame, of_draws
 from ipmf.data.tables.header import counts_rows, labels_of, split_header
-from ipmf.data.tables.numerals import is_number, parse
+from ipmf.data.tables.numerals import is_code, is_missing, is_number, parse
 from ipmf.errors import InputError
 
 if TYPE_CHECKING:
-    from pandas import DataFrame
+    from pandas import DataFrame, Series
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
 _FORMULA = re.compile(r"'*\s*[=+@-]")
+_LEADING_ZERO = re.compile(r"0(?<![\w.+-]0)\d")
 _CURE = "Match the header, quote cells that contain the delimiter, and fill in short rows."
 
 
-def read_delimited(path: Path) -> Table:
+class _LateCodesError(Exception):
+    """The columns that its arguments name looked like numbers in the first rows, but hold codes."""
+
+
+def read_delimited(path: Path, as_text: Collection[str] = ()) -> Table:
+    """Read the file, keeping the cells of the columns `as_text` as they were typed."""
     try:
-        return _read(path)
+        return _read(path, as_text)
+    except _LateCodesError as late:
+        return read_delimited(path, [*as_text, *map(_unguarded, late.args)])
     except UnicodeError as error:
         raise InputError(
             f"{path} holds bytes that cannot be decoded ({error}). Save it as CSV in UTF-8."
         ) from error
 
 
-def _read(path: Path) -> Table:
+def _read(path: Path, as_text: Collection[str]) -> Table:
     encoding = cells.encoding_of(path)
     blocks = cells.blocks(path, encoding)
     first = next(blocks)
@@ -44,7 +54,9 @@ def _read(path: Path) -> Table:
     names = header or [str(index + 1) for index in range(body.iloc[0].count())]
     rows = _Rows(path, delimiter, names, filled[: len(names)])
     body = rows.named(body)
-    rows.labels = {name: [] for name in labels_of(header, body)}
+    found = labels_of(header, body)
+    rows.labels = {name: [] for name in header if name in found or _unguarded(name) in as_text}
+    rows.has_header = bool(header)
     rows.add(body)
     for block in blocks:
         rows.add_block(block)
@@ -55,7 +67,6 @@ def _read(path: Path) -> Table:
         f"not UTF-8, so read as {encoding.title()}": not encoding.lower().startswith("utf"),
         f"{titles} row(s) above the table passed over": titles,
         "empty columns within the table passed over": rows.places[-1] - rows.places[0] >= len(names),
-        f"{listed(rows.labels)} kept as text, not modelled": rows.labels,
     }
     labels = {_unguarded(name): [*map(_unguarded, column)] for name, column in rows.labels.items()}
     header = [*map(_unguarded, header)]
@@ -65,6 +76,7 @@ def _read(path: Path) -> Table:
         tuple(name for name in header if name not in labels) or None,
         layout=Layout(tuple(header), labels, delimiter, rows.mark or "."),
         notices=tuple(f"{path}: {notice}" for notice, applies in notices.items() if applies),
+        words=tuple(name for name in labels if not names_an_id(name)),
     )
 
 
@@ -80,6 +92,7 @@ class _Rows:
     labels: dict[str, list[str]] = field(default_factory=dict)
     values: np.ndarray = field(init=False)
     count: int = 0
+    has_header: bool = False
     mark: str | None = None
     """The decimal mark, once a number has shown it."""
 
@@ -91,11 +104,30 @@ class _Rows:
 
     def add(self, body: "DataFrame") -> None:
         numeric = body.drop(columns=[*self.labels])
+        self._look_for_codes(numeric)
         mark, values = _read_numbers(self.path, numeric, self.delimiter, self.mark)
+        self._refuse_remarks(body[np.isnan(values).all(1)])
         self.mark = self.mark or (mark if re.search("[.,]", "".join(numeric.to_numpy().flat)) else None)
         self._extend(values)
         for name, column in self.labels.items():
             column += body[name].tolist()
+
+    def _look_for_codes(self, numeric: "DataFrame") -> None:
+        is_late = self.count and self.has_header
+        if is_late and (coded := [name for name, column in numeric.items() if any(map(is_code, column))]):
+            raise _LateCodesError(*coded)
+
+    def _refuse_remarks(self, numberless: "DataFrame") -> None:
+        """Refuse a row that holds one cell of text and nothing else, as a footnote or a heading does."""
+        for row, line in numberless.iterrows():
+            filled = line[line != ""]
+            if len(filled) == 1 and (name := filled.index[0]) in self.labels:
+                is_id = names_an_id(name) and not re.search(r"[\s:]", filled.iloc[0])
+                if len(line) > 2 and not is_id:
+                    raise InputError(
+                        f"{self.path}, row {row}: {filled.iloc[0]!r} may be a remark or a sample. Remove the "
+                        "row, or write NA in its empty cells."
+                    )
 
     def add_block(self, block: cells.Block) -> None:
         """Add a block's rows. Parse it cell by cell unless pandas finds only full rows of plain numbers."""
@@ -131,6 +163,10 @@ class _Rows:
         padded = (last == "").any() and not counted  # pandas pads a short row with empty cells.
         if padded or (frame.drop(columns=self.places) != "").any(axis=None):
             return False
+        whole = [place for place in numeric if frame[place].dtype.kind == "i"]
+        if whole and _LEADING_ZERO.search(text):
+            typed = pd.read_csv(io.StringIO(text), header=None, usecols=whole, dtype=object, **dialect)
+            self._look_for_codes(typed.rename(columns=dict(zip(self.places, self.names, strict=True))))
         self._extend(values)
         for name, column in self.labels.items():
             column += frame[place_of[name]].tolist()
@@ -154,19 +190,21 @@ def _read_numbers(
 
     def refusal(faults: np.ndarray, fault: str, cure: str) -> InputError:
         row, column = np.argwhere(faults)[0]
-        fault = f"{texts[row, column]!r} {fault}" if texts[row, column] else "the cell is empty"
-        return InputError(
-            f"{path}, row {numeric.index[row]}, column {numeric.columns[column]!r}: {fault}. {cure}"
-        )
+        place = f"{path}, row {numeric.index[row]}, column {numeric.columns[column]!r}"
+        return InputError(f"{place}: {texts[row, column]!r} {fault}. {cure}")
 
     # Only where semicolons hint at decimal commas might a point be a thousands separator.
     marks = known or (".," if delimiter == ";" or "," in "".join(texts.flat) else ".")
     readings = {mark: parse(texts, mark) for mark in marks}
-    faults = {mark: ~np.isfinite(values) for mark, values in readings.items()}
+    given = ~np.isnan(readings[marks[0]])
+    given[~given] = [not is_missing(text) for text in texts[~given]]
+    faults = {mark: given & ~np.isfinite(values) for mark, values in readings.items()}
     mark = min(marks, key=lambda mark: faults[mark].sum())
     if faults[mark].any():
-        raise refusal(faults[mark], "is not a number like the others", "Correct it or remove the row.")
-    if not faults[marks[-1]].any() and (differ := readings[mark] != readings[marks[-1]]).any():
+        raise refusal(
+            faults[mark], "is not a number like the others", "Correct it, or empty it if it is missing."
+        )
+    if not faults[marks[-1]].any() and (differ := given & (readings[mark] != readings[marks[-1]])).any():
         cure = "Remove thousands separators, or add a trailing zero to a decimal."
         raise refusal(differ, "may hold a decimal mark or a thousands separator", cure)
     return mark, readings[mark]
@@ -180,36 +218,48 @@ def _refuse_bookkeeping(rows: _Rows, first_block: "DataFrame", values: np.ndarra
         raise InputError(f"{path}, column {first!r} only counts the rows. {cure}")
     said = any(_TOTAL.fullmatch(column[-1]) and column.count(column[-1]) == 1 for column in labels.values())
     enough = (np.count_nonzero(values[:-1], axis=0) > 3).all()  # Rules out a chance match with the sums.
-    if said or (enough and np.allclose(values[:-1].sum(0), values[-1], rtol=1e-6, atol=0)):
+    sums = values[:-1].sum(0, where=~np.isnan(values[:-1]))
+    if said or (enough and np.allclose(sums, values[-1], rtol=1e-6, atol=0)):
         row = f"row {first_block.index[-1]}" if len(first_block) == len(values) else "the last row"
         raise InputError(f"{path}, {row} sums up the rows above it. Remove it.")
 
 
-def encode_delimited(path: Path, values: np.ndarray, like: Table, drawn: bool = False) -> bytes:
-    """Encode `values` as delimited text, with the column names, labels and dialect of `like`."""
-    if values.ndim > 2 + drawn:
-        raise InputError(f"{path} cannot hold samples of shape {values.shape[1 + drawn :]}. Use .npy.")
-    layout, suffix = like.layout, path.suffix.lower()
-    labels = {name: [_as_text(str(cell)) for cell in column] for name, column in layout.labels.items()}
-    numbered = tuple(f"x{index + 1}" for index in range(values[0, 0].size)) if drawn else None
-    disarmed = replace(like, columns=like.columns or numbered, layout=replace(layout, labels=labels))
-    frame = of_draws(lambda rows: as_frame(rows, disarmed), values, drawn)
+def encode_delimited(path: Path, results: Sequence[Table], drawn: bool = False) -> bytes:
+    """Encode the results as delimited text, with the column names, labels and dialect of their input."""
+    layout, suffix, shape = results[0].layout, path.suffix.lower(), results[0].values.shape[1:]
+    if len(shape) > 1:
+        raise InputError(f"{path} cannot hold samples of shape {shape}. Use .npy.")
+    numbered = tuple(f"x{index + 1}" for index in range(math.prod(shape))) if drawn else None
+    frame = of_draws([as_frame(_guarded(each, numbered)) for each in results], drawn)
+    if layout.header:  # Without one, a first row of whole numbers could be taken for it.
+        frame = frame.apply(_whole_as_integers)
+    is_blank = (frame.isna() | (frame == "")).sum(axis=1) >= frame.shape[1] - 1  # It would not be read back.
     delimiter = "\t" if suffix == ".tsv" else layout.delimiter
     if suffix == ".csv" and delimiter.isspace():
         delimiter = ","
-    dialect = {"sep": delimiter, "decimal": "." if delimiter == "," else layout.decimal, "na_rep": "nan"}
+    dialect = {"sep": delimiter, "decimal": "." if delimiter == "," else layout.decimal, "na_rep": ""}
+    dialect |= {"na_rep": "NA"} if is_blank.any() or delimiter == " " or not layout.header else {}
     header = [*map(_as_text, frame.columns)] if layout.header or drawn else False
     text = frame.to_csv(header=header, index=False, lineterminator="\r\n", **dialect)
     return text.encode("utf-8" if text.isascii() else "utf-8-sig")  # Excel needs a BOM to see UTF-8.
+
+
+def _guarded(result: Table, numbered: tuple[str, ...] | None) -> Table:
+    labels = {name: [_as_text(str(cell)) for cell in column] for name, column in result.layout.labels.items()}
+    return replace(result, columns=result.columns or numbered, layout=replace(result.layout, labels=labels))
+
+
+def _whole_as_integers(column: "Series") -> "Series":
+    given = column.dropna()
+    is_whole = column.dtype.kind == "f" and ((given % 1 == 0) & (given.abs() < 2**53)).all()
+    return column.astype("Int64") if is_whole else column
 
 
 def encode_frame(frame: "DataFrame", index_name: str) -> bytes:
     """Encode a frame of numbers as CSV, with its column names and its index."""
     names = [*map(str, frame.columns)]
     layout = Layout((index_name, *names), {index_name: [*map(str, frame.index)]})
-    return encode_delimited(
-        Path("frame.csv"), frame.to_numpy(), Table("", frame.to_numpy(), (*names,), layout=layout)
-    )
+    return encode_delimited(Path("frame.csv"), [Table("", frame.to_numpy(), (*names,), layout=layout)])
 
 
 def _as_text(cell: str) -> str:

@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ipmf.data.samples import names_an_id
-from ipmf.data.tables.numerals import MOST_NUMBERS_AMONG_WORDS, is_number, is_quantity
+from ipmf.data.tables.numerals import MOST_NUMBERS_AMONG_WORDS, is_code, is_missing, is_number, is_quantity
 from ipmf.errors import InputError
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-_MISSING = {"", "na", "n/a", "nan", "null", "none", "inf", "infinity"}
 _PLACEHOLDER = re.compile(r"[^\w=@]*|[<#]\D.*")  # Such as ?, <LOD or #DIV/0!
 _LEVEL = re.compile(r"\d+[A-Za-z]+")  # Such as 6h or 10x.
 _OLD_ROW_NUMBERS = re.compile(r"X(\.\d+)?|\.\.\.\d+|level_0")  # What R and pandas call them on reading.
@@ -39,13 +38,14 @@ def split_header(path: Path, grid: "DataFrame", delimiter: str) -> tuple[int, li
 
 
 def labels_of(header: list[str], body: "DataFrame") -> list[str]:
-    """Find the columns to carry along, not model: ids, words, dates and row numbers saved twice."""
+    """Find the columns to keep as text: ids, words, dates, codes and row numbers saved twice."""
     cells = body.to_numpy().T
     return [
         name
         for name, column in zip(header, cells, strict=False)
         if names_an_id(name)
         or _are_words(column)
+        or any(map(is_code, column))
         or (not header[0] and _OLD_ROW_NUMBERS.fullmatch(name) and counts_rows(column))
     ]
 
@@ -65,13 +65,17 @@ def _are_row_names(column: "Series", delimiter: str) -> bool:
     return column.is_unique and (_are_words(column) or (whole and (delimiter != "," or counted)))
 
 
+def _has_no_value(cell: str) -> bool:
+    return is_missing(cell) or cell.lower() in ("inf", "infinity")
+
+
 def _are_words(column: Iterable[str]) -> bool:
     cells = list(column)
     if any(
         islice((cell for cell in cells if is_number(cell)), int(MOST_NUMBERS_AMONG_WORDS * len(cells)), None)
     ):
         return False
-    given = [cell for cell in cells if cell.lower() not in _MISSING and not _PLACEHOLDER.fullmatch(cell)]
+    given = [cell for cell in cells if not _has_no_value(cell) and not _PLACEHOLDER.fullmatch(cell)]
     levels = 2 * len(set(given)) <= len(given) and all(map(_LEVEL.fullmatch, given))
     return levels or 2 * sum(map(is_quantity, given)) < len(given)
 
@@ -79,7 +83,7 @@ def _are_words(column: Iterable[str]) -> bool:
 def _is_title(row: "Series", following: "Series", width: int) -> bool:
     if row[0].startswith("#") and len(row) != width:
         return True
-    if is_number(row[0]) or row[0].lower() in _MISSING:
+    if is_number(row[0]) or _has_no_value(row[0]):
         return False
     filled = sum(map(bool, row))
     above_words = not any(map(is_number, following.dropna()))
@@ -97,7 +101,7 @@ def _find_header(path: Path, grid: "DataFrame", width: int, delimiter: str) -> l
     led_by_id = names_an_id(top[0]) and all(top[1:]) and (top[0] or all(below[0]))
     if not top[0] and any(map(is_number, top)):  # This may be a sample that lacks its first value.
         led_by_id = led_by_id and top[1:] == counting[:-1]
-    worded = not any(map(is_number, top)) and not {cell.lower() for cell in top} <= _MISSING
+    worded = not any(map(is_number, top)) and not all(map(_has_no_value, top))
     years = top[1:] if width > 2 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in top[1:]) else None
     by_year = not is_number(top[0]) and years and years == sorted(set(years))
     if worded or numbered or led_by_id or by_year:

@@ -20,10 +20,25 @@ _PATTERNS = {
 _QUANTITY = re.compile(
     rf"[^\w=@]*\d[\d.,{_SPACERS}]*([eE]{_SIGN}\d+)?\D*|[A-Z]{{1,3}}\W{{1,2}}\d+[.,][\d.,]+"
 )
-_DATE = re.compile(
-    r"\d\d?[ -](Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]*"
-    r"|\d\d?\.\d\d?\.(\d\d|\d{4})|\d{4}\.\d\d?\.\d\d?"
-)
+_MONTH = "(Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]*"
+_DATE = re.compile(rf"\d\d?[ -]{_MONTH}|\d\d?\.\d\d?\.(\d\d|\d{{4}})|\d{{4}}\.\d\d?\.\d\d?")
+_MOMENT = re.compile(rf"\d[-/]\d\d?[-/]\d|^(19|20)\d\d-?([01]\d|Q\d|W\d\d)$|\d:\d\d\b|{_MONTH}\W+\d")
+_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?"}
+_CODE = re.compile(r"0\d+")
+
+
+def is_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def is_code(text: str) -> bool:
+    """Whether `text` is digits with a leading zero, as a postcode may be and a quantity is not."""
+    return _CODE.fullmatch(text) is not None
+
+
+def is_date(text: str) -> bool:
+    """Whether `text` holds a date or a time of day."""
+    return bool(_DATE.fullmatch(text) or _MOMENT.search(text))
 
 
 def is_number(text: str, marks: str = ".,") -> bool:

@@ -4,7 +4,7 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,9 +18,10 @@ from ipmf.errors import InputError, check_choice
 
 
 class Format(NamedTuple):
-    read: Callable[[Path, str | None], Table]
-    encode: Callable[[Path, np.ndarray, Table, bool], bytes]
-    """Encodes values in the layout of the given table. If the flag is set, their first axis counts draws."""
+    read: Callable[[Path, str | None, Collection[str]], Table]
+    """Takes the path, any selector, and the columns to keep as they are, whatever they hold."""
+    encode: Callable[[Path, Sequence[Table], bool], bytes]
+    """Encodes a result in the layout of its input; or, if the flag is set, each of several draws."""
 
 
 def split_selector(path: Path) -> tuple[Path, str | None]:
@@ -38,7 +39,7 @@ def _of_array(array: np.ndarray, path: Path) -> Table:
     return of_file(pd.DataFrame(array), str(path))
 
 
-def _read_numpy(path: Path, key: str | None) -> Table:
+def _read_numpy(path: Path, key: str | None, as_text: Collection[str]) -> Table:
     try:
         content = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(content, np.ndarray):
@@ -58,13 +59,14 @@ def _read_numpy(path: Path, key: str | None) -> Table:
         ) from error
 
 
-def _encode_numpy(path: Path, values: np.ndarray, like: Table, drawn: bool) -> bytes:
-    buffer = io.BytesIO()
+def _encode_numpy(path: Path, results: Sequence[Table], drawn: bool) -> bytes:
+    draws, buffer = [np.asarray(each.values) for each in results], io.BytesIO()
+    values = np.stack(draws) if drawn else draws[0]
     (np.savez if path.suffix.lower() == ".npz" else np.save)(buffer, values)  # type: ignore[operator]
     return buffer.getvalue()
 
 
-_DELIMITED = Format(lambda path, _: read_delimited(path), encode_delimited)
+_DELIMITED = Format(lambda path, _, as_text: read_delimited(path, as_text), encode_delimited)
 
 FORMATS = {
     ".npy": Format(_read_numpy, _encode_numpy),
@@ -72,8 +74,8 @@ FORMATS = {
     ".csv": _DELIMITED,
     ".tsv": _DELIMITED,
     ".txt": _DELIMITED,
-    ".parquet": Format(lambda path, _: read_parquet(path), encode_parquet),
-    ".h5ad": Format(read_h5ad, encode_h5ad),
+    ".parquet": Format(lambda path, _, as_text: read_parquet(path, as_text), encode_parquet),
+    ".h5ad": Format(lambda path, selector, _: read_h5ad(path, selector), encode_h5ad),
 }
 
 

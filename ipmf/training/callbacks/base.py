@@ -84,6 +84,9 @@ class Callback:
     def _on_resumable(self, state: TrainingState) -> None:
         """Called at each point from which a saved run would resume exactly."""
 
+    def _on_trained(self, state: TrainingState) -> None:
+        """Called after the run's last iteration, before its state is last saved."""
+
     def _on_finish(self, state: TrainingState) -> None:
         """Called before `on_end` if the run finished."""
 

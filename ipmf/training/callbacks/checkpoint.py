@@ -30,6 +30,10 @@ class Checkpoint(Callback):
         self.folder.write_iteration(self.run.model, self.validator.preview(), is_best)
         self.folder.write_model(self.run.best_model())
 
+    def _on_trained(self, state: TrainingState) -> None:
+        if self.run.model.corrections:  # They have been fitted again, to more outputs.
+            self.on_iteration_end(state)
+
     def _on_resumable(self, state: TrainingState) -> None:
         if not (self.run.learner or self.run.stage) or time.monotonic() - self.saved_at > SAVE_SECONDS:
             self._save()

@@ -1,0 +1,67 @@
+"""A sparse matrix that stands in for a table's array, and is dense only a few rows at a time."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    matrix: Any
+    """In SciPy's CSR format."""
+    limits: np.ndarray | None = None
+    """The least and the greatest value (2, columns) that rows are clipped to."""
+    ndim: ClassVar[int] = 2
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.matrix.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.matrix.dtype
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        """Return some rows as an array; or, for `[:, columns]`, those columns, still sparse."""
+        if isinstance(key, tuple):
+            return SparseRows(self.matrix[key], None if self.limits is None else self.limits[key])
+        rows = self.matrix[key].toarray()
+        return rows if self.limits is None else rows.clip(*self.limits)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+    def clip(self, least: np.ndarray, most: np.ndarray) -> "SparseRows":
+        return replace(self, limits=np.stack([least, most]))
+
+
+def is_sparse(values: Any) -> bool:
+    return hasattr(values, "tocsr")
+
+
+def as_values(matrix: Any) -> Any:
+    """Return the `values` of a table that holds this matrix, which may be sparse."""
+    return SparseRows(matrix.tocsr()) if is_sparse(matrix) else np.asarray(matrix)
+
+
+def as_matrix(values: Any) -> Any:
+    """Undo `as_values`."""
+    return values.matrix if isinstance(values, SparseRows) else values
+
+
+def in_format_of(matrix: Any, result: Any) -> Any:
+    """Give a sparse result the sparse format of its input `matrix`."""
+    if not is_sparse(result):
+        return result
+    from scipy import sparse
+
+    kind = sparse.csr_array if isinstance(matrix, sparse.sparray) else sparse.csr_matrix
+    return kind(result).asformat(matrix.format)

@@ -1,0 +1,50 @@
+"""Keeps a few stray values, such as typing mistakes, from setting a column's scale."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ipmf.data.samples import Table
+from ipmf.spaces.column_summary import ColumnSummary
+from ipmf.spaces.columns import chunks, place
+from ipmf.spaces.extremes import bulk
+
+_GAP = 10  # The gap that sets values apart, in spans of a column's other values.
+_RARE, _NAMED = 0.005, 3  # Far values in a greater share of the rows are data like any other.
+
+
+def far_from_bulk(values: np.ndarray) -> tuple[np.ndarray, tuple[float, float]]:
+    """Mask the values that lie far from the rest. Also return the range of the rest."""
+    given = values[~np.isnan(values)]
+    low, high = bulk(given, _GAP) if len(given) else (0.0, 0.0)
+    if (given == 0).any():  # Zero is never far.
+        low, high = min(low, 0), max(high, 0)
+    return (values < low) | (values > high), (low, high)
+
+
+def tamed(table: Table) -> tuple[Table, ColumnSummary, list[str]]:
+    """Give strays the nearest usual value. Return that table to train on, its summary, and any notice."""
+    summary = ColumnSummary.of(table)
+    limits, strays = np.array([[-np.inf], [np.inf]]).repeat(len(summary.least), 1), []
+    for column, values in enumerate(summary.rows.T):
+        far, (low, high) = far_from_bulk(values)
+        if 0 < far.sum() <= max(1, _RARE * len(values)):
+            limits[:, column] = low, high
+            strays.append(column)
+    if not strays:
+        return table, summary, []
+    found = [_first_stray(table, column, *limits[:, column]) for column in strays[:_NAMED]]
+    more = f"; and strays in {len(strays) - _NAMED:,} more columns" * (len(strays) > _NAMED)
+    notice = f"{table.name} holds {'; '.join(found)}{more}. Training takes the nearest usual value for it"
+    least, most = limits.astype(table.result_type).reshape(2, *table.values.shape[1:])
+    table = replace(table, values=table.values.clip(least, most))
+    return table, ColumnSummary.of(table), [notice]
+
+
+def _first_stray(table: Table, column: int, low: float, high: float) -> str:
+    row, value = next(
+        (start + int(row), chunk[row, column])
+        for start, chunk in chunks(table)
+        for row in np.flatnonzero((chunk[:, column] < low) | (chunk[:, column] > high))
+    )
+    return f"{value:.10g} at {place(table, row, column)}, where the rest lie from {low:.4g} to {high:.4g}"

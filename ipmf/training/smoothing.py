@@ -1,0 +1,56 @@
+"""Spreads out a small table's rows, so that a network cannot learn them by heart."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from ipmf.noise import generator
+from ipmf.spaces.base import Extent
+from ipmf.spaces.marginal import Marginal
+from ipmf.spaces.problem import Problem
+
+_NEIGHBOURS, _BANDWIDTH = 12, 0.5
+_FEW_VALUES = 16  # A column with no more distinct values than this is left as it is.
+_MOST_ROWS = 4096
+
+
+def smoothed(problem: Problem) -> Problem:
+    """Return the problem with each of its small sides smoothed."""
+    marginals = tuple(
+        _among_neighbours(each) if (each.count or math.inf) <= _MOST_ROWS and not is_noise else each
+        for each, is_noise in zip(problem.marginals, (problem.space.from_noise, False), strict=True)
+    )
+    return replace(problem, marginals=marginals)
+
+
+def _among_neighbours(marginal: Marginal) -> Marginal:
+    """Replace each row by a Gaussian with the shape of its neighbourhood.
+
+    The noise lies in the span of the neighbours, so it keeps clusters and linear relations. The row is drawn
+    towards their mean by as much as keeps the variance.
+    """
+    assert marginal.rows is not None
+    rows = np.sort(marginal.rows)
+    states = marginal.supply(0)[0](rows)
+    x = states.flatten(1)
+    distances = torch.cdist(x, x)
+    if marginal.conditions is not None:  # Neighbours have the same label, or a like covariate.
+        codes = marginal.conditions[rows]
+        distances += distances.max() * (codes[:, None] - codes).abs()
+    neighbours = distances.topk(min(_NEIGHBOURS, len(x)), largest=False).indices
+    is_varied = (x.sort(0).values.diff(dim=0) > 0).sum(0) >= min(_FEW_VALUES, len(x) // 2)
+
+    def load(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
+        near = neighbours[rows.searchsorted(indices)]
+        own, count = torch.from_numpy(rows.searchsorted(indices)), near.shape[1]
+        weights = _BANDWIDTH * torch.randn(near.shape, generator=generator()) / math.sqrt(count)
+        kept = math.sqrt(1 - _BANDWIDTH**2)
+        weights += (1 - kept) / count - weights.mean(1, keepdim=True)
+        mixed = kept * x[own] + embedding_bag(near, x, mode="sum", per_sample_weights=weights)
+        return mixed.where(is_varied, x[own]).view(-1, *states.shape[1:])
+
+    return marginal.through(load, marginal.held_out)
