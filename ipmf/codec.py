@@ -1,6 +1,5 @@
 """The encoder and the two directions' refiners, which wrap a bridge between pictures or wide tables."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
@@ -56,7 +55,6 @@ class Codec(nn.Module):
         arguments = dict(config["encoder"])
         name = arguments.pop("name")
         self.encoder, self.from_noise = ENCODERS[name](space.shape, **arguments), space.from_noise
-        self.limit = 1 if space.pixels else math.inf
         self.refiners = nn.ModuleList(
             conditioned(Refiner(space.shape, **config["refiner"]), condition_size)
             for _ in range(2 if config["refiner"] else 0)
@@ -81,7 +79,7 @@ class Codec(nn.Module):
         if self.from_noise and origin == 1:
             last = torch.cat([end, noise(x).flatten(1)[:, end.shape[1] :]], 1).reshape(x.shape)
         else:
-            last = self.encoder.decode(end, x, origin, reach).clamp(-self.limit, self.limit)
+            last = self.encoder.decode(end, x, origin, reach).clamp(*self.encoder.range)
         change: Tensor | float = 0.0
         if self.refiners:
             change = reach * self.refiner(origin)(last, noise(x[:, :1]), whole=whole, **given)

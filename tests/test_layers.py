@@ -34,6 +34,7 @@ def test_few_files_ask_whether_the_data_are_images():
     asking = {path.relative_to(root) for path in root.rglob("*.py") if asks.search(path.read_text("utf-8"))}
     outside = {path.as_posix() for path in asking if path.parts[0] not in ("spaces", "data", "evaluation")}
     of_tables_only = {"cells/sampling.py", "cells/training.py", "cells/fates.py"}  # A series refuses images.
+    of_tables_only |= {"correction.py", "training/corrections.py"}
     of_defaults = {
         f"training/{name}.py" for name in ("recipes", "scales", "defaults", "critics", "announcements")
     }

@@ -46,6 +46,11 @@ class Encoder(nn.Module, ABC):
         """A remark on the fit for the run to report, if there is one."""
         return None
 
+    @property
+    def range(self) -> tuple[float, float]:
+        """What decoded values are clipped to."""
+        return -1, 1
+
     def scatter(self, origin: int) -> Tensor | None:
         """The standard deviation of any noise that is added to what is decoded from side `origin`."""
         return None

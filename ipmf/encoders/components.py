@@ -97,6 +97,10 @@ class PrincipalComponents(Encoder):
                 tied.clamp_min(0) * (variances[1 - origin] - variances[origin]).clamp_min(0)
             ).sqrt()
 
+    @property
+    def range(self) -> tuple[float, float]:
+        return super().range if self.is_smooth else (-math.inf, math.inf)
+
     def scatter(self, origin: int) -> Tensor | None:
         return None if self.is_smooth else self.scatters[origin]
 

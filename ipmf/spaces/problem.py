@@ -80,14 +80,14 @@ def pose(
     holding: Holding,
     known: tuple[dict[str, str], Space] | None,
     imposed: Space | None,
-    check: Callable[[Space, str], None],
+    check: Callable[[Space, bool], None],
     agreed: Callable[[Callable[[], Any]], Any],
 ) -> Problem:
     """Read and check both sides, choose their space and encoder, and split off held-out samples.
 
     A `source` of None is noise. If the data matches the fingerprints in `known`, the space in `known` is
     reused. An `imposed` space, such as a trained model's, is kept whatever the data. `check` may refuse the
-    space and the encoder before any state is made. `agreed` gives all processes one answer, since their
+    space before any state is made, and is told whether pictures are encoded. `agreed` gives all processes one answer, since their
     callables may differ.
     """
     sides = dict(zip(SIDES, (source, target), strict=True))
@@ -149,7 +149,7 @@ def pose(
     elif not imposed and source is None:
         space = space.with_noise_source(second)
     space, encoder = agreed(lambda: (space, encoder))
-    check(space, encoder)
+    check(space, space.pixels and encoder != "none")
     marginals = [_marginal(sides, side, found[side], space, holding, annotated) for side in (0, 1)]
     if estimate := annotations.estimate_masses:
         encode, count = space.loader(found[0], 0), len(found[0])

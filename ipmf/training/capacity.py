@@ -29,7 +29,7 @@ def check_fits(
     """
     if not given.keys() & {"size", "width", "depth", "batch_size"}:
         return
-    recipe, encoded = recipe_for(space), encoded and space.pixels
+    recipe = recipe_for(space)
     rows = math.ceil(given.get("batch_size", recipe.settings["batch_size"]) / given.get("accumulate", 1))
     rows = 2 * min(rows, _ENCODED_BATCH) if encoded else rows  # Both directions train at once.
     state, memory = 4 * math.prod(space.shape), total_memory(device)

@@ -45,7 +45,7 @@ class Destination:
         self.shares = (masses @ chosen.double().numpy() / masses.sum() / CHOSEN).clip(0, 1)
 
     def correction(self, model: Model, count: int, aided: bool) -> Correction:
-        """Fit the correction to up to `count` outputs. Unless `aided`, it leaves alone columns with no spike."""
+        """Fit a correction to up to `count` outputs. Unless `aided`, it maps only columns with a spike."""
         space, origin, count = self.space, 1 - self.side, min(count, self.room, _DRAWS * self.count)
         # The outputs should have the destination's mix of conditions.
         codes = self.marginals[self.side].draw_labelled(count)[1] if model.conditions else None

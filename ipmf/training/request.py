@@ -154,6 +154,6 @@ def read_problem(
         holding=replace(holding, exactly=values.get("held_out")),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
         imposed=_space_of_init(request.init, values),
-        check=lambda space, encoder: check_fits(space, values, distributed.device, ours, encoder != "none"),
+        check=lambda space, encoded: check_fits(space, values, distributed.device, ours, encoded),
         agreed=distributed.on_rank_zero,
     )

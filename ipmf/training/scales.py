@@ -12,6 +12,7 @@ from ipmf.encoders import ENCODERS
 from ipmf.errors import InputError
 from ipmf.hardware import by_device
 from ipmf.nn.potential import FEWEST_SAMPLES
+from ipmf.settings import Settings
 from ipmf.spaces.base import Space
 from ipmf.spaces.pixels import contrast
 from ipmf.spaces.vectors import VectorSpace
@@ -57,6 +58,11 @@ def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
         f"epsilon {epsilon:g} swamps {which}: outputs keep little of their input there, and may be too wide. "
         "Lower it, or leave it out to get a noise that suits each column"
     ]
+
+
+def bridge_width(space: Space, settings: Settings) -> int | None:
+    """Return the width given for the bridge's network. With encoded pictures it is the codec's."""
+    return None if space.pixels and settings.encoder != "none" else settings.width
 
 
 def small_table_width(space: Space, count: int | None) -> int | None:

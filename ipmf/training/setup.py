@@ -228,10 +228,7 @@ def _network_config(
         and problem.fingerprints.items() <= earlier["fingerprints"].items()
     ):
         return earlier["model"]["network"]
-    device, given = (
-        torch.device(settings.device),
-        None if problem.space.pixels and settings.encoder != "none" else settings.width,
-    )
+    device, given = torch.device(settings.device), scales.bridge_width(problem.space, settings)
     usual, counts = recipe_for(space).network, [each.count for each in problem.marginals if each.count]
     name = settings.network or usual
     width = given or (scales.small_table_width(space, min(counts, default=None)) if name == usual else None)
