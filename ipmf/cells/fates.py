@@ -106,8 +106,9 @@ def fates(
     names, groups = np.unique(as_text(annotation(others, theirs, "group"))[rows], return_inverse=True)
     if len(names) > _MOST_GROUPS:
         raise InputError(f"{others.name} has {len(names):,} groups, past the limit of {_MOST_GROUPS}.")
-    real, members = space.encode(space.accept(arrived, 1).values[rows]).flatten(1), np.eye(len(names))[groups]
-    votes, notices = np.zeros((len(samples), len(names))), [*samples.notices, *others.notices]
+    voters = space.accept(arrived, 1)
+    real, members = space.encode(voters.values[rows]).flatten(1), np.eye(len(names))[groups]
+    votes, notices = np.zeros((len(samples), len(names))), [*first.accepted.notices, *voters.notices]
     together = max(1, _MOST_VALUES // (first.accepted.values.size or 1))
     for done in range(0, draws, together):
         sampling = replace(first.sampling, seed=derive_seed(seed, done), draws=min(together, draws - done))

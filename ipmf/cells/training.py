@@ -25,6 +25,7 @@ from ipmf.data.samples import Table, holds_images
 from ipmf.errors import InputError
 from ipmf.hardware import own_modes
 from ipmf.spaces.annotated_sides import Annotations
+from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.columns import align, with_rows
 from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.vector_survey import fingerprint, is_wide, survey_snapshots
@@ -94,7 +95,13 @@ def fit_series(
 @own_modes()
 def train_series(request: Request, column: str | None) -> Chain:
     """Train a model for each gap between the snapshots in `request.source`."""
-    given, out = given_values(request), request.out
+    out, distributed = request.out, Distributed(given_values(request).get("device", "auto"))
+    first = distributed.on_rank_zero(lambda: run_folder.inspect(out / "gaps" / "0", ()) if out else None)
+    if first and not request.settings.get("encoder"):  # The choices of a series that has begun stand.
+        request = replace(
+            request, settings={**request.settings, "encoder": first["model"]["settings"]["encoder"]}
+        )
+    given = given_values(request)
     tables = _snapshots(request.source, column)
     times, gaps = list(tables), [*pairwise(tables)]
     lengths = [late - early for early, late in gaps]
@@ -109,12 +116,14 @@ def train_series(request: Request, column: str | None) -> Chain:
         .conditions
         for each in requests
     ]
-    space, states = survey_snapshots([*tables.values()], standardising(given))
+    standardise: bool | ColumnScales | None = standardising(given)
+    if first and standardise is None:
+        standardise = getattr(model_file.space_of(first["model"]), "scales", None) or False
+    space, states = survey_snapshots([*tables.values()], standardise)
     encoder = given.get("encoder", "pca" if is_wide(space) else "none")
     config = codec_config("pca", given | {"device": "cpu"}, space, states) if encoder == "pca" else None
     scales, rate = space.scales, given.get("epsilon") or default_epsilon(space, states, config) / max(lengths)
     shared = Shared(scales, column, Conditions.spanning(kinds), is_series=True)
-    distributed = Distributed(given.get("device", "auto"))
     record = {"times": times, "column": column, "data": [*map(fingerprint, tables.values())]}
     models, display = [], Display(request.shown, distributed.is_main)
     with ExitStack() as stack:

@@ -41,11 +41,13 @@ def as_accepted(samples: Samples, accepted: Samples) -> Samples:
     return samples.as_row() if isinstance(samples, Table) and samples.as_row else accepted
 
 
+def spelt(label: object) -> str:
+    """Convert a label to text, so that 1, 1.0 and "1" are one label."""
+    return str(int(label)) if isinstance(label, float | np.floating) and label % 1 == 0 else str(label)
+
+
 def as_text(values: Any) -> np.ndarray:
-    """Convert labels to text, so that 1, 1.0 and "1" are one label."""
-    return np.array(
-        [str(int(v)) if isinstance(v, float | np.floating) and v % 1 == 0 else str(v) for v in values]
-    )
+    return np.array([*map(spelt, values)])
 
 
 def as_numbers(values: np.ndarray, what: str) -> np.ndarray:

@@ -112,8 +112,9 @@ def _points(sampling: SamplingOptions, states: Tensor, times: Sequence[float], p
     """Label `panel`, and return points (times, samples, 2): two coordinates, or time and the only one."""
     space = sampling.model.space
     assert isinstance(space, VectorSpace)
+    shown = min(2, len(space.offset))
     rows = np.stack(
-        [space.decode(x, t).reshape(len(x), -1)[:, :2] for x, t in zip(states, times, strict=True)]
+        [space.decode(x, t).reshape(len(x), -1)[:, :shown] for x, t in zip(states, times, strict=True)]
     )
     names = [*(space.columns or ("", ""))][: rows.shape[2]]
     if rows.shape[2] == 1:

@@ -21,6 +21,8 @@ class ColumnSummary:
     variance: np.ndarray
     whole: np.ndarray
     has_gaps: np.ndarray
+    filled: np.ndarray
+    """The number of cells that were read and are not missing."""
     rows: np.ndarray
     """Some flattened rows, which include each column's least and greatest value."""
 
@@ -39,7 +41,7 @@ class ColumnSummary:
         shift, square = (each.sum(0) / np.where(count, count, np.nan) for each in (firsts, seconds))
         rows = rows if len(rows) == len(table) else np.vstack([rows, *ends])
         ends = np.fmin.reduce([*rows, ends[0]]), np.fmax.reduce([*rows, ends[1]])
-        return cls(*ends, centre + shift, (square - shift**2).clip(0), whole.all(0), gaps.any(0), rows)
+        return cls(*ends, centre + shift, (square - shift**2).clip(0), whole.all(0), gaps.any(0), count, rows)
 
 
 def without_gaps(sides: list[np.ndarray]) -> list[np.ndarray]:

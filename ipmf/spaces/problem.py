@@ -22,7 +22,14 @@ from ipmf.spaces.image_survey import Framing, choose_encoder, choose_space, fit_
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.marginal import Marginal, gaussian, noise_loader, split
 from ipmf.spaces.naming import naming
-from ipmf.spaces.vector_survey import fingerprint, is_wide, refitted, survey_vectors
+from ipmf.spaces.vector_survey import (
+    check_choices,
+    fingerprint,
+    is_wide,
+    refitted,
+    survey_vectors,
+    with_codes_as_numbers,
+)
 from ipmf.spaces.vectors import VectorSpace
 
 SIDES = ("source", "target")
@@ -87,8 +94,8 @@ def pose(
 
     A `source` of None is noise. If the data matches the fingerprints in `known`, the space in `known` is
     reused. An `imposed` space, such as a trained model's, is kept whatever the data. `check` may refuse the
-    space before any state is made, and is told whether pictures are encoded. `agreed` gives all processes one answer, since their
-    callables may differ.
+    space before any state is made, and is told whether pictures are encoded. `agreed` gives all processes one
+    answer, since their callables may differ.
     """
     sides = dict(zip(SIDES, (source, target), strict=True))
     carried = tuple(dict.fromkeys([*annotations.carry, *getattr(imposed, "carried", ())]))
@@ -115,7 +122,10 @@ def pose(
         framing = replace(framing, photos=False, encoder=framing.encoder or usual)
     if isinstance(first, Table) and isinstance(second, Table):
         earlier = imposed or (known[1] if known else None)
-        categories = [*earlier.choices.categories] if isinstance(earlier, VectorSpace) else None
+        categories = None
+        if isinstance(earlier, VectorSpace):
+            categories = [*earlier.choices.categories]
+            first, second = (with_codes_as_numbers(each, earlier) for each in (first, second))
         categories = [] if annotations.copies_text else categories
         surveyed = _survey_tables([first, second], framing, standardise, aside, categories)
     else:
@@ -125,11 +135,10 @@ def pose(
         raise InputError(f"The init model is for {describe(imposed)}, but the data is {describe(space)}.")
     tables = [each for each in found if isinstance(each, Table)]
     if isinstance(space, VectorSpace):
-        own = (
-            refitted(replace(imposed, aside=space.aside), tables)
-            if isinstance(imposed, VectorSpace)
-            else space
-        )
+        own = space
+        if isinstance(imposed, VectorSpace):
+            own = refitted(replace(imposed, aside=space.aside), tables)
+            check_choices(imposed, space)
         space = replace(own, carried=tuple(dict.fromkeys([*carried, *space.carried])))
     fingerprints = {
         name: "noise" if data is None else "a callable" if _is_supplier(data) else digest

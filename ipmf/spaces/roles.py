@@ -24,14 +24,13 @@ class Roles:
     def of(cls, sides: Sequence[Table], aside: Collection[str], allowed: Collection[str] | None) -> "Roles":
         """Look at the text that is not set `aside`. If given, only the columns `allowed` are categories."""
         categories, copied = {}, []
-        numbers = {name for side in sides for name in side.columns or () if name not in side.words}
-        for name in dict.fromkeys(name for side in sides for name in side.words if name not in aside):
+        words = dict.fromkeys(name for side in sides for name in side.words if name not in aside)
+        numbers = {name for side in sides for name in side.columns or () if _holds_numbers(side, name, words)}
+        for name in words:
             found = [Counter(texts(side.column(name))) for side in sides if name in side.words]
             counts = found[0] | found[-1]  # Not their sum, since both sides may be one table.
-            is_shared, is_boolean = (
-                all(name in side.words for side in sides),
-                any(name in side.words and name in (side.columns or ()) for side in sides),
-            )
+            is_shared = name not in numbers and all(name in side.column_names for side in sides)
+            is_boolean = any(name in side.words and name in (side.columns or ()) for side in sides)
             if is_shared and numbers and (allowed is None or name in allowed) and _is_category(counts):
                 categories[name] = sorted(level for level, count in counts.items() if count > 1)
             elif any(map(is_code, counts)) or not (name in numbers or is_boolean):
@@ -42,6 +41,11 @@ class Roles:
         """Return the sides with only their numbers, among which is a column that one side has left empty."""
         bare = [side.without([*self.categories, *self.copied]) for side in sides]
         return [with_numbers(own, other.columns or ()) for own, other in zip(bare, bare[::-1], strict=True)]
+
+
+def _holds_numbers(side: Table, name: str, words: Collection[str]) -> bool:
+    """Readers take an empty column for numbers, but it may be among another side's `words`."""
+    return name not in side.words and (name not in words or any(texts(side.column(name))))
 
 
 def _is_category(counts: Counter[str]) -> bool:

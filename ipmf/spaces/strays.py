@@ -1,5 +1,6 @@
 """Keeps a few stray values, such as typing mistakes, from setting a column's scale."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -23,22 +24,31 @@ def far_from_bulk(values: np.ndarray) -> tuple[np.ndarray, tuple[float, float]]:
 
 
 def tamed(table: Table) -> tuple[Table, ColumnSummary, list[str]]:
-    """Give strays the nearest usual value. Return that table to train on, its summary, and any notice."""
+    """Give strays a usual value. Return that table to train on, its summary, and any notice."""
     summary = ColumnSummary.of(table)
+    if (is_lone := (summary.filled == 1) & summary.has_gaps).any():  # Its mean would be one row's value.
+        return tamed(replace(table, values=np.where(is_lone, np.nan, table.values)))
     limits, strays = np.array([[-np.inf], [np.inf]]).repeat(len(summary.least), 1), []
     for column, values in enumerate(summary.rows.T):
         far, (low, high) = far_from_bulk(values)
         if 0 < far.sum() <= max(1, _RARE * len(values)):
-            limits[:, column] = low, high
-            strays.append(column)
+            limits[:, column] = _rounded(low, high, summary.whole[column])
+            strays.append((column, low, high))
     if not strays:
         return table, summary, []
-    found = [_first_stray(table, column, *limits[:, column]) for column in strays[:_NAMED]]
+    found = [_first_stray(table, *each) for each in strays[:_NAMED]]
     more = f"; and strays in {len(strays) - _NAMED:,} more columns" * (len(strays) > _NAMED)
     notice = f"{table.name} holds {'; '.join(found)}{more}. Training takes the nearest usual value for it"
     least, most = limits.astype(table.result_type).reshape(2, *table.values.shape[1:])
     table = replace(table, values=table.values.clip(least, most))
     return table, ColumnSummary.of(table), [notice]
+
+
+def _rounded(low: float, high: float, whole: bool) -> tuple[float, float]:
+    """Widen a range by up to a tenth, to round numbers. Its own ends are some rows' values."""
+    places = 1 - math.floor(math.log10(high - low or abs(high) or 1))
+    unit = 10.0 ** (min(0, places) if whole else places)
+    return round(math.floor(low * unit) / unit, places), round(math.ceil(high * unit) / unit, places)
 
 
 def _first_stray(table: Table, column: int, low: float, high: float) -> str:

@@ -11,8 +11,10 @@ import torch
 from torch import Tensor
 
 from ipmf.data.samples import Table, listed
+from ipmf.data.tables.numerals import is_code
 from ipmf.data.tables.sparse import SparseRows
-from ipmf.data.tables.words import texts
+from ipmf.data.tables.words import texts, with_numbers
+from ipmf.errors import InputError
 from ipmf.nn.potential import MOST_NUMBERS
 from ipmf.spaces.bounds import Bounds
 from ipmf.spaces.choices import Choices
@@ -85,7 +87,29 @@ def refitted(space: VectorSpace, tables: Sequence[Table]) -> VectorSpace:
     return _with_sides(space, tables, [*map(ColumnSummary.of, tables)])
 
 
-def survey_snapshots(tables: Sequence[Table], standardise: bool | None) -> tuple[VectorSpace, list[Tensor]]:
+def check_choices(trained: VectorSpace, surveyed: VectorSpace) -> None:
+    """Refuse data with levels or missing cells that a `trained` model has no coordinates for."""
+    named = surveyed if trained.columns and surveyed.columns else trained
+    own = {name.casefold() for name in trained.choices.names(trained.names)}
+    if new := [name for name in surveyed.choices.names(named.names) if name.casefold() not in own]:
+        raise InputError(
+            f"The init model knows no {', '.join(new[:3])}, so it could never give any. Leave out init."
+        )
+
+
+def with_codes_as_numbers(table: Table, trained: VectorSpace) -> Table:
+    """Read codes such as 08840 as numbers if a `trained` model does, as those of formats 1 and 2 may."""
+    known = trained.columns or ()
+    codes = [name for name in table.words if name in known and any(map(is_code, texts(table.column(name))))]
+    if not codes:
+        return table
+    table = align(with_numbers(table, codes), trained.number_shape, known, "the model")
+    return replace(table, words=tuple(name for name in table.words if name not in codes))
+
+
+def survey_snapshots(
+    tables: Sequence[Table], standardise: bool | ColumnScales | None
+) -> tuple[VectorSpace, list[Tensor]]:
     """Choose a space with the scales that all snapshots share. Also return some states of each."""
     space = survey_vectors(tables[0], tables[0], False, categories=())[0]
     rows = without_gaps([tamed(space.accept(table, 0))[1].rows for table in tables])

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ipmf.data.samples import ImageDataset, Samples, Table
 from ipmf.data.tables.frames import with_labels
-from ipmf.data.tables.words import with_codes, with_levels, with_numbers
+from ipmf.data.tables.words import example_of, with_codes, with_levels, with_numbers
 from ipmf.errors import InputError
 from ipmf.spaces.base import Encoded, Loader, OnFault
 from ipmf.spaces.bounds import Bounds
@@ -87,6 +87,8 @@ class VectorSpace:
             return with_levels(noise, [*categories], [*categories.values()]) if categories else noise
         if not categories:
             return self.numbers_of(samples)
+        if samples.values.ndim == 1:
+            samples = self.numbers_of(samples)
         codes, notices = codes_of(samples, categories)
         table = with_codes(self.numbers_of(samples.without(codes)), codes, [*categories.values()])
         return replace(table, notices=(*table.notices, *notices))
@@ -111,11 +113,8 @@ class VectorSpace:
     def noise(self, count: int, seed: int) -> Table:
         values = np.random.default_rng(seed).standard_normal((count, *self.shape))
         table = Table("the noise", values, self.columns)
-        return (
-            with_labels(table, dict.fromkeys(self.choices.categories, [""] * count))
-            if self.columns
-            else table
-        )
+        labels = {name: [example_of(levels)] * count for name, levels in self.choices.categories.items()}
+        return with_labels(table, labels) if self.columns else table
 
     def encode(self, rows: np.ndarray | Tensor, t: float = 1) -> Tensor:
         rows = rows if isinstance(rows, Tensor) else torch.from_numpy(np.array(rows, np.float64))

@@ -12,6 +12,7 @@ from ipmf.core.couplings import Pairs
 from ipmf.core.reference import BrownianBridge
 from ipmf.errors import InputError
 from ipmf.spaces.base import Space
+from ipmf.spaces.vectors import VectorSpace
 
 _FORM = "A start is called as start(x_0, x_1) on a source and a target batch, and returns two such batches."
 
@@ -39,10 +40,9 @@ class CustomStart:
 
     def _taken(self, end: Any, like: Tensor) -> Tensor:
         values = end.detach().cpu().double().numpy() if isinstance(end, Tensor) else np.asarray(end, float)
-        if values.shape != like.shape:
-            raise InputError(
-                f"The start returned shape {values.shape} for batches of {tuple(like.shape)}. {_FORM}"
-            )
-        if not np.isfinite(values).all():
+        if values.shape != (shape := (len(like), *self.space.tensor_shape(1))):
+            raise InputError(f"The start returned shape {values.shape} for batches of {shape}. {_FORM}")
+        has_gaps = isinstance(self.space, VectorSpace) and self.space.choices.gaps
+        if (np.isinf(values) if has_gaps else ~np.isfinite(values)).any():
             raise InputError("The start returned NaN or infinite values.")
         return self.space.from_units(torch.from_numpy(values.copy())).to(like)

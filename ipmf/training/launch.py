@@ -139,7 +139,9 @@ def _validator(run: Run, prepared: Prepared) -> Validator:
     run.progress.measured = run.progress.measured or _measured_count(prepared)
     reseed(prepared.settings.seed, "monitor")
     validator = Validator(run.model, prepared.problem, run.progress.measured)
-    validator.outputs = list(tensor_file.below("outputs", run.saved).values())
+    saved = list(tensor_file.below("outputs", run.saved).values())
+    # Formats 1 and 2 left out some rows, and so may have held out fewer.
+    validator.outputs = saved if [*map(len, saved)] == [*map(len, validator.held_out)] else []
     if prepared.problem.colour_maps and not run.resumed:
         for name, record in validator.baselines().items():
             run.runtime.display.say(f"Baseline, {name}: {summary(record)}")

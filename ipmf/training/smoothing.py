@@ -20,14 +20,15 @@ _MOST_ROWS = 4096
 
 def smoothed(problem: Problem) -> Problem:
     """Return the problem with each of its small sides smoothed."""
+    labelled = bool(problem.conditions and problem.conditions.labels)
     marginals = tuple(
-        _among_neighbours(each) if (each.count or math.inf) <= _MOST_ROWS and not is_noise else each
+        _among_neighbours(each, labelled) if (each.count or math.inf) <= _MOST_ROWS and not is_noise else each
         for each, is_noise in zip(problem.marginals, (problem.space.from_noise, False), strict=True)
     )
     return replace(problem, marginals=marginals)
 
 
-def _among_neighbours(marginal: Marginal) -> Marginal:
+def _among_neighbours(marginal: Marginal, labelled: bool) -> Marginal:
     """Replace each row by a Gaussian with the shape of its neighbourhood.
 
     The noise lies in the span of the neighbours, so it keeps clusters and linear relations. The row is drawn
@@ -42,6 +43,8 @@ def _among_neighbours(marginal: Marginal) -> Marginal:
         codes = marginal.conditions[rows]
         distances += distances.max() * (codes[:, None] - codes).abs()
     neighbours = distances.topk(min(_NEIGHBOURS, len(x)), largest=False).indices
+    if labelled:  # A label may have too few rows of its own.
+        neighbours = neighbours.where(codes[neighbours] == codes[:, None], neighbours[:, :1])
     is_varied = (x.sort(0).values.diff(dim=0) > 0).sum(0) >= min(_FEW_VALUES, len(x) // 2)
 
     def load(indices: np.ndarray, extent: Extent = "crop") -> Tensor:

@@ -64,6 +64,8 @@ def _typed_like(given: Any, values: np.ndarray) -> Any:
 
     if np.array_equal(values, given.to_numpy(float, na_value=np.nan), equal_nan=True):
         return given  # Floats may have rounded it.
+    if given.dtype == object and pd.api.types.infer_dtype(given) == "integer":
+        given = given.convert_dtypes()
     plain, missing = np.dtype(getattr(given.dtype, "numpy_dtype", given.dtype)), np.isnan(values)
     if plain.kind == "f":
         fits = not (np.abs(values) > np.finfo(plain).max).any()

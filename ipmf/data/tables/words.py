@@ -1,15 +1,15 @@
 """Lets columns of text stand among a table's numbers, and puts them back into its results."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ipmf.data.annotations import as_text
+from ipmf.data.annotations import spelt
 from ipmf.data.samples import Table, listed
-from ipmf.data.tables.numerals import is_missing, parse
+from ipmf.data.tables.numerals import is_missing, is_number, parse
 
 _BOOLEANS = {"true": "True", "false": "False"}
 
@@ -20,8 +20,20 @@ def texts(cells: Any) -> np.ndarray:
 
     column = pd.Series(np.asarray(cells, object), dtype=object)
     codes, distinct = pd.factorize(column.map(str, "ignore") if _is_nested(column) else column)
-    spelt = [_BOOLEANS.get(text.lower(), text) for text in as_text(distinct).tolist()]
-    return np.array([*spelt, ""], object)[codes]
+    levels = [_BOOLEANS.get(text.lower(), text) for text in map(spelt, distinct)]
+    if _are_booleans(level for level in levels if not is_missing(level)):
+        levels = ["" if is_missing(level) else level for level in levels]
+    return np.array([*levels, ""], object)[codes]
+
+
+def example_of(levels: Sequence[str]) -> Any:
+    """Return a cell of the type that these levels were spelt from."""
+    filled = [level for level in levels if level]
+    return False if _are_booleans(filled) else "" if not all(map(is_number, filled)) else 0
+
+
+def _are_booleans(cells: Iterable[str]) -> bool:
+    return {"True", "False"} >= {*cells} - {""} != set()
 
 
 def _is_nested(column: Any) -> bool:
@@ -119,7 +131,8 @@ def _typed_like(given: Any, cells: np.ndarray) -> Any:
     import pandas as pd
 
     is_categorical = isinstance(given.dtype, pd.CategoricalDtype)
-    kind = pd.api.types.infer_dtype(given.cat.categories if is_categorical else given)
+    own = given.cat.categories if is_categorical else given.dropna()
+    kind = pd.api.types.infer_dtype(own)
     found = pd.Series(cells, given.index, object).where(cells != "")
     if kind == "boolean" and set(cells) <= {*_BOOLEANS.values(), ""}:
         found = found.map({"True": True, "False": False})
@@ -127,6 +140,9 @@ def _typed_like(given: Any, cells: np.ndarray) -> Any:
         found = found if np.isnan(numbers).any() else pd.to_numeric(found)
     elif kind == "string":
         found = pd.Series(_spelt_like(given, cells, "."), given.index, object).where(cells != "")
+    else:  # Such as intervals or bytes.
+        originals = dict(zip(texts(own), own, strict=True))
+        found = found.map(lambda text: originals.get(text, text)).astype(object)
     if is_categorical:
         new = [level for level in found.dropna().unique() if level not in given.cat.categories]
         return found.astype(given.cat.add_categories(new).dtype)
