@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ipmf.cells.training import fit_series
     from ipmf.evaluation.evaluate import evaluate
     from ipmf.solvers import AdversarialSolver, DiffusionSolver, OnlineSolver
+    from ipmf.study.results import Study, tradeoff
     from ipmf.training.callbacks.base import Callback, TrainingState
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "InputError",
     "OnlineSolver",
     "Series",
+    "Study",
     "TrainingError",
     "TrainingState",
     "__version__",
@@ -41,6 +43,7 @@ __all__ = [
     "fit_series",
     "load",
     "nn",
+    "tradeoff",
 ]
 
 _HOMES = {
@@ -52,6 +55,7 @@ _HOMES = {
     "fit_series": "ipmf.cells.training",
     "Series": "ipmf.cells.series",
     **dict.fromkeys(("Fates", "fates"), "ipmf.cells.fates"),
+    **dict.fromkeys(("Study", "tradeoff"), "ipmf.study.results"),
 }
 
 

@@ -107,8 +107,8 @@ class Bridge:
             direction: "forward" from the source, or "backward" from the target.
             steps: Network calls for each sample. By default, the model's own number.
             seed: Fixes the noise. A sample's result then depends only on its row or file name.
-            similarity: From 0 (freest) to 1 (nearest the input), for a model from `ipmf tradeoff`. The
-                default, 0.5, is the bridge as it was trained.
+            similarity: From 0 (freest) to 1 (nearest the input), for images, and for tables trained with
+                `dial=True`. The default, 0.5, is the bridge as it was trained.
             sampler: "splitting", "bridge", "half-noise", "euler", or torchsde's, such as "torchsde:heun".
             batch_size: Samples moved at once. It bounds memory and does not change the result.
             draws: The number of results for each sample, with independent noise: shape (draws, *x.shape), or

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from typing import Any, cast
@@ -11,13 +11,12 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from ipmf import codec
+from ipmf import codec, dial
 from ipmf.codec import Codec, CodecConfig, Decoder
 from ipmf.core import BrownianBridge, flow, simulate
 from ipmf.core.process import Process
 from ipmf.core.simulation import whole_steps
 from ipmf.correction import Correction, delivered
-from ipmf.dial import Dial, check_similarity
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
 from ipmf.nn import registry
@@ -32,8 +31,6 @@ from ipmf.solvers import Solver
 from ipmf.spaces.base import Space
 from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.vectors import VectorSpace
-
-_LOOSE_REACH = 0.15
 
 DIRECTIONS = ("forward", "backward")
 """A direction's index is also that of the side it leaves from, its `origin`: 0 source, 1 target."""
@@ -50,6 +47,12 @@ def in_batches(x: Tensor, condition: Tensor | None, size: int) -> Iterator[tuple
         yield x[first : first + size], None if condition is None else condition[first : first + size]
 
 
+def network_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Select the weights that are trained by gradient descent."""
+    learnt = {name: each for name, each in weights.items() if ".network." in name or name.endswith(".gate")}
+    return {name: each for name, each in learnt.items() if each.is_floating_point()}
+
+
 @dataclass
 class Model:
     space: Space
@@ -64,7 +67,10 @@ class Model:
     history: list[dict[str, Any]] = field(default_factory=list)
     """Held-out measurements after the first fit and after each iteration."""
     directions: nn.ModuleList = field(default_factory=nn.ModuleList)
-    dial: Dial | None = None
+    rungs: list["Model"] = field(default_factory=list)
+    """The dial's looser bridges, each a model of `bridge_space` alone."""
+    own_dial: Callable[["Model", float, int], "Model"] | None = None
+    """What takes the place of `at`, in a model of format 1 or 2 with a dial."""
     kept_iteration: int | None = None
     """The iteration that the weights come from, if a run has chosen its best."""
     untrained: list[str] = field(default_factory=list)
@@ -78,7 +84,7 @@ class Model:
     """The encoder's and refiners' configuration, or None if the bridge moves the states themselves."""
     codec: Codec | None = None
     reach: float = 1.0
-    """The strength of the codec's change to what the coordinates leave out. The dial adjusts it."""
+    """The time at which the dial stops the bridge."""
     corrections: list[Correction] = field(default_factory=list)
     """For a table, the correction of what arrives at each side. It stays on the CPU, in float64."""
 
@@ -192,13 +198,26 @@ class Model:
         """Return the model with the dial set to `similarity`, for the direction that leaves `origin`."""
         if similarity is None:
             return self
-        check_similarity(similarity)
-        if self.dial is None:
+        similarity = dial.checked(similarity)
+        if self.own_dial:
+            return self.own_dial(self, similarity, origin)
+        rung = dial.rung_at(similarity)
+        if self.space.from_noise:
+            raise InputError("This model generates from noise, so it has no similarity dial. Leave it out.")
+        if not self.rungs and (rung or not self.space.pixels):
             raise InputError(
-                "This model has no similarity dial. To get one, run `ipmf tradeoff SOURCE TARGET --out RUN` "
-                "(with --init MODEL --dial-only to keep this model), and translate with RUN."
+                f"This model has no similarity dial{' below 0.5' * self.space.pixels}. Train it with --dial, "
+                "to its end; or run `ipmf tradeoff SOURCE TARGET --init MODEL --dial-only --out RUN`."
             )
-        return self.changed(self.dial, self.dial.amounts(float(similarity), origin))
+        bridge = [self, *self.rungs][rung]
+        return replace(
+            self,
+            epsilon=bridge.epsilon,
+            directions=bridge.directions,
+            settings=bridge.settings,
+            rungs=[],
+            reach=dial.reach_at(similarity),
+        )
 
     @property
     def condition_size(self) -> int:
@@ -209,13 +228,6 @@ class Model:
         if condition is None or not self.conditions:
             return None
         return self.conditions.features(condition.to(self.device))
-
-    def changed(self, dial: Dial, amounts: list[float]) -> "Model":
-        loose, close = amounts
-        reach = max(0, 1 + _LOOSE_REACH * loose - close)
-        model = replace(self, directions=copy.deepcopy(self.directions), dial=None, reach=reach)
-        dial.apply(model.weights(), amounts)
-        return model
 
     def with_weights(self, weights: Mapping[str, Tensor], iteration: int | None) -> "Model":
         """Return a copy with the `weights` of `iteration`, or this model if `iteration` is None."""
@@ -256,10 +268,16 @@ class Model:
         self, x: Tensor, end: Tensor, origin: int, noise: Noise, condition: Tensor | None = None
     ) -> Decoder:
         """Return the decoder back to `space`, for states `x` that the bridge has carried to `end`."""
+        start = self.encode(x, origin).to(end) if self.reach < 1 else None
+
+        def stopped(z: Tensor) -> Tensor:
+            return z if start is None else start.lerp(z, self.reach)
+
         if not self.codec:
-            return lambda z, t: z
-        given = for_each_row(self.features(condition), end)
-        return self.codec.decoder(x.to(self.device), end, origin, noise, self.reach, self.whole, **given)
+            return lambda z, t: stopped(z)
+        given, x = for_each_row(self.features(condition), end), x.to(self.device)
+        decode = self.codec.decoder(x, stopped(end), origin, noise, self.reach, self.whole, **given)
+        return lambda z, t: decode(stopped(z), t)
 
     def delivered(self, states: Tensor, side: int) -> Tensor:
         """Turn the states of a table that arrive at `side` into valid rows, in the user's units."""

@@ -86,6 +86,9 @@ class _Problem:
         more="method.md#the-procedure",
         choices=("ipmf", "imf"),
     )
+    dial: bool = _setting(
+        "Also train the looser bridges of a similarity dial.", False, more="tradeoff.md#the-dial"
+    )
     warm_up: ShareBelowOne = _setting(
         "The share of the adversarial solver's first fit that is plain regression.", 0.0
     )

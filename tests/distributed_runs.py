@@ -13,6 +13,7 @@ from support import PHOTO, TINY, bars, blobs, keep_runs_small, scenes, squares
 
 import ipmf
 from ipmf.solvers import SOLVERS
+from ipmf.storage.model_file import tensors_of
 from ipmf.training.learner import Learner
 from ipmf.training.stages.refiner import RefinerStage
 
@@ -61,7 +62,7 @@ runs["timed"] = (
 )
 runs["potential"] = (blobs(1200), {"iterations": 2, "potential": True})
 runs["photos"] = ((own_scenes, gaussian_filter(scenes(40, 1), (0, 1, 1, 0))), PHOTO | {"iterations": 2})
-runs["shapes"] = ((bars(24, 0, False), bars(24, 1, True)), {"iterations": 2})
+runs["shapes"] = ((bars(24, 0, False), bars(24, 1, True)), {"iterations": 2, "dial": True})
 runs["unused"] = (
     (lambda count: random.normal(0, 1 + int(rank), (count, 3)), blobs()[1]),
     {"iterations": 2, "network": Moody(), "width": None},
@@ -71,7 +72,7 @@ for name, (data, settings) in runs.items():
         bridge = ipmf.fit(*data, out=root / name, **TINY | settings | change)
     if name in ("timed", "photos"):  # A finished run is opened alike on every rank.
         bridge = ipmf.fit(*data, out=root / name, **TINY | settings)
-    tensors = seen | bridge._model.weights()
+    tensors = seen | tensors_of(bridge._model, half=False)
     save_file(
         {key: each.detach().contiguous().clone() for key, each in tensors.items()}, root / f"{name}.{rank}"
     )

@@ -18,6 +18,7 @@ TINY = {
     "batch_size": 8,
     "width": 8,
     "steps": 4,
+    "dial": False,
     "device": "cpu",
     "precision": "float32",
     "progress": False,

@@ -170,7 +170,7 @@ def test_large_aligned_pictures_keep_their_finest_detail():
 @pytest.mark.parametrize(
     ("sides", "settings", "message"),
     [
-        (blobs(), {"encoder": "pca"}, "Encoders are for images"),
+        (blobs(), {"encoder": "colours"}, "The encoder colours is not for vectors"),
         (SIDES["pca"], {"encoder": "pac"}, "Did you mean 'pca'"),
         (SIDES["pca"], {"encoder": "none", "refine": True}, "belong to an encoder"),
         (SIDES["pca"], {"components": 769}, "at most 768"),

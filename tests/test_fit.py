@@ -68,7 +68,7 @@ def test_each_network_learns_real_ends_from_the_others_simulation(monkeypatch):
 
     monkeypatch.setattr(Model, "simulate", noting_simulate)
     monkeypatch.setattr(Learner, "step", noting_step)
-    model = ipmf.fit(X, Y, **TINY | {"iterations": 2})._model
+    model = ipmf.fit(X, Y, smooth=False, **TINY | {"iterations": 2})._model
     later = fitted[2 * TINY["first_steps"] :]
     assert [origin for (origin, _), _, _ in later] == [1, 1, 1, 0, 0, 0] * 2
     for (origin, made), pairs, x_1 in later:
@@ -123,7 +123,7 @@ def test_a_start_of_ones_own_sees_source_then_target_in_its_units():
 
     settings = TINY | {"iterations": 0, "first_steps": 150, "batch_size": 64, "width": 32, "steps": 16}
     bridge = ipmf.fit(X, Y, start=shift, epsilon=0.5, **settings)
-    assert (bridge.sample(X, seed=0) - X).mean() == pytest.approx(-3, abs=0.5)
+    assert (bridge.sample(X, seed=0, keep_bounds=False) - X).mean() == pytest.approx(-3, abs=0.5)
 
 
 def test_a_start_that_sorts_its_pairs_does_not_skew_a_small_pool(monkeypatch):
@@ -160,7 +160,8 @@ def test_a_solver_of_ones_own(tmp_path):
 
     settings = TINY | {"iterations": 0, "first_steps": 100, "batch_size": 64, "calibrate": False}
     ipmf.fit(X, X, epsilon=0.1, solver=Mine(), out=tmp_path, **settings)
-    assert (ipmf.load(tmp_path, solver=Mine()).sample(X, seed=0) - X).mean() == pytest.approx(1, abs=0.2)
+    raw = ipmf.load(tmp_path, solver=Mine()).sample(X, seed=0, keep_bounds=False)
+    assert (raw - X).mean() == pytest.approx(1, abs=0.2)
     with pytest.raises(InputError, match="needs the solver"):
         ipmf.load(tmp_path)
 
@@ -184,7 +185,10 @@ def with_nan(array):
         ({"source": X[:, :2]}, r"\(3,\).*\(2,\)"),
         ({"source": squares(0)}, "holds images, but target holds vectors"),
         ({"source": squares(0), "target": squares(1, size=16)}, "12 x 12.*16 x 16.*--size"),
-        ({"target": with_nan(Y)}, "target holds NaN at row 7, column 1"),
+        (
+            {"target": np.nan_to_num(with_nan(Y), nan=np.inf)},
+            "target holds an infinite value at row 7, column 1",
+        ),
         ({"source": with_nan(squares(0)), "target": squares(1)}, "image 7 of source holds NaN"),
         ({"source": X[:1]}, "at least two"),
         ({"source": X.astype(str)}, "real numbers"),

@@ -7,7 +7,7 @@ import ipmf
 
 ORDER = """version errors extras hardware background noise gaussians colours structure exact core nn data
 spaces correction solvers encoders refiner codec starts settings dial model bare storage translation
-evaluation bridge training cells api tradeoff demos cli""".split()  # noqa: SIM905
+evaluation bridge training cells api study demos cli""".split()  # noqa: SIM905
 
 
 def imports(path):
@@ -39,5 +39,11 @@ def test_few_files_ask_whether_the_data_are_images():
         f"training/{name}.py" for name in ("recipes", "scales", "defaults", "critics", "announcements")
     }
     of_outputs = {"cli/generate.py", "cli/translate.py", "translation/options.py"}  # A folder, or a table.
-    others = {"model.py", "solvers/adversarial.py", "storage/hub.py", "tradeoff/dialling.py"}
+    others = {
+        "model.py",
+        "solvers/adversarial.py",
+        "storage/hub.py",
+        "storage/summary.py",
+        "study/scoring.py",
+    }
     assert outside - of_tables_only - of_defaults - of_outputs == others

@@ -61,7 +61,7 @@ def test_a_wrong_value_is_named_with_its_rule(name, value, rule):
         ({"depth": 1}, set()),
         ({"optimiser": "adam"}, {"learning_rate", "iteration_rate"}),
         ({"start": "identity"}, {"potential", "reuse", "simulation_steps"}),
-        ({"plain": True, "calibrate": True}, {"potential", "start", "reuse", "simulation_steps"}),
+        ({"plain": True, "calibrate": True}, {"potential", "smooth", "start", "reuse", "simulation_steps"}),
     ],
 )
 def test_a_choice_changes_no_other_setting_unless_the_run_says_so(choice, changed, capsys):

@@ -115,7 +115,8 @@ def test_every_online_step_learns_both_ways_from_the_newest_average(monkeypatch)
         Learner, "step", lambda *given: events.append(("step", len(given[1]))) or step(*given)
     )
     ipmf.fit(X, Y, solver="online", calibrate=False, **TINY)
-    last = events[-13:-4]  # Before the closing measurement and report.
+    end = max(index for index, (kind, _) in enumerate(events) if kind == "step") + 1
+    last = events[end - 9 : end]
     assert [kind for kind, _ in last] == [1, 0, "step"] * 3
     assert [directions for _, directions in last[2::3]] == [2, 2, 2]
     assert len({weights for _, weights in last[::3]}) == 3
@@ -127,9 +128,8 @@ def test_init_carries_a_model_over_to_new_data(solver, tmp_path):
     child = ipmf.fit(2 * X + 1, Y, init=tmp_path, calibrate=False, **FROZEN)
     assert child.epsilon == 0.7
     for direction in ("forward", "backward"):
-        np.testing.assert_allclose(
-            child.sample(X, direction, seed=0), parent.sample(X, direction, seed=0), atol=1e-4
-        )
+        raw = (each.sample(X, direction, seed=0, keep_bounds=False) for each in (child, parent))
+        np.testing.assert_allclose(*raw, atol=1e-4)
 
 
 def test_a_chain_begins_as_the_diffusion_model_that_it_is_given(pixel_bridge):

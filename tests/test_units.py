@@ -11,7 +11,9 @@ from support import TINY
 import ipmf
 from ipmf import InputError
 from ipmf.data.images.picture import Picture
+from ipmf.data.inputs import read
 from ipmf.spaces.extremes import bulk
+from ipmf.spaces.vector_survey import survey_vectors
 
 
 def textures(mean, spread, dtype="float32", seed=0, channels=()):
@@ -139,20 +141,19 @@ def test_pixels_on_another_scale_are_noticed():
 
 
 @pytest.mark.parametrize("rows", [[7], range(7, 87)])
-def test_a_code_for_missing_is_named_and_left_out(random, rows):
+def test_a_code_for_missing_sets_no_scale(random, rows):
     x, y = random.normal(size=(2, 800, 2))
-    clean = ipmf.fit(x, np.delete(y, rows, 0), **TINY)
     y[rows, 1] = 99999
-    with pytest.warns(UserWarning, match=rf"99999 at row 7, column 1 .* {len(rows)} row"):
-        bridge = ipmf.fit(x, y, **TINY)
-    np.testing.assert_array_equal(bridge.sample(x, seed=0), clean.sample(x, seed=0))
+    space, tables, _ = survey_vectors(read(x, "x"), read(y, "y"), None)
+    assert [*map(len, tables)] == [800, 800]
+    np.testing.assert_allclose(space.encode(x).std(0), 1, atol=0.25)
 
 
 @pytest.mark.filterwarnings("error", "ignore:The .* outputs differ")  # They are all but untrained.
 def test_rare_clusters_zeros_and_long_tails_are_data(random):
     x = random.normal(size=(800, 3))
     y = np.c_[x[:, 0] + 500 * (np.arange(800) < 20), (1000 + x[:, 1]) * (np.arange(800) > 5), np.exp(x[:, 2])]
-    assert ipmf.fit(x, y, **TINY)._model.space.range == (x.min(), y.max())
+    np.testing.assert_array_equal(survey_vectors(read(x, "x"), read(y, "y"), None)[1][1].values, y)
     zeros = (100 + x[:, 0]) * (np.arange(800) > 240)
     ipmf.fit(x[:, 0], (zeros - zeros.mean()) / zeros.std(), **TINY)
 
@@ -204,9 +205,9 @@ def test_no_data_reaches_pairs_and_a_model_that_is_trained_further():
         np.testing.assert_array_equal(found == 0, x == 0)
 
 
-def test_a_code_among_ratings_is_left_out(random):
+def test_a_code_among_ratings_sets_no_scale(random):
     x = random.integers(1, 6, (300, 3)).astype(float)
     y = x.copy()
     y[:4, 0] = 9996, 9997, 9998, 9999
-    with pytest.warns(UserWarning, match="9996 at row 0.* 4 row"):
-        assert ipmf.fit(x, y, **TINY).epsilon == pytest.approx(ipmf.fit(x, x, **TINY).epsilon, rel=0.02)
+    space = survey_vectors(read(x, "x"), read(y, "y"), None)[0]
+    np.testing.assert_allclose(space.encode(x).std(0), 1, atol=0.25)

@@ -26,6 +26,7 @@ Network = Annotated[str | None, flag("network", usually="by the data")]
 Encoder = Annotated[str | None, flag("encoder", usually="by the data")]
 Components = Annotated[int | None, flag("components", usually="by the encoder")]
 Refine = Annotated[bool | None, flag("refine", usually="after pca and colours")]
+Dial = Annotated[bool | None, flag("dial", usually="for images")]
 Strength = Annotated[float | None, flag("strength", usually="0.3")]
 Prior = Annotated[str | None, flag("prior", usually="train one")]
 Size = Annotated[int | None, flag("size", metavar="PX")]
@@ -56,7 +57,7 @@ Carry = Annotated[
 ]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="More settings. Flags override them.")]
 Similarity = Annotated[
-    float | None, Option(metavar="0..1", help="The dial of a model from `ipmf tradeoff`. Default: 0.5.")
+    float | None, Option(metavar="0..1", help="From freest to nearest the input. Default: 0.5.")
 ]
 Features = Annotated[
     str | None,
@@ -73,6 +74,7 @@ def request_from(
     pairs: tuple[Path, Path] | None,
     photos: bool | None,
     refine: bool | None,
+    dial: bool | None = None,
     tensorboard: bool = False,
     from_noise: bool = False,
     time: str | None = None,
@@ -103,7 +105,8 @@ def request_from(
             )
         sides = source / "trainA", source / "trainB"
     flags = {name: value for name, value in flags.items() if value is not None and value is not False}
-    flags |= {name: value for name, value in (("photos", photos), ("refine", refine)) if value is not None}
+    switches = {"photos": photos, "refine": refine, "dial": dial}
+    flags |= {name: value for name, value in switches.items() if value is not None}
     given = read_toml(config) if config else {}
     if flags.keys() & LENGTHS:
         given |= dict.fromkeys(LENGTHS)

@@ -34,7 +34,9 @@ def tradeoff(
     strength: options.Strength = None,
     prior: options.Prior = None,
     pairs: options.Pairs = None,
-    init: options.Init = None,
+    init: Annotated[
+        str | None, Option(metavar="MODEL", help="Take this model's encoder and refiner.")
+    ] = None,
     dial_only: Annotated[
         bool, Option("--dial-only", help="Compare no starts: only give the --init model a dial.")
     ] = False,
@@ -52,9 +54,9 @@ def tradeoff(
     device: options.Device = None,
     config: options.Config = None,
 ) -> None:
-    """Measure how the starts trade similarity against quality, and make a model with a similarity dial."""
+    """Follow each start through its iterations, and plot quality against similarity."""
     flags, began = dict(locals()), time.monotonic()
-    from ipmf.tradeoff.study import study
+    from ipmf.study.running import study
 
     flags.update(epsilon=None, start=None, features=None)  # These belong to the study, not to one run.
     del flags["dial_only"]
@@ -63,7 +65,7 @@ def tradeoff(
         epsilons = [float(word) for word in _words(epsilon)]
     except ValueError as error:
         raise InputError(f"--epsilon takes numbers between commas, such as 0.5,2 ({error}).") from error
-    echo(study(request, _words(start), epsilons, features, began, dial_only))
+    echo(study(request, _words(start), epsilons, features, began, dial_only).text)
 
 
 def _words(values: list[str] | None) -> list[str]:

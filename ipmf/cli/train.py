@@ -43,6 +43,7 @@ def train(
     encoder: options.Encoder = None,
     components: options.Components = None,
     refine: options.Refine = None,
+    dial: options.Dial = None,
     network: options.Network = None,
     size: options.Size = None,
     crop: options.Crop = False,

@@ -24,7 +24,8 @@ def closing_report(model: Model, marginals: Sequence[Marginal]) -> Iterator[tupl
         x, codes = own.held_out, own.held_out_conditions
         real = other.held_out if codes is None else other.draw_given(codes)
         y = space.encode(model.delivered(model.carry(x, origin, 0, codes).double(), 1 - origin), 1 - origin)
-        line, warning = describe_columns(compare_columns(space, y, real), DIRECTIONS[origin])
+        counts = [each.count for each in marginals if each.count]
+        line, warning = describe_columns(compare_columns(space, y, real, counts), DIRECTIONS[origin])
         yield line, False
         if warning:
             yield warning, True

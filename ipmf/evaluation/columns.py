@@ -1,6 +1,7 @@
 """Compares each column of a table's outputs with the destination's, by the Kolmogorov-Smirnov distance."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,18 @@ def column_distances(outputs: Tensor, real: Tensor) -> np.ndarray:
     return (below[0] - below[1]).abs().amax(1).numpy()
 
 
-def compare_columns(space: VectorSpace, outputs: Tensor, real: Tensor) -> dict[str, Any]:
-    """Compare each coordinate of the states `outputs` with that of `real`."""
-    distances = column_distances(outputs, real)
-    chance = math.sqrt(math.log(2 * len(distances) / _FALSE_ALARMS) / 2 * (1 / len(outputs) + 1 / len(real)))
+def compare_columns(
+    space: VectorSpace, outputs: Tensor, real: Tensor, trained_on: Sequence[int] = ()
+) -> dict[str, Any]:
+    """Compare each coordinate of the states `outputs` with that of `real`.
+
+    Outputs also inherit the chance in the rows that each side was `trained_on`.
+    """
+    distances, variance = (
+        column_distances(outputs, real),
+        sum(1 / n for n in (len(outputs), len(real), *trained_on)),
+    )
+    chance = math.sqrt(math.log(2 * len(distances) / _FALSE_ALARMS) / 2 * variance)
     return {"names": space.names, "distances": distances.tolist(), "chance": chance}
 
 

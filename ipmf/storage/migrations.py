@@ -25,7 +25,8 @@ def weights(version: int, components: list[int], tensors: Tensors) -> Tensors:
 
 def settings(saved: dict[str, Any]) -> dict[str, Any]:
     """Give the settings that format 3 added their defaults, and drop retired ones that were not in use."""
-    return {name: DEFAULTS[name] for name in ("encoder", "smooth", "weight_decay", "average_length")} | {
+    added = "encoder", "smooth", "dial", "weight_decay", "average_length"
+    return {name: DEFAULTS[name] for name in added} | {
         name: value for name, value in saved.items() if value or name not in RETIRED
     }
 

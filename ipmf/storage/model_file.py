@@ -10,12 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ipmf import codec, correction
+from ipmf import codec, correction, dial
 from ipmf.core.simulation import SAMPLERS
-from ipmf.dial import Dial, network_weights
 from ipmf.errors import InputError, TrainingError, check_choice, check_integer, check_positive
 from ipmf.hardware import choose_device, memory_advice, own_modes, placed
-from ipmf.model import DIRECTIONS, Model
+from ipmf.model import DIRECTIONS, Model, network_weights
 from ipmf.nn.endpoint import BareEndpoint, Endpoint, Moments
 from ipmf.settings import MAX_DEPTH
 from ipmf.solvers import SOLVERS, Solver, name_of
@@ -24,6 +23,7 @@ from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.kinds import SPACES
 from ipmf.storage import migrations, tensor_file
 from ipmf.storage.colour_endpoint import ColourEndpoint
+from ipmf.storage.weight_dial import WeightDial
 from ipmf.version import __version__
 
 KIND = "ipmf model"
@@ -50,7 +50,8 @@ def describe(model: Model) -> dict[str, Any]:
         "potentials": model.components,
         "steps": model.steps,
         "sampler": model.sampler,
-        "dial": model.dial.stops if model.dial else None,
+        "dial": model.own_dial.stops if isinstance(model.own_dial, WeightDial) else None,
+        "rungs": [*map(describe_for_others, model.rungs)],
         "iterations": max(0, len(model.history) - 1),
         "kept_iteration": model.kept_iteration,
         "untrained": model.untrained,
@@ -81,14 +82,17 @@ def write(path: Path, description: dict[str, Any], tensors: dict[str, Tensor]) -
 
 
 def tensors_of(model: Model, half: bool) -> dict[str, Tensor]:
-    dial = {f"dial.{name}": tensor for name, tensor in (model.dial.tensors if model.dial else {}).items()}
     weights = model.weights()
     around = model.codec.named_parameters() if model.codec else ()
     for name, weight in (network_weights(weights) | dict(around)).items() if half else ():
         weights[name] = weight.half()
         if not weights[name].isfinite().all():
             raise InputError(f"The weight {name} is too large for 16 bits. Save it without half.")
-    return weights | dial | correction.tensors_of(model.corrections)
+    if isinstance(model.own_dial, WeightDial):
+        weights |= {f"dial.{name}": tensor for name, tensor in model.own_dial.tensors.items()}
+    for index, rung in enumerate(model.rungs):
+        weights |= {f"rungs.{index}.{name}": tensor for name, tensor in tensors_of(rung, half).items()}
+    return weights | correction.tensors_of(model.corrections)
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -185,7 +189,7 @@ def restore(
     model.untrained = untrained_of(description)
     tensors = migrations.weights(description["format_version"], description["potentials"], tensors)
     if description.get("dial"):
-        model.dial = Dial(tensor_file.below("dial", tensors), description["dial"])
+        model.own_dial = WeightDial(tensor_file.below("dial", tensors), description["dial"])
     model.corrections = correction.from_tensors(tensors, model.space)
     own = [network] if isinstance(network, nn.Module) else list(network or ())
     kind = (
@@ -201,7 +205,28 @@ def restore(
     model.blank_potentials(description["potentials"])
     model.put_weights(tensors)
     placed(model.parts, choose_device(device)).requires_grad_(False)
+    model.rungs = rungs_of(description, tensors, model)
     return model
+
+
+def rungs_of(description: dict[str, Any], tensors: dict[str, Tensor], model: Model) -> list[Model]:
+    """Restore the dial's looser bridges, which have the solver and the architecture of `model`."""
+    rungs = description.get("rungs", [])
+    if len(rungs) not in (0, dial.RUNGS):
+        raise InputError("its similarity dial does not fit the network.")
+    found = [
+        restore(
+            rung | {"format_version": tensor_file.FORMAT_VERSION, "rungs": []},
+            tensor_file.below(f"rungs.{index}", tensors),
+            str(model.device),
+            None if model.network_config else model.endpoint(0).network,
+            model.solver,
+        )
+        for index, rung in enumerate(rungs)
+    ]
+    if any(rung.space.shape != model.bridge_space.shape for rung in found):
+        raise InputError("its similarity dial does not fit the network.")
+    return found
 
 
 def _check_request(
@@ -226,10 +251,10 @@ def _check_request(
     if sketch.weight_count > MAX_WEIGHTS:
         raise InputError(f"it asks for {sketch.weight_count:,} weights, past the limit of {MAX_WEIGHTS:,}.")
     wanted = {name: weight.shape for name, weight in sketch.weights().items()}
-    others = ("dial.",) * bool(model.dial) + ("correction.",)
+    others = ("dial.",) * bool(model.own_dial) + ("correction.", "rungs.")
     found = {name: each.shape for name, each in tensors.items() if not name.startswith(others)}
-    if model.dial:
-        model.dial.check(sketch.weights())
+    if isinstance(model.own_dial, WeightDial):
+        model.own_dial.check(sketch.weights())
     for name, _ in sorted(wanted.items() ^ found.items())[:1]:
         raise InputError(f"its weights do not fit the network, beginning with {name}.")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):

@@ -47,6 +47,7 @@ class RunFolder:
             raise InputError(f"{self.path} holds a run of another network. Choose a new folder.") from error
         model.history = description["model"]["history"]
         model.corrections = correction.from_tensors(tensors, model.space)
+        model.rungs = model_file.rungs_of(description["model"], tensors, model)
         return migrations.progress(version, components, description["progress"]), tensor_file.below(
             "loop", tensors
         )
@@ -60,7 +61,7 @@ class RunFolder:
             "fingerprints": self.fingerprints,
             "defaults": self.defaults,
         }
-        tensors = model.weights() | correction.tensors_of(model.corrections)
+        tensors = model_file.tensors_of(model, half=False)
         tensors |= {f"loop.{name}": value for name, value in state.items()}
         return tensor_file.writer(self.path / _STATE, _STATE_KIND, description, tensors)
 
@@ -114,7 +115,7 @@ def _read_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         )
     if description["format_version"] < 3:  # Older formats have names in the model, but no fingerprint.
         description["fingerprints"] |= naming(model["data"].get("columns"), model_file.conditions_of(model))
-        description["defaults"]["smooth"] = False
+        description["defaults"] |= {"smooth": False, "dial": False}
     description["defaults"] = {
         name: each for name, each in description["defaults"].items() if name not in RETIRED
     }

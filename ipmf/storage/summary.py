@@ -45,6 +45,16 @@ def _lines(description: dict[str, Any]) -> dict[str, Any]:
         "network": f"{network['name']}, {description['weights']:,} weights in both directions together",
         "sampling": f"{description['sampler']}, {description['steps']} network calls",
         "potentials": potentials.format(*components) if any(components) else "none",
-        "dial": "yes: see --similarity" if description.get("dial") else "none",
+        "dial": _dial(description),
         "format": f"version {description['format_version']}, written by ipmf {description['written_by']}",
     }
+
+
+def _dial(description: dict[str, Any]) -> str:
+    if rungs := description.get("rungs"):
+        return "--similarity 0.25 and 0 have epsilon {:g} and {:g}".format(
+            *(rung["epsilon"] for rung in rungs)
+        )
+    space = model_file.space_of(description)
+    upper = "from --similarity 0.5 to 1" if space.pixels and not space.from_noise else "none"
+    return "yes: see --similarity" if description.get("dial") else upper

@@ -82,6 +82,7 @@ def _from_data(context: RunContext) -> dict[str, Any]:
     found: dict[str, Any] = {"epsilon": float(f"{default_epsilon(space, context.real, config):.3g}")}
     found |= {} if context.suits_potential else {"potential": False}
     found |= {} if context.is_narrow(MOST_CALIBRATED) else {"calibrate": False}
+    found |= {"dial": False} if space.from_noise else {}
     if isinstance(space, PhotoSpace):
         found |= {"photos": True, "working_size": space.working_size, "flip": space.flip}
     elif isinstance(space, ImageSpace):
@@ -159,6 +160,8 @@ def _check_against_data(
             f"calibrate is for vectors of at most {MOST_CALIBRATED} numbers, and for an encoder's "
             "coordinates. Leave it out."
         )
+    if space.from_noise and settings.dial:
+        raise InputError("Outputs are not meant to be like their noise, so there is no dial. Leave it out.")
     if space.pixels and settings.smooth:
         raise InputError("smooth is for tables. Leave it out.")
     if not space.pixels and settings.start == "colour":

@@ -63,6 +63,7 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
                 announce_data(prepared.problem, display)
             announce_training(prepared, request, runtime)
             run = Run.open(prepared, prepared.model.solver.turns, runtime)
+            run.ends_with_stages = request.codec_only
             if run.is_finished:
                 announce_finished(run)
                 if folder and not model_file.is_whole(folder.model_path):

@@ -14,7 +14,7 @@ from ipmf.evaluation.validation import Validator
 from ipmf.spaces.problem import Holding, Problem
 from ipmf.starts import Start
 from ipmf.storage import tensor_file
-from ipmf.training import coordinates, potentials, smoothing
+from ipmf.training import coordinates, dialling, potentials, smoothing
 from ipmf.training.callbacks.base import Callback
 from ipmf.training.callbacks.checkpoint import Checkpoint
 from ipmf.training.callbacks.correcting import Correcting
@@ -81,7 +81,9 @@ def launch(
             reseed(settings.seed, "refiner")
             with RefinerStage(run, prepared, problem) as stage:
                 train_stage(stage, pace)
-        if pace.stopping:
+        if run.ends_with_stages and folder and not pace.stopping:
+            folder.write_model(run.best_model())
+        if pace.stopping or run.ends_with_stages:
             return
 
         starts, stored = find_starts(problem), None
@@ -91,8 +93,16 @@ def launch(
         pairs = stack.enter_context(
             PairSource(model, problem, starts, settings, distributed.rank, progress.taken, stored)
         )
+
+        def add_dial() -> bool:
+            if not settings.dial or pace.stopping:
+                return not settings.dial
+            is_whole = dialling.add_rungs(model, problem, settings, run.runtime, pace.interrupts)
+            pace.tick()
+            return is_whole
+
         with pace.stoppable():
-            Trainer(pace, critics, pairs).train()
+            Trainer(pace, critics, pairs).train(add_dial)
 
 
 def _train_encoder(prepared: Prepared, pace: Pace) -> None:

@@ -51,8 +51,9 @@ _MIXED = _VECTORS | {
     "iteration_rate": 0.005,
     "steps": 32,
 }
-_COORDINATES = _VECTORS | {"minutes": 10.0, "first_steps": 2000, "edits": 4096, "smooth": False}
+_COORDINATES = _VECTORS | {"minutes": 10.0, "first_steps": 2000, "edits": 4096, "smooth": False, "dial": True}
 _PIXELS = {
+    "dial": True,
     "minutes": 10.0,
     "first_share": 0.7,
     "first_steps": 3000,
@@ -84,7 +85,7 @@ NOISE_FROM_NOISE = 0.5
 _UNAIDED = {"potential": False, "calibrate": False, "anchor": 0.0}
 VARIANTS: dict[str, Mapping[str, Any]] = {
     # An aid that would hide the user's choice is off.
-    "plain": _UNAIDED | {"smooth": False},
+    "plain": _UNAIDED | {"smooth": False, "dial": False},
     "one-directional IMF": _UNAIDED,
     "the start independent, reference or identity": {"potential": False, "anchor": 0.0},
     "any other start but ot and potential": _UNAIDED,

@@ -54,8 +54,10 @@ class Request:
     estimate_masses: MassEstimator | None = None
     """Estimates the source's weights, in place of `weights`."""
     shared: Shared = field(default_factory=Shared)
-    bridge_only: bool = False
-    """Whether the encoder and the refiner of `init` stay as they are."""
+    codec_only: bool = False
+    """Whether to train only the encoder and the refiner."""
+    codec_of: Model | None = None
+    """A model whose encoder and refiner are taken as they are."""
 
     @property
     def folders(self) -> list[Any]:

@@ -42,6 +42,8 @@ class Run:
     phase: tuple[int, tuple[int, ...]] = (0, ())
     """The iteration and the origins of the latest phase."""
     stop_requested: bool = False
+    ends_with_stages: bool = False
+    """Whether it trains only the encoder and the refiner, for other runs to share."""
 
     @classmethod
     def open(cls, prepared: Prepared, turns: Turns, runtime: Runtime) -> "Run":

@@ -12,6 +12,8 @@ from ipmf.settings import Settings
 from ipmf.solvers.base import TOGETHER, Turns
 
 FEWEST_ITERATIONS, MOST_ITERATIONS = 2, 60
+DIAL_SHARE = 0.05
+"""The share of a timed run that is left for the dial's looser bridges."""
 _WARM_UP_STEPS = 10
 _FINAL_RATE = 0.1  # The peak rate at the end of the run, as a share of iteration_rate.
 _MOST_OVERHEAD = 0.15  # The share of an iteration that may go to measuring and saving it.
@@ -202,7 +204,7 @@ class TimedSchedule(Schedule):
 
     def run_share(self) -> float:
         began = self.progress.stage_began
-        return min(1.0, (self.progress.seconds - began) / max(60 * self.length - began, 1e-3))
+        return min(1.0, (self.progress.seconds - began) / max(self._seconds - began, 1e-3))
 
     def stage_share(self, allowed: float) -> float:
         return self.run_share() / allowed if self.progress.stage_step else 0.0
@@ -210,8 +212,12 @@ class TimedSchedule(Schedule):
     def overall_share(self) -> float:
         return min(1.0, self.progress.seconds / (60 * self.length))
 
+    @property
+    def _seconds(self) -> float:
+        return 60 * self.length * (1 - DIAL_SHARE * self.settings.dial)
+
     def _seconds_left(self) -> float:
-        return 60 * self.length - self.progress.seconds
+        return self._seconds - self.progress.seconds
 
     def _plan_iteration(self) -> float:
         """Plan an iteration's seconds: enough for `iteration_steps` each way, within the iteration bounds."""

@@ -107,7 +107,7 @@ def prepare(
     doubts = [] if config else scales.swamped(space, real, settings.epsilon)
     doubts += match_notices(settings, moved, condition_size)
     problem = replace(problem, notices=problem.notices + doubts)
-    stages = ("encoder", "refiner")[: 1 + bool(settings.refine)] if config and not request.bridge_only else ()
+    stages = ("encoder", "refiner")[: 1 + bool(settings.refine)] if config and not request.codec_of else ()
     due = earlier["progress"].get("stages", ()) if earlier else stages
     features = _features(settings, distributed) if "refiner" in stages and "refiner" in due else None
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
@@ -141,6 +141,8 @@ def prepare(
         [network] if network is not None else [],
     )
     placed(model.parts, distributed.device)
+    if model.codec and request.codec_of and request.codec_of.codec:
+        model.codec.load_state_dict(request.codec_of.codec.state_dict())
     if init:
         problem = _with_parent(problem, model, init, misfit)
     starts, problem = _starts(request, problem, settings, model)
@@ -156,7 +158,7 @@ def _codec_config(
     real: list[Tensor],
     earlier: dict[str, Any] | None,
 ) -> CodecConfig | None:
-    if init := request.init:
+    if init := request.init or request.codec_of:
         if any(given.get(name) not in (None, init.settings.get(name, False)) for name in OF_CODEC):
             raise InputError("The encoder is the init model's. Leave out encoder, components and refine.")
         return init.codec_config

@@ -1,7 +1,7 @@
 """Runs `core.alternate` for a run: at the schedule's pace, with its callbacks, and resumably."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import nn
@@ -26,11 +26,15 @@ class Trainer:
         self.model, self.schedule, self.progress = self.run.model, self.run.schedule, self.run.progress
         self.settings, self.runtime = self.schedule.settings, self.run.runtime
 
-    def train(self) -> None:
-        """Train from wherever the run has got to, until it is over or is stopped."""
+    def train(self, lastly: Callable[[], bool] = lambda: True) -> None:
+        """Train from wherever the run has got to, until it is over or is stopped.
+
+        `lastly` is any work that follows the iterations. It returns False if it was stopped.
+        """
         pairs, bidirectional = self.pairs, self.settings.schedule == "ipmf"
         alternate(pairs.draw, pairs.simulate, self._project, self._phases(), pairs.start, bidirectional)
-        if not self._is_over():  # The saved state stays between two pools, from where resuming is exact.
+        if not (self._is_over() and lastly()):
+            # The saved state stays between two pools, from where resuming is exact.
             self.pace.notify("_on_stop", "on_end")
             return
         if has_converged(self.model.history, self.settings.tolerance):

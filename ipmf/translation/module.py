@@ -26,7 +26,8 @@ class Translator(nn.Module):
         sampling = sampling.of(None)
         model = sampling.model
         self.directions, self.codec = copy.deepcopy((model.directions, model.codec))
-        bare = replace(model, directions=nn.ModuleList(), codec=None, dial=None, whole=model.space.any_size)
+        bare = replace(model, directions=nn.ModuleList(), codec=None, rungs=[], own_dial=None)
+        bare.whole = model.space.any_size
         self.sampling = replace(sampling, model=bare)
         self.requires_grad_(False).eval()
         for notice in sampling.notices:

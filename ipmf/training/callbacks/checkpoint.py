@@ -31,7 +31,7 @@ class Checkpoint(Callback):
         self.folder.write_model(self.run.best_model())
 
     def _on_trained(self, state: TrainingState) -> None:
-        if self.run.model.corrections:  # They have been fitted again, to more outputs.
+        if self.run.model.corrections or self.run.model.rungs:  # They were fitted after the last iteration.
             self.on_iteration_end(state)
 
     def _on_resumable(self, state: TrainingState) -> None:

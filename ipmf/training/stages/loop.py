@@ -23,9 +23,10 @@ def train_stage(stage: Stage, pace: Pace) -> None:
         distributed.broadcast([*stage.live.state_dict().values(), *run.model.weights().values()])
         pace.tick()
         progress.stage_began = progress.seconds
+    share = 1 if run.ends_with_stages and len(progress.stages) == 1 else stage.share
     with pace.stoppable():
         run.stage = stage
-        while not pace.stopping and (done := schedule.stage_share(stage.share)) < 1:
+        while not pace.stopping and (done := schedule.stage_share(share)) < 1:
             reseed(*seed, progress.stage_step)
             run.stage_losses = stage.step(progress.stage_step, rate_share(progress.stage_step, done))
             _check_health(stage)

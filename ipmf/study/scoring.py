@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from ipmf.evaluation import metrics
@@ -11,13 +12,16 @@ from ipmf.evaluation.features import Features
 from ipmf.evaluation.images import DISTANCES
 from ipmf.evaluation.previews import strip, strip_length
 from ipmf.evaluation.similarity import similarity
+from ipmf.gaussians import GaussianBridge
 from ipmf.model import Model
 from ipmf.spaces.problem import Problem
 from ipmf.storage import atomic
+from ipmf.training.coordinates import encoded
 
-COPY, COLOUR_MAP, UNRELATED, DIAL = "copy the input", "the colour map", "unrelated target", "dial"
-REFERENCES = (COPY, COLOUR_MAP, UNRELATED)
+COPY, CLOSED_FORM, REAL, FADE, DIAL = "copying", "closed-form map", "real samples", "cross-fade", "dial"
 _SLACK = 0.25  # How far a marginal error may exceed the least, as a share of the error of copying.
+_DOUBT = 4  # The standard errors that the models' MSEs must span.
+_MOST_FITTED = 4096
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Point:
     figures: dict[str, float]
     model: str | None = None
     """The path of the model file within the study's folder. Only a trained point has one."""
-    picture: str | None = None
+    picture: str = ""
 
     @property
     def position(self) -> tuple[float, float]:
@@ -40,11 +44,12 @@ class Scorer:
         self.space, self.features, self.folder = problem.space, features, folder
         self.x, self.real = problem.marginals[0].held_out[:count], problem.marginals[1].held_out
         self.of_x, self.of_real = features(self.x), features(self.real)
-        self.shown = strip_length(self.space, self.x)
+        self.shown, self.problem = strip_length(self.space, self.x), problem
 
-    def figures(self, x: Tensor, y: Tensor) -> dict[str, float]:
-        of_x, of_y = self.of_x if x is self.x else self.features(x), self.features(y)
-        figures = similarity(self.space, x, y, of_x, of_y)
+    def figures(self, y: Tensor) -> dict[str, float]:
+        of_y, errors = self.features(y), self.space.scale**2 * (y - self.x).flatten(1).square().mean(1)
+        figures = similarity(self.space, self.x, y, self.of_x, of_y)
+        figures["mse_error"] = float(errors.std() / len(y) ** 0.5)
         figures["marginal_error"] = self.space.scale * metrics.energy_distance(y, self.real)
         return figures | {name: distance(of_y, self.of_real) for name, distance in DISTANCES.items()}
 
@@ -52,29 +57,53 @@ class Scorer:
         """Score `y`, the translations of the held-out inputs, and save a picture of them."""
         picture = f"pictures/{series} {stage}".strip().replace(" ", "-") + ".png"
         atomic.write(self.folder / picture, strip(self.space, y, self.shown))
-        return Point(series, stage, self.figures(self.x, y), file, picture)
+        return Point(series, stage, self.figures(y), file, picture)
 
-    def trained(self, series: str, stage: str, model: Model, file: str) -> Point:
-        return self.point(series, stage, model.carry(self.x, 0, seed=0), file)
+    def translated(self, model: Model) -> Tensor:
+        return model.carry(self.x, 0, seed=0)
+
+    @torch.no_grad()
+    def in_closed_form(self, model: Model) -> Tensor:
+        """Apply the optimal map between Gaussians to the model's coordinates; to pixels, the colour map."""
+        if model.bridge_space.pixels:
+            return self.problem.colour_maps[0](self.x)
+        ends = [
+            encoded(model, marginal.batches(_MOST_FITTED, "view"), side).flatten(1)
+            for side, marginal in enumerate(self.problem.marginals)
+        ]
+        optimal = GaussianBridge.between(ends, [torch.ones(len(z), 1) for z in ends], 0)
+        z = encoded(model, [self.x], 0)
+        end = optimal.sample(z.flatten(1), torch.ones(len(z), 1), 0 * z.flatten(1)).view_as(z)
+        if not model.codec:
+            return end
+        encoder = model.codec.encoder
+        return encoder.decode(end.to(model.device), self.x.to(model.device), 0).clamp(*encoder.range).cpu()
 
 
 def reference(points: Sequence[Point], series: str) -> Point:
     return next(point for point in points if point.series == series)
 
 
+def iterates(points: Sequence[Point]) -> list[Point]:
+    return [point for point in points if point.model and point.series != DIAL]
+
+
+def are_told_apart(points: Sequence[Point]) -> bool:
+    """Whether the runs' models differ in MSE by more than chance, and any comes nearer real than copying."""
+    errors, chance, marginal = (
+        [point.figures[name] for point in iterates(points)] for name in ("mse", "mse_error", "marginal_error")
+    )
+    translates = min(marginal) < reference(points, COPY).figures["marginal_error"]
+    return translates and max(errors) - min(errors) > _DOUBT * max(chance)
+
+
 def front(points: Sequence[Point]) -> list[Point]:
-    """Return the Pareto front of the trained points in MSE and Fréchet distance, the most similar last."""
+    """Return the Pareto front of the runs' models in MSE and Fréchet distance, the most similar first."""
     found: list[Point] = []
-    for point in sorted((point for point in points if point.model), key=lambda point: point.position):
+    for point in sorted(iterates(points), key=lambda point: point.position):
         if not found or point.position[1] < found[-1].position[1]:
             found.append(point)
-    return found[::-1]
-
-
-def off_scale(points: Sequence[Point]) -> list[Point]:
-    """Return the starting couplings, such as the reference start's, far enough out to squash a plot."""
-    mse, frechet = map(max, zip(*(point.position for point in points if point.picture), strict=True))
-    return [point for point in points if point.position[0] > 1.3 * mse or point.position[1] > 3 * frechet]
+    return found
 
 
 def best_balanced(points: Sequence[Point]) -> Point:
@@ -83,10 +112,10 @@ def best_balanced(points: Sequence[Point]) -> Point:
     Only models that translate compete. The marginal error decides which those are, since features may
     penalise a soft picture more than an untranslated one.
     """
-    trained = [point for point in points if point.model and point.series != DIAL]
+    trained = iterates(points)
     least = min(point.figures["marginal_error"] for point in trained)
     most = least + _SLACK * abs(reference(points, COPY).figures["marginal_error"])
-    (_, copied), (unrelated, floor) = (reference(points, series).position for series in (COPY, UNRELATED))
+    (_, copied), (unrelated, floor) = (reference(points, series).position for series in (COPY, REAL))
 
     def balance(point: Point) -> float:
         mse, frechet = point.position

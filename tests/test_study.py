@@ -1,4 +1,4 @@
-"""The study, its page in a browser, and the dial."""
+"""The study, and its page in a browser."""
 
 import json
 import os
@@ -6,15 +6,14 @@ import shutil
 from itertools import pairwise
 
 import numpy as np
+import ot
 import pytest
 from PIL import Image
-from support import bars, blobs, same_weights, squares, upright_share
+from support import PHOTO, TINY, bars, blobs, same_weights, scenes, squares, upright_share
 
 import ipmf
-from ipmf import InputError
 from ipmf.cli import main
-from ipmf.storage import model_file, tensor_file
-from ipmf.tradeoff.scoring import COPY, UNRELATED, Point, best_balanced, front
+from ipmf.study.scoring import COPY, REAL, Point, are_told_apart, best_balanced, front
 from ipmf.training.learner import Learner
 
 SETTINGS = "encoder = 'none'\niteration_rate = 0.015\n"
@@ -57,16 +56,13 @@ def points_of(study):
 def test_every_start_and_iteration_is_scored_beside_the_references(study):
     found = {(point["series"], point["stage"]): point["figures"] for point in points_of(study)}
     for start in ("ot", "independent", "reference", "identity", "sdedit"):
-        assert {stage for series, stage in found if series == start} == {
-            "the coupling",
-            "first fit",
-            "iteration 1",
-        }
+        assert {stage for series, stage in found if series == start} == {"first fit", "iteration 1"}
         assert f"| {start} " in (study / "table.md").read_text("utf-8")
-    copied, unrelated = found["copy the input", ""], found["unrelated target", ""]
-    assert copied["mse"] == found["identity", "the coupling"]["mse"] == 0
-    assert found["reference", "the coupling"]["mse"] == pytest.approx(ipmf.load(study).epsilon, rel=0.1)
-    assert found["ot", "the coupling"]["mse"] < 0.95 * unrelated["mse"]
+    copied, unrelated = found[COPY, ""], found[REAL, ""]
+    assert copied["mse"] == 0
+    assert found["identity", "first fit"]["mse"] < found["independent", "first fit"]["mse"] / 2
+    own = found["dial", "similarity 0.5"]["mse"]
+    assert found["cross-fade", "50%"]["mse"] == pytest.approx(own / 4)
     assert unrelated["frechet"] < copied["frechet"] / 3
     assert np.asarray(Image.open(study / "front.png")).std() > 0
 
@@ -74,12 +70,12 @@ def test_every_start_and_iteration_is_scored_beside_the_references(study):
 def test_the_front_holds_the_trained_points_that_none_beats():
     positions = [(3, 1), (1, 5), (2, 6), (2, 2), (4, 1), (1, 7)]
     points = [Point("a", "", {"mse": mse, "frechet": frechet}, "file") for mse, frechet in positions]
-    points.append(Point("a", "the coupling", {"mse": 0, "frechet": 0}))
-    assert [point.position for point in front(points)] == [(3, 1), (2, 2), (1, 5)]
+    points.append(Point("a", "", {"mse": 0, "frechet": 0}))
+    assert [point.position for point in front(points)] == [(1, 5), (2, 2), (3, 1)]
 
 
 def test_the_dials_centre_translates_even_if_the_features_prefer_a_copy():
-    rows = [(COPY, 0, 900, 10), (UNRELATED, 0.2, 200, 0), ("copies", 0.02, 750, 8), ("soft", 0.18, 800, 0.5)]
+    rows = [(COPY, 0, 900, 10), (REAL, 0.2, 200, 0), ("copies", 0.02, 750, 8), ("soft", 0.18, 800, 0.5)]
     points = [
         Point(
             name,
@@ -103,21 +99,41 @@ def test_the_dial_runs_from_translating_to_keeping(study, direction):
     np.testing.assert_array_equal(bridge.sample(x, direction, seed=0), outputs[1])
 
 
-def test_the_dial_is_kept_in_one_file(study, cli, tmp_path):
-    ipmf.load(study).save(model := tmp_path / "dial.safetensors")
-    Image.fromarray(bars(1, 0, False)[0]).save(tmp_path / "a.png")
-    assert (
-        cli("translate", model, tmp_path / "a.png", "--out", tmp_path / "b.png", "--similarity", 0.9).status
-        == 0
-    )
-    expected = ipmf.load(study).sample(tmp_path / "a.png", seed=0, similarity=0.9)
-    np.testing.assert_array_equal(Image.open(tmp_path / "b.png"), expected)
+@pytest.mark.parametrize(
+    ("errors", "marginal", "expected"), [((1, 2), 1, True), ((1, 1.2), 1, False), ((1, 2), 6, False)]
+)
+def test_models_are_told_apart_only_beyond_chance_and_if_they_translate(errors, marginal, expected):
+    points = [
+        Point("a", "", {"mse": mse, "mse_error": 0.1, "marginal_error": marginal}, "file") for mse in errors
+    ]
+    assert are_told_apart([*points, Point(COPY, "", {"marginal_error": 5})]) == expected
 
-    description, tensors = tensor_file.read(model, model_file.KIND)
-    kept = {name: each for name, each in tensors.items() if "close.forward.network.gate" not in name}
-    model_file.write(tmp_path / "cut.safetensors", description, kept)
-    with pytest.raises(InputError, match="dial does not fit"):
-        ipmf.load(tmp_path / "cut.safetensors")
+
+def test_python_gets_the_table_the_figure_and_models_that_share_only_their_codec():
+    found = ipmf.tradeoff(
+        squares(0), squares(1), starts=["independent", "identity"], **TINY | {"first_steps": 2}
+    )
+    assert [*found.models] == [
+        (s, stage) for s in ("independent", "identity") for stage in ("first fit", "iteration 1")
+    ]
+    first, *_, last = found.models.values()
+    np.testing.assert_array_equal(first.encode(squares(0)), last.encode(squares(0)))
+    assert first._model.codec.state_dict().keys() and all(
+        a.equal(b)
+        for a, b in zip(first._model.codec.parameters(), last._model.codec.parameters(), strict=True)
+    )
+    assert {"independent", "identity", "dial"} <= {line.get_label() for line in found.figure.axes[0].lines}
+    assert not found.table.front.any() and any("too short" in note for note in found.notes)
+    assert (
+        found.bridge.sample(squares(0), seed=0, similarity=0) != found.bridge.sample(squares(0), seed=0)
+    ).any()
+
+
+def test_the_closed_form_map_is_the_optimal_one_between_gaussians():
+    a, b = blobs(4000)
+    table = ipmf.tradeoff(a, b, starts="ot", **TINY).table.set_index("series")
+    cost = ot.gaussian.empirical_bures_wasserstein_distance(a, b) ** 2 / 3
+    assert table.mse["closed-form map"] == pytest.approx(cost, rel=0.05)
 
 
 @pytest.mark.parametrize("solver", ["adversarial", "online"])
@@ -128,11 +144,11 @@ def test_a_study_of_vectors_over_epsilons_resumes_exactly(cli, tiny_config, tmp_
     assert "ot-epsilon-2.0" in cli(*command, tmp_path / "whole").out
     assert ipmf.load(tmp_path / "whole" / "runs" / "ot-epsilon-2.0").epsilon == 2
 
-    commits, commit = iter(range(3, -1, -1)), Learner.commit
+    commits, commit = iter(range(5 if solver == "adversarial" else 3, -1, -1)), Learner.commit
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(Learner, "commit", lambda learner: 1 / next(commits) and commit(learner))
         cli(*command, tmp_path / "cut")
-    assert "ancestor" not in cli(*command, tmp_path / "cut").err
+    assert "Stage 1 " not in cli(*command, tmp_path / "cut").err
     assert points_of(tmp_path / "cut") == points_of(tmp_path / "whole")
     assert same_weights(*(tmp_path / name / "model.safetensors" for name in ("whole", "cut")))
     assert "seed: not set -> 1" in cli(*command, tmp_path / "cut", "--seed", 1).err
@@ -143,7 +159,8 @@ def test_a_study_builds_on_a_given_model_and_given_pairs(cli, image_model, folde
     command = ["tradeoff", *folders, "--init", image_model, "--pairs", *folders, "--start", "identity"]
     result = cli(*command, "--config", config, "--iterations", 0, "--out", tmp_path / "run")
     assert "| pairs " in result.out
-    assert same_weights(image_model, tmp_path / "run" / "runs" / "ancestor" / "model.safetensors")
+    coordinates = (ipmf.load(path).encode(squares(0)) for path in (image_model, tmp_path / "run"))
+    np.testing.assert_array_equal(*coordinates)
 
 
 @pytest.fixture
@@ -173,6 +190,7 @@ def browser(tmp_path):
 
 def test_the_page_works_alone_and_shows_names_as_text(study, browser, tmp_path):
     from selenium.webdriver import Keys
+    from selenium.webdriver.support.ui import Select
 
     def find(selector):
         return browser.find_element("css selector", selector)
@@ -184,6 +202,14 @@ def test_the_page_works_alone_and_shows_names_as_text(study, browser, tmp_path):
     assert find("#real").get_property("naturalWidth") > 0
     assert len(browser.find_elements("css selector", "tbody tr")) == len(points_of(study))
 
+    assert find("#caption").text.startswith("ot iteration 1")
+    Select(find("#path")).select_by_visible_text("From identity")
+    last = find("#outputs").get_attribute("src")
+    find("#slider").send_keys(Keys.HOME)
+    assert find("#caption").text.startswith("identity first fit")
+    assert find("#outputs").get_attribute("src") != last
+
+    Select(find("#path")).select_by_visible_text("Along the front")
     inputs, errors, pictures = find("#inputs").get_attribute("src"), [], set()
     find("#slider").send_keys(Keys.HOME)
     for _ in range(int(find("#slider").get_attribute("max")) + 1):
@@ -200,9 +226,17 @@ def test_the_page_works_alone_and_shows_names_as_text(study, browser, tmp_path):
     assert len(pictures) == len(errors) > 2
     assert find("#inputs").get_attribute("src") == inputs
 
-    find("option[value=dial]").click()
+    Select(find("#path")).select_by_visible_text("Along the dial")
     find("#slider").send_keys(Keys.HOME)
     assert find("#caption").text.startswith("dial similarity 1")
+    assert not browser.get_log("browser")
+
+
+def test_the_page_shows_photographs_at_their_own_size(browser, tmp_path):
+    ipmf.tradeoff(scenes(20, 0), scenes(20, 1) ** 2, starts="identity", out=tmp_path / "run", **PHOTO)
+    browser.get((tmp_path / "run" / "report.html").as_uri())
+    heights = [each.get_property("naturalHeight") for each in browser.find_elements("tag name", "img")]
+    assert len({*heights}) == 1 and heights[0] >= 64
     assert not browser.get_log("browser")
 
 

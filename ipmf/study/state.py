@@ -12,7 +12,7 @@ from typing import Any
 from ipmf.errors import InputError
 from ipmf.storage import atomic
 from ipmf.storage.tensor_file import FORMAT_VERSION
-from ipmf.tradeoff.scoring import Point
+from ipmf.study.scoring import Point
 
 NAME = "tradeoff.json"
 _LEAST_MINUTES = 0.005
@@ -35,8 +35,12 @@ class StudyState:
     def read(cls, folder: Path) -> "StudyState":
         try:
             fields = json.loads((folder / NAME).read_text("utf-8"))
-            if fields.pop("format_version") > FORMAT_VERSION:
+            if (version := fields.pop("format_version")) > FORMAT_VERSION:
                 raise ValueError("it is from a newer ipmf")
+            if version < 3:
+                raise ValueError(
+                    "its runs share an ancestor, and runs now train apart. Its models still open"
+                )
             return cls(**fields | {"points": [Point(**point) for point in fields["points"]]})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"Cannot resume from {folder / NAME} ({error}). Choose a new folder.") from error

@@ -1,1 +1,0 @@
-"""The trade-off between similarity and quality: runs over starts, their scores, a report and a dial."""
