@@ -10,7 +10,7 @@ from ipmf.errors import InputError
 
 CENTRE = 0.5
 _LOOSENINGS = (2, 4)
-_LEAST_REACH = 0.55
+_LEAST_REACH = 0.52
 RUNGS = len(_LOOSENINGS)
 
 
@@ -39,4 +39,4 @@ def rung_epsilons(epsilon: float, cost: float) -> list[float]:
 
     A small epsilon adds about itself to that cost, so only one of the cost's own size loosens a bridge.
     """
-    return [float(f"{factor * (epsilon + cost / 2):.3g}") for factor in _LOOSENINGS]
+    return [float(f"{factor * (epsilon + cost / 4):.3g}") for factor in _LOOSENINGS]

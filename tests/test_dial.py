@@ -22,7 +22,7 @@ def between_gaussians():
 @pytest.mark.parametrize(("similarity", "rung"), [(0.25, 0), (0, 1), (0.1, 1)])
 def test_a_looser_position_is_the_exact_bridge_of_its_epsilon(between_gaussians, similarity, rung):
     epsilon, x = between_gaussians._model.rungs[rung].epsilon, blobs(8000)[0]
-    assert epsilon > 4 * between_gaussians.epsilon
+    assert epsilon > 2 * between_gaussians.epsilon
     ends = gaussian.Gaussian(np.zeros(3), np.eye(3)), gaussian.Gaussian(np.full(3, 4.0), 4 * np.eye(3))
     found = np.cov(x.T, between_gaussians.sample(x, seed=0, similarity=similarity).T)
     np.testing.assert_allclose(found[:3, 3:], gaussian.bridge(*ends, epsilon).cross, atol=0.1)
@@ -33,7 +33,7 @@ def test_a_looser_position_is_the_exact_bridge_of_its_epsilon(between_gaussians,
 def test_a_nearer_position_is_the_same_path_stopped_early(between_gaussians, deterministic):
     x, how = blobs()[0], {"seed": 0, "deterministic": deterministic, "keep_bounds": False}
     whole, half, least = (between_gaussians.sample(x, similarity=at, **how) - x for at in (0.5, 0.75, 1))
-    np.testing.assert_allclose(least, 0.55 * whole, atol=1e-4)
+    np.testing.assert_allclose(least, 0.52 * whole, atol=1e-4)
     np.testing.assert_allclose(half, (whole + least) / 2, atol=1e-4)
 
 

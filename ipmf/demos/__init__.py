@@ -17,10 +17,12 @@ class Demo(NamedTuple):
 
 DEMOS = {
     "shoes": Demo("shoes", 3),
+    "convergence": Demo("convergence", 4),
     "gaussian": Demo("gaussian"),
     "sinkhorn": Demo("sinkhorn"),
     "errors": Demo("injected_errors"),
-    **{name: Demo("planar", 2, (name,)) for name in ("swiss-roll", "moons", "eight-gaussians")},
+    "wrong-marginal": Demo("wrong_marginal", 1),
+    **{name: Demo("planar", 1, (name,)) for name in ("swiss-roll", "moons", "eight-gaussians")},
 }
 
 

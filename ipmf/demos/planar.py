@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 from PIL import Image
+from scipy.spatial import KDTree
 
 from ipmf.api import fit
 from ipmf.core import BrownianBridge
@@ -21,7 +22,7 @@ from ipmf.starts import STARTS
 from ipmf.storage import atomic
 
 EPSILON = 0.1
-_TRAINING, _HELD_OUT, _TRACED = 30_000, 2000, 16
+_TRAINING, _HELD_OUT, _TRACED, _NEIGHBOURS = 30_000, 2000, 16, 8
 _TIMES = np.linspace(0, 1, 25)
 _PLAN = "POT's plan"
 
@@ -50,18 +51,20 @@ def run(out: Path, minutes: float, name: str) -> str:
         x_0, x_1 = torch.from_numpy(path[0]), torch.from_numpy(path[-1])
         cost = plan.transport_cost if title == _PLAN else transport_cost(x_0, x_1)
         gap = f"{cost / plan.transport_cost - 1:+.1%}"
-        rows.append(
-            [title, iterations.get(title, ""), cost, gap, energy_distance(x_1, torch.from_numpy(other_real))]
+        errors = (
+            energy_distance(x_1, torch.from_numpy(other_real)),
+            f"{stray_share(path[-1], target, other_real):.1%}",
         )
+        rows.append([title, iterations.get(title, ""), cost, gap, *errors])
     figure, (panels,) = figures.panels(1, len(paths), inches=3)
     for panel, (title, path) in zip(panels, paths.items(), strict=True):
-        _backdrop(panel, title, other_real)
+        backdrop(panel, _heading(title), other_real)
         figures.cloud(panel, path[-1], figures.OUTPUT)
         panel.plot(*path[:, :_TRACED].transpose(2, 0, 1), color="black", lw=0.6)
         panel.plot(*path[0, :_TRACED].T, "o", color=figures.SOURCE, ms=4)
         panel.plot(*path[-1, :_TRACED].T, "o", color="black", mfc="white", ms=4)
     atomic.write(out / "animation.gif", _animation(paths, other_real))
-    header = ["start", "iterations", "transport cost", "against POT", "marginal error"]
+    header = ["start", "iterations", "transport cost", "against POT", "marginal error", "off the target"]
     text = publish(
         out, f"Gaussian to {name}, epsilon = {EPSILON}, on {_HELD_OUT} held-out points.", header, rows, figure
     )
@@ -79,16 +82,29 @@ def _brownian_paths(x_0: np.ndarray, x_1: np.ndarray, random: np.random.Generato
     return torch.stack(path).numpy()
 
 
-def _backdrop(panel: Axes, title: str, real: np.ndarray) -> None:
+def stray_share(points: np.ndarray, target: np.ndarray, real: np.ndarray) -> float:
+    """The share of `points` that lie further from the `target` than 99% of other `real` samples do.
+
+    It shows a blurred marginal, which the energy distance and the transport cost hardly see.
+    """
+    found, usual = (KDTree(target).query(each, _NEIGHBOURS)[0][:, -1] for each in (points, real))
+    return float((found > np.quantile(usual, 0.99)).mean())
+
+
+def _heading(name: str) -> str:
+    return name if name == _PLAN else f"{name} start"
+
+
+def backdrop(panel: Axes, title: str, real: np.ndarray) -> None:
     figures.cloud(panel, real, figures.TARGET)
-    panel.set(title=title if title == _PLAN else f"{title} start", xlim=(-3, 3), ylim=(-3, 3), aspect="equal")
+    panel.set(title=title, xlim=(-3, 3), ylim=(-3, 3), aspect="equal")
 
 
 def _animation(paths: dict[str, np.ndarray], real: np.ndarray) -> bytes:
     figure, (panels,) = figures.panels(1, len(paths), inches=3, fitted=False)
     figure.subplots_adjust(left=0.03, right=0.99)
     for panel, (title, path) in zip(panels, paths.items(), strict=True):
-        _backdrop(panel, title, real)
+        backdrop(panel, _heading(title), real)
         figures.cloud(panel, path[0], figures.OUTPUT)
     frames = []
     for index in range(len(_TIMES)):

@@ -19,13 +19,17 @@ def load_shoes() -> dict[str, np.ndarray]:
         return dict(arrays)
 
 
+def as_states(pictures: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(pictures)[:, None] / 127.5 - 1
+
+
 def run(out: Path, minutes: float) -> str:
     shoes = load_shoes()
     bridge = fit(shoes["sneakers"], shoes["boots"], minutes=minutes, out=out)
     sneakers, boots = shoes["test_sneakers"][:_SHOWN], shoes["test_boots"][:_SHOWN]
     rows = [sneakers, bridge.sample(sneakers, seed=0), boots, bridge.sample(boots, "backward", seed=0)]
     picture = out / "before-after.png"
-    atomic.write(picture, image_rows([torch.from_numpy(row)[:, None] / 127.5 - 1 for row in rows]))
+    atomic.write(picture, image_rows([*map(as_states, rows)]))
     return (
         f"Model:   {out / model_file.NAME_IN_RUN}\n"
         f"Picture: {picture}\n"

@@ -41,7 +41,13 @@ _VECTORS = {
     "simulation_steps": 16,
 }
 # A step on so few numbers costs about the same at any smaller batch, and few steps fit them well.
-_FEW_COLUMNS = _VECTORS | {"batch_size": 1024, "iteration_steps": 60, "match_size": 128, "first_share": 0.1}
+_FEW_COLUMNS = _VECTORS | {
+    "batch_size": 1024,
+    "iteration_steps": 60,
+    "match_size": 128,
+    "first_share": 0.1,
+    "steps": 32,
+}
 # A mixture cannot follow the corners of one-hot rows, so the network learns it all, in a long first fit.
 _MIXED = _VECTORS | {
     "potential": False,

@@ -21,7 +21,7 @@ from ipmf.training.recipes import FEW_COLUMNS, NOISE_FROM_NOISE, recipe_for
 # Epsilon over a column's variance: the largest by default, and the ratio above which a warning is given.
 _MOST_NOISE, _SWAMPING = 0.5, 2
 _LEAST_NOISE = 0.02  # The least default epsilon, over the columns' mean variance.
-_MOST_SHARP = 32
+_MOST_SHARP, _MOST_OF_POINTS = 32, 3
 _HALVED_FROM = 3  # Photos with a side at least this many crops long are refined at half their size.
 
 
@@ -76,10 +76,13 @@ def small_table_width(space: Space, count: int | None) -> int | None:
     return min(256, max(16, 8 * math.ceil(math.sqrt(count * size / 10) / 8)))
 
 
-def sharp_columns(space: Space, encoder: str) -> int:
-    """Return how many columns the network sees finely: the numbers of a mixed table, unless they are many."""
-    count = len(space.offset) if isinstance(space, VectorSpace) and space.choices and encoder == "none" else 0
-    return count if count <= _MOST_SHARP else 0
+def sharp_columns(space: Space, settings: Settings, rows: int | None) -> int:
+    """Return how many columns the network sees finely: those of a mixed table, or of many points in space."""
+    if not isinstance(space, VectorSpace) or settings.encoder != "none":
+        return 0
+    are_points = not settings.potential and (rows or FEWEST_SAMPLES) >= FEWEST_SAMPLES
+    most = _MOST_SHARP if space.choices else _MOST_OF_POINTS * are_points
+    return len(space.offset) if len(space.offset) <= most else 0
 
 
 def codec_config(name: str, given: Mapping[str, Any], space: Space, real: Sequence[Tensor]) -> CodecConfig:

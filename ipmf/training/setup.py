@@ -231,12 +231,15 @@ def _network_config(
     ):
         return earlier["model"]["network"]
     device, given = torch.device(settings.device), scales.bridge_width(problem.space, settings)
-    usual, counts = recipe_for(space).network, [each.count for each in problem.marginals if each.count]
+    usual, rows = (
+        recipe_for(space).network,
+        min((m.count for m in problem.marginals if m.count), default=None),
+    )
     name = settings.network or usual
-    width = given or (scales.small_table_width(space, min(counts, default=None)) if name == usual else None)
+    width = given or (scales.small_table_width(space, rows) if name == usual else None)
     with blaming_network(name, space.shape):
         config = registry.configure(name, space.shape, device, width, settings.depth)
-    sharp = scales.sharp_columns(problem.space, settings.encoder) if name == usual else 0
+    sharp = scales.sharp_columns(problem.space, settings, rows) if name == usual else 0
     return {**config, "sharp": sharp} if sharp else config
 
 

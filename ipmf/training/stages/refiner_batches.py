@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ipmf.dial import rung_epsilons
+from ipmf.evaluation.metrics import mse
 from ipmf.gaussians import GaussianBridge
 from ipmf.hardware import sent
 from ipmf.model import Model
@@ -36,7 +38,8 @@ class Examples:
 class RefinerBatches:
     """Draws one direction's examples.
 
-    The bridge between Gaussians stands in for the trained one, so the refiner depends on no start.
+    Bridges between Gaussians stand in for the trained one and for the dial's, so the refiner depends on no
+    start and serves every position.
     """
 
     def __init__(
@@ -47,9 +50,11 @@ class RefinerBatches:
         self.encoder, self.shrunk = model.codec.encoder, model.codec.refiner(origin).shrunk
         sides = coordinates[origin], coordinates[1 - origin]
         drawn = [side.draw_labelled(min(_MOST_ROWS, side.count or _MOST_ROWS)) for side in sides]
-        self.bridge = GaussianBridge.between(
-            [z for z, _ in drawn], [self._regressors(*each) for each in drawn], model.state_epsilon
-        )
+        ends, given = [z for z, _ in drawn], [self._regressors(*each) for each in drawn]
+        own = GaussianBridge.between(ends, given, model.state_epsilon)
+        cost = mse(ends[0], own.sample(ends[0], given[0], noise_like(ends[0])))
+        looser = rung_epsilons(model.state_epsilon, cost)
+        self.bridges = [own, *(GaussianBridge.between(ends, given, epsilon) for epsilon in looser)]
 
     def draw(self, count: int) -> Examples:
         origin, destination = self.sides
@@ -78,7 +83,8 @@ class RefinerBatches:
         device, conditions = self.model.device, self.model.conditions
         x, real = sent(x, device), sent(real, device)
         z, small = self.encoder.encode(x), self.shrunk(x)
-        end = self.bridge.sample(z, sent(self._regressors(z, codes), device), noise_like(z))
+        bridge = self.bridges[int(torch.randint(len(self.bridges), (), generator=generator()))]
+        end = bridge.sample(z, sent(self._regressors(z, codes), device), noise_like(z))
         end = (
             end + self.encoder.encode(small) - z if small is not x else end
         )  # Shrinking lowers the contrast.
