@@ -23,6 +23,7 @@ from ipmf.nn import registry
 from ipmf.nn.endpoint import BareEndpoint, Endpoint, Moments, Wiring
 from ipmf.nn.layers import conditioned, for_each_row
 from ipmf.nn.linear_drift import LinearDrift
+from ipmf.nn.mlp import MLP
 from ipmf.nn.potential import Potential, blank
 from ipmf.nn.potential_endpoint import PotentialEndpoint
 from ipmf.nn.tiling import tiled
@@ -246,7 +247,9 @@ class Model:
         learnt, features = based.correction if based else endpoint, self.features(condition)
 
         def network(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
-            x_1 = learnt(x, t, *latent, condition=features)
+            # All rows share one time, and embedding it for each would double a small MLP's work.
+            time = t[:1] if type(endpoint.network) is MLP and features is None else t
+            x_1 = learnt(x, time, *latent, condition=features)
             return x_1 + self.linear_drift(origin)(x, t) if self.settings.get("calibrate") else x_1
 
         return Process(

@@ -36,7 +36,7 @@ def run(out: Path, minutes: float, name: str) -> str:
     paths, iterations, end = {}, {}, time.monotonic() + 60 * minutes
     for index, start in enumerate(STARTS):
         share = max(end - time.monotonic(), 0.1) / 60 / (len(STARTS) - index)
-        bridge = fit(source, target, epsilon=EPSILON, start=start, minutes=share, potential=False)
+        bridge = fit(source, target, epsilon=EPSILON, start=start, minutes=share, plain=True)
         bridge.save(out / f"{start}.safetensors")
         paths[start], iterations[start] = (
             bridge.trajectory(x, _TIMES.tolist(), seed=0),

@@ -64,18 +64,31 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_shar
             float(gap @ gap + (half @ vectors * (values - 1)).square().sum()),
         )
 
-    drift = model.linear_drift(origin)
-    before = {name: value.clone() for name, value in drift.state_dict().items()}
-    matrix, shift, error = correction()
+    def put(term: list[Tensor]) -> None:
+        drift.matrix.copy_(term[0])
+        drift.shift.copy_(term[1])
+
+    drift, (*step, error) = model.linear_drift(origin), correction()
+    term = [drift.matrix.clone(), drift.shift.clone()]
     variance = sum(
         1 / len(rows) - 1 / (side.count or math.inf) for rows, side in zip((x, real), sides, strict=True)
     )
     if error <= (chance := variance * _chance_distance(real_covariance)):
         return
-    drift.matrix += (1 - chance / error) * matrix.float().to(model.device)
-    drift.shift += (1 - chance / error) * shift.float().to(model.device)
-    if not correction()[2] < error:
-        drift.load_state_dict(before)
+    if term[1].any():  # The network may since have learnt what the term made up for.
+        put(zero := [0 * each for each in term])
+        if (afresh := correction())[2] < error:
+            term, (*step, error) = zero, afresh
+    for share in (1, 0.5) if error > chance else ():  # A flow that expands magnifies the step.
+        put(
+            [
+                old + share * (1 - chance / error) * new.float().to(old.device)
+                for old, new in zip(term, step, strict=True)
+            ]
+        )
+        if correction()[2] < error:
+            return
+    put(term)
 
 
 def _chance_distance(covariance: Tensor) -> float:

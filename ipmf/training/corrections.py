@@ -47,6 +47,9 @@ class Destination:
     def correction(self, model: Model, count: int, aided: bool) -> Correction:
         """Fit a correction to up to `count` outputs. Unless `aided`, it maps only columns with a spike."""
         space, origin, count = self.space, 1 - self.side, min(count, self.room, _DRAWS * self.count)
+        if not (aided or space.choices or self.histograms.spiked.any()):
+            unchanged = torch.zeros(1, len(space.offset)).double()
+            return Correction(unchanged, unchanged.clone(), torch.empty(0).double())
         # The outputs should have the destination's mix of conditions.
         codes = self.marginals[self.side].draw_labelled(count)[1] if model.conditions else None
         x = self.marginals[origin].draw(count) if codes is None else self.marginals[origin].draw_given(codes)
