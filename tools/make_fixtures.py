@@ -1,28 +1,15 @@
 """Writes tests/fixtures/format-N for a new format version. Those of released versions never change."""
 
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import tomli_w
 
 import ipmf
 from ipmf.storage.tensor_file import FORMAT_VERSION
 
 SETTINGS = {"iterations": 1, "first_steps": 40, "iteration_steps": 10, "batch_size": 8, "width": 4}
-SETTINGS |= {"device": "cpu", "precision": "float32"}
-
-
-def dialled(data: list[Path], model: Path) -> ipmf.Bridge:
-    with tempfile.TemporaryDirectory() as scratch:
-        config, out = Path(scratch, "settings.toml"), Path(scratch, "study")
-        config.write_text(tomli_w.dumps({name: value for name, value in SETTINGS.items() if name != "width"}))
-        flags = ["--out", out, "--config", config, "--init", model, "--dial-only"]
-        subprocess.run([sys.executable, "-m", "ipmf", "tradeoff", *data, *flags], check=True)
-        return ipmf.load(out)
+SETTINGS |= {"device": "cpu", "precision": "float32", "dial": False}
 
 
 def mixed(rows: np.ndarray) -> pd.DataFrame:
@@ -63,7 +50,7 @@ def main() -> None:
         "mixed": ipmf.fit(*map(mixed, vectors[:, :60]), **SETTINGS),
         "components": ipmf.fit(*vectors[:, :60].clip(0), encoder="pca", components=1, **SETTINGS),
         "plain": ipmf.fit(*data, precondition=False, **SETTINGS),
-        "dial": dialled(data, folder / "run"),
+        "dial": ipmf.fit(*data, **SETTINGS | {"dial": True}),
     }
     for lock in folder.glob("*/.lock"):
         lock.unlink()
