@@ -86,6 +86,8 @@ class Model:
     codec: Codec | None = None
     reach: float = 1.0
     """The time at which the dial stops the bridge."""
+    due: float = 1.0
+    """The share that is still to come of the change in what an encoder leaves out."""
     corrections: list[Correction] = field(default_factory=list)
     """For a table, the correction of what arrives at each side. It stays on the CPU, in float64."""
 
@@ -279,7 +281,9 @@ class Model:
         if not self.codec:
             return lambda z, t: stopped(z)
         given, x = for_each_row(self.features(condition), end), x.to(self.device)
-        decode = self.codec.decoder(x, stopped(end), origin, noise, self.reach, self.whole, **given)
+        decode = self.codec.decoder(
+            x, stopped(end), origin, noise, self.reach * self.due, self.whole, **given
+        )
         return lambda z, t: decode(stopped(z), t)
 
     def delivered(self, states: Tensor, side: int) -> Tensor:

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import hypothesis
 import numpy as np
 import pytest
+import tomli_w
 from PIL import Image
 from support import PIXELS, TINY, blobs, keep_runs_small, squares
 
@@ -67,7 +68,7 @@ def cli(capsys):
 @pytest.fixture
 def tiny_config(tmp_path):
     path = tmp_path / "tiny.toml"
-    path.write_text("".join(f"{name} = {value!r}\n" for name, value in TINY.items() if name != "progress"))
+    path.write_text(tomli_w.dumps({name: value for name, value in TINY.items() if name != "progress"}))
     return path
 
 

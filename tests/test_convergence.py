@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import torch
 from support import bars, relative_error, upright_share
 
 import ipmf
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
 from ipmf.nn.mlp import MLP
+from ipmf.spaces.marginal import split
+from ipmf.training.calibration import calibrate
 
 SOURCE = Gaussian([0.5, -0.5], [[1.0, 0.6], [0.6, 0.8]])
 TARGET = Gaussian([0.0, 0.5], [[2.0, -0.9], [-0.9, 0.9]])
@@ -94,6 +97,17 @@ def test_calibration_mends_the_moments_of_a_poor_fit_and_is_saved(tmp_path):
     for trained in (ipmf.load(tmp_path), fitted("ot", 8, calibrate=False, **settings)):
         errors.append(relative_error(np.cov(trained.sample(x, seed=0).T), TARGET.covariance))
     assert errors[0] < 0.05 < 0.3 < errors[1]
+
+
+def test_calibration_drops_a_term_that_the_network_no_longer_needs():
+    model = fitted("ot", 2, calibrate=True)._model
+    sides = [model.space.encode(law.sample(4000, 1)) for law in (SOURCE, TARGET)]
+    marginals = [split(lambda rows, extent="crop", x=x: x[rows], len(x), 0) for x in sides]
+    model.linear_drift(0).matrix += torch.eye(sides[0].shape[1])
+    model.linear_drift(0).shift += 1
+    calibrate(model, 0, marginals, 0.0)
+    y = ipmf.Bridge(model).sample(SOURCE.sample(20_000, 2), seed=0, keep_bounds=False)
+    assert relative_error(np.cov(y.T), TARGET.covariance) < 0.15
 
 
 def test_units_do_not_change_the_problem():

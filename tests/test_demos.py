@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import ipmf
-from ipmf.demos import gaussian, injected_errors, planar, shoes
+from ipmf.demos import convergence, gaussian, injected_errors, planar, shoes, wrong_marginal
 
 
 @pytest.mark.parametrize("name", ["gaussian", "sinkhorn"])
@@ -66,3 +66,28 @@ def test_a_planar_demo(cli, tmp_path, monkeypatch):
         "POT's plan",
     ]
     assert Image.open(tmp_path / "animation.gif").n_frames == 4
+
+
+def test_ipmf_mends_a_wrong_marginal_that_imf_keeps(cli, tmp_path, monkeypatch):
+    short = {"iterations": 3, "first_steps": 60, "iteration_steps": 40, "batch_size": 128, "progress": False}
+    monkeypatch.setattr(wrong_marginal, "_TRAINING", 2000)
+    monkeypatch.setattr(
+        wrong_marginal, "fit", lambda *sides, minutes, **given: ipmf.fit(*sides, **given | short)
+    )
+    rows = [line.split("|") for line in cli("demo", "wrong-marginal", "--out", tmp_path).out.splitlines()]
+    off = {row[1].strip(): float(row[3].strip(" %")) for row in rows if len(row) > 3 and "%" in row[3]}
+    assert off["real samples"] < off["IPMF"] < 0.8 * off["IMF"]
+
+
+def test_the_starts_draw_together_in_the_convergence_demo(cli, tmp_path, monkeypatch):
+    data = {name: images[:150] for name, images in shoes.load_shoes().items()}
+    short = {"iterations": 3, "first_steps": 40, "iteration_steps": 30, "batch_size": 64, "progress": False}
+    small = short | {"width": 8, "components": 4}
+    monkeypatch.setattr(convergence, "load_shoes", lambda: data)
+    monkeypatch.setattr(
+        convergence, "tradeoff", lambda *sides, minutes, **given: ipmf.tradeoff(*sides, **given | small)
+    )
+    rows = [line.split("|") for line in cli("demo", "convergence", "--out", tmp_path).out.splitlines()]
+    apart = np.array([float(row[5]) for row in rows if len(row) > 5 and row[2].strip().isdigit()])
+    assert apart[1::2].sum() < 0.5 * apart[::2].sum()
+    assert Image.open(tmp_path / "starts.png").height > 28 * 7

@@ -116,6 +116,19 @@ def test_another_jobs_files_are_left_alone(image_model, pixel_bridge, folders, t
     assert contents(out) == first
 
 
+def test_a_model_replaces_its_own_results_after_it_is_moved_or_retrained(
+    image_model, pixel_bridge, folders, tmp_path, cli
+):
+    command, moved = (folders[0], "--out", tmp_path / "out"), tmp_path / "moved.safetensors"
+    assert cli("translate", image_model, *command).status == 0
+    first = contents(tmp_path / "out")
+    ipmf.load(image_model).save(moved)
+    assert cli("translate", moved, *command).status == 0
+    pixel_bridge.save(moved)
+    assert cli("translate", moved, *command).status == 0
+    assert contents(tmp_path / "out") != first
+
+
 def test_a_size_that_a_format_cannot_hold_is_named(tmp_path):
     with pytest.raises(ipmf.InputError, match=r"16,384 x 1 px. Use .tif"):
         encode_picture(tmp_path / "wide.webp", Picture(np.zeros((1, 16384, 3), np.uint8)))

@@ -179,7 +179,7 @@ def test_a_study_of_photos_has_a_dial_towards_the_input(cli, tmp_path):
     )
     flags = "--photos", "--size", 32, "--iterations", 1, "--start", "ot", "--config", tmp_path / "quick.toml"
     result = cli("tradeoff", tmp_path / "a.npy", tmp_path / "b.npy", "--out", tmp_path / "run", *flags)
-    assert "| the colour map " in result.out
+    assert "| closed-form map " in result.out
     bridge, x = ipmf.load(tmp_path / "run"), scenes(4, 2)
     loose, centre, close = (np.square(bridge.sample(x, seed=0, similarity=s) - x).mean() for s in (0, 0.5, 1))
     assert loose > centre > 1.5 * close

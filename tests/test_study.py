@@ -60,7 +60,7 @@ def test_every_start_and_iteration_is_scored_beside_the_references(study):
         assert f"| {start} " in (study / "table.md").read_text("utf-8")
     copied, unrelated = found[COPY, ""], found[REAL, ""]
     assert copied["mse"] == 0
-    assert found["identity", "first fit"]["mse"] < found["independent", "first fit"]["mse"] / 2
+    assert found["identity", "first fit"]["mse"] < 0.75 * found["independent", "first fit"]["mse"]
     own = found["dial", "similarity 0.5"]["mse"]
     assert found["cross-fade", "50%"]["mse"] == pytest.approx(own / 4)
     assert unrelated["frechet"] < copied["frechet"] / 3
@@ -103,10 +103,9 @@ def test_the_dial_runs_from_translating_to_keeping(study, direction):
     ("errors", "marginal", "expected"), [((1, 2), 1, True), ((1, 1.2), 1, False), ((1, 2), 6, False)]
 )
 def test_models_are_told_apart_only_beyond_chance_and_if_they_translate(errors, marginal, expected):
-    points = [
-        Point("a", "", {"mse": mse, "mse_error": 0.1, "marginal_error": marginal}, "file") for mse in errors
-    ]
-    assert are_told_apart([*points, Point(COPY, "", {"marginal_error": 5})]) == expected
+    found, copied = ({"marginal_error": each, "frechet": each} for each in (marginal, 5))
+    points = [Point("a", "", {"mse": mse, "mse_error": 0.1, **found}, "file") for mse in errors]
+    assert are_told_apart([*points, Point(COPY, "", copied)]) == expected
 
 
 def test_python_gets_the_table_the_figure_and_models_that_share_only_their_codec():

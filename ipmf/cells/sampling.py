@@ -109,7 +109,7 @@ class SeriesOptions:
         if elapsed and model.endpoint(origin).draws:
             raise InputError("An adversarial series can be entered only at a snapshot's time. Start at one.")
         # What an encoder leaves out changes evenly in time, and only what is left of that is due.
-        model = replace(model, reach=1 - elapsed / abs(until - origin))
+        model = replace(model, due=1 - elapsed / abs(until - origin))
         is_last = until in (0, 1) and self.chain.times[index + round(until)] == self.end
         is_valid = self.sampling.keep_bounds and until in (0, 1) and (is_last or model.corrections)
         leg = replace(self.sampling, model=model, origin=origin, since=elapsed)

@@ -23,6 +23,7 @@ def export(
     """Write a model and its card as a folder, ready to upload to Hugging Face; or one direction as ONNX."""
     from ipmf.bridge import Bridge
     from ipmf.storage import hub, model_file
+    from ipmf.storage.manifest import author_of
     from ipmf.translation.files import Job
     from ipmf.translation.module import Translator, as_onnx
     from ipmf.translation.options import SamplingOptions
@@ -41,7 +42,9 @@ def export(
             deterministic=deterministic,
             condition=condition,
         )
-        Job(sampling, out, [bridge._model], overwrite).write(lambda: as_onnx(Translator(sampling)))
+        Job(sampling, out, author_of(model, [bridge._model]), overwrite).write(
+            lambda: as_onnx(Translator(sampling))
+        )
         echo(f'Wrote {out}. Its input is "x", and its output "y".', err=True)
     elif direction or deterministic or steps or overwrite or condition or similarity is not None:
         raise InputError(

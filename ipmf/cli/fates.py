@@ -30,7 +30,7 @@ def fates(
     from ipmf.data.tables.annotated import with_obs
     from ipmf.data.tables.delimited import encode_frame
     from ipmf.evaluation import figures
-    from ipmf.storage.manifest import OutputManifest
+    from ipmf.storage.manifest import OutputManifest, author_of
 
     if out.is_file():
         raise InputError(f"The output must be a folder, and {out} is not.")
@@ -54,7 +54,7 @@ def fates(
         "annotated.h5ad": with_obs(samples, found.probabilities.add_prefix("fate_")),
     }
     manifest, written = (
-        OutputManifest(out, chain_of(trained).gaps, overwrite),
+        OutputManifest(out, author_of(model, chain_of(trained).gaps), overwrite),
         {out / name: each for name, each in files.items() if each},
     )
     manifest.check(written)

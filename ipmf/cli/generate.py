@@ -27,6 +27,7 @@ def generate(
     """Draw new samples from a bridge that was trained with --from-noise."""
     from ipmf.data.outputs import is_folder_for
     from ipmf.storage import hub, model_file
+    from ipmf.storage.manifest import author_of
     from ipmf.translation.files import Job
     from ipmf.translation.options import SamplingOptions
 
@@ -43,4 +44,5 @@ def generate(
         condition=condition,
     )
     noise = sampling.noise(count, held=bool(out.suffix) or not trained.space.pixels)
-    writing.carry_out(Job(sampling, out, [trained], overwrite), noise, is_folder_for(out, noise))
+    job = Job(sampling, out, author_of(model, [trained]), overwrite)
+    writing.carry_out(job, noise, is_folder_for(out, noise))

@@ -37,6 +37,7 @@ def translate(
     from ipmf.data.samples import Table
     from ipmf.data.tables.table_files import split_selector
     from ipmf.storage import hub
+    from ipmf.storage.manifest import author_of
     from ipmf.translation.files import Job
     from ipmf.translation.options import SamplingOptions
     from ipmf.translation.samples import read_for
@@ -62,7 +63,7 @@ def translate(
     if is_series:
         samples = for_files(read_for(trained.gaps[0], source, "the input"))
         options = SeriesOptions.checked(trained, samples, start, end, **how)
-        job = Job(options.sampling, out, trained.gaps, overwrite)
+        job = Job(options.sampling, out, author_of(model, trained.gaps), overwrite)
         job.check_apart_from(place)
         job.write_results(options.samples, options.accepted, options.parts)
         writing.report(job)
@@ -70,6 +71,7 @@ def translate(
         sampling = SamplingOptions.checked(
             trained, direction, batch_size=batch_size, similarity=similarity, **how
         )
-        job, samples = Job(sampling, out, [trained], overwrite, time), read_for(trained, source, "the input")
+        job = Job(sampling, out, author_of(model, [trained]), overwrite, time)
+        samples = read_for(trained, source, "the input")
         job.check_apart_from(place)
         writing.carry_out(job, samples, place.is_dir() and not isinstance(samples, Table), place)

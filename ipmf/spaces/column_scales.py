@@ -98,13 +98,12 @@ def _spreads(sides: Sequence[np.ndarray]) -> np.ndarray:
 
 def _bend(sides: Sequence[np.ndarray]) -> tuple[float, float]:
     """Return a column's knee and centre. A few far values, such as a code of -999, bend it about the rest."""
-    if knee := _knee(sides):
-        return knee, 0.0
     for side in sides:
         far = far_from_bulk(side)[0]
-        if 0 < len(np.unique(side[far])) <= _MOST_TIERS and len(rest := np.unique(side[~far])) > 1:
+        is_tiered = 0 < len(np.unique(side[far])) <= _MOST_TIERS and not _knee([side[~far]])
+        if is_tiered and len(rest := np.unique(side[~far])) > 1:
             return float(rest.std()), float(rest.mean())
-    return 0.0, 0.0
+    return _knee(sides), 0.0
 
 
 def _knee(sides: Sequence[np.ndarray]) -> float:

@@ -23,4 +23,9 @@ def bulk(values: np.ndarray, gap: float) -> tuple[float, float]:
         cut = np.diff(tail, append=np.inf) > gap * (_STRICTER if few else 1) * (tail - least)
         return float(tail[cut.argmax()])
 
-    return -greatest(-distinct[::-1]), greatest(distinct)
+    low, high = -greatest(-distinct[::-1]), greatest(distinct)
+    if low <= high:
+        return low, high
+    # Each of two clusters is far from the other, so the bulk is the one with more values.
+    is_lower = (values <= high).sum() >= (values >= low).sum()
+    return (float(distinct[0]), high) if is_lower else (low, float(distinct[-1]))

@@ -12,7 +12,7 @@ from ipmf.core.couplings import Pairs
 from ipmf.core.reference import BrownianBridge
 from ipmf.errors import InputError
 from ipmf.spaces.base import Space
-from ipmf.spaces.vectors import VectorSpace
+from ipmf.spaces.choices import Choices
 
 _FORM = "A start is called as start(x_0, x_1) on a source and a target batch, and returns two such batches."
 
@@ -42,7 +42,7 @@ class CustomStart:
         values = end.detach().cpu().double().numpy() if isinstance(end, Tensor) else np.asarray(end, float)
         if values.shape != (shape := (len(like), *self.space.tensor_shape(1))):
             raise InputError(f"The start returned shape {values.shape} for batches of {shape}. {_FORM}")
-        has_gaps = isinstance(self.space, VectorSpace) and self.space.choices.gaps
+        has_gaps = getattr(self.space, "choices", Choices()).gaps
         if (np.isinf(values) if has_gaps else ~np.isfinite(values)).any():
             raise InputError("The start returned NaN or infinite values.")
         return self.space.from_units(torch.from_numpy(values.copy())).to(like)

@@ -17,10 +17,15 @@ NAME = ".ipmf-written"
 _ABANDONED_SECONDS = 60
 
 
+def author_of(path: str, models: Sequence[Model]) -> list[str]:
+    """Name a model, or a series' models, in both ways that it is known again: by its place and its weights."""
+    return [str(Path(path).expanduser().resolve()), "".join(each.checksum() for each in models)]
+
+
 class OutputManifest:
-    def __init__(self, out: Path, authors: Sequence[Model], overwrite: bool = False) -> None:
-        """Open the manifest of the output file or folder `out`, for one model or a series' models."""
-        self.author = hashlib.blake2b("".join(each.checksum() for each in authors).encode()).digest()
+    def __init__(self, out: Path, author: Sequence[str], overwrite: bool = False) -> None:
+        """Open the manifest of the output file or folder `out`, for the model with the names `author`."""
+        self.keys = [hashlib.blake2b(os.fsencode(name)).digest() for name in author]
         out, self.overwrite = out.resolve(), overwrite
         # The manifest goes beside the output folder, or inside it if only that folder is writable.
         enclosed = out.is_dir() and (os.path.ismount(out) or not os.access(out.parent, os.W_OK))
@@ -42,21 +47,21 @@ class OutputManifest:
 
     def write(self, path: Path, content: bytes) -> None:
         """Record the checksum and then write the file, so that a killed writer leaves none unrecorded."""
-        checksum = self._checksum(content)
+        checksums = self._checksums(content)
         with self.entering:
-            if checksum not in (entered := self._entered(self.path)):
+            if new := checksums - (entered := self._entered(self.path)):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 with self.path.open("a") as file:
-                    file.write(f"{checksum}\n")
-                entered.add(checksum)
+                    file.write(" ".join(sorted(new)) + "\n")
+                entered |= new
         atomic.write(path, content)
 
     def _is_ours(self, path: Path) -> bool:
         if path.is_file() and not path.stat().st_size:  # An empty (temporary) file holds nothing to lose.
             return True
         manifests = [self.path, *(folder / NAME for folder in path.resolve().parents)]
-        checksum = self._checksum(path.read_bytes()) if path.is_file() else None
-        return any(checksum in self._entered(manifest) for manifest in manifests)
+        checksums = self._checksums(path.read_bytes()) if path.is_file() else set()
+        return any(checksums & self._entered(manifest) for manifest in manifests)
 
     def _entered(self, manifest: Path) -> set[str]:
         if manifest not in self.checksums:
@@ -64,5 +69,5 @@ class OutputManifest:
             self.checksums[manifest] = set(manifest.read_text("latin-1").split() if readable else ())
         return self.checksums[manifest]
 
-    def _checksum(self, content: bytes) -> str:
-        return hashlib.blake2b(content, digest_size=8, key=self.author).hexdigest()
+    def _checksums(self, content: bytes) -> set[str]:
+        return {hashlib.blake2b(content, digest_size=8, key=key).hexdigest() for key in self.keys}

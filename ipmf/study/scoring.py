@@ -90,10 +90,9 @@ def iterates(points: Sequence[Point]) -> list[Point]:
 
 def are_told_apart(points: Sequence[Point]) -> bool:
     """Whether the runs' models differ in MSE by more than chance, and any comes nearer real than copying."""
-    errors, chance, marginal = (
-        [point.figures[name] for point in iterates(points)] for name in ("mse", "mse_error", "marginal_error")
-    )
-    translates = min(marginal) < reference(points, COPY).figures["marginal_error"]
+    trained, copied = [point.figures for point in iterates(points)], reference(points, COPY).figures
+    errors, chance = ([each[name] for each in trained] for name in ("mse", "mse_error"))
+    translates = any(each[name] < copied[name] for each in trained for name in ("marginal_error", "frechet"))
     return translates and max(errors) - min(errors) > _DOUBT * max(chance)
 
 

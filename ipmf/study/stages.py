@@ -24,11 +24,8 @@ from ipmf.training.runtime.display import stage_name
 from ipmf.training.runtime.seeding import reseed
 from ipmf.training.schedule import DIAL_SHARE
 
-_CODEC_SHARE, _RUNS_SHARE, SCORING_SHARE = (
-    0.45,
-    0.38,
-    0.12,
-)  # With DIAL_SHARE, the shares of the study's time.
+# With DIAL_SHARE, the shares of the study's time.
+_CODEC_SHARE, _RUNS_SHARE, SCORING_SHARE = 0.45, 0.38, 0.12
 MOST_SCORED = 6
 """The most iterations of a run that are scored."""
 POSITIONS, FADES = (0, 0.25, 0.5, 0.75, 1), (0.25, 0.5, 0.75)

@@ -16,11 +16,7 @@ from ipmf.spaces.marginal import Marginal
 
 _REAL_ROWS, _ROWS_PER_CALL = 65536, 2048
 # The rows simulated before and after the share `_LATE` of a run.
-_EARLY_ROWS, _LATE_ROWS, _LATE = (
-    4096,
-    16384,
-    0.75,
-)
+_EARLY_ROWS, _LATE_ROWS, _LATE = 4096, 16384, 0.75
 _REAL_VALUES = 2**23
 _TAIL = 0.001  # The share clipped from each end of each coordinate, so that outliers do not steer the term.
 _RIDGE = 1e-4

@@ -3,6 +3,7 @@
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -68,9 +69,10 @@ def _cost(model: Model, problem: Problem) -> float:
 
 def _settings(model: Model, settings: Settings, epsilon: float) -> Settings:
     potential = bool(model.on_potentials) and not model.solver.takes_latent
+    unused: dict[str, Any] = dict.fromkeys((*OF_SDEDIT, *OF_CODEC[1:], "critic_features", "tolerance"))
     return replace(
         settings,
-        **dict.fromkeys((*OF_SDEDIT, *OF_CODEC[1:], "critic_features", "tolerance")),
+        **unused,
         epsilon=epsilon,
         minutes=settings.minutes and DIAL_SHARE * settings.minutes / dial.RUNGS,
         iterations=settings.iterations and min(settings.iterations, FEWEST_ITERATIONS),

@@ -14,7 +14,6 @@ from ipmf.data.images.picture import Picture
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
 from ipmf.hardware import batch_multiplier, memory_advice
-from ipmf.model import Model
 from ipmf.spaces.descriptions import notices_of
 from ipmf.storage.manifest import OutputManifest
 from ipmf.translation.options import SamplingOptions
@@ -29,8 +28,8 @@ class Job:
 
     sampling: SamplingOptions
     out: Path
-    authors: Sequence[Model]
-    """The models as they were opened. Only their own results are replaced without `overwrite`."""
+    author: Sequence[str]
+    """The model's names, from `author_of`. Only its own results are replaced without `overwrite`."""
     overwrite: bool = False
     time: float | None = None
     """The time on the path to write, or None for the far end."""
@@ -136,6 +135,6 @@ class Job:
         if self.out.exists() and self.out.is_dir() != folder:
             kind = "folder" if folder else "file"
             raise InputError(f"The output must be a {kind}, and {self.out} is not.")
-        manifest = OutputManifest(self.out, self.authors, self.overwrite)
+        manifest = OutputManifest(self.out, self.author, self.overwrite)
         manifest.check(paths)
         return manifest
