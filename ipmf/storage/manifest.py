@@ -18,7 +18,7 @@ _ABANDONED_SECONDS = 60
 
 
 def author_of(path: str, models: Sequence[Model]) -> list[str]:
-    """Name a model, or a series' models, in both ways that it is known again: by its place and its weights."""
+    """Name a model, or a series' models, in the two ways that it is known again: by place and by weights."""
     return [str(Path(path).expanduser().resolve()), "".join(each.checksum() for each in models)]
 
 
