@@ -1,4 +1,4 @@
-"""The deterministic map and the draws between Gaussians, against their closed forms."""
+"""The deterministic map, the draws, the KL and the score between Gaussians, against their closed forms."""
 
 import argparse
 
@@ -8,7 +8,7 @@ from reporting import add_arguments, publish
 import ipmf
 from ipmf.exact import gaussian
 
-EPSILON, DIMENSION = 0.5, 6
+EPSILON, DIMENSION, TIMES = 0.5, 6, (0.1, 0.5, 0.9)
 
 
 def error(found: np.ndarray, wanted: np.ndarray) -> str:
@@ -25,10 +25,8 @@ def main() -> None:
         2 ** random.uniform(-1, 1, (2, DIMENSION)),
     )
     source, target = (gaussian.Gaussian(random.normal(size=DIMENSION), axes * s**2 @ axes.T) for s in spreads)
-    x, variance = (
-        source.sample(5000, 2),
-        np.diag(gaussian.bridge(source, target, EPSILON).conditional_covariance),
-    )
+    x, answer = source.sample(5000, 2), gaussian.bridge(source, target, EPSILON)
+    variance, kl = np.diag(answer.conditional_covariance), answer.kl(EPSILON)
     mapped = (x - source.mean) @ (axes * spreads[1] / spreads[0] @ axes.T) + target.mean
     for name, settings in (("default", {}), ("`potential=False`", {"potential": False})):
         sides = source.sample(30_000, 0), target.sample(30_000, 1)
@@ -41,7 +39,15 @@ def main() -> None:
         rows.append(
             [name, error(y, mapped), error(back, x), f"{np.abs(drawn.mean(0) / variance - 1).max():.2%}"]
         )
-    publish(args, "flow", ["", "deterministic map", "round trip", "draws' variance, worst coordinate"], rows)
+        rows[-1].append(f"{bridge.kl(source.sample(50_000, 3), seed=0).mean() / kl - 1:+.2%}")
+        for t in TIMES:
+            law = answer.marginal(t, EPSILON)
+            points = law.sample(5000, 4)
+            rows[-1].append(
+                error(bridge.score(points, t), (law.mean - points) @ np.linalg.inv(law.covariance))
+            )
+    columns = ["deterministic map", "round trip", "draws' variance, worst coordinate", "KL"]
+    publish(args, "flow", ["", *columns, *(f"score at {t}" for t in TIMES)], rows)
 
 
 if __name__ == "__main__":

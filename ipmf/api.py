@@ -12,6 +12,8 @@ from ipmf.cells import series_file
 from ipmf.cells.chain import Chain
 from ipmf.cells.growth import with_growth
 from ipmf.cells.series import Series
+from ipmf.encoders.pretrained import open_autoencoder
+from ipmf.errors import InputError
 from ipmf.solvers import Solver
 from ipmf.storage import hub
 from ipmf.training.fit import parent_of, train
@@ -30,7 +32,8 @@ def fit(
     out: str | os.PathLike[str] | None = None,
     seed: int = 0,
     network: nn.Module | str | None = None,
-    encoder: str | None = None,
+    layout: str | None = None,
+    encoder: Any = None,
     components: int | None = None,
     refine: bool | None = None,
     init: str | os.PathLike[str] | Bridge | None = None,
@@ -58,15 +61,18 @@ def fit(
         start: The first coupling: "potential" or "ot" (by default), "colour", "independent",
             "reference", "identity", "sdedit", or a callable that takes unrelated batches (x_0, x_1) and
             returns them as pairs.
-        minutes: How long the whole call should take. By default 10 for images and 2 for vectors.
+        minutes: How long the whole call should take. By default 10 for images and otherwise 2.
         iterations: In place of `minutes`, the number of IPMF iterations after the first fit. Such a run
             is reproducible from its seed.
         out: A run folder to write, or to resume.
         seed: Seeds everything, the global generators that callables draw from included.
         network: "mlp", "unet" or "photo"; or your own module, called as `network(x, t)` and copied for each
             direction. By default it suits the data. Giving one makes the default encoder "none".
-        encoder: The coordinates that the bridge moves: "pca", for images also "autoencoder" or "colours",
-            or "none" for the pixels or columns. By default it suits the data.
+        layout: What the axes of an array mean, in einops' notation: "n c l" for signals, "n c h w" or
+            "n h w c" for pictures and latents, "n c d h w" for volumes, or "n d" for vectors.
+        encoder: The coordinates that the bridge moves: "pca", "autoencoder", "colours", or "none" for the
+            pixels or columns; or the hub id or folder of a diffusers AutoencoderKL; or any object with
+            `encode` and `decode`. By default it suits the data.
         components: The number of those coordinates.
         refine: Whether a refiner makes the decoded pictures look real. By default, after "pca" and "colours".
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
@@ -87,7 +93,7 @@ def fit(
     """
     settings |= {"epsilon": epsilon, "solver": solver, "start": start, "seed": seed}
     settings |= {"minutes": minutes, "iterations": iterations}
-    settings |= {"encoder": encoder, "components": components, "refine": refine}
+    settings |= {"layout": layout, "encoder": encoder, "components": components, "refine": refine}
     folder = None if out is None else Path(out).expanduser()
     if isinstance(network, str):
         settings["network"], network = network, None
@@ -115,6 +121,7 @@ def load(
     device: str = "auto",
     network: nn.Module | tuple[nn.Module, nn.Module] | None = None,
     solver: Solver | None = None,
+    encoder: Any = None,
 ) -> Any:
     """Open a `Bridge`, or the `Series` in a file of `fit_series`.
 
@@ -124,6 +131,13 @@ def load(
         network: For a model with a network of your own, a module of the same architecture, since a file
             holds no code. Pass a pair if the two directions differ.
         solver: For a solver of your own, an instance of its class.
+        encoder: For an encoder of your own, that object. For one from a folder, where that now is.
     """
     found = series_file.load(hub.locate(path), device, network, solver)
+    models = found.gaps if isinstance(found, Chain) else [found]
+    if encoder is not None and not models[0].external:
+        raise InputError("This model needs no encoder from elsewhere. Leave out encoder=.")
+    opened = None if encoder is None else open_autoencoder(encoder)
+    for external in filter(None, (model.external for model in models)):
+        opened = external.opened(opened)
     return Series(found) if isinstance(found, Chain) else Bridge(found)

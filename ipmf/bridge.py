@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from ipmf.bare import bare_model
 from ipmf.core.reference import BrownianBridge
 from ipmf.core.sde import SDE
-from ipmf.errors import InputError
 from ipmf.evaluation.paths import plot
 from ipmf.hardware import memory_advice
 from ipmf.model import Model, origin_of
 from ipmf.spaces.descriptions import describe
 from ipmf.storage import hub, model_file, summary
+from ipmf.translation import densities
 from ipmf.translation.module import Translator
 from ipmf.translation.options import SamplingOptions, checked_times
 from ipmf.translation.samples import coordinates, read_for, translate
@@ -234,6 +234,36 @@ class Bridge:
         from_noise = x is None and self._model.space.from_noise and sampling.origin == 0
         return plot(sampling, sampling.noise(1000) if from_noise else read_for(self._model, x, "x"), paths)
 
+    def kl(
+        self,
+        x: Any,
+        direction: str = "forward",
+        steps: int | None = None,
+        seed: int | None = None,
+        *,
+        condition: Any = None,
+    ) -> Any:
+        """Draw one path from each sample of `x`, and return its control energy, (n,), in nats.
+
+        That is the integral of |drift|^2 / (2 epsilon). Its mean is the KL divergence of the bridge from
+        the reference process that begins at the same points. With an encoder, paths are of the coordinates.
+        """
+        densities.check_has_drift(self._model, "drift")
+        sampling = SamplingOptions.checked(
+            self._model, direction, steps=steps, seed=seed, condition=condition
+        )
+        found = densities.control_energies(sampling, read_for(self._model, x, "x"))
+        return found.float().to(x.device) if isinstance(x, Tensor) else found.numpy()
+
+    def score(self, x_t: Any, t: Any, *, condition: Any = None) -> Any:
+        """Return the gradient of the log density of the bridge's marginal at time `t`, shaped like `x_t`.
+
+        `x_t` holds points in the coordinates of `encode`, which for plain vectors are your own columns.
+        `t` is one time, or one for each point; 0 is the source. The networks' errors grow towards both ends.
+        """
+        densities.check_has_drift(self._model, "drift")
+        return densities.scores(SamplingOptions.checked(self._model, "forward", condition=condition), x_t, t)
+
     def module(
         self,
         direction: str = "forward",
@@ -270,8 +300,7 @@ class Bridge:
         Its states are those of `encode`, (n, d).
         torchsde's time only increases, so the backward SDE's time 0 is the target.
         """
-        if self._model.solver.takes_latent:
-            raise InputError("An adversarial model is a chain of a few steps, and has no SDE. Use sample.")
+        densities.check_has_drift(self._model, "SDE")
         space, device = self._model.bridge_space, self._model.device
         sampling = SamplingOptions.checked(self._model, direction, condition=condition).of(None)
         process = sampling.model.process(sampling.origin, sampling.codes)

@@ -1,17 +1,19 @@
 """The encoder and the two directions' refiners, which wrap a bridge between pictures or wide tables."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from ipmf.encoders import ENCODERS
+from ipmf.encoders import ENCODERS, KINDS, External
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
 from ipmf.nn.layers import conditioned
 from ipmf.noise import Noise
 from ipmf.refiner.network import Refiner
 from ipmf.spaces.base import Space
+from ipmf.spaces.fields import FieldSpace
 from ipmf.spaces.vectors import VectorSpace
 
 CodecConfig = Mapping[str, Any]
@@ -24,12 +26,12 @@ Decoder = Callable[[Tensor, float], Tensor]
 def check(config: CodecConfig, shape: tuple[int, ...], most: int) -> None:
     """Refuse a file's codec unless a run could have made it. `most` is the size of its largest tensor."""
     encoder, refiner = config["encoder"], config["refiner"] or {"shrink": 1}
-    check_choice("encoder", encoder["name"], ENCODERS)
+    check_choice("encoder", encoder["name"], KINDS)
     check_integer("components", encoder["size"], 1)
     check_positive("the coordinates' scale", encoder["scale"])
-    kind = ENCODERS[encoder["name"]]
-    room = kind.most_coordinates(shape)
-    fits = encoder["size"] == room if kind.any_size else encoder["size"] <= room
+    kind = KINDS[encoder["name"]]
+    room = math.prod(encoder["latent"]) if kind is External else kind.most_coordinates(shape)
+    fits = encoder["size"] == room if kind.any_size or kind is External else encoder["size"] <= room
     if not fits or encoder["size"] > most or refiner["shrink"] not in (1, 1 + kind.any_size):
         raise InputError("its encoder or its refiner does not fit its pictures.")
 
@@ -38,14 +40,16 @@ def coordinates(space: Space, config: CodecConfig | None) -> Space:
     """Return the space that the bridge moves in: the encoder's coordinates, or else the states of `space`."""
     if not (config or getattr(space, "choices", None)):
         return space
-    size, unit = (config["encoder"]["size"], config["encoder"]["scale"]) if config else (space.shape[0], 1)
-    scale = unit * space.scale
+    encoder = config["encoder"] if config else {"size": space.shape[0], "scale": 1}
+    size, scale = encoder["size"], encoder["scale"] * (1 if "latent" in encoder else space.scale)
+    if len(encoder.get("latent", ())) > 1:
+        return FieldSpace.of_latents(encoder["latent"], scale)
     return VectorSpace((size,), [0.0] * size, scale, (-3 * scale, 3 * scale))
 
 
 def describe(config: CodecConfig) -> str:
     encoder = config["encoder"]
-    summary = ENCODERS[encoder["name"]].summary.format(size=encoder["size"])
+    summary = KINDS[encoder["name"]].summary.format(**encoder)
     return f"{encoder['name']}, {summary}; {'and a' if config['refiner'] else 'no'} refiner"
 
 
@@ -54,7 +58,13 @@ class Codec(nn.Module):
         super().__init__()
         arguments = dict(config["encoder"])
         name = arguments.pop("name")
-        self.encoder, self.from_noise = ENCODERS[name](space.shape, **arguments), space.from_noise
+        self.encoder = (
+            External(space, **arguments)
+            if name == External.name
+            else ENCODERS[name](space.shape, **arguments)
+        )
+        self.encoder.limit = 1.0 if space.pixels else math.inf
+        self.from_noise, self.coordinates = space.from_noise, coordinates(space, config).shape
         self.refiners = nn.ModuleList(
             conditioned(Refiner(space.shape, **config["refiner"]), condition_size)
             for _ in range(2 if config["refiner"] else 0)
@@ -66,7 +76,11 @@ class Codec(nn.Module):
     def encode(self, x: Tensor, side: int) -> Tensor:
         """Encode pictures of `side`. For a picture of noise, the coordinates are simply its first values."""
         is_noise = self.from_noise and side == 0
-        return x.flatten(1)[:, : self.encoder.size] if is_noise else self.encoder.encode(x)
+        return (
+            x.flatten(1)[:, : self.encoder.size].unflatten(1, self.coordinates)
+            if is_noise
+            else self.encoder.encode(x)
+        )
 
     def decoder(
         self, x: Tensor, end: Tensor, origin: int, noise: Noise, reach: float, whole: bool, **given: Tensor
@@ -77,9 +91,11 @@ class Codec(nn.Module):
         `given` holds the condition, if there is one.
         """
         if self.from_noise and origin == 1:
-            last = torch.cat([end, noise(x).flatten(1)[:, end.shape[1] :]], 1).reshape(x.shape)
+            last = torch.cat([end.flatten(1), noise(x).flatten(1)[:, self.encoder.size :]], 1).reshape(
+                x.shape
+            )
         else:
-            last = self.encoder.decode(end, x, origin, reach).clamp(*self.encoder.range)
+            last = self.encoder.decode(end, x, origin, reach).clamp(-self.encoder.limit, self.encoder.limit)
         change: Tensor | float = 0.0
         if self.refiners:
             change = reach * self.refiner(origin)(last, noise(x[:, :1]), whole=whole, **given)

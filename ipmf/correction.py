@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ipmf.errors import InputError
+from ipmf.spaces.fields import FieldSpace
 from ipmf.spaces.vectors import VectorSpace
 
 
@@ -52,6 +53,8 @@ class Correction(nn.Module):
 
 def delivered(space: VectorSpace, correction: Correction | None, states: Tensor, side: int) -> Tensor:
     """Turn the states that arrive at `side` into valid rows. Without a correction, only keep its bounds."""
+    if isinstance(space, FieldSpace):
+        return space.kept(space.to_units(states, side), side)
     count = len(space.offset)
     if correction is not None and space.choices:
         states = torch.cat([states[:, :count], states[:, count:] + correction.biases.to(states)], 1)

@@ -47,7 +47,7 @@ def _layout(device: torch.device) -> torch.memory_format:
 
 def laid_out(x: Tensor) -> Tensor:
     """Put pictures (n, c, h, w) in the memory format that suits their device's convolutions."""
-    return x.contiguous(memory_format=_layout(x.device))
+    return x.contiguous(memory_format=_layout(x.device)) if x.ndim == 4 else x
 
 
 def placed(module: _Module, device: torch.device) -> _Module:

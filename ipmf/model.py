@@ -17,6 +17,7 @@ from ipmf.core import BrownianBridge, flow, simulate
 from ipmf.core.process import Process
 from ipmf.core.simulation import whole_steps
 from ipmf.correction import Correction, delivered
+from ipmf.encoders import External
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
 from ipmf.nn import registry
@@ -26,6 +27,7 @@ from ipmf.nn.linear_drift import LinearDrift
 from ipmf.nn.mlp import MLP
 from ipmf.nn.potential import Potential, blank
 from ipmf.nn.potential_endpoint import PotentialEndpoint
+from ipmf.nn.spectral import SpectralPotential
 from ipmf.nn.tiling import tiled
 from ipmf.noise import Noise, keyed_noise
 from ipmf.solvers import Solver
@@ -102,6 +104,11 @@ class Model:
         return nn.ModuleList([self.directions, *([self.codec] if self.codec else [])])
 
     @property
+    def external(self) -> External | None:
+        """Its encoder, if that was trained elsewhere."""
+        return self.codec.encoder if self.codec and isinstance(self.codec.encoder, External) else None
+
+    @property
     def is_bare(self) -> bool:
         """Whether its networks were trained elsewhere, and predict the far end with no preconditioning."""
         return isinstance(self.endpoint(0), BareEndpoint)
@@ -120,7 +127,7 @@ class Model:
 
         for origin, (inner, time_shift) in enumerate(self.solver.networks(make)):
             latent_map = self.network_config is not None and getattr(inner, "latent_map", False)
-            latent_size = registry.latent_size(shape, space.pixels) * latent
+            latent_size = registry.latent_size(shape, space.on_grid) * latent
             wiring = Wiring(latent_size, time_shift, self.settings["precondition"], latent_map)
             self.directions.append(kind(inner, moments[origin], moments[1 - origin], self.reference, wiring))
         if self.settings.get("calibrate"):  # As part of a direction, the drift is saved and moved with it.
@@ -136,11 +143,12 @@ class Model:
 
     def blank_potentials(self, components: Sequence[int]) -> None:
         """Add blank potentials to load weights into, with `components` for each direction; 0 means none."""
+        space, epsilon = self.bridge_space, self.state_epsilon
         for origin, count in enumerate(components):
-            if count:
-                self.put_potential(
-                    origin, blank(count, math.prod(self.bridge_space.shape), self.state_epsilon), 0.0
-                )
+            if count and space.on_grid:
+                self.put_potential(origin, SpectralPotential(space.shape, epsilon), 0.0)
+            elif count:
+                self.put_potential(origin, blank(count, math.prod(space.shape), epsilon), 0.0)
 
     @property
     def on_potentials(self) -> dict[int, PotentialEndpoint]:

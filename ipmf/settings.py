@@ -70,8 +70,13 @@ class _Problem:
         "The reference process's variance. Smaller keeps outputs nearer their inputs.",
         more="#the-default-epsilon",
     )
+    layout: str | None = _setting(
+        'What the axes of an array mean, such as "n c l" for signals or "n c d h w" for volumes.',
+        more="fields.md#layouts",
+        read=lambda value: " ".join(str(value).split()),
+    )
     standardise: bool | None = _setting(
-        "For vectors, take epsilon as a share of each column's own variance.",
+        "Take epsilon as a share of each column's or channel's own variance.",
         more="tables.md#columns-in-unlike-units",
     )
     solver: str = _setting(
@@ -120,7 +125,7 @@ class _Aids:
         "IPMF as published, with no encoder and none of ipmf's aids.", more="method.md#the-aids"
     )
     potential: bool = _setting(
-        "Let the network correct a bridge in closed form, with a mixture potential.",
+        "Let the network correct a bridge in closed form, such as a mixture potential.",
         False,
         more="method.md#potentials",
     )
@@ -163,10 +168,11 @@ class _Images:
     """Images"""
 
     encoder: str = _setting(
-        "What the bridge moves: pca, autoencoder, colours, or none for the pixels or columns.",
+        "What the bridge moves: pca, autoencoder, colours, none, or an AutoencoderKL's hub id or folder.",
         "none",
         more="photos.md#how-pictures-are-treated",
         choices="ipmf.encoders:ENCODER_NAMES",
+        read=str,
     )
     components: Count | None = _setting("The number of the encoder's coordinates.", more="method.md#encoders")
     refine: bool | None = _setting(
@@ -313,11 +319,19 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
+def names_weights(value: object) -> bool:
+    """Whether the setting `encoder` is a hub id or a folder, and not the name of one of ipmf's own."""
+    if not isinstance(value, str):
+        return isinstance(value, Path)
+    is_ours = value in pkgutil.resolve_name(_DECLARED["encoder"].metadata["choices"])
+    return not is_ours and ("/" in value or Path(value).expanduser().is_dir())
+
+
 def _checked(name: str, value: Any) -> Any:
     import pydantic
 
     metadata = _DECLARED[name].metadata
-    if choices := metadata["choices"]:
+    if (choices := metadata["choices"]) and not (name == "encoder" and names_weights(value)):
         check_choice(name, value, pkgutil.resolve_name(choices) if isinstance(choices, str) else choices)
     try:
         return _validator(name)(metadata["read"](value))

@@ -23,6 +23,7 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "aids": ("--shapes 50x2", {"HELD_OUT": 50}),
     "branching": (BRIEF, {"CELLS": 50, "TESTED": 10, "DRAWS": 2}),
     "colored_mnist": (f"DATA {BRIEF} --seeds 0", {}),
+    "fields": ("--cases signals", {"SAMPLES": 20, "TESTED": 4}),
     "flow": ("", {}),
     "gaussians": ("--start ot", {"SAMPLES": 50, "HELD_OUT": 50}),
     "known_tone": ("DATA/trainA --count 2", {"TESTED": 2}),

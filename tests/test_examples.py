@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import blobs, relative_error, squares, two_types, whole_search
+from support import TINY, blobs, relative_error, squares, two_types, whole_search
 
 import ipmf
 from ipmf.exact import gaussian
@@ -159,6 +159,13 @@ def test_celeba(example, monkeypatch):
     for name, rows in (("trainA", [0]), ("trainB", [1, 2])):
         faces = np.stack([Image.open(path) for path in sorted(Path("faces", name).iterdir())])
         np.testing.assert_array_equal(faces, photos[rows, 20:198])
+
+
+def test_fields(example, monkeypatch):
+    fit = ipmf.fit
+    monkeypatch.setattr(ipmf, "fit", lambda *sides, layout, minutes: fit(*sides, layout=layout, **TINY))
+    assert example("fields")["error"] < 0.25
+    assert Image.open("fields.png").width > 1000
 
 
 @pytest.mark.parametrize("name", ["colored-mnist", "celeba", "afhq"])

@@ -50,6 +50,7 @@ def main() -> None:
         "mixed": ipmf.fit(*map(mixed, vectors[:, :60]), **SETTINGS),
         "components": ipmf.fit(*vectors[:, :60].clip(0), encoder="pca", components=1, **SETTINGS),
         "plain": ipmf.fit(*data, precondition=False, **SETTINGS),
+        "fields": ipmf.fit(*images, layout="n d h w", **SETTINGS),
         "dial": ipmf.fit(*data, **SETTINGS | {"dial": True}),
     }
     for lock in folder.glob("*/.lock"):
@@ -58,7 +59,12 @@ def main() -> None:
     for name, bridge in bridges.items():
         if name != "run":
             bridge.save(folder / f"{name}.safetensors", half=name == "images-chain")
-        inputs = {"images": images[0, :2], "faint": images[0, :2] / 20, "photos": photos[0, :2]}
+        inputs = {
+            "images": images[0, :2],
+            "fields": images[0, :2],
+            "faint": images[0, :2] / 20,
+            "photos": photos[0, :2],
+        }
         x = inputs.get(name.partition("-")[0], vectors[0, :4])
         options = {"dial": {"similarity": 0.2}, "labels": {"condition": 1}}.get(name, {})
         ways = [(0, 3), (3, 0)] if name == "series" else [("forward",), ("backward",)]

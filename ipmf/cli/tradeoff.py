@@ -40,6 +40,7 @@ def tradeoff(
     dial_only: Annotated[
         bool, Option("--dial-only", help="Compare no starts: only give the --init model a dial.")
     ] = False,
+    layout: options.Layout = None,
     encoder: options.Encoder = None,
     components: options.Components = None,
     refine: options.Refine = None,

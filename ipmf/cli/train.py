@@ -40,6 +40,7 @@ def train(
     prior: options.Prior = None,
     pairs: options.Pairs = None,
     init: options.Init = None,
+    layout: options.Layout = None,
     encoder: options.Encoder = None,
     components: options.Components = None,
     refine: options.Refine = None,

@@ -167,6 +167,9 @@ def _read_items(items: Sequence[Any], name: str, as_text: Collection[str]) -> Sa
             return image_files.read_picture(Path(found))
         return as_image_dataset(_stack([found], name)).load(0)
 
+    def table() -> Table:
+        return replace(_stack([item(index) for index in range(count)], name), notices=notices)
+
     first, count = item(0), len(items)
     if isinstance(first, _PATH):
         images = ImageDataset(name, [Path(item(index)).name for index in range(count)], picture, _as_pil_list)
@@ -174,8 +177,9 @@ def _read_items(items: Sequence[Any], name: str, as_text: Collection[str]) -> Sa
         images = ImageDataset(name, range(count), picture, _as_pil_list, notices=notices)
     elif holds_images((one := _stack([first], name)).values):
         images = replace(as_image_dataset(one), keys=range(count), load=picture, notices=notices)
+        images = replace(images, first=one, as_table=table)
     else:
-        return replace(_stack([item(index) for index in range(count)], name), notices=notices)
+        return table()
     return replace(images, runs_user_code=not isinstance(items, list | tuple))
 
 

@@ -202,6 +202,9 @@ class ImageDataset:
     """The original indices of the images, if some have been left out."""
     runs_user_code: bool = False
     """Whether `load` runs user code, which may use the global generators and so stays in the main thread."""
+    first: Table | None = None
+    as_table: Callable[[], Table] | None = None
+    """For a list of arrays, which a layout may show not to be images: its first item, and all of them."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -262,7 +265,7 @@ def as_image_dataset(table: Table, channels: int | None = None) -> ImageDataset:
         flat = table.reshaped(
             values[..., None], lambda result: result[..., 0] if result.shape[3] == 1 else result
         )
-        return replace(_stacked(flat), axes="hw")
+        return replace(stacked_pictures(flat), axes="hw")
     if values.ndim != 4:
         raise InputError(
             f"{table.name} has shape {shape}, but images are (n, c, h, w), (n, h, w, c) or (n, h, w)."
@@ -270,11 +273,13 @@ def as_image_dataset(table: Table, channels: int | None = None) -> ImageDataset:
     known = channels is not None and (shape[1] == channels) != (shape[3] == channels)
     if shape[1] == channels if known else shape[1] <= shape[3]:
         table = table.reshaped(np.moveaxis(values, 1, 3), lambda result: np.moveaxis(result, 3, 1))
-        return replace(_stacked(table), axes="chw")
-    return _stacked(table)
+        return replace(stacked_pictures(table), axes="chw")
+    return stacked_pictures(table)
 
 
-def _stacked(table: Table) -> ImageDataset:
+def stacked_pictures(table: Table) -> ImageDataset:
+    """Read an array (n, h, w, c) as images."""
+
     def restore(pictures: list[Picture]) -> Any:
         if len({picture.pixels.shape for picture in pictures}) > 1:
             return [restore([picture])[0] for picture in pictures]

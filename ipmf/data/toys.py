@@ -1,4 +1,4 @@
-"""Two-dimensional toy laws of about unit spread. Each maps a count and a generator to (count, 2)."""
+"""Toy laws of about unit spread. Those in the plane map a count and a generator to (count, 2)."""
 
 from collections.abc import Callable
 
@@ -34,3 +34,12 @@ TARGETS: dict[str, Callable[[int, Generator], np.ndarray]] = {
     "moons": moons,
     "eight-gaussians": eight_gaussians,
 }
+
+
+def random_fields(count: int, shape: tuple[int, ...], smoothness: float, random: Generator) -> np.ndarray:
+    """Draw Gaussian fields (count, channels, *grid) of unit variance, by blurring white noise."""
+    from scipy.ndimage import gaussian_filter
+
+    blur = (0, 0, *[smoothness] * (len(shape) - 1))
+    fields = gaussian_filter(random.standard_normal((count, *shape), np.float32), blur, mode="wrap")
+    return fields / fields.std()

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, silu
+from torch.nn.functional import silu
 
 from ipmf.encoders.base import Encoder
 from ipmf.hardware import laid_out
+from ipmf.nn.grids import CONVOLUTIONS, TRANSPOSED, channels_last, cut, folded, padded, unfolded
 from ipmf.nn.layers import zeroed
 from ipmf.spaces.marginal import Marginal
 
@@ -37,28 +39,25 @@ class Autoencoder(Encoder):
             patch * 2**halvings,
         )
         coarse = widths[-1], *(math.ceil(side / self.multiple) for side in shape[1:])
+        axes = len(shape) - 1
+        convolution, block, values = CONVOLUTIONS[axes], partial(_Block, axes), channels * patch**axes
+        self.patch = patch
         self.down = nn.Sequential(
-            nn.PixelUnshuffle(patch),
-            nn.Conv2d(channels * patch**2, width, 1),
-            _Block(width),
-            *(each for a, b in pairwise(widths) for each in (nn.Conv2d(a, b, 2, 2), _Block(b))),
+            convolution(values, width, 1),
+            block(width),
+            *(each for a, b in pairwise(widths) for each in (convolution(a, b, 2, 2), block(b))),
             nn.Flatten(),
             nn.Linear(math.prod(coarse), size),
         )
         self.up = nn.Sequential(
             nn.Linear(size, math.prod(coarse)),
             nn.Unflatten(1, coarse),
-            *(
-                each
-                for b, a in pairwise(widths[::-1])
-                for each in (_Block(b), nn.ConvTranspose2d(b, a, 2, 2))
-            ),
-            _Block(width),
-            _Block(width),
-            zeroed(nn.Conv2d(width, channels * patch**2, 3, padding=1)),
-            nn.PixelShuffle(patch),
+            *(each for b, a in pairwise(widths[::-1]) for each in (block(b), TRANSPOSED[axes](b, a, 2, 2))),
+            block(width),
+            block(width),
+            zeroed(convolution(width, values, 3, padding=1)),
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        channels_last(self, axes)
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("spread", torch.ones(()))
 
@@ -70,18 +69,18 @@ class Autoencoder(Encoder):
         self.spread.copy_((pictures - self.mean).square().mean().sqrt().clamp_min(1e-3))
 
     def encode(self, x: Tensor) -> Tensor:
-        below, beside = (-side % self.multiple for side in self.shape[1:])
-        return self.down(laid_out(pad((x - self.mean) / self.spread, (0, beside, 0, below)))).to(x.dtype)
+        patches = folded(padded((x - self.mean) / self.spread, self.multiple), self.patch)
+        return self.down(laid_out(patches)).to(x.dtype)
 
     def decode(self, z: Tensor, x: Tensor, origin: int, t: float = 1.0) -> Tensor:
-        return self.mean + self.spread * self.up(z)[..., : self.shape[1], : self.shape[2]]
+        return self.mean + self.spread * cut(unfolded(self.up(z), self.patch), self.shape[1:])
 
     def loss(self, x: Tensor) -> dict[str, Tensor]:
         """Compute the loss on a batch: its reconstruction error, and the distortion of its distances."""
         z = self.encode(x)
         y = self.decode(z + _NOISE * torch.randn_like(z), x, 0)
         # Outputs are clipped, so going past black or white is no error where the picture is at that end.
-        error = (torch.where(x.abs() >= 1, x * (x * y).clamp(max=1), y) - x) / self.spread
+        error = (torch.where(x.abs() >= self.limit, x * (x * y).clamp(max=1), y) - x) / self.spread
         found, wanted = (_distances(each) / math.sqrt(2 * self.size) for each in (z, x / self.scale))
         reconstruction, distortion = error.square().mean(), (found - wanted).square().mean()
         drift = z.mean(0).square().mean()  # Distances leave the code's centre free.
@@ -93,9 +92,10 @@ class Autoencoder(Encoder):
 
 
 class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, axes: int, width: int) -> None:
         super().__init__()
-        self.first, self.second = nn.Conv2d(width, width, 3, padding=1), zeroed(nn.Conv2d(width, width, 1))
+        self.first = CONVOLUTIONS[axes](width, width, 3, padding=1)
+        self.second = zeroed(CONVOLUTIONS[axes](width, width, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.second(silu(self.first(silu(x))))

@@ -13,8 +13,8 @@ from ipmf.spaces.marginal import Marginal
 class Encoder(nn.Module, ABC):
     """Turns pictures (n, c, h, w) on [-1, 1] into the coordinates (n, size) that a bridge moves, and back.
 
-    Principal components also take the states of a table. Coordinates have about unit variance, and one unit
-    of them is `scale` states long.
+    Some also take the states of tables, signals or volumes. Coordinates have about unit variance, and one
+    unit of them is `scale` states long.
     """
 
     name: ClassVar[str]
@@ -28,6 +28,8 @@ class Encoder(nn.Module, ABC):
     def __init__(self, shape: tuple[int, ...], size: int, scale: float) -> None:
         super().__init__()
         self.shape, self.size, self.scale = shape, size, scale
+        self.limit = 1.0
+        """The size that decoded values are clipped to. For anything but pictures it is infinite."""
 
     @staticmethod
     def most_coordinates(shape: tuple[int, ...]) -> int:
@@ -45,11 +47,6 @@ class Encoder(nn.Module, ABC):
     def remark(self) -> str | None:
         """A remark on the fit for the run to report, if there is one."""
         return None
-
-    @property
-    def range(self) -> tuple[float, float]:
-        """What decoded values are clipped to."""
-        return -1, 1
 
     def scatter(self, origin: int) -> Tensor | None:
         """The standard deviation of any noise that is added to what is decoded from side `origin`."""

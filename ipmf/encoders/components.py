@@ -1,4 +1,4 @@
-"""Principal components, for wide tables and for photographs whose subject has a fixed place."""
+"""Principal components, for wide tables, and for pictures and other grids whose subject has a fixed place."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ from ipmf import gaussians
 from ipmf.encoders.base import Encoder
 from ipmf.spaces.marginal import Marginal
 
-_GRID = 32  # Components are smooth: they interpolate a grid with at most this side.
+_GRID = 1024  # Components are smooth: they interpolate a grid with at most so many points.
+_BASES = ("rows", "columns", "layers")  # The buffers that hold that interpolation along each axis.
 _MOST_MAPPED, _SAMPLES_PER_MAPPED = 512, 8
 _MOST_SAMPLES, _MOST_VALUES = 8192, 2**25  # The most that is drawn from a side for the fit.
 
@@ -24,8 +25,6 @@ class PrincipalComponents(Encoder):
 
     name, summary = "pca", "{size} principal components"
 
-    rows: Tensor
-    columns: Tensor
     centre: Tensor
     axes: Tensor
     """The principal axes, (components, numbers on the grid). Those that the bridge moves come first."""
@@ -40,8 +39,8 @@ class PrincipalComponents(Encoder):
         self.grid = _grid(shape)
         numbers = math.prod(self.grid)
         mapped = max(0, min(_MOST_MAPPED, numbers) - size)
-        self.is_smooth = len(shape) == 3
-        bases = zip(("rows", "columns"), zip(shape[1:], self.grid[1:], strict=True), strict=False)
+        self.is_smooth = len(shape) > 1
+        bases = zip(_BASES, zip(shape[1:], self.grid[1:], strict=True), strict=False)
         buffers = {
             **dict(bases),
             "centre": (numbers,),
@@ -58,7 +57,7 @@ class PrincipalComponents(Encoder):
         return math.prod(_grid(shape))
 
     def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
-        for basis in (self.rows, self.columns) if self.is_smooth else ():
+        for basis in self._bases:
             basis.copy_(_smooth_basis(*basis.shape))
         most = min(_MOST_SAMPLES, _MOST_VALUES // len(self.centre))
         ends = [torch.cat([*map(self._on_grid, side.batches(most))]) for side in sides]
@@ -98,8 +97,8 @@ class PrincipalComponents(Encoder):
             ).sqrt()
 
     @property
-    def range(self) -> tuple[float, float]:
-        return super().range if self.is_smooth else (-math.inf, math.inf)
+    def _bases(self) -> list[Tensor]:
+        return [getattr(self, name) for name in _BASES[: len(self.shape) - 1]]
 
     def scatter(self, origin: int) -> Tensor | None:
         return None if self.is_smooth else self.scatters[origin]
@@ -112,14 +111,21 @@ class PrincipalComponents(Encoder):
         leading = z * self.scale - own[:, : self.size]
         later = t * (own[:, self.size :] @ self.gains[origin] + self.shifts[origin])
         change = (torch.cat([leading, later], 1) @ self.axes).unflatten(1, self.grid)
-        return x + (self.rows @ change @ self.columns.T if self.is_smooth else change)
+        return x + _along_axes(change, [basis.T for basis in self._bases])
 
     def _on_grid(self, x: Tensor) -> Tensor:
-        return (self.rows.T @ x @ self.columns).flatten(1) if self.is_smooth else x
+        return _along_axes(x, self._bases).flatten(1)
+
+
+def _along_axes(x: Tensor, matrices: list[Tensor]) -> Tensor:
+    """Multiply each axis of the grid of `x` (n, c, *grid) by its matrix."""
+    for matrix in matrices:
+        x = x.movedim(2, -1) @ matrix
+    return x
 
 
 def _grid(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return shape[0], *(min(_GRID, side) for side in shape[1:])
+    return shape[0], *(min(round(_GRID ** (1 / (len(shape) - 1))), side) for side in shape[1:])
 
 
 def _smooth_basis(length: int, count: int) -> Tensor:

@@ -1,10 +1,11 @@
-"""The closing report of a run on a table: its outputs beside the trivial answers, and what looks wrong."""
+"""The closing report on a table or on fields: outputs beside the trivial answers, and what looks wrong."""
 
 from collections.abc import Iterator, Sequence
 
 from ipmf.evaluation.baselines import baselines_as_text, beside_baselines
 from ipmf.evaluation.clusters import crossing_share
 from ipmf.evaluation.columns import compare_columns, describe_columns
+from ipmf.evaluation.fields import beside_copying, fields_as_text
 from ipmf.model import DIRECTIONS, Model
 from ipmf.spaces.marginal import Marginal
 from ipmf.spaces.vectors import VectorSpace
@@ -16,6 +17,8 @@ _MUCH = 0.05  # The share of mass that may change cluster without a warning.
 def closing_report(model: Model, marginals: Sequence[Marginal]) -> Iterator[tuple[str, bool]]:
     """Yield lines, and whether each is a warning. It scores held-out rows, as they are delivered."""
     space, scores = model.space, {}
+    if space.on_grid and not space.pixels:
+        yield from _of_fields(model, marginals)
     if not (isinstance(space, VectorSpace) and model.corrections):
         return
     rows = min(_MOST_ROWS, max(256, _MOST_VALUES // len(space.names)))
@@ -39,6 +42,20 @@ def closing_report(model: Model, marginals: Sequence[Marginal]) -> Iterator[tupl
         )
     if not model.conditions:
         yield from _crossing(model, marginals, rows)
+
+
+def _of_fields(model: Model, marginals: Sequence[Marginal]) -> Iterator[tuple[str, bool]]:
+    if min(len(each.held_out) for each in marginals) > 1:
+        scores = {
+            direction: beside_copying(
+                model.carry(own.held_out, origin, 0, own.held_out_conditions),
+                own.held_out,
+                marginals[1 - origin].held_out,
+                model.space.scale,
+            )
+            for origin, (direction, own) in enumerate(zip(DIRECTIONS, marginals, strict=True))
+        }
+        yield f"The outputs for held-out samples:\n{fields_as_text(scores)}", False
 
 
 def _crossing(model: Model, marginals: Sequence[Marginal], rows: int) -> Iterator[tuple[str, bool]]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ipmf.errors import InputError, check_integer
 from ipmf.evaluation.features import choose_features
+from ipmf.evaluation.fields import evaluate_fields, fields_as_text
 from ipmf.evaluation.images import evaluate_images, images_as_text
 from ipmf.evaluation.vectors import evaluate_vectors, vectors_as_text
 from ipmf.hardware import memory_advice, own_modes
@@ -34,7 +35,7 @@ def evaluate(
     """Score a bridge on held-out samples, in both directions.
 
     Vectors are compared with POT's plan (docs/convergence.md). Images are scored for similarity, quality
-    and diversity (docs/tradeoff.md).
+    and diversity (docs/tradeoff.md), and signals and volumes for spread and roughness (docs/fields.md).
 
     Args:
         bridge: What to score.
@@ -62,8 +63,12 @@ def evaluate(
     chosen = choose_features(features, model.space, model.device)
     if model.space.pixels:
         return evaluate_images(both_ways, source, target, chosen, max_points or 10_000)
+    if model.space.on_grid:
+        return evaluate_fields(both_ways, source, target, max_points or 1000)
     return evaluate_vectors(both_ways, source, target, max_points or 1000)
 
 
 def as_text(result: dict[str, Any]) -> str:
+    if "fields" in result:
+        return fields_as_text(result["fields"])
     return images_as_text(result) if "features" in result else vectors_as_text(result)

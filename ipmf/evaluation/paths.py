@@ -13,7 +13,7 @@ from torch import Tensor
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
 from ipmf.evaluation import figures
-from ipmf.evaluation.previews import image_grid
+from ipmf.evaluation.previews import image_grid, pictured
 from ipmf.hardware import own_modes
 from ipmf.spaces.descriptions import describe
 from ipmf.spaces.pixels import resized
@@ -33,7 +33,7 @@ _MOST_PLOTTED, _MOST_ANIMATED, _WIDTH = 8, 16, 768
 @own_modes()
 def plot(sampling: SamplingOptions, samples: Samples, paths: bool) -> "Figure":
     """Plot samples before and after translation, and with `paths` at the times between too."""
-    pixels = sampling.model.space.pixels
+    pixels = sampling.model.space.on_grid
     times = _times(sampling, (5 if pixels else _FRAMES) if paths else 2)
     states = _states(sampling, samples, times, _MOST_PLOTTED if pixels else _MOST_POINTS)
     figure, ((panel,),) = figures.panels(1, 1, inches=7 if pixels else 4.5)
@@ -56,7 +56,7 @@ def plot(sampling: SamplingOptions, samples: Samples, paths: bool) -> "Figure":
 def animation(sampling: SamplingOptions, samples: Samples) -> bytes:
     """Return a GIF of the paths of the first images, or of 2-D vectors."""
     space, times, buffer = sampling.model.space, _times(sampling, _FRAMES), io.BytesIO()
-    if space.pixels:
+    if space.on_grid:
         states = _states(sampling, samples, times, _MOST_ANIMATED)
         frames = [image_grid(each, math.ceil(math.sqrt(len(each)))) for each in states]
     elif space.shape == (2,):
@@ -96,7 +96,8 @@ def _states(sampling: SamplingOptions, samples: Samples, times: Sequence[float],
                 times, batch.states[:most], batch.keys[:most], batch.rows_per_key
             )
         )
-        if space.pixels:
+        if space.on_grid:
+            path = [pictured(space, states) for states in path]
             shrink = min(1, _WIDTH / math.sqrt(min(most, len(batch.samples))) / max(path[0].shape[2:]))
             size = parts[0].shape[3:] if parts else tuple(math.ceil(n * shrink) for n in path[0].shape[2:])
             path = [resized(states, size) for states in path]

@@ -11,6 +11,7 @@ from torch import Tensor
 from ipmf.evaluation import figures
 from ipmf.model import DIRECTIONS
 from ipmf.spaces.base import Space
+from ipmf.spaces.fields import FieldSpace
 from ipmf.spaces.vectors import VectorSpace
 
 _COLUMNS, _LEAST_SIDE = 12, 96
@@ -19,20 +20,25 @@ _MOST_IN_STRIP, _STRIP_WIDTH = 10, 1024  # Bounds on a strip's images, and its w
 
 def preview(space: Space, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
     """Draw both directions as a PNG. `inputs` holds each side's states, and `outputs` their translations."""
-    if isinstance(space, VectorSpace):
+    if isinstance(space, VectorSpace) and not space.on_grid:
         return _scatter(space, inputs, outputs)
-    return image_rows([inputs[0], outputs[0], inputs[1], outputs[1]])
+    return image_rows([pictured(space, each) for each in (inputs[0], outputs[0], inputs[1], outputs[1])])
+
+
+def pictured(space: Space, states: Tensor) -> Tensor:
+    """Return states on a grid as pictures (n, c, h, w), on about [-1, 1]."""
+    return space.pictured(states) if isinstance(space, FieldSpace) else states
 
 
 def strip_length(space: Space, states: Tensor) -> int:
     """Return how many images fit in a strip, or 0 for vectors, which are not shown one by one."""
-    return max(1, min(_MOST_IN_STRIP, _STRIP_WIDTH // states.shape[-1])) if space.pixels else 0
+    return max(1, min(_MOST_IN_STRIP, _STRIP_WIDTH // states.shape[-1])) if space.on_grid else 0
 
 
 def strip(space: Space, states: Tensor, most: int) -> bytes:
     """Draw the first `most` images in a row at their own size, or the first two coordinates of vectors."""
-    if not isinstance(space, VectorSpace):
-        return image_rows([states[:most]], least_side=1)
+    if not isinstance(space, VectorSpace) or space.on_grid:
+        return image_rows([pictured(space, states[:most])], least_side=1)
     figure, ((panel,),) = figures.panels(1, 1, inches=2.6, fitted=False)
     points = space.decode(states).reshape(len(states), -1)
     figures.cloud(panel, points[:, np.arange(2) % points.shape[1]], figures.OUTPUT)

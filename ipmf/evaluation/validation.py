@@ -96,8 +96,8 @@ class Validator:
             figures["edges_frechet"] = metrics.frechet_distance(of_y, of_real)
             figures["edges_kernel"] = metrics.kernel_distance(of_y, of_real)
         # Edge features tell shapes apart, but hardly one kind of photograph from another.
-        carries = self.model.codec and self.model.codec.encoder.carries
-        if count > 1 and not carries and (whole := energy_distance(of_x, of_real)) > 0:
+        are_photos = self.model.codec and (self.model.codec.encoder.carries or self.model.external)
+        if count > 1 and not are_photos and (whole := energy_distance(of_x, of_real)) > 0:
             untranslated = max(0.0, energy_distance(of_y, of_real) / whole)
             moved = metrics.mse(x, y) / (metrics.mse(x[:count], real[:count]) or 1.0)
             figures |= {"untranslated": untranslated, "balance": untranslated**0.5 + moved**0.5}

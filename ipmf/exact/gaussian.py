@@ -114,6 +114,17 @@ class Coupling:
         covariance = np.block([[self.source.covariance, self.cross], [self.cross.T, self.target.covariance]])
         return Gaussian(np.concatenate([self.source.mean, self.target.mean]), covariance)
 
+    def marginal(self, t: float, epsilon: float) -> Gaussian:
+        """The law of X_t, when Brownian bridges join the ends."""
+        ends = (1 - t) ** 2 * self.source.covariance + t**2 * self.target.covariance
+        between = t * (1 - t) * (self.cross + self.cross.T + epsilon * np.eye(len(ends)))
+        return Gaussian((1 - t) * self.source.mean + t * self.target.mean, ends + between)
+
+    def kl(self, epsilon: float) -> float:
+        """The KL divergence of those paths from Brownian motion that begins at the source."""
+        mean, q = self.source.mean, self.source.covariance
+        return self.joint.kl(Coupling(self.source, Gaussian(mean, q + epsilon * np.eye(len(q))), q).joint)
+
 
 @dataclass(frozen=True, eq=False)
 class Iterate:

@@ -4,11 +4,11 @@ import math
 from itertools import pairwise
 
 import torch
-from einops import rearrange, reduce
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, pad, pixel_unshuffle, silu
+from torch.nn.functional import leaky_relu, silu
 
 from ipmf.hardware import laid_out
+from ipmf.nn.grids import CONVOLUTIONS, channels_last, everywhere, folded, padded
 from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding
 
 _SLOPE = 0.2
@@ -32,25 +32,25 @@ class VectorCritic(nn.Module):
 
 
 class ImageCritic(nn.Module):
-    """Halves the resolution down to about 4 x 4, and scores the mean of the features there."""
+    """Halves the resolution of a grid down to about 4, and scores the mean of the features there."""
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
+        axes = len(shape) - 1
+        convolution = CONVOLUTIONS[axes]
         levels = max(1, round(math.log2(max(shape[1:]) / 8)))
         widths = [min(32 * 2**level, 256) for level in range(levels + 1)]
         self.time = TimeEmbedding()
-        self.enter = nn.Conv2d(8 * shape[0], widths[0], 3, padding=1)
+        self.enter = convolution(2 * 2**axes * shape[0], widths[0], 3, padding=1)
         self.shift = nn.Linear(TIME_FEATURES, widths[0])
-        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 3, 2, 1) for fine, coarse in pairwise(widths))
-        self.mix = nn.Conv2d(widths[-1], widths[-1], 3, padding=1)
+        self.down = nn.ModuleList(convolution(fine, coarse, 3, 2, 1) for fine, coarse in pairwise(widths))
+        self.mix = convolution(widths[-1], widths[-1], 3, padding=1)
         self.readout = nn.Linear(TIME_FEATURES, widths[-1])
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        channels_last(self, axes)
 
     def forward(self, x_u: Tensor, increment: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
         both, time = torch.cat([x_u, increment], dim=1), self.time(t, condition)
-        folded = pixel_unshuffle(pad(both, (0, both.shape[3] % 2, 0, both.shape[2] % 2)), 2)
-        hidden = self.enter(laid_out(folded))
-        hidden = hidden + rearrange(self.shift(time), "n c -> n c 1 1")
+        hidden = self.enter(laid_out(folded(padded(both, 2), 2))) + everywhere(self.shift(time), both)
         for layer in (*self.down, self.mix):
             hidden = layer(leaky_relu(hidden, _SLOPE))
-        return (reduce(leaky_relu(hidden, _SLOPE), "n c h w -> n c", "mean") * self.readout(time)).sum(1)
+        return (leaky_relu(hidden, _SLOPE).mean([*range(2, both.ndim)]) * self.readout(time)).sum(1)

@@ -40,9 +40,9 @@ def config_of(network: nn.Module, shape: tuple[int, ...]) -> NetworkConfig | Non
     return network.config if is_ours and type(network) is NETWORKS[network.config["name"]] else None  # type: ignore[index, return-value]
 
 
-def latent_size(shape: tuple[int, ...], pixels: bool) -> int:
-    """Return a latent's size: one per coordinate of a vector, but small for pictures.
+def latent_size(shape: tuple[int, ...], on_grid: bool) -> int:
+    """Return a latent's size: one per coordinate of a vector, but small on a grid.
 
-    Pictures get their local variety from the state's noise.
+    There, local variety comes from the state's noise.
     """
-    return LATENT_SIZE if pixels else math.prod(shape)
+    return LATENT_SIZE if on_grid else math.prod(shape)

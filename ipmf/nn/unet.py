@@ -1,4 +1,4 @@
-"""The network for images."""
+"""The network for signals, images and volumes."""
 
 import math
 from collections.abc import Sequence
@@ -6,18 +6,12 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from einops import rearrange, reduce
+from einops import rearrange
 from torch import Tensor, nn
-from torch.nn.functional import (
-    layer_norm,
-    pad,
-    pixel_shuffle,
-    pixel_unshuffle,
-    scaled_dot_product_attention,
-    silu,
-)
+from torch.nn.functional import layer_norm, scaled_dot_product_attention, silu
 
 from ipmf.hardware import by_device, laid_out
+from ipmf.nn.grids import CONVOLUTIONS, TRANSPOSED, channels_last, cut, everywhere, folded, padded, unfolded
 from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, check_latent, zeroed
 
 LATENT_SIZE = 16
@@ -27,14 +21,14 @@ _HEAD_WIDTH = 64
 class Block(nn.Module):
     """Two convolutions around a scale and shift by the context, added to the input."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, axes: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(width, width, 3, padding=1)
+        self.first = CONVOLUTIONS[axes](width, width, 3, padding=1)
         self.modulate = zeroed(nn.Linear(TIME_FEATURES, 2 * width))
-        self.second = zeroed(nn.Conv2d(width, width, 3, padding=1))
+        self.second = zeroed(CONVOLUTIONS[axes](width, width, 3, padding=1))
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
-        gain, shift = rearrange(self.modulate(context), "n (two c) -> two n c 1 1", two=2)
+        gain, shift = everywhere(self.modulate(context), x).chunk(2, 1)
         return x + self.second(silu(shift.addcmul(self.first(silu(x)), 1 + gain)))
 
 
@@ -47,28 +41,26 @@ class Attention(nn.Module):
         self.enter, self.leave = nn.Linear(width, 3 * width), zeroed(nn.Linear(width, width))
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
-        tokens = self.enter(layer_norm(rearrange(x, "n c h w -> n (h w) c"), x.shape[1:2]))
+        tokens = self.enter(layer_norm(x.flatten(2).mT, x.shape[1:2]))
         query, key, value = rearrange(tokens, "n i (three k c) -> three n k i c", three=3, k=self.heads)
         query, key = (layer_norm(each, each.shape[-1:]) for each in (query, key))  # Bounds the logits.
         mixed = scaled_dot_product_attention(query.to(value.dtype), key.to(value.dtype), value)
-        return x + rearrange(
-            self.leave(rearrange(mixed, "n k i c -> n i (k c)")), "n (h w) c -> n c h w", h=x.shape[2]
-        )
+        return x + self.leave(rearrange(mixed, "n k i c -> n i (k c)")).mT.reshape(x.shape)
 
 
 class UNet(nn.Module):
-    """A U-Net `network(x, t)` for pictures (n, c, h, w). It begins at zero, and works at low resolution.
+    """A U-Net `network(x, t)` for signals (n, c, l), pictures and volumes. It begins at zero.
 
-    It begins by folding `patch` x `patch` pixels into channels, and each further entry of `widths`
+    It works at low resolution, by first folding patches into channels. Each further entry of `widths`
     halves the resolution. The mean of the coarsest features joins the time as context on the way
     up, so that every pixel knows of the whole picture. The convolutions have no normalisation: it is
     slow on a CPU, and residual branches that start at zero train well without it. With `attention`,
     each block at the coarsest level is followed by self-attention.
 
     Args:
-        shape: The (channels, height, width) of one picture.
+        shape: The shape of one sample: its channels, and then one to three axes.
         widths: The channels at each level. By default these and `patch` suit the shape, on a CPU.
-        patch: The side of the squares that are folded.
+        patch: The side of the patches that are folded.
         depth: The number of blocks at each level.
         attention: Whether the coarsest level has self-attention.
         latent: Whether it takes a third argument, a latent (n, 16), as a generator does.
@@ -99,24 +91,25 @@ class UNet(nn.Module):
             "depth": depth,
             "attention": attention,
         }
-        folded = shape[0] * patch**2
+        axes = len(shape) - 1
+        convolution, channels = CONVOLUTIONS[axes], shape[0] * patch**axes
         self.patch = patch
         self.multiple = patch * 2 ** (len(widths) - 1)
         self.time = TimeEmbedding()
-        self.enter = nn.Conv2d(folded, widths[0], 3, padding=1)
+        self.enter = convolution(channels, widths[0], 3, padding=1)
         self.encoder = nn.ModuleList(
-            _Stage(width, depth if level else depth - 1) for level, width in enumerate(widths[:-1])
+            _Stage(width, axes, depth if level else depth - 1) for level, width in enumerate(widths[:-1])
         )
-        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
-        self.middle = _Stage(widths[-1], 2 * depth, attention)
+        self.down = nn.ModuleList(convolution(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
+        self.middle = _Stage(widths[-1], axes, 2 * depth, attention)
         self.summary = nn.Linear(widths[-1], TIME_FEATURES)
-        self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in pairwise(widths))
-        self.decoder = nn.ModuleList(_Stage(width, depth) for width in widths[:-1])
-        self.leave = zeroed(nn.Conv2d(widths[0], folded, 3, padding=1))
+        self.up = nn.ModuleList(TRANSPOSED[axes](coarse, fine, 2, 2) for fine, coarse in pairwise(widths))
+        self.decoder = nn.ModuleList(_Stage(width, axes, depth) for width in widths[:-1])
+        self.leave = zeroed(convolution(widths[0], channels, 3, padding=1))
         self.gate = zeroed(nn.Linear(TIME_FEATURES, 1))
         if latent:  # Zero-initialised, so that adding a latent leaves a trained network unchanged.
             self.latent_enter = zeroed(nn.Linear(LATENT_SIZE, TIME_FEATURES, bias=False))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        channels_last(self, axes)
 
     @staticmethod
     def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
@@ -125,7 +118,7 @@ class UNet(nn.Module):
         coarsest = by_device(device, cpu=4, mps=4, cuda=8)
         levels = max(2, min(5, round(math.log2(side / patch / coarsest)) + 1))
         # If narrower than its folded input, the first level could not even pass the picture on.
-        first = width or max(usual, 16 * math.ceil(shape[0] * patch**2 / 12))
+        first = width or max(usual, 16 * math.ceil(shape[0] * patch ** (len(shape) - 1) / 12))
         widths = [max(first, min(first * 2**level, 4 * (width or usual))) for level in range(levels)]
         depth, attention = by_device(device, cpu=(1, False), mps=(2, False), cuda=(2, True))
         return {"widths": widths, "patch": patch, "depth": depth, "attention": attention}
@@ -134,9 +127,7 @@ class UNet(nn.Module):
         self, x: Tensor, t: Tensor, latent: Tensor | None = None, condition: Tensor | None = None
     ) -> Tensor:
         check_latent(self, latent)
-        height, width = x.shape[-2:]
-        padded = pad(x, (0, -width % self.multiple, 0, -height % self.multiple))
-        hidden = self.enter(laid_out(pixel_unshuffle(padded, self.patch)))
+        hidden = self.enter(laid_out(folded(padded(x, self.multiple), self.patch)))
         context, skips = self.time(t, condition), []
         if latent is not None:
             context = context + self.latent_enter(latent)
@@ -144,17 +135,18 @@ class UNet(nn.Module):
             skips.append(stage(hidden, context))
             hidden = down(skips[-1])
         hidden = self.middle(hidden, context)
-        context = context + self.summary(reduce(hidden, "n c h w -> n c", "mean"))
+        context = context + self.summary(hidden.mean([*range(2, x.ndim)]))
         for up, stage in zip(reversed(self.up), reversed(self.decoder), strict=True):
             hidden = stage(up(hidden) + skips.pop(), context)
-        out = pixel_shuffle(self.leave(hidden), self.patch)[..., :height, :width]
-        return out + rearrange(self.gate(context), "n 1 -> n 1 1 1") * x
+        out = cut(unfolded(self.leave(hidden), self.patch), x.shape[2:])
+        return out + everywhere(self.gate(context), x) * x
 
 
 class _Stage(nn.ModuleList):
-    def __init__(self, width: int, depth: int, attention: bool = False) -> None:
-        kinds = (Block, Attention) if attention else (Block,)
-        super().__init__(kind(width) for _ in range(depth) for kind in kinds)
+    def __init__(self, width: int, axes: int, depth: int, attention: bool = False) -> None:
+        super().__init__()
+        for _ in range(depth):
+            self.extend([Block(width, axes), Attention(width)] if attention else [Block(width, axes)])
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
         for block in self:

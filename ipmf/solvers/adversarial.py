@@ -35,8 +35,8 @@ class AdversarialSolver(Solver):
     pixel_defaults = _CHAIN | {"warm_up": 0.85, "iteration_rate": 0.003, "iteration_steps": 130}
     vector_defaults = _CHAIN | {"warm_up": 0.3, "iteration_rate": 0.01, "batch_size": 512}
 
-    def critic(self, shape: tuple[int, ...], pixels: bool) -> nn.Module:
-        return ImageCritic(shape) if pixels else VectorCritic(shape)
+    def critic(self, shape: tuple[int, ...], on_grid: bool) -> nn.Module:
+        return ImageCritic(shape) if on_grid else VectorCritic(shape)
 
     def losses(
         self, endpoint: Endpoint, critic: nn.Module, batch: Batch, steps: int, warming: bool

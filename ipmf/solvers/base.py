@@ -46,7 +46,7 @@ class Solver(ABC):
     """Whether its networks draw an endpoint from a latent, instead of predicting the mean."""
     pixel_defaults: ClassVar[Mapping[str, Any]] = {}
     vector_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Overrides of the recipe: `pixel_defaults` for a bridge in pixels, `vector_defaults` for any other."""
+    """Overrides of the recipe: `pixel_defaults` for a bridge on a grid, `vector_defaults` for any other."""
 
     @abstractmethod
     def losses(
@@ -61,7 +61,7 @@ class Solver(ABC):
         """Give each direction its network, and a shift for the times that the network is shown."""
         return [(build(), 0.0), (build(), 0.0)]
 
-    def critic(self, shape: tuple[int, ...], pixels: bool) -> nn.Module:
+    def critic(self, shape: tuple[int, ...], on_grid: bool) -> nn.Module:
         """Build the critic that trains beside one direction. A run saves it; a model file does not."""
         return nn.Module()
 

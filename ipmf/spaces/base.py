@@ -47,6 +47,8 @@ class Space(Protocol):
     """The name of this kind of space in a model file."""
     pixels: ClassVar[bool]
     """Whether states are pictures, (channels, height, width) on [-1, 1]."""
+    on_grid: ClassVar[bool]
+    """Whether states are (channels, *grid), as those of pictures, signals and volumes are."""
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -62,8 +62,7 @@ class ColumnScales:
 
     def are_needed(self, sides: Sequence[np.ndarray]) -> bool:
         """Whether one white noise would suit some column badly."""
-        spreads = _spreads(sides)
-        return any(self.knees) or bool((_UNLIKE * spreads[spreads > 0] < np.sqrt(np.mean(spreads**2))).any())
+        return any(self.knees) or are_unlike(_spreads(sides))
 
     def bent(self, x: Tensor) -> Tensor:
         if not any(self.knees):
@@ -90,6 +89,11 @@ class ColumnScales:
     def _bends(self, like: Tensor) -> Tensor:
         centres = self.centres or [0.0] * len(self.knees)
         return like.new_tensor([self.knees, centres]).view(2, *like.shape[1:])
+
+
+def are_unlike(spreads: np.ndarray) -> bool:
+    """Whether some standard deviation is far narrower than the rest."""
+    return bool((_UNLIKE * spreads[spreads > 0] < np.sqrt(np.mean(spreads**2))).any())
 
 
 def _spreads(sides: Sequence[np.ndarray]) -> np.ndarray:

@@ -11,11 +11,13 @@ from ipmf.data.tables.sparse import SparseRows
 from ipmf.spaces.base import Encoded, Space
 from ipmf.spaces.column_summary import without_gaps
 from ipmf.spaces.columns import sampled
+from ipmf.spaces.fields import FieldSpace
 from ipmf.spaces.images import ImageSpace, is_narrowed
 from ipmf.spaces.photos import PhotoSpace
 from ipmf.spaces.vectors import VectorSpace, typical_spread
 
 _MOST_NAMED, _MOST_LISTED = 6, 16
+_FIELDS = ("signals", "fields", "volumes")
 # Rows are on another scale if their spread differs from the side's by a factor over _OTHER_SCALE.
 # Spreads are compared only if there are at least _FEWEST_COMPARED rows.
 _OTHER_SCALE, _FEWEST_COMPARED = 20, 16
@@ -29,6 +31,9 @@ def describe(space: Space) -> str:
         return _describe_images(space)
     assert isinstance(space, VectorSpace)
     values = ", values between {:g} and {:g}".format(*space.range) if space.range else ""
+    if isinstance(space, FieldSpace):
+        kind, grid = _FIELDS[len(space.shape) - 2], " x ".join(map(str, space.shape[1:]))
+        return f"{kind} of {grid}, {space.shape[0]} channel(s){values}{', from noise' * space.from_noise}"
     count = len(space.choices.categories)
     values += f", and {count} {'category' if count == 1 else 'categories'}" if count else ""
     return f"vectors of shape {space.number_shape}{values}{', from noise' * space.from_noise}"
@@ -36,7 +41,7 @@ def describe(space: Space) -> str:
 
 def describe_columns(space: Space, others: Sequence[str]) -> list[str]:
     """Say what each column of a table was taken for, a line for each kind. `others` are copied too."""
-    if not isinstance(space, VectorSpace):
+    if not isinstance(space, VectorSpace) or space.on_grid:
         return []
     kinds, names = defaultdict[str, list[object]](list), space.columns or range(len(space.offset))
     for column, name in enumerate(names):
@@ -81,7 +86,11 @@ def describe_noise(space: Space, epsilon: float) -> str | None:
         f"{spread * epsilon**0.5:.2g} for {'the logarithm of ' * bool(knee)}{name}"
         for name, spread, knee in columns
     )
-    share = f"{epsilon:g} of each column's own variance" if space.range else "one for each column"
+    share = (
+        f"{epsilon:g} of each {'channel' if space.on_grid else 'column'}'s own variance"
+        if space.range
+        else "one for each column"
+    )
     return f"{share}; as standard deviations, {shown}" + ", and so on" * (len(space.offset) > _MOST_NAMED)
 
 
@@ -94,7 +103,11 @@ def notices_of(space: Space, batch: Encoded) -> list[str]:
             each for index, picture in pictures for each in _conversions(space, picture, side, samples, index)
         ]
     assert isinstance(space, VectorSpace) and isinstance(samples, Table)
-    return [] if batch.indices[0] else doubts(space, samples, side)
+    if batch.indices[0] or not space.on_grid:
+        return [] if batch.indices[0] else doubts(space, samples, side)
+    narrow, wide = sorted([space.spreads[side], float(batch.states.square().mean().sqrt())])
+    is_off = 0 < _OTHER_SCALE * narrow < wide and not (space.from_noise and side == 0)
+    return [f"{samples.name} may be on another scale than the model's {describe(space)}"] * is_off
 
 
 def doubts(space: VectorSpace, table: Table, side: int) -> list[str]:

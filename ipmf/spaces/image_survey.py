@@ -35,6 +35,14 @@ class Framing:
     """The encoder's name, or None to choose one from the pictures."""
     no_data: str | None = None
     """The value that marks missing pixels, in pictures that declare none."""
+    layout: str | None = None
+    """The meaning of an array's axes."""
+
+    @property
+    def asks_for_pictures(self) -> bool:
+        return bool(
+            self.size or self.crop or self.photos or self.flip or self.no_data or self.encoder == "colours"
+        )
 
 
 @dataclass

@@ -12,7 +12,8 @@ from einops import rearrange
 from torch import Tensor
 
 from ipmf.data.images.picture import Picture
-from ipmf.data.samples import ImageDataset, Samples, as_image_dataset
+from ipmf.data.layouts import as_pictures
+from ipmf.data.samples import ImageDataset, Samples
 from ipmf.errors import InputError
 from ipmf.noise import generator
 from ipmf.spaces.base import Encoded, Extent, Loader, OnFault
@@ -42,9 +43,12 @@ class ImageSpace:
     """Whether half of the training states are mirrored."""
     keeps_detail: bool = field(default=False, kw_only=True)
     """Whether a picture that was shrunk gets its own fine detail back."""
+    layout: str | None = field(default=None, kw_only=True)
+    """The meaning of an array's axes, if the user gave it."""
     scale: ClassVar[float] = 1.0
     kind: ClassVar[str] = "images"
     pixels: ClassVar[bool] = True
+    on_grid: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         stored: Sequence[Any] = self.units  # A model file stores them as dicts.
@@ -66,9 +70,7 @@ class ImageSpace:
         return noise_pictures(self.shape, self.axes, self.units_of(1).dtype, count, seed)
 
     def accept(self, samples: Samples, side: int) -> ImageDataset:
-        return (
-            samples if isinstance(samples, ImageDataset) else as_image_dataset(samples, self.channels[side])
-        )
+        return as_pictures(samples, self.layout, self.channels[side])
 
     def encode(self, picture: Picture, side: int, name: str) -> Tensor:
         """Encode a picture at its working shape, padded to at least the training `shape`."""

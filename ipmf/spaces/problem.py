@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from ipmf.colours import ColourMap, colour_maps, side_pixels
-from ipmf.data import inputs
-from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, holds_images, listed
+from ipmf.data import inputs, layouts
+from ipmf.data.samples import ImageDataset, Samples, Table, holds_images, listed
 from ipmf.errors import InputError
 from ipmf.noise import generator
 from ipmf.spaces.annotated_sides import Annotations, SideAnnotations
@@ -18,6 +18,8 @@ from ipmf.spaces.base import Loader, Space
 from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.conditions import Conditions
 from ipmf.spaces.descriptions import describe
+from ipmf.spaces.field_survey import survey_fields
+from ipmf.spaces.fields import FieldSpace
 from ipmf.spaces.image_survey import Framing, choose_encoder, choose_space, fit_into, image_statistics
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.marginal import Marginal, gaussian, noise_loader, split
@@ -49,7 +51,7 @@ class Holding:
     exactly: int | None = None
 
     def of(self, count: int | None, space: Space) -> int:
-        most = self.most_images if space.pixels else self.most_vectors
+        most = self.most_images if space.on_grid else self.most_vectors
         return self.exactly or (
             most if count is None else min(most, max(self.fewest, round(self.share * count)))
         )
@@ -99,9 +101,15 @@ def pose(
     """
     sides = dict(zip(SIDES, (source, target), strict=True))
     carried = tuple(dict.fromkeys([*annotations.carry, *getattr(imposed, "carried", ())]))
+    earlier = imposed or (known[1] if known else None)
+    framing = replace(framing, layout=framing.layout or getattr(earlier, "layout", None))
+    grid = layouts.grid_axes(framing.layout) if framing.layout else []
     looked = [
-        _look_at(data, name, carried) for name, data in sides.items() if data is not None or name == "target"
+        _look_at(data, name, carried, bool(grid))
+        for name, data in sides.items()
+        if data is not None or name == "target"
     ]
+    looked = _interpreted(looked, framing, earlier)
     annotations.check_carried(looked)
     fixed = {
         name: None if data is None or _is_supplier(data) else looked[-side]
@@ -120,8 +128,11 @@ def pose(
             )
         usual = "autoencoder" if isinstance(second, ImageDataset) else "none"
         framing = replace(framing, photos=False, encoder=framing.encoder or usual)
-    if isinstance(first, Table) and isinstance(second, Table):
-        earlier = imposed or (known[1] if known else None)
+    if isinstance(first, Table) and isinstance(second, Table) and grid:
+        if annotations.copies_text:
+            raise InputError('A series is of vectors. Give the layout "n ...", or fit each pair of times.')
+        surveyed = _survey_fields([first, second], framing, standardise, imposed)
+    elif isinstance(first, Table) and isinstance(second, Table):
         categories = None
         if isinstance(earlier, VectorSpace):
             categories = [*earlier.choices.categories]
@@ -131,10 +142,10 @@ def pose(
     else:
         surveyed = _survey_images(sides, first, second, framing, skip_bad, imposed)
     space, encoder, found, digests, notices = surveyed
-    if imposed and imposed.pixels != space.pixels:
+    if imposed and (imposed.pixels, imposed.on_grid) != (space.pixels, space.on_grid):
         raise InputError(f"The init model is for {describe(imposed)}, but the data is {describe(space)}.")
-    tables = [each for each in found if isinstance(each, Table)]
-    if isinstance(space, VectorSpace):
+    tables = [each for each in found if isinstance(each, Table) and not grid]
+    if isinstance(space, VectorSpace) and tables:
         own = space
         if isinstance(imposed, VectorSpace):
             own = refitted(replace(imposed, aside=space.aside), tables)
@@ -148,12 +159,13 @@ def pose(
     fingerprints |= annotated.fingerprints() | (
         {"weights": "estimated"} if annotations.estimate_masses else {}
     )
+    fingerprints |= {"layout": framing.layout} if framing.layout else {}
     fingerprints |= naming(getattr(space, "columns", None), annotated.conditions)
     if imposed and imposed.from_noise != (source is None):
         raise InputError(f"The init model is for {describe(imposed)}, so its source must be the same kind.")
     if not imposed and known and fingerprints.items() <= known[0].items():
         space = known[1]
-        if isinstance(space, VectorSpace) and not space.fills:
+        if isinstance(space, VectorSpace) and tables and not space.fills:
             space = refitted(space, tables)
     elif not imposed and source is None:
         space = space.with_noise_source(second)
@@ -220,17 +232,35 @@ def _survey_tables(
     aside: Sequence[str],
     categories: Collection[str] | None,
 ) -> _Survey:
-    name = given[0].name
+    _refuse_picture_settings(given[0].name, framing)
+    space, found, notices = survey_vectors(given[0], given[1], standardise, aside, categories)
+    encoder = framing.encoder or ("pca" if is_wide(space) else "none")
+    suits = {"none": True, "pca": len(space.shape) == 1, "external": not space.choices}
+    if not suits.get(encoder):
+        raise InputError(f"The encoder {encoder} is not for {describe(space)}. Leave out encoder.")
+    digests = [_digest(len(table), fingerprint(table, space.choices.categories)) for table in given]
+    return space, encoder, found, digests, [*given[0].notices, *given[1].notices, *notices]
+
+
+def _survey_fields(
+    given: Sequence[Table], framing: Framing, standardise: bool | ColumnScales | None, imposed: Space | None
+) -> _Survey:
+    assert framing.layout is not None and not isinstance(standardise, ColumnScales)
+    _refuse_picture_settings(given[0].name, framing)
+    space = survey_fields(
+        given, framing.layout, standardise, imposed if isinstance(imposed, FieldSpace) else None
+    )
+    if framing.encoder == "colours":
+        raise InputError(f"The encoder colours is not for {describe(space)}. Leave out encoder.")
+    digests = [_digest(len(table), fingerprint(table)) for table in given]
+    return space, framing.encoder or "none", given, digests, [*given[0].notices, *given[1].notices]
+
+
+def _refuse_picture_settings(name: str, framing: Framing) -> None:
     if framing.size is not None or framing.crop:
         raise InputError(f"size and crop are for images, but {name} holds vectors. Leave them out.")
     if framing.no_data:
         raise InputError(f"no_data is for images, but {name} holds vectors. Make missing cells NaN.")
-    space, found, notices = survey_vectors(given[0], given[1], standardise, aside, categories)
-    encoder = framing.encoder or ("pca" if is_wide(space) else "none")
-    if encoder not in ("pca", "none") or (encoder == "pca" and len(space.shape) > 1):
-        raise InputError(f"The encoder {encoder} is not for {describe(space)}. Leave out encoder.")
-    digests = [_digest(len(table), fingerprint(table, space.choices.categories)) for table in given]
-    return space, encoder, found, digests, [*given[0].notices, *given[1].notices, *notices]
 
 
 def _survey_images(
@@ -256,6 +286,7 @@ def _survey_images(
         space, notices = fit_into(imposed, of_first, of_second, framing)
     else:
         space, notices = choose_space(of_first, of_second, replace(framing, encoder=encoder))
+    space = replace(space, layout=framing.layout)
     notices, found = of_first.notices + of_second.notices + notices, [of_first.dataset, of_second.dataset]
     digests = [_digest(len(each.dataset), each.fingerprint) for each in (of_first, of_second)]
     return space, encoder, found, digests, notices
@@ -276,14 +307,27 @@ def _is_supplier(data: Any) -> bool:
     return callable(data) and not hasattr(data, "__len__")
 
 
-def _look_at(data: Any, name: str, as_text: Collection[str]) -> Samples:
+def _look_at(data: Any, name: str, as_text: Collection[str], on_grid: bool) -> Samples:
     samples = _call(data, _SURVEYED_IMAGES, name) if _is_supplier(data) else inputs.read(data, name, as_text)
     _check_count(samples)
-    if isinstance(samples, ImageDataset):
-        return samples
-    if holds_images(samples.values):
-        return as_image_dataset(samples)
-    return _call(data, _SURVEYED_VECTORS, name) if _is_supplier(data) else samples
+    is_small = isinstance(samples, Table) and not (on_grid or holds_images(samples.values))
+    return _call(data, _SURVEYED_VECTORS, name) if is_small and _is_supplier(data) else samples
+
+
+def _interpreted(looked: list[Samples], framing: Framing, earlier: Space | None) -> list[Samples]:
+    """Read arrays as images or leave them as tables, by the layout. An `earlier` model's reading stands."""
+    if not (layout := framing.layout):
+        return [layouts.guessed(samples, strict=earlier is None) for samples in looked]
+    for samples in looked:
+        if (table := samples if isinstance(samples, Table) else samples.first) is not None:
+            layouts.check_axes(table, layout)
+    if len(layouts.grid_axes(layout)) == 2 and (
+        earlier.pixels
+        if earlier
+        else framing.asks_for_pictures or all(layouts.look_like_pictures(each, layout) for each in looked)
+    ):
+        return [layouts.as_pictures(samples, layout) for samples in looked]
+    return [*map(layouts.as_table, looked)]
 
 
 def _check_count(samples: Samples, held_out: int = 0) -> None:

@@ -138,14 +138,14 @@ def _with_sides(space: VectorSpace, tables: Sequence[Table], found: Sequence[Col
     rows = without_gaps([each.rows for each in found])
     return replace(
         space,
-        range=_rounded_outwards(min(each.min() for each in rows), max(each.max() for each in rows)),
+        range=rounded_outwards(min(each.min() for each in rows), max(each.max() for each in rows)),
         spreads=tuple(map(typical_spread, rows)),
         bounds=tuple(Bounds.of(*each) for each in zip(found, (t.result_type for t in tables), strict=True)),
         fills=tuple(_moments(found)[0].tolist()),
     )
 
 
-def _rounded_outwards(least: float, most: float) -> tuple[float, float]:
+def rounded_outwards(least: float, most: float) -> tuple[float, float]:
     """Return round numbers beyond these two, which are some rows' own."""
     step = 10 ** math.floor(math.log10(most - least or abs(most) or 1))
     low, high = step * (math.ceil(least / step) - 1), step * (math.floor(most / step) + 1)

@@ -55,6 +55,7 @@ class VectorSpace:
     kind: ClassVar[str] = "vectors"
     tile: ClassVar[None] = None
     pixels: ClassVar[bool] = False
+    on_grid: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         stored: Sequence[Any] = self.bounds  # A model file stores them as dicts.
@@ -70,6 +71,11 @@ class VectorSpace:
         return (len(self.offset),) if self.choices else self.shape
 
     @property
+    def unit_shape(self) -> tuple[int, ...]:
+        """The shape in which `offset` and `scales` apply to a sample."""
+        return self.number_shape
+
+    @property
     def names(self) -> list[str]:
         """The names of a state's coordinates, for messages."""
         numbers = [*map(repr, self.columns or ())] or [f"column {index}" for index in range(len(self.offset))]
@@ -77,6 +83,8 @@ class VectorSpace:
 
     def accept(self, samples: Samples, side: int) -> Table:
         """Return `samples` as rows of the model's numbers, in its order, and then its categories' codes."""
+        if isinstance(samples, ImageDataset) and samples.as_table and len(self.shape) > 1:
+            samples = samples.as_table()
         if isinstance(samples, ImageDataset):
             raise InputError(
                 f"{samples.name} holds images, but the model is for vectors of shape {self.shape}."
@@ -171,9 +179,9 @@ class VectorSpace:
 
     def _units_at(self, t: float, like: Tensor) -> tuple[Tensor, Tensor]:
         """Return the offset and scale at time `t`. Only a noise source's vary, blending into the target's."""
-        offset = like.new_tensor(self.offset).view(self.number_shape)
+        offset = like.new_tensor(self.offset).view(self.unit_shape)
         scale = (
-            like.new_tensor(self.scales.spreads).view(self.number_shape)
+            like.new_tensor(self.scales.spreads).view(self.unit_shape)
             if self.scales
             else like.new_tensor(self.scale)
         )

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ipmf import codec, correction, dial
 from ipmf.core.simulation import SAMPLERS
+from ipmf.encoders.pretrained import LOCAL
 from ipmf.errors import InputError, TrainingError, check_choice, check_integer, check_positive
 from ipmf.hardware import choose_device, memory_advice, own_modes, placed
 from ipmf.model import DIRECTIONS, Model, network_weights
@@ -63,7 +64,8 @@ def describe(model: Model) -> dict[str, Any]:
 def describe_for_others(model: Model) -> dict[str, Any]:
     """Describe a model without the local paths in its settings, since its file may be shared."""
     local = [name for name in ("critic_features", "prior") if _is_local(model.settings.get(name))]
-    return describe(model) | {"settings": model.settings | dict.fromkeys(local, "a local copy")}
+    named = dict.fromkeys(local, LOCAL) | ({"encoder": model.external.identity[0]} if model.external else {})
+    return describe(model) | {"settings": model.settings | named}
 
 
 def _is_local(name: str | None) -> bool:

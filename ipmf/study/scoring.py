@@ -77,7 +77,11 @@ class Scorer:
         if not model.codec:
             return end
         encoder = model.codec.encoder
-        return encoder.decode(end.to(model.device), self.x.to(model.device), 0).clamp(*encoder.range).cpu()
+        return (
+            encoder.decode(end.to(model.device), self.x.to(model.device), 0)
+            .clamp(-encoder.limit, encoder.limit)
+            .cpu()
+        )
 
 
 def reference(points: Sequence[Point], series: str) -> Point:

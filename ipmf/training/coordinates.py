@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,9 +16,11 @@ from ipmf.nn.endpoint import Moments
 from ipmf.noise import generator
 from ipmf.spaces.base import Extent
 from ipmf.spaces.marginal import Marginal, noise_loader, split
-from ipmf.spaces.problem import Problem
+from ipmf.spaces.problem import SIDES, Problem
+from ipmf.storage import tensor_file
 
 _MOST_FROM_CALLABLE, _MOMENT_ROWS = 4096, 16384
+_KIND = "ipmf latents"
 
 
 def fit_encoder(encoder: Encoder, sides: list[Marginal], inherited: bool, guided: bool) -> None:
@@ -26,11 +29,15 @@ def fit_encoder(encoder: Encoder, sides: list[Marginal], inherited: bool, guided
     encoder.load_state_dict(fitted.state_dict())
 
 
-def in_coordinates(problem: Problem, model: Model) -> Problem:
-    """Restate the problem in coordinates, encoding each picture once. With no encoder, return it as it is."""
+def in_coordinates(problem: Problem, model: Model, folder: Path | None = None) -> Problem:
+    """Restate the problem in coordinates, encoding each picture once. With no encoder, return it as it is.
+
+    An external encoder is slow, so its latents are kept in the run's `folder`.
+    """
     if not model.codec:
         return problem
-    marginals = tuple(_marginal(model, side, each) for side, each in enumerate(problem.marginals))
+    paths = [folder / f"latents-{name}.safetensors" if folder and model.external else None for name in SIDES]
+    marginals = tuple(_marginal(model, side, problem.marginals[side], paths[side]) for side in (0, 1))
     return replace(problem, space=model.bridge_space, marginals=marginals, runs_user_code=False)
 
 
@@ -46,7 +53,7 @@ def encoded(model: Model, batches: Iterable[Tensor], side: int) -> Tensor:
     return torch.cat([model.encode(sent(x, model.device), side).cpu() for x in batches])
 
 
-def _marginal(model: Model, side: int, pictures: Marginal) -> Marginal:
+def _marginal(model: Model, side: int, pictures: Marginal, cache: Path | None) -> Marginal:
     assert model.codec is not None
     space, held_out = model.space, encoded(model, pictures.held_out.split(8), side)
     if space.from_noise and side == 0:
@@ -65,7 +72,12 @@ def _marginal(model: Model, side: int, pictures: Marginal) -> Marginal:
     mirrors = model.settings.get("flip") and not model.codec.encoder.any_size
     batches = (load(rows[first : first + size], "whole") for first in range(0, len(rows), size))
     versions = (torch.stack([x, x.flip(3)], 1).flatten(0, 1) if mirrors else x for x in batches)
-    table = encoded(model, versions, side).unflatten(0, (len(rows), -1))
+    if cache and cache.exists():
+        table = tensor_file.read(cache, _KIND, "Delete it, and the samples are encoded again.")[1]["latents"]
+    else:
+        table = encoded(model, versions, side).unflatten(0, (len(rows), -1))
+        if cache:
+            tensor_file.write(cache, _KIND, {}, {"latents": table})
 
     def look_up(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
         version = torch.randint(table.shape[1], (len(indices),), generator=generator())

@@ -14,7 +14,7 @@ def critics_for(model: Model, saved: dict[str, Tensor]) -> nn.ModuleList:
     reseed(model.settings["seed"], "critics")
     space = model.bridge_space
     critics = nn.ModuleList(
-        conditioned(model.solver.critic(space.shape, space.pixels), model.condition_size) for _ in range(2)
+        conditioned(model.solver.critic(space.shape, space.on_grid), model.condition_size) for _ in range(2)
     )
     if saved:
         critics.load_state_dict(tensor_file.below("critics", saved))

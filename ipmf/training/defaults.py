@@ -21,10 +21,10 @@ from ipmf.spaces.image_survey import SMALLEST_PHOTO
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.photos import PhotoSpace
 from ipmf.starts import CLASSICAL_STARTS
-from ipmf.training.recipes import MOST_CALIBRATED, VARIANTS, Recipe, recipe_for
-from ipmf.training.scales import default_epsilon
+from ipmf.training.recipes import MOST_CALIBRATED, VARIANTS, Recipe
+from ipmf.training.scales import default_epsilon, recipe_of
 
-_FEWEST_ENCODED = 16  # The fewest samples a side for fitting a potential on their coordinates.
+_FEWEST_ENCODED = 16  # The fewest samples a side for fitting a potential to coordinates, or to fields.
 
 
 @dataclass(frozen=True)
@@ -50,16 +50,17 @@ class RunContext:
 
     @property
     def recipe(self) -> Recipe:
-        return recipe_for(self.space, self.codec["encoder"]["name"] if self.codec else "none")
+        return recipe_of(self.space, self.codec)
 
     def is_narrow(self, most: int) -> bool:
         """Whether the bridge moves vectors of at most that many numbers."""
-        return not self.moved.pixels and math.prod(self.moved.shape) <= most
+        return not self.moved.on_grid and math.prod(self.moved.shape) <= most
 
     @property
     def suits_potential(self) -> bool:
-        enough = min(map(len, self.real)) >= (_FEWEST_ENCODED if self.codec else FEWEST_SAMPLES)
-        return enough and self.is_narrow(MOST_NUMBERS)
+        is_field = self.moved.on_grid and not self.moved.pixels
+        enough = min(map(len, self.real)) >= (_FEWEST_ENCODED if self.codec or is_field else FEWEST_SAMPLES)
+        return enough and (is_field or self.is_narrow(MOST_NUMBERS))
 
 
 def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, dict[str, Any]]:
@@ -83,6 +84,7 @@ def _from_data(context: RunContext) -> dict[str, Any]:
     found |= {} if context.suits_potential else {"potential": False}
     found |= {} if context.is_narrow(MOST_CALIBRATED) else {"calibrate": False}
     found |= {"dial": False} if space.from_noise else {}
+    found["layout"] = getattr(space, "layout", None)
     if isinstance(space, PhotoSpace):
         found |= {"photos": True, "working_size": space.working_size, "flip": space.flip}
     elif isinstance(space, ImageSpace):
@@ -113,7 +115,7 @@ def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContex
         "a condition": context.conditioned,
         "adam": given.get("optimiser") == "adam",
     }
-    values = recipe | dict(solver.pixel_defaults if context.moved.pixels else solver.vector_defaults)
+    values = recipe | dict(solver.pixel_defaults if context.moved.on_grid else solver.vector_defaults)
     for name in filter(chosen.get, chosen):
         values |= VARIANTS[name]
     if not (chosen["plain"] or context.conditioned):
@@ -141,9 +143,9 @@ def _check_against_data(
     can_fit_potential = context.suits_potential and not context.solver.takes_latent
     if settings.potential and not (context.inherits_potential or can_fit_potential):
         raise InputError(
-            f"potential is for vectors of at most {MOST_NUMBERS} numbers, with "
-            f"{FEWEST_SAMPLES} or more a side ({_FEWEST_ENCODED} with an encoder), and not for the "
-            "adversarial solver. Leave it out."
+            f"potential is for signals and volumes, and for vectors of at most {MOST_NUMBERS} numbers, with "
+            f"{FEWEST_SAMPLES} or more a side ({_FEWEST_ENCODED} with an encoder or on a grid). "
+            "It is not for the adversarial solver. Leave it out."
         )
     for name in OF_PHOTOS:
         if name in given and given[name] != (recipe[name] or False):
@@ -162,7 +164,7 @@ def _check_against_data(
         )
     if space.from_noise and settings.dial:
         raise InputError("Outputs are not meant to be like their noise, so there is no dial. Leave it out.")
-    if space.pixels and settings.smooth:
+    if (space.pixels or context.moved.on_grid) and settings.smooth:
         raise InputError("smooth is for tables. Leave it out.")
     if not space.pixels and settings.start == "colour":
         raise InputError("The colour start is for images. Choose another start.")

@@ -61,6 +61,16 @@ def launch(
             # Write the state first, so that the folder is recognised as a run whenever it is killed.
             folder.state_writer(model, asdict(progress), {})()
         folder.write_settings(model)
+
+    def restated() -> Problem:
+        reseed(settings.seed, "coordinates", distributed.rank)
+        if model.external:
+            display.say("Encoding each sample once.")
+        moved = coordinates.in_coordinates(prepared.problem, model, folder.path if folder else None)
+        return smoothing.smoothed(moved) if settings.smooth else moved
+
+    # With an encoder that is ready, encoding is part of getting ready.
+    ready = None if "encoder" in progress.stages else restated()
     clock_start = time.monotonic() - progress.seconds if progress.seconds else begin()
     critics = critics_for(model, run.saved)
     with ExitStack() as stack:
@@ -69,9 +79,7 @@ def launch(
             _train_encoder(prepared, pace)
         if pace.stopping:
             return
-        reseed(settings.seed, "coordinates", distributed.rank)
-        problem = coordinates.in_coordinates(prepared.problem, model)
-        problem = smoothing.smoothed(problem) if settings.smooth else problem
+        problem = ready or restated()
         if model.codec and not (progress.has_begun or prepared.inherits):
             coordinates.precondition(model, problem)
             distributed.broadcast(list(model.weights().values()))
@@ -161,6 +169,8 @@ def _validator(run: Run, prepared: Prepared) -> Validator:
 def _measured_count(prepared: Prepared) -> int:
     settings, size = prepared.settings, prepared.problem.marginals[0].held_out[0].numel()
     most = settings.held_out or Holding().of(None, prepared.model.space)
+    if prepared.model.external and prepared.model.space.pixels and prepared.model.device.type == "cpu":
+        return settings.held_out or _FEWEST_MEASURED // 2  # A picture may take a second to decode.
     if settings.minutes:
         return min(most, max(_FEWEST_MEASURED, int(_MEASURED_VALUES_PER_MINUTE * settings.minutes / size)))
     return settings.held_out or min(most, max(_FEWEST_MEASURED, _MOST_MEASURED_VALUES // size))

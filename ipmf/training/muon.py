@@ -10,6 +10,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
+from ipmf.nn.grids import CONVOLUTIONS, TRANSPOSED
+
 _ROUNDS = 4
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _NARROWEST = 32
@@ -17,7 +19,7 @@ _NARROWEST = 32
 
 def suits(module: nn.Module) -> bool:
     """Whether the module's weight joins two wide layers. Others are better left to Adam."""
-    layers = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose2d)
+    layers = (nn.Linear, *CONVOLUTIONS.values(), *TRANSPOSED.values())
     return isinstance(module, layers) and min(module.weight.shape[:2]) >= _NARROWEST
 
 

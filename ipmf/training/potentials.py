@@ -12,6 +12,7 @@ from ipmf.core.reference import BrownianBridge
 from ipmf.model import Model
 from ipmf.nn.potential import Potential
 from ipmf.nn.potential_fitting import fit_potential
+from ipmf.nn.spectral import SpectralPotential
 from ipmf.settings import Settings
 from ipmf.spaces.marginal import Marginal
 from ipmf.training.runtime.display import Display
@@ -19,7 +20,7 @@ from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.runtime.seeding import reseed
 from ipmf.training.schedule import Progress
 
-_FITTED_ROWS = 65536
+_FITTED_ROWS, _FITTED_VALUES = 65536, 2**24
 # The largest share of a timed run that fitting both potentials may take, and the forward one's part of it.
 _TIME_SHARE, _FORWARD_SHARE = 0.3, 0.7
 
@@ -47,6 +48,9 @@ def fit(
 
     def fitted() -> list[Potential]:
         reseed(settings.seed, "potentials")
+        if (space := model.bridge_space).on_grid:
+            x, y = (each.draw_up_to(max(16, _FITTED_VALUES // math.prod(space.shape))) for each in marginals)
+            return [SpectralPotential.fitted(*pair, model.state_epsilon) for pair in ((x, y), (y, x))]
         ends = [marginal.draw_up_to(_FITTED_ROWS).flatten(1) for marginal in marginals]
         began, seconds = time.monotonic(), 60 * _TIME_SHARE * (settings.minutes or math.inf)
         return [
@@ -56,7 +60,8 @@ def fit(
 
     for origin, potential in enumerate(distributed.on_rank_zero(fitted)):
         model.put_potential(origin, potential, _gate(model, origin))
-    display.say("Fitted mixture potentials of {} / {} components.".format(*model.components))
+    mixtures = "mixture potentials of {} / {} components".format(*model.components)
+    display.say(f"Fitted {'spectral potentials' if model.bridge_space.on_grid else mixtures}.")
 
 
 def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:

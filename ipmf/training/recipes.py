@@ -75,6 +75,18 @@ _PIXELS = {
     "steps": 8,
     "simulation_steps": 8,
 }
+_FIELDS = _PIXELS | {
+    "dial": False,
+    "minutes": 2.0,
+    "first_share": 0.4,
+    "first_steps": 600,
+    "iteration_steps": 100,
+    "batch_size": 32,
+    "match_size": 256,
+    "potential": True,
+    "sampler": "splitting",
+    "steps": 16,
+}
 RECIPES = {
     "vectors": Recipe("mlp", 0.1, 128, _VECTORS),
     "few columns": Recipe("mlp", 0.1, 128, _FEW_COLUMNS),
@@ -84,6 +96,8 @@ RECIPES = {
     "colours": Recipe("mlp", 0.01, 128, _COORDINATES),
     "autoencoder": Recipe("mlp", 0.1, 128, _COORDINATES | {"components": 32}),
     "pixels": Recipe("unet", 0.44, 8, _PIXELS),
+    "fields": Recipe("unet", 0.1, 8, _FIELDS),
+    "latents": Recipe("unet", 0.1, 8, _FIELDS | {"dial": True, "minutes": 10.0}),
 }
 NOISE_FROM_NOISE = 0.5
 """Replaces the `noise` of an encoder's recipe, in a model that generates from noise."""
@@ -104,10 +118,15 @@ VARIANTS: dict[str, Mapping[str, Any]] = {
 """What each choice changes in a recipe. A run prints those changes."""
 
 
-def recipe_for(space: Space, encoder: str = "none") -> Recipe:
-    """Return the recipe for this data and encoder. An encoder with no recipe of its own gets PCA's."""
+def recipe_for(space: Space, encoder: str = "none", on_grid: bool = False) -> Recipe:
+    """Return the recipe for this data and encoder, whose coordinates may be `on_grid`.
+
+    An encoder with no recipe of its own gets the autoencoder's.
+    """
+    if on_grid or (encoder == "none" and space.on_grid and not space.pixels):
+        return RECIPES["latents" if space.pixels else "fields"]
     if encoder != "none":
-        return RECIPES.get(encoder, RECIPES["pca"]) if space.pixels else RECIPES["wide tables"]
+        return RECIPES.get(encoder, RECIPES["autoencoder"]) if space.pixels else RECIPES["wide tables"]
     if getattr(space, "choices", None):
         return RECIPES["mixed tables"]
     few = math.prod(space.shape) <= FEW_COLUMNS

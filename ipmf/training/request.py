@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import nn
 
+from ipmf.encoders import ENCODER_NAMES, External
+from ipmf.encoders.pretrained import is_autoencoder
 from ipmf.errors import InputError
 from ipmf.hardware import by_device
 from ipmf.model import Model
@@ -78,13 +80,15 @@ def column_names(given: Any) -> tuple[str, ...]:
 
 
 def given_values(request: Request) -> dict[str, Any]:
-    """Check the given settings and return them, with a solver or start object replaced by its name."""
+    """Check the given settings and return them, with each of the user's objects replaced by its name."""
     given = request.settings
     solver, start, objects = given.get("solver"), given.get("start"), {}
     if isinstance(solver, Solver):
         objects["solver"] = name_of(solver)
     if callable(start):
         objects["start"] = CUSTOM + getattr(start, "__qualname__", type(start).__qualname__)
+    if is_autoencoder(given.get("encoder")):
+        objects["encoder"] = CUSTOM + type(given["encoder"]).__qualname__
     values = checked({name: value for name, value in given.items() if name not in objects}) | objects
     if request.pairs is not None and values.setdefault("start", "pairs") != "pairs":
         raise InputError(f"Your pairs are a start of their own. Leave out the start {values['start']!r}.")
@@ -130,7 +134,8 @@ def read_problem(
     """Read the request's data as a problem. `earlier` describes a run to be resumed, whose choices stand."""
     values, shared = given_values(request), request.shared
     reseed(values.get("seed", 0), "preparation")
-    ours = request.network is None and request.init is None
+    ours, encoder = request.network is None and request.init is None, _encoder(request, values, earlier)
+    is_external = encoder not in (None, *ENCODER_NAMES)
     return pose(
         request.source,
         request.target,
@@ -138,8 +143,9 @@ def read_problem(
             size=values.get("size"),
             crop=values.get("crop", False),
             **{name: values.get(name) for name in OF_PHOTOS},
-            largest=by_device(distributed.device, cpu=64, mps=64, cuda=128),
-            encoder=_encoder(request, values, earlier),
+            largest=by_device(distributed.device, cpu=64, mps=64, cuda=512 if is_external else 128),
+            encoder=External.name if is_external else encoder,
+            layout=values.get("layout"),
             no_data=values.get("no_data"),
         ),
         standardise=shared.scales or standardising(values),

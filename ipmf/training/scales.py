@@ -16,7 +16,7 @@ from ipmf.settings import Settings
 from ipmf.spaces.base import Space
 from ipmf.spaces.pixels import contrast
 from ipmf.spaces.vectors import VectorSpace
-from ipmf.training.recipes import FEW_COLUMNS, NOISE_FROM_NOISE, recipe_for
+from ipmf.training.recipes import FEW_COLUMNS, NOISE_FROM_NOISE, Recipe, recipe_for
 
 # Epsilon over a column's variance: the largest by default, and the ratio above which a warning is given.
 _MOST_NOISE, _SWAMPING = 0.5, 2
@@ -25,17 +25,26 @@ _MOST_SHARP, _MOST_OF_POINTS = 32, 3
 _HALVED_FROM = 3  # Photos with a side at least this many crops long are refined at half their size.
 
 
+def recipe_of(space: Space, codec: CodecConfig | None) -> Recipe:
+    return (
+        recipe_for(space, codec["encoder"]["name"], coordinates(space, codec).on_grid)
+        if codec
+        else recipe_for(space)
+    )
+
+
 def default_epsilon(space: Space, real: Sequence[Tensor], codec: CodecConfig | None = None) -> float:
     """Return the default epsilon. docs/settings.md has the formulas."""
-    noise = recipe_for(space, codec["encoder"]["name"] if codec else "none").noise
+    noise = recipe_of(space, codec).noise
     # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
     growth = math.sqrt(math.prod(space.shape))
     if codec:
         epsilon = (NOISE_FROM_NOISE if space.from_noise else noise) * coordinates(space, codec).scale ** 2
     elif isinstance(space, VectorSpace):
-        variances = _variances(real)[: len(space.offset)]
+        variances = _variances(space, real)
         narrowest = 1 if space.scales else min(1, float(variances.where(variances > 0, 1).min()))
-        growth = 1 if space.choices else growth  # More noise would blur one level into another.
+        # More noise would blur one level into another, or swamp the detail of a field.
+        growth = 1 if space.choices or space.on_grid else growth
         epsilon = min(noise * growth, max(_LEAST_NOISE, _MOST_NOISE * narrowest)) * space.scale**2
     else:
         epsilon = noise * contrast(real) * growth
@@ -46,7 +55,7 @@ def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
     """Return a warning if white noise is far wider than some column."""
     if not isinstance(space, VectorSpace) or space.scales:
         return []
-    variances = _variances(real)[: len(space.offset)] * space.scale**2
+    variances = _variances(space, real) * space.scale**2
     lost = (variances > 0) & (epsilon > _SWAMPING * variances)
     if not lost.any():
         return []
@@ -71,14 +80,14 @@ def small_table_width(space: Space, count: int | None) -> int | None:
     A network with more weights than the table has numbers fits their noise, and its outputs are too narrow.
     """
     size = math.prod(space.shape)
-    if space.pixels or count is None or count >= FEWEST_SAMPLES or size <= FEW_COLUMNS:
+    if space.on_grid or count is None or count >= FEWEST_SAMPLES or size <= FEW_COLUMNS:
         return None
     return min(256, max(16, 8 * math.ceil(math.sqrt(count * size / 10) / 8)))
 
 
 def sharp_columns(space: Space, settings: Settings, rows: int | None) -> int:
     """Return how many columns the network sees finely: those of a mixed table, or of many points in space."""
-    if not isinstance(space, VectorSpace) or settings.encoder != "none":
+    if not isinstance(space, VectorSpace) or space.on_grid or settings.encoder != "none":
         return 0
     are_points = not settings.potential and (rows or FEWEST_SAMPLES) >= FEWEST_SAMPLES
     most = _MOST_SHARP if space.choices else _MOST_OF_POINTS * are_points
@@ -113,6 +122,7 @@ def codec_config(name: str, given: Mapping[str, Any], space: Space, real: Sequen
     return {"encoder": encoder, "refiner": refiner}
 
 
-def _variances(real: Sequence[Tensor]) -> Tensor:
-    """Each column's variance, averaged over the sides."""
-    return torch.stack([(x - x[0]).flatten(1).var(0, correction=0) for x in real]).mean(0)
+def _variances(space: VectorSpace, real: Sequence[Tensor]) -> Tensor:
+    """The variance of each column of numbers, or of each channel, averaged over the sides."""
+    found = torch.stack([(x - x[0]).flatten(1).var(0, correction=0) for x in real]).mean(0)
+    return found.view(len(space.offset), -1).mean(1) if space.on_grid else found[: len(space.offset)]

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 
 from ipmf.codec import CodecConfig
+from ipmf.encoders import External
+from ipmf.encoders.pretrained import Pretrained, open_autoencoder
 from ipmf.errors import InputError
 from ipmf.evaluation.previews import preview
 from ipmf.hardware import has_fast_bfloat16, placed
@@ -88,7 +90,14 @@ def prepare(
     real = [marginal.draw_up_to(count) for marginal in problem.marginals]
     misfit = _misfit(init, solver, problem, values) if init else None
     pretrained = init is not None and misfit is None
-    config = distributed.on_rank_zero(lambda: _codec_config(request, problem, kept | values, real, earlier))
+    opened = _opened(request, problem, earlier)
+    if opened and opened.checksum:
+        problem = replace(
+            problem, fingerprints=problem.fingerprints | {"encoder's checksum": opened.checksum}
+        )
+    config = distributed.on_rank_zero(
+        lambda: _codec_config(request, problem, kept | values, real, earlier, opened)
+    )
     context = RunContext(
         space,
         real,
@@ -107,12 +116,16 @@ def prepare(
     doubts = [] if config else scales.swamped(space, real, settings.epsilon)
     doubts += match_notices(settings, moved, condition_size)
     problem = replace(problem, notices=problem.notices + doubts)
-    stages = ("encoder", "refiner")[: 1 + bool(settings.refine)] if config and not request.codec_of else ()
+    stages = (
+        ("encoder", "refiner")[: 1 + bool(settings.refine)]
+        if config and not (request.codec_of or opened)
+        else ()
+    )
     due = earlier["progress"].get("stages", ()) if earlier else stages
     features = _features(settings, distributed) if "refiner" in stages and "refiner" in due else None
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*values, "minutes")}
 
-    latent_size = registry.latent_size(moved.shape, moved.pixels) * solver.takes_latent
+    latent_size = registry.latent_size(moved.shape, moved.on_grid) * solver.takes_latent
     tried = torch.zeros(2, *moved.shape) if config else real[0][:2]
     network_config = _network_config(request, problem, moved, settings, earlier)
     if network_config and (settings.network or settings.depth):
@@ -141,6 +154,8 @@ def prepare(
         [network] if network is not None else [],
     )
     placed(model.parts, distributed.device)
+    if model.external:
+        model.external.opened(opened)
     if model.codec and request.codec_of and request.codec_of.codec:
         model.codec.load_state_dict(request.codec_of.codec.state_dict())
     if init:
@@ -151,15 +166,34 @@ def prepare(
     )
 
 
+def _opened(request: Request, problem: Problem, earlier: dict[str, Any] | None) -> Pretrained | None:
+    """Open the run's autoencoder, if it was trained elsewhere."""
+    if problem.encoder != External.name:
+        return None
+    given, parent = request.settings.get("encoder"), request.init or request.codec_of
+    if parent and parent.external:
+        return parent.external.opened(None if given is None or request.codec_of else open_autoencoder(given))
+    if given is None:
+        assert earlier is not None
+        raise InputError(
+            f"This run has the encoder {earlier['model']['settings']['encoder']}. Give it again."
+        )
+    return open_autoencoder(given)
+
+
 def _codec_config(
     request: Request,
     problem: Problem,
     given: Mapping[str, Any],
     real: list[Tensor],
     earlier: dict[str, Any] | None,
+    opened: Pretrained | None,
 ) -> CodecConfig | None:
+    if opened and (given.get("refine") or request.settings.get("components")):
+        raise InputError("An encoder that was trained elsewhere takes neither components nor refine.")
     if init := request.init or request.codec_of:
-        if any(given.get(name) not in (None, init.settings.get(name, False)) for name in OF_CODEC):
+        compared = () if init.external and opened else OF_CODEC
+        if any(given.get(name) not in (None, init.settings.get(name, False)) for name in compared):
             raise InputError("The encoder is the init model's. Leave out encoder, components and refine.")
         return init.codec_config
     if problem.encoder == "none":
@@ -169,8 +203,11 @@ def _codec_config(
         if earlier and problem.fingerprints.items() <= earlier["fingerprints"].items()
         else {}
     )
-    if before.get("codec") and before["settings"]["encoder"] == problem.encoder:
+    if before.get("codec") and before["codec"]["encoder"]["name"] == problem.encoder:
         return before["codec"]  # Another device would size it otherwise.
+    if opened:
+        ends, device = real[problem.space.from_noise :], torch.device(given["device"])
+        return {"encoder": External.configured(opened, problem.space, ends, device), "refiner": None}
     return scales.codec_config(problem.encoder, given, problem.space, real)
 
 

@@ -90,7 +90,8 @@ class SamplingOptions:
             batch_size,
             draws,
             deterministic,
-            is_table and bool(model.corrections if keep_bounds is None else keep_bounds),
+            is_table
+            and bool((model.corrections or model.space.on_grid) if keep_bounds is None else keep_bounds),
             condition,
         )
 
