@@ -101,10 +101,13 @@ def test_outputs_have_the_spread_and_roughness_of_their_destination(trained):
     shape = trained[1][0].shape[1:]
     layout = next(name for name, each in SHAPES.items() if each == shape)
     model = ipmf.fit(*sides(shape, 1000), layout=layout, **TINY | {"steps": 16, "learning_rate": 0.002})
+    axes = range(2, len(shape) + 1)
+    a, b = (dctn(each, axes=axes, norm="ortho").var(0) for each in sides(shape, 1000))
+    exact = (np.sqrt(model.epsilon**2 + 4 * a * b) - model.epsilon).mean() / 2
     for scores in ipmf.evaluate(model, *sides(shape, 300, 1))["fields"].values():
         assert scores["bridge"]["spread"] == pytest.approx(1, abs=0.1)
         assert scores["bridge"]["differences"] == pytest.approx(1, abs=0.1)
-        assert scores["bridge"]["correlation"] > 0.5
+        assert scores["bridge"]["correlation"] == pytest.approx(exact, abs=0.05)
         assert abs(np.log(scores["copying"]["differences"])) > 0.5
 
 
