@@ -54,8 +54,8 @@ def by_shape(x_0, x_1):
 
 
 def colored_mnist_adversarial():
-    first = stage("chain-first", folders(), encoder="none", iterations=0, first_steps=4000)
-    start = {"start": by_shape, "anchor": 0.5, "iterations": 1}
+    first = stage("chain-first", folders(), encoder="none", dial=False, iterations=0, first_steps=4000)
+    start = {"start": by_shape, "anchor": 0.5, "iterations": 1, "dial": False}
     lengths = {"first_steps": 768, "iteration_steps": 192, "match_size": 3072}
     rates = {"learning_rate": 0.007, "iteration_rate": 0.003}
     second = stage("chain-second", folders(), init=first, **start, **lengths, **rates)

@@ -1,10 +1,12 @@
 """What each position of the similarity dial is. docs/tradeoff.md explains them.
 
 The centre is the model's own bridge. Below it are the **rungs**: bridges of larger epsilons, between the same
-marginals. Above it the model's own bridge is stopped early, which is the bridge to its marginal at that time.
+marginals. Above it the coordinates go only part of the way to the end that the model's own bridge draws.
 """
 
 import numbers
+
+from torch import Tensor
 
 from ipmf.errors import InputError
 
@@ -30,12 +32,17 @@ def rung_at(similarity: float) -> int:
 
 
 def reach_at(similarity: float) -> float:
-    """Return the time at which the bridge is stopped."""
+    """Return the share of the way that the coordinates go."""
     return min(1, 1 - (1 - _LEAST_REACH) * (similarity - CENTRE) / (1 - CENTRE))
 
 
+def cost_of(x: Tensor, y: Tensor) -> float:
+    """Return the mean variance of each coordinate's move. A shift of them all would not change the plan."""
+    return float((y - x).var(0, correction=0).mean())
+
+
 def rung_epsilons(epsilon: float, cost: float) -> list[float]:
-    """Return each rung's epsilon, for a bridge whose mean squared move in each coordinate is `cost`.
+    """Return each rung's epsilon, for a bridge with that `cost_of`.
 
     A small epsilon adds about itself to that cost, so only one of the cost's own size loosens a bridge.
     """

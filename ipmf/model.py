@@ -87,7 +87,7 @@ class Model:
     """The encoder's and refiners' configuration, or None if the bridge moves the states themselves."""
     codec: Codec | None = None
     reach: float = 1.0
-    """The time at which the dial stops the bridge."""
+    """The share of the way that the dial lets the coordinates go."""
     due: float = 1.0
     """The share that is still to come of the change in what an encoder leaves out."""
     corrections: list[Correction] = field(default_factory=list)
@@ -217,8 +217,8 @@ class Model:
             raise InputError("This model generates from noise, so it has no similarity dial. Leave it out.")
         if not self.rungs and (rung or not self.space.pixels):
             raise InputError(
-                f"This model has no similarity dial{' below 0.5' * self.space.pixels}. Train it with --dial, "
-                "to its end; or run `ipmf tradeoff SOURCE TARGET --init MODEL --dial-only --out RUN`."
+                f"This model has no similarity dial{' below 0.5' * self.space.pixels}. Repeat the training "
+                "with --dial, or run `ipmf tradeoff SOURCE TARGET --init MODEL --dial-only --out RUN`."
             )
         bridge = [self, *self.rungs][rung]
         return replace(

@@ -92,7 +92,10 @@ class _Problem:
         choices=("ipmf", "imf"),
     )
     dial: bool = _setting(
-        "Also train the looser bridges of a similarity dial.", False, more="tradeoff.md#the-dial"
+        "Also train the looser bridges of a similarity dial.",
+        False,
+        more="tradeoff.md#the-dial",
+        adjustable=True,
     )
     warm_up: ShareBelowOne = _setting(
         "The share of the adversarial solver's first fit that is plain regression.", 0.0

@@ -70,7 +70,7 @@ runs["unused"] = (
 for name, (data, settings) in runs.items():
     for change in ({}, {"iterations": 2}) if name in SOLVERS else [{}]:  # A second call resumes.
         bridge = ipmf.fit(*data, out=root / name, **TINY | settings | change)
-    if name in ("timed", "photos"):  # A finished run is opened alike on every rank.
+    if name in ("timed", "photos", "shapes"):  # A finished run is opened alike on every rank.
         bridge = ipmf.fit(*data, out=root / name, **TINY | settings)
     tensors = seen | tensors_of(bridge._model, half=False)
     save_file(

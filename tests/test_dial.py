@@ -1,6 +1,7 @@
 """The similarity dial is made of real bridges, and a plain run has one."""
 
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ def between_gaussians():
 @pytest.mark.parametrize(("similarity", "rung"), [(0.25, 0), (0, 1), (0.1, 1)])
 def test_a_looser_position_is_the_exact_bridge_of_its_epsilon(between_gaussians, similarity, rung):
     epsilon, x = between_gaussians._model.rungs[rung].epsilon, blobs(8000)[0]
-    assert epsilon > 2 * between_gaussians.epsilon
+    assert 2 * between_gaussians.epsilon < epsilon < 4  # The shift of the mean adds nothing.
     ends = gaussian.Gaussian(np.zeros(3), np.eye(3)), gaussian.Gaussian(np.full(3, 4.0), 4 * np.eye(3))
     found = np.cov(x.T, between_gaussians.sample(x, seed=0, similarity=similarity).T)
     np.testing.assert_allclose(found[:3, 3:], gaussian.bridge(*ends, epsilon).cross, atol=0.1)
@@ -30,7 +31,7 @@ def test_a_looser_position_is_the_exact_bridge_of_its_epsilon(between_gaussians,
 
 
 @pytest.mark.parametrize("deterministic", [False, True])
-def test_a_nearer_position_is_the_same_path_stopped_early(between_gaussians, deterministic):
+def test_a_nearer_position_goes_part_of_the_same_way(between_gaussians, deterministic):
     x, how = blobs()[0], {"seed": 0, "deterministic": deterministic, "keep_bounds": False}
     whole, half, least = (between_gaussians.sample(x, similarity=at, **how) - x for at in (0.5, 0.75, 1))
     np.testing.assert_allclose(least, 0.52 * whole, atol=1e-4)
@@ -75,3 +76,19 @@ def test_a_file_with_part_of_a_dial_is_refused(between_gaussians, tmp_path):
     )
     with pytest.raises(ipmf.InputError, match="do not fit"):
         ipmf.load(path)
+
+
+def test_rows_that_stop_short_are_not_held_to_the_destinations_bounds():
+    x, y = blobs()[0] - 20, blobs()[0] + 10
+    assert ipmf.fit(x, y, **DIALLED).sample(x, seed=0, similarity=1).mean() == pytest.approx(-4.4, abs=0.5)
+
+
+def test_a_failed_dial_loses_nothing_and_the_same_run_can_add_it_later(tmp_path, monkeypatch):
+    x = blobs()[0]
+    plain = ipmf.fit(*blobs(), out=tmp_path, **TINY).sample(x, seed=0)
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="has no dial.*out of memory"):
+        patch.setattr(dialling, "_cost", mock.Mock(side_effect=MemoryError))
+        np.testing.assert_array_equal(ipmf.fit(*blobs(), out=tmp_path, **DIALLED).sample(x, seed=0), plain)
+    ipmf.fit(*blobs(), out=tmp_path, **DIALLED)
+    np.testing.assert_array_equal(ipmf.load(tmp_path).sample(x, seed=0), plain)
+    assert (ipmf.load(tmp_path).sample(x, seed=0, similarity=0) != plain).any()

@@ -139,3 +139,33 @@ def test_a_hub_model_is_pinned_to_its_revision(tmp_path):
     assert (named["source"], named["revision"], named["latent"]) == ("owner/vae", "a" * 40, [4, 6, 6])
     publish("b" * 40, 1)
     np.testing.assert_array_equal(ipmf.load(tmp_path / "run").sample(x, seed=0), bridge.sample(x, seed=0))
+
+
+def test_a_run_refuses_the_latents_of_another_encoder(tmp_path):
+    ipmf.fit(squares(0), squares(1), encoder=Folding(), out=tmp_path, **TINY)
+    other = Folding()
+    other.encode = lambda x: -Folding().encode(x)
+    with pytest.raises(InputError, match="another encoder's latents"):
+        ipmf.fit(squares(0), squares(1), encoder=other, out=tmp_path, **TINY | {"iterations": 2})
+
+
+def test_an_autoencoder_of_pictures_refuses_other_units(tmp_path):
+    save_autoencoder(tmp_path / "vae", 0)
+    with pytest.raises(InputError, match="photos=False"):
+        ipmf.fit(squares(0) / 1, squares(1) / 1, layout="n h w c", encoder=tmp_path / "vae", **TINY)
+
+
+def test_a_study_encodes_once_and_its_model_exports(cli, tmp_path):
+    import onnxruntime
+
+    save_autoencoder(tmp_path / "vae", 0)
+    x, y, out = squares(0, 8, 8), squares(1, 8, 8), tmp_path / "study"
+    ipmf.tradeoff(x, y, encoder=tmp_path / "vae", starts=["ot", "identity"], out=out, **TINY)
+    assert [each.parent for each in out.rglob("latents-source*")] == [out]
+    settings = read_toml(out / "runs" / "ot" / "settings.toml") | {"potential": True, "progress": False}
+    bridge = ipmf.fit(squares(0, 20, 8), squares(1, 20, 8), out=tmp_path / "run", **settings)
+    assert bridge._model.network_config["widths"][0] == TINY["width"]
+    path, inputs = tmp_path / "model.onnx", torch.from_numpy(x).movedim(3, 1) / 255
+    assert cli("export", tmp_path / "run", "--out", path, "--deterministic", "--steps", 2).status == 0
+    (found,) = onnxruntime.InferenceSession(path).run(None, {"x": inputs.numpy()})
+    np.testing.assert_allclose(found, bridge.module(deterministic=True, steps=2)(inputs), atol=1e-3)

@@ -1,9 +1,11 @@
 """Signals, volumes and latents: layouts, units, and the exact bridge between Gaussian fields."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from einops import rearrange
+from PIL import Image
 from scipy.fft import dctn
 from support import TINY, squares
 
@@ -198,3 +200,30 @@ def test_files_train_resume_translate_and_are_scored(cli, tiny_config, tmp_path)
     assert "differences / real" in cli("evaluate", tmp_path / "run", *paths).out
     further = ipmf.fit(*paths, init=tmp_path / "run", **TINY | {"width": None})
     assert further.sample(paths[0]).shape == expected.shape
+
+
+def test_a_pattern_that_all_samples_share_sets_no_scale():
+    pattern = 30 * np.sin(np.arange(32, dtype=np.float32) / 3)
+    x, y = ((each + pattern) * np.float32([[1], [1000]]) for each in sides((2, 32), 400))
+    found = ipmf.fit(x, y, layout="n c l", **TINY).sample(x, seed=0)
+    assert np.corrcoef((found - found.mean(0))[:, 0].ravel(), (x - x.mean(0))[:, 0].ravel())[0, 1] > 0.6
+
+
+def test_a_setting_overrules_what_a_grid_of_two_axes_looks_like():
+    x, y = sides((1, 8, 10))
+    assert "fields of" in repr(ipmf.fit(x / 9, y / 9, layout="n c h w", standardise=False, **TINY))
+    assert "10 x 8 px" in repr(ipmf.fit(x, y, layout="n c h w", photos=False, **TINY))
+
+
+def test_signals_in_a_frame_keep_their_condition():
+    a, b = (pd.DataFrame(each[:, 0]).add_prefix("t").assign(dose=[0, 1] * 20) for each in sides((1, 12)))
+    found = ipmf.fit(a, b, layout="n l", condition="dose", **TINY).sample(a, seed=0)
+    assert found.dose.equals(a.dose)
+    assert found.shape == a.shape and not found.t0.equals(a.t0)
+
+
+def test_a_study_of_long_signals_has_the_closed_form_and_small_pictures(tmp_path):
+    x, y = sides((2, 3000), 60)
+    table = ipmf.tradeoff(x, y, layout="n c l", starts="ot", out=tmp_path, **TINY).table.set_index("series")
+    assert 0 < table.mse["closed-form map"] < table.mse["real samples"] / 2
+    assert Image.open(tmp_path / "runs" / "ot" / "previews" / "000.png").height < 600

@@ -40,6 +40,9 @@ def test_few_files_ask_whether_the_data_are_images():
     }
     of_outputs = {"cli/generate.py", "cli/translate.py", "translation/options.py"}  # A folder, or a table.
     others = {
+        "codec.py",
+        "encoders/external.py",
+        "translation/densities.py",
         "model.py",
         "solvers/adversarial.py",
         "storage/hub.py",

@@ -4,13 +4,19 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 from support import TINY
 
 import ipmf
+from ipmf.data import inputs
 from ipmf.data.inputs import read
 from ipmf.data.tables.words import texts
+from ipmf.spaces.problem import Holding
 from ipmf.spaces.strays import tamed
 from ipmf.spaces.vector_survey import survey_vectors
+from ipmf.training.corrections import Destination
+from ipmf.training.request import Request, read_problem
+from ipmf.training.runtime.distributed import Distributed
 
 BRIEF = TINY | {"iterations": 0}
 
@@ -107,3 +113,25 @@ def test_a_model_that_took_codes_for_numbers_can_be_trained_on():
     first, typed = ipmf.fit(numbers, numbers, **BRIEF), numbers.assign(zip=["08840", "10115"] * 60)
     second = ipmf.fit(typed, typed, init=first, **BRIEF | {"width": None})
     assert second.encode(typed).shape == (120, 2)
+
+
+def test_shares_that_chance_explains_are_not_mended_at_the_price_of_rows_that_disagree():
+    def table(count, share):
+        first = np.arange(count) < share * count
+        return pd.DataFrame({"flag": first.astype(int), "word": np.where(first, "yes", "no")})
+
+    real = table(200, 0.6)
+    request = Request(real, real)
+    problem = read_problem(request, Distributed("cpu"), None, Holding())
+    model = ipmf.fit(real, real, **TINY)._model
+
+    def delivered(share):
+        states = problem.space.loader(inputs.read(table(3000, share), "rows"), 1)(np.arange(3000))
+        states += 0.01 * torch.randn(states.shape, generator=torch.Generator().manual_seed(0))
+        model.carry = lambda x, *_: states
+        model.corrections = [Destination(problem, 1).correction(model, 3000, True)] * 2
+        return model.delivered(states.double(), 1).numpy()
+
+    near, far = delivered(0.57), delivered(0.3)
+    np.testing.assert_array_equal(near[:, 0], near[:, 1])
+    np.testing.assert_allclose(far.mean(0), 0.6, atol=0.03)

@@ -53,10 +53,11 @@ def test_truncated_foreign_and_pickled_files(image_model, tmp_path):
     ("widths", "depth", "message"),
     [([10**5] * 2, 1, "past the limit"), ([8, 8], 10**9, "past the limit"), ([999, 8], 1, "do not fit")],
 )
-def test_a_network_larger_than_its_file_is_refused(image_model, tmp_path, widths, depth, message):
+def test_a_network_larger_than_its_file_is_refused(pixel_bridge, tmp_path, widths, depth, message):
     network = {"name": "unet", "widths": widths, "patch": 1, "depth": depth}
+    pixel_bridge.save(path := tmp_path / "model.safetensors")
     with pytest.raises(InputError, match=message):
-        ipmf.load(rewritten(image_model, tmp_path / "big.safetensors", network=network))
+        ipmf.load(rewritten(path, tmp_path / "big.safetensors", network=network))
 
 
 @pytest.mark.parametrize(("name", "size"), [("pca", 2 * 10**9), ("colours", 5)])

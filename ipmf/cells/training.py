@@ -102,6 +102,8 @@ def train_series(request: Request, column: str | None) -> Chain:
             request, settings={**request.settings, "encoder": first["model"]["settings"]["encoder"]}
         )
     given = given_values(request)
+    if given.get("dial"):
+        raise InputError("A series has no dial. Leave it out.")
     tables = _snapshots(request.source, column)
     times, gaps = list(tables), [*pairwise(tables)]
     lengths = [late - early for early, late in gaps]

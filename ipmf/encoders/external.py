@@ -11,6 +11,7 @@ from ipmf.encoders.base import Encoder
 from ipmf.encoders.pretrained import Pretrained, reopen
 from ipmf.errors import InputError, first_line
 from ipmf.spaces.base import Space
+from ipmf.spaces.descriptions import describe
 from ipmf.spaces.marginal import Marginal
 
 _TRIED = 4  # The samples of each side that show the latent's shape and scale.
@@ -34,6 +35,7 @@ class External(Encoder):
     ) -> None:
         super().__init__(space.shape, size, scale)
         self.space, self.latent, self.identity = space, tuple(latent), (source, revision, checksum)
+        self.is_slow = space.pixels
         self._opened: Pretrained | None = None
 
     @staticmethod
@@ -42,6 +44,11 @@ class External(Encoder):
         opened: Pretrained, space: Space, real: Sequence[Tensor], device: torch.device
     ) -> dict[str, Any]:
         """Try the autoencoder on a few states, and return the configuration that a model file stores."""
+        if opened.config and not (space.pixels and space.shape[0] in (1, 3, opened.config.in_channels)):
+            raise InputError(
+                f"An AutoencoderKL takes grey or RGB pictures, and these are {describe(space)}. If they are "
+                "pictures, say so with photos=False."
+            )
         x = space.to_units(torch.cat([each[:_TRIED] for each in real])).to(device)
         form = f"encode must map a tensor {tuple(x.shape)} to finite latents, and decode must undo that."
         try:

@@ -32,7 +32,7 @@ class Pretrained:
         return self
 
     def encode(self, x: Tensor) -> Tensor:
-        autoencoder, config = self._on(x.device), self._config
+        autoencoder, config = self._on(x.device), self.config
         if config is None:
             return autoencoder.encode(x)
         multiple = 2 ** (len(config.block_out_channels) - 1)
@@ -41,19 +41,20 @@ class Pretrained:
         return config.scaling_factor * autoencoder.encode(whole).latent_dist.mode()
 
     def decode(self, z: Tensor, shape: tuple[int, ...]) -> Tensor:
-        autoencoder, config = self._on(z.device), self._config
+        autoencoder, config = self._on(z.device), self.config
         if config is None:
             return autoencoder.decode(z)
         whole = autoencoder.decode(z / config.scaling_factor).sample
         return with_channels(whole[..., : shape[1], : shape[2]], shape[0])
 
     @property
-    def _config(self) -> Any:
+    def config(self) -> Any:
         """The configuration, if this is a diffusers `AutoencoderKL`."""
         return self.autoencoder.config if type(self.autoencoder).__name__ == "AutoencoderKL" else None
 
     def _on(self, device: torch.device) -> Any:
-        return self.autoencoder.to(device) if isinstance(self.autoencoder, nn.Module) else self.autoencoder
+        can_move = isinstance(self.autoencoder, nn.Module) and not torch.compiler.is_compiling()
+        return self.autoencoder.to(device) if can_move else self.autoencoder
 
 
 def is_autoencoder(given: object) -> bool:

@@ -51,8 +51,8 @@ def evaluate_fields(
     scores = {}
     for origin, sampling in enumerate(both_ways):
         x, side = states[origin], 1 - origin
-        parts = enumerate(x.split(rows_per_call(space.shape)))
-        y = torch.cat([next(sampling.paths([side], part, [key], len(part)))[0] for key, part in parts])
+        parts = torch.arange(len(x)).split(rows_per_call(space.shape))
+        y = torch.cat([sampling.states_at([side], x[rows], rows.tolist())[0] for rows in parts])
         y = space.encode(model.delivered(y.double(), side), side) if sampling.keep_bounds else y
         scores[DIRECTIONS[origin]] = beside_copying(y, x, states[side], space.scale)
     return {"epsilon": model.epsilon, "fields": scores}

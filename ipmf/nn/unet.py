@@ -10,6 +10,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, scaled_dot_product_attention, silu
 
+from ipmf.errors import InputError
 from ipmf.hardware import by_device, laid_out
 from ipmf.nn.grids import CONVOLUTIONS, TRANSPOSED, channels_last, cut, everywhere, folded, padded, unfolded
 from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, check_latent, zeroed
@@ -81,6 +82,8 @@ class UNet(nn.Module):
     ) -> None:
         super().__init__()
         self.shape = tuple(shape)
+        if len(shape) - 1 not in CONVOLUTIONS:
+            raise InputError(f"A U-Net takes channels and one to three axes, not the shape {self.shape}.")
         if not (widths and patch):
             usual = self.sized(self.shape, torch.device("cpu"), None)
             widths, patch = list(widths or usual["widths"]), patch or int(usual["patch"])
@@ -117,6 +120,8 @@ class UNet(nn.Module):
         patch = 1 if side <= 12 else 2 if side <= by_device(device, cpu=48, mps=64, cuda=128) else 4
         coarsest = by_device(device, cpu=4, mps=4, cuda=8)
         levels = max(2, min(5, round(math.log2(side / patch / coarsest)) + 1))
+        if len(shape) == 4:  # A thin volume would be padded many times over.
+            levels = max(2, min(levels, (min(shape[1:]) // patch).bit_length()))
         # If narrower than its folded input, the first level could not even pass the picture on.
         first = width or max(usual, 16 * math.ceil(shape[0] * patch ** (len(shape) - 1) / 12))
         widths = [max(first, min(first * 2**level, 4 * (width or usual))) for level in range(levels)]

@@ -26,10 +26,11 @@ def survey_fields(
     source, target = tables = [layouts.channels_first(table, layout) for table in given]
     shape = source.values.shape[1:]
     align(target, shape, None, f"{source.name}, with channels first,")
-    found = [*map(_summary, tables)]
+    found, between = zip(*map(_summary, tables), strict=True)
     means, variances = (np.array([getattr(each, name) for each in found]) for name in ("mean", "variance"))
-    spreads = np.sqrt(variances.mean(0))
-    spreads = np.where(spreads > 0, spreads, np.ptp(means, axis=0))
+    # A pattern that all samples share sets no scale, unless there is nothing else.
+    spreads, whole = np.sqrt(np.mean(between, 0)), np.sqrt(variances.mean(0))
+    spreads = np.where(spreads > 0, spreads, np.where(whole > 0, whole, np.ptp(means, axis=0)))
     scale = math.sqrt(np.mean(spreads**2)) or 1.0
     space = imposed or FieldSpace(shape, means.mean(0).tolist(), scale, (), layout=layout)
     if not imposed and (are_unlike(spreads) if standardise is None else standardise):
@@ -48,11 +49,14 @@ def survey_fields(
     )
 
 
-def _summary(table: Table) -> ColumnSummary:
-    """Summarise each channel as a column, over all samples and places."""
+def _summary(table: Table) -> tuple[ColumnSummary, np.ndarray]:
+    """Summarise each channel as a column, over all places. Also return its variance between samples."""
     check_finite(table, "only a table of rows may have missing cells")
     channels, parts = table.values.shape[1], []
+    first = table.values[0].astype(float).ravel()
+    sums = np.zeros((2, len(first)))
     for _, chunk in chunks(table):
+        sums += [(chunk - first).sum(0), np.square(chunk - first).sum(0)]
         x = chunk.reshape(len(chunk), channels, -1).swapaxes(0, 1).reshape(channels, -1)
         parts.append(
             [x.min(1), x.max(1), x.mean(1), x.var(1), (x == x.round()).all(1), [x.shape[1]] * channels]
@@ -61,9 +65,11 @@ def _summary(table: Table) -> ColumnSummary:
     least, most, mean = lows.min(0), highs.max(0), np.average(means, 0, counts)
     variance = np.average(variances + (means - mean) ** 2, 0, counts) * (least < most)
     gaps = np.zeros(channels, bool)
-    return ColumnSummary(
+    found = ColumnSummary(
         least, most, mean, variance, whole.all(0), gaps, counts.sum(0), np.array([least, most])
     )
+    shift, square = sums / len(table)
+    return found, (square - shift**2).clip(0).reshape(channels, -1).mean(1)
 
 
 def _bounds(found: ColumnSummary, dtype: np.dtype) -> Bounds:

@@ -12,6 +12,8 @@ from ipmf.data.samples import Samples, Table
 from ipmf.spaces.columns import align, check_finite
 from ipmf.spaces.vectors import VectorSpace
 
+_LONGEST_DRAWN = 256
+
 
 @dataclass(frozen=True)
 class FieldSpace(VectorSpace):
@@ -23,6 +25,7 @@ class FieldSpace(VectorSpace):
     layout: str = field(kw_only=True)
     kind: ClassVar[str] = "fields"
     on_grid: ClassVar[bool] = True
+    rows_per_key: ClassVar[int] = 1
 
     @classmethod
     def of_latents(cls, shape: Sequence[int], scale: float) -> "FieldSpace":
@@ -38,7 +41,7 @@ class FieldSpace(VectorSpace):
         return self.shape[0], *[1] * (len(self.shape) - 1)
 
     def accept(self, samples: Samples, side: int) -> Table:
-        table = layouts.channels_first(layouts.as_table(samples), self.layout)
+        table = layouts.channels_first(layouts.as_table(samples).without(self.aside), self.layout)
         table = align(table, self.shape, None, "the model, with channels first,")
         check_finite(table, "only a table of rows may have missing cells")
         return table
@@ -57,7 +60,10 @@ class FieldSpace(VectorSpace):
         ) if self.scales else self.scale, 0.0
 
     def pictured(self, states: Tensor) -> Tensor:
-        """Draw states as grey pictures: a signal's channels as rows, or else one slice of the first."""
+        """Draw states as grey pictures: a signal's beginning, a row for each channel, or else one slice."""
         if len(self.shape) == 2:
-            return states[:, None].repeat_interleave(math.ceil(self.shape[1] / 2 / self.shape[0]), 2) / 3
-        return (states[:, :1] if len(self.shape) == 3 else states[:, :1, self.shape[1] // 2]) / 3
+            drawn = states[:, None, :_LONGEST_DRAWN, :_LONGEST_DRAWN]
+            drawn = drawn.repeat_interleave(math.ceil(drawn.shape[3] / 2 / drawn.shape[2]), 2)
+        else:
+            drawn = states[:, :1] if len(self.shape) == 3 else states[:, :1, self.shape[1] // 2]
+        return drawn / (3 * max(1, *self.spreads))

@@ -37,12 +37,12 @@ class Framing:
     """The value that marks missing pixels, in pictures that declare none."""
     layout: str | None = None
     """The meaning of an array's axes."""
+    asks_for_fields: bool = False
 
     @property
     def asks_for_pictures(self) -> bool:
-        return bool(
-            self.size or self.crop or self.photos or self.flip or self.no_data or self.encoder == "colours"
-        )
+        given = self.size, self.photos, self.flip, self.no_data
+        return self.crop or self.encoder == "colours" or any(each is not None for each in given)
 
 
 @dataclass

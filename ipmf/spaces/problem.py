@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,8 @@ class Problem:
     """The name of the encoder that was asked for, or else of the one that suits the data."""
     tables: Sequence[Table] = ()
     """For vectors, the rows that each side's indices refer to. Those of a callable are the ones surveyed."""
+    latents_folder: Path | None = None
+    """Where an external encoder's latents are kept, if several runs share them."""
 
 
 def pose(
@@ -145,7 +148,9 @@ def pose(
     if imposed and (imposed.pixels, imposed.on_grid) != (space.pixels, space.on_grid):
         raise InputError(f"The init model is for {describe(imposed)}, but the data is {describe(space)}.")
     tables = [each for each in found if isinstance(each, Table) and not grid]
-    if isinstance(space, VectorSpace) and tables:
+    if isinstance(space, FieldSpace):
+        space = replace(space, aside=aside, carried=carried)
+    elif isinstance(space, VectorSpace):
         own = space
         if isinstance(imposed, VectorSpace):
             own = refitted(replace(imposed, aside=space.aside), tables)
@@ -324,7 +329,8 @@ def _interpreted(looked: list[Samples], framing: Framing, earlier: Space | None)
     if len(layouts.grid_axes(layout)) == 2 and (
         earlier.pixels
         if earlier
-        else framing.asks_for_pictures or all(layouts.look_like_pictures(each, layout) for each in looked)
+        else framing.asks_for_pictures
+        or (not framing.asks_for_fields and all(layouts.look_like_pictures(each, layout) for each in looked))
     ):
         return [layouts.as_pictures(samples, layout) for samples in looked]
     return [*map(layouts.as_table, looked)]

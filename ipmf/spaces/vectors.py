@@ -56,6 +56,7 @@ class VectorSpace:
     tile: ClassVar[None] = None
     pixels: ClassVar[bool] = False
     on_grid: ClassVar[bool] = False
+    rows_per_key: ClassVar[int] = ROWS_PER_KEY
 
     def __post_init__(self) -> None:
         stored: Sequence[Any] = self.bounds  # A model file stores them as dicts.
@@ -200,12 +201,12 @@ class VectorSpace:
     ) -> Iterator[Encoded]:
         assert isinstance(samples, Table)
         wanted = batch_size or multiplier * min(_ROWS_PER_BATCH, CHUNK // math.prod(self.shape))
-        size = ROWS_PER_KEY * max(1, wanted // ROWS_PER_KEY)
+        size = self.rows_per_key * max(1, wanted // self.rows_per_key)
         for first in range(0, len(samples), size):
             rows = samples.values[first : first + size]
             indices = range(first, first + len(rows))
-            keys = indices[::ROWS_PER_KEY]
-            yield Encoded(samples, side, indices, rows, self.encode(rows, side), keys, ROWS_PER_KEY)
+            keys = indices[:: self.rows_per_key]
+            yield Encoded(samples, side, indices, rows, self.encode(rows, side), keys, self.rows_per_key)
 
     def decode_batch(self, states: Tensor, batch: Encoded, t: float | None = None) -> Iterator[np.ndarray]:
         assert isinstance(batch.samples, Table)

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ipmf.encoders.pretrained import OWN, is_autoencoder
 from ipmf.errors import InputError
 from ipmf.evaluation.features import Features, choose_features
 from ipmf.hardware import memory_advice, own_modes
@@ -45,6 +46,11 @@ def study(
     dial_only: bool = False,
 ) -> report.Report:
     """Run or resume the study. Its time counts from `began`, a `time.monotonic`."""
+    parent = request.init.external if request.init else None
+    if is_autoencoder(request.settings.get("encoder")) or (parent and parent.identity[0] == OWN):
+        raise InputError(
+            "A study reopens its models from files, so its encoder must have a name or a folder."
+        )
     out, given = request.out, checked(request.settings)
     assert out is not None
     if request.source is None:
@@ -52,9 +58,10 @@ def study(
     compares = starts or epsilons or request.pairs or given.keys() & {"start", *OF_SDEDIT}
     if dial_only and (compares or not request.init):
         raise InputError("--dial-only gives a trained model a dial. Give --init, and no start or epsilon.")
-    if request.init and (request.init.space.from_noise or request.init.conditions):
+    if (init := request.init) and (init.space.from_noise or init.conditions or (dial_only and init.weighted)):
         raise InputError(
-            "A study is of a model that translates, with no condition. Train this one with --dial."
+            "A study is of a model that translates, with no condition or weights. For a dial, repeat this "
+            "model's training command with --dial."
         )
     distributed, display = Distributed(given.get("device", "auto")), Display(request.shown)
     if distributed.world_size > 1:
@@ -68,7 +75,9 @@ def study(
     earlier = next(filter(None, (run_folder.inspect(folder, ()) for folder in begun)), None)
     with borrowed_generators():
         reading = replace(runs[0].request(request, None, None), init=request.init)
-        problem = read_problem(reading, distributed, earlier, _HOLDING)
+        if dial_only:  # The model keeps its potentials.
+            reading = replace(reading, settings={**reading.settings, "potential": None})
+        problem = replace(read_problem(reading, distributed, earlier, _HOLDING), latents_folder=out)
         if min(len(marginal.held_out) for marginal in problem.marginals) < 2:
             raise InputError(
                 "tradeoff scores on held-out samples, and needs at least two a side. Raise held_out."

@@ -1,5 +1,6 @@
 """Points of the trade-off: each is one way to translate the same held-out inputs forward."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,7 @@ from ipmf.evaluation.previews import strip, strip_length
 from ipmf.evaluation.similarity import similarity
 from ipmf.gaussians import GaussianBridge
 from ipmf.model import Model
+from ipmf.nn.spectral import SpectralPotential
 from ipmf.spaces.problem import Problem
 from ipmf.storage import atomic
 from ipmf.training.coordinates import encoded
@@ -21,7 +23,7 @@ from ipmf.training.coordinates import encoded
 COPY, CLOSED_FORM, REAL, FADE, DIAL = "copying", "closed-form map", "real samples", "cross-fade", "dial"
 _SLACK = 0.25  # How far a marginal error may exceed the least, as a share of the error of copying.
 _DOUBT = 4  # The standard errors that the models' MSEs must span.
-_MOST_FITTED = 4096
+_MOST_FITTED, _MOST_VALUES, _MOST_EXTERNAL = 4096, 2**24, 128
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,20 @@ class Scorer:
         """Apply the optimal map between Gaussians to the model's coordinates; to pixels, the colour map."""
         if model.bridge_space.pixels:
             return self.problem.colour_maps[0](self.x)
-        ends = [
-            encoded(model, marginal.batches(_MOST_FITTED, "view"), side).flatten(1)
-            for side, marginal in enumerate(self.problem.marginals)
-        ]
-        optimal = GaussianBridge.between(ends, [torch.ones(len(z), 1) for z in ends], 0)
+        most = min(_MOST_FITTED, max(16, _MOST_VALUES // math.prod(model.bridge_space.shape)))
+        most = min(most, _MOST_EXTERNAL) if model.external else most
+        x, y = (
+            encoded(model, each.batches(most, "view"), side)
+            for side, each in enumerate(self.problem.marginals)
+        )
         z = encoded(model, [self.x], 0)
-        end = optimal.sample(z.flatten(1), torch.ones(len(z), 1), 0 * z.flatten(1)).view_as(z)
+        if model.bridge_space.on_grid:
+            end = SpectralPotential.fitted(x, y, 1e-6)(z, torch.zeros(1))
+        else:
+            optimal = GaussianBridge.between(
+                [x.flatten(1), y.flatten(1)], [torch.ones(len(e), 1) for e in (x, y)], 0
+            )
+            end = optimal.sample(z.flatten(1), torch.ones(len(z), 1), 0 * z.flatten(1)).view_as(z)
         if not model.codec:
             return end
         encoder = model.codec.encoder

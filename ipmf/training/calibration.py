@@ -13,6 +13,7 @@ from torch import Tensor
 from ipmf.model import Model
 from ipmf.noise import draw_seed, keyed_noise
 from ipmf.spaces.marginal import Marginal
+from ipmf.training.recipes import ROWS_PER_COLUMN
 
 _REAL_ROWS, _ROWS_PER_CALL = 65536, 2048
 # The rows simulated before and after the share `_LATE` of a run.
@@ -27,10 +28,10 @@ _MOST_STRETCH = 1.2
 def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_share: float) -> None:
     """Update the linear drift term by one step, and keep the step only if it improves the moments."""
     size, sides = math.prod(model.bridge_space.shape), (marginals[origin], marginals[1 - origin])
-    x = sides[0].draw_up_to(_LATE_ROWS if run_share > _LATE else max(_EARLY_ROWS, 16 * size))
+    x = sides[0].draw_up_to(_LATE_ROWS if run_share > _LATE else max(_EARLY_ROWS, ROWS_PER_COLUMN * size))
     real = sides[1].draw_up_to(min(_REAL_ROWS, _REAL_VALUES // size))
-    if min(len(x), len(real)) < 16 * size:
-        return  # Their covariances would be mostly noise.
+    if min(len(x), len(real)) < ROWS_PER_COLUMN * size:
+        return
     cut, seed = int(_TAIL * len(real)), draw_seed()
     low, high = (real.flatten(1).topk(cut + 1, 0, largest).values[-1] for largest in (False, True))
 

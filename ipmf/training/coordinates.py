@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ipmf.encoders import Encoder
+from ipmf.errors import InputError
 from ipmf.hardware import rows_per_call, sent
 from ipmf.model import Model
 from ipmf.nn.endpoint import Moments
@@ -21,6 +22,7 @@ from ipmf.storage import tensor_file
 
 _MOST_FROM_CALLABLE, _MOMENT_ROWS = 4096, 16384
 _KIND = "ipmf latents"
+_TOLERANCE = 0.1  # Room for another device's rounding, and for the noise of an encoder that samples.
 
 
 def fit_encoder(encoder: Encoder, sides: list[Marginal], inherited: bool, guided: bool) -> None:
@@ -36,6 +38,7 @@ def in_coordinates(problem: Problem, model: Model, folder: Path | None = None) -
     """
     if not model.codec:
         return problem
+    folder = problem.latents_folder or folder
     paths = [folder / f"latents-{name}.safetensors" if folder and model.external else None for name in SIDES]
     marginals = tuple(_marginal(model, side, problem.marginals[side], paths[side]) for side in (0, 1))
     return replace(problem, space=model.bridge_space, marginals=marginals, runs_user_code=False)
@@ -73,14 +76,25 @@ def _marginal(model: Model, side: int, pictures: Marginal, cache: Path | None) -
     batches = (load(rows[first : first + size], "whole") for first in range(0, len(rows), size))
     versions = (torch.stack([x, x.flip(3)], 1).flatten(0, 1) if mirrors else x for x in batches)
     if cache and cache.exists():
-        table = tensor_file.read(cache, _KIND, "Delete it, and the samples are encoded again.")[1]["latents"]
+        table = _cached(cache, held_out, len(rows))
     else:
         table = encoded(model, versions, side).unflatten(0, (len(rows), -1))
         if cache:
-            tensor_file.write(cache, _KIND, {}, {"latents": table})
+            tensor_file.write(cache, _KIND, {}, {"latents": table, "held_out": held_out})
 
     def look_up(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
         version = torch.randint(table.shape[1], (len(indices),), generator=generator())
         return table[torch.from_numpy(rows.searchsorted(indices)), version]
 
     return pictures.through(look_up, held_out)
+
+
+def _cached(path: Path, held_out: Tensor, count: int) -> Tensor:
+    """Read a side's latents, checking by the `held_out` ones that the encoder is still the same."""
+    saved = tensor_file.read(path, _KIND, "Delete it, and the samples are encoded again.")[1]
+    fits = len(saved["latents"]) == count and saved["held_out"].shape == held_out.shape
+    if not fits or (saved["held_out"] - held_out).norm() > _TOLERANCE * held_out.norm():
+        raise InputError(
+            f"{path} holds another encoder's latents. Give that encoder, or choose a new folder."
+        )
+    return saved["latents"]

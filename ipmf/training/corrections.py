@@ -39,6 +39,11 @@ class Destination:
         rows, self.count = table.values[indices], len(indices)
         numbers = rows.reshape(len(rows), -1)[:, : len(space.offset)]
         self.histograms = Histograms.of(numbers, masses, _WIDE_BINS if is_wide(space) else _BINS)
+        self.tallies = {
+            index: _tally(numbers[:, index], masses)
+            for index in (np.flatnonzero(space.bounds[side].whole).tolist() if space.choices else ())
+        }
+        """In a mixed table, the values of each column of whole numbers, and their shares."""
         chosen = (
             space.encode(rows, side)[:, len(space.offset) :] if space.choices else torch.empty(len(rows), 0)
         )
@@ -68,13 +73,25 @@ class Destination:
         is_logarithmic = scales.logarithmic if scales else [False] * outputs.shape[1]
         for index, column in enumerate(rising.T):
             column, levels, values = column[~np.isnan(column)], found.levels[:, index], found.values[:, index]
-            if not (found.known[index] and len(column)):
+            if not (found.known[index] and len(column)) or self._rounds_right(index, column):
                 continue
             distance = np.abs(column.searchsorted(values) / len(column) - levels).max()
             is_off = distance > _CHANCE * math.sqrt(1 / len(column) + 1 / self.count)
             if found.spiked[index] or (aided and is_off):
                 knots[:, :, index] = _quantile_map(column, levels, values, is_logarithmic[index])
         return knots if knots.any() else knots[:, :1]
+
+    def _rounds_right(self, index: int, column: np.ndarray) -> bool:
+        if index not in self.tallies:
+            return False
+        (values, shares), bounds = self.tallies[index], self.space.bounds[self.side]
+        low, high = bounds.least[index], bounds.most[index]
+        rounded = column.round().clip(-np.inf if low is None else low, high)
+        if not np.isin(rounded, values).all():
+            return False
+        return _are_alike(
+            np.bincount(values.searchsorted(rounded), minlength=len(values)), shares, self.count
+        )
 
     def _biases(self, coordinates: Tensor) -> Tensor:
         sizes = self.space.choices.sizes
@@ -84,7 +101,9 @@ class Destination:
         of_gaps = [
             _bias(each - CHOSEN / 2, float(share)) for each, share in zip(gaps[0].T, gaps[1], strict=True)
         ]
-        return torch.cat([*(_balanced(*each) for each in levels), coordinates.new_tensor(of_gaps)])
+        return torch.cat(
+            [*(_balanced(*each, self.count) for each in levels), coordinates.new_tensor(of_gaps)]
+        )
 
 
 def _quantile_map(
@@ -105,14 +124,31 @@ def _quantile_map(
     return knots
 
 
+def _tally(column: np.ndarray, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    filled = ~np.isnan(column)
+    values, places = np.unique(column[filled], return_inverse=True)
+    return values, np.bincount(places, masses[filled], len(values)) / max(1, masses[filled].sum())
+
+
+def _are_alike(found: np.ndarray, shares: np.ndarray, count: int) -> bool:
+    """Whether the counts `found` are within two standard errors of `shares` that come from `count` rows.
+
+    They are then left alone, since moving a row to another level breaks its agreement with its other columns.
+    """
+    return bool((abs(found / found.sum() - shares) <= 2 * np.sqrt(shares * (1 - shares) / count)).all())
+
+
 def _bias(margins: Tensor, share: float) -> float:
     """Return what to add to `margins` so that this `share` of them is positive."""
     return -float(margins.quantile(1 - share)) if 0 < share < 1 else _NEVER if share else -_NEVER
 
 
-def _balanced(scores: Tensor, shares: Tensor) -> Tensor:
+def _balanced(scores: Tensor, shares: Tensor, count: int) -> Tensor:
     """Return a bias for each level, under which each has the highest score in its share of the rows."""
     biases, possible = -_NEVER * (shares == 0).double(), shares.nonzero()[:, 0].tolist()
+    found = (scores + biases).argmax(1).bincount(minlength=len(shares))
+    if _are_alike(found.numpy(), shares.numpy(), count):
+        return biases
     for level in possible * _SWEEPS if len(possible) > 1 else ():
         biases[level] = -_NEVER
         biases[level] = _bias(

@@ -10,6 +10,7 @@ from torch import Tensor
 from ipmf import codec
 from ipmf.codec import CodecConfig
 from ipmf.core.simulation import whole_steps
+from ipmf.encoders import External
 from ipmf.errors import InputError
 from ipmf.nn.potential import FEWEST_SAMPLES, MOST_NUMBERS
 from ipmf.refiner.features import PIXELS, PRETRAINED
@@ -21,7 +22,7 @@ from ipmf.spaces.image_survey import SMALLEST_PHOTO
 from ipmf.spaces.images import ImageSpace
 from ipmf.spaces.photos import PhotoSpace
 from ipmf.starts import CLASSICAL_STARTS
-from ipmf.training.recipes import MOST_CALIBRATED, VARIANTS, Recipe
+from ipmf.training.recipes import MOST_CALIBRATED, ROWS_PER_COLUMN, SMALL_MIXED_ANCHOR, VARIANTS, Recipe
 from ipmf.training.scales import default_epsilon, recipe_of
 
 _FEWEST_ENCODED = 16  # The fewest samples a side for fitting a potential to coordinates, or to fields.
@@ -83,6 +84,8 @@ def _from_data(context: RunContext) -> dict[str, Any]:
     found: dict[str, Any] = {"epsilon": float(f"{default_epsilon(space, context.real, config):.3g}")}
     found |= {} if context.suits_potential else {"potential": False}
     found |= {} if context.is_narrow(MOST_CALIBRATED) else {"calibrate": False}
+    if getattr(space, "choices", None) and min(map(len, context.real)) < ROWS_PER_COLUMN * space.shape[0]:
+        found["anchor"] = 0.0 if config else SMALL_MIXED_ANCHOR
     found |= {"dial": False} if space.from_noise else {}
     found["layout"] = getattr(space, "layout", None)
     if isinstance(space, PhotoSpace):
@@ -93,7 +96,8 @@ def _from_data(context: RunContext) -> dict[str, Any]:
         found["standardise"] = True
     if config:
         features = PRETRAINED if min(space.shape[-2:]) >= SMALLEST_PHOTO or space.any_size else PIXELS
-        found |= {"encoder": config["encoder"]["name"], "components": config["encoder"]["size"]}
+        name = found["encoder"] = config["encoder"]["name"]
+        found["components"] = None if name == External.name else config["encoder"]["size"]
         found |= {
             "refine": bool(config["refiner"]),
             "critic_features": features if config["refiner"] else None,

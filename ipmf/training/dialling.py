@@ -9,11 +9,10 @@ import torch
 
 from ipmf import dial
 from ipmf.core import couplings
-from ipmf.evaluation.metrics import mse
-from ipmf.hardware import placed
-from ipmf.model import Model
+from ipmf.hardware import memory_advice, placed, rows_per_call
+from ipmf.model import Model, in_batches
 from ipmf.nn.endpoint import Moments
-from ipmf.settings import OF_CODEC, OF_SDEDIT, Settings
+from ipmf.settings import DEFAULTS, OF_CODEC, OF_SDEDIT, Settings
 from ipmf.spaces.problem import Problem
 from ipmf.starts import Start
 from ipmf.training import potentials, warm_start
@@ -30,6 +29,7 @@ _MEASURED = 64
 _FIRST_SHARE = 0.2  # Of the steps of the model's own first fit. At a large epsilon there is less to learn.
 
 
+@memory_advice("Lower batch_size.")
 def add_rungs(
     model: Model, problem: Problem, settings: Settings, runtime: Runtime, interrupts: list[int]
 ) -> bool:
@@ -61,14 +61,17 @@ def add_rungs(
 
 @torch.no_grad()
 def _cost(model: Model, problem: Problem) -> float:
-    """Measure the bridge's mean squared move in each coordinate, in the units of epsilon."""
+    """Measure the bridge's `dial.cost_of`, in the units of epsilon."""
     reseed(model.settings["seed"], "dial")
     x, codes = problem.marginals[0].draw_labelled(_MEASURED)
-    return model.bridge_space.scale**2 * mse(x, model.simulate(x, 0, torch.randn_like, condition=codes).cpu())
+    parts = in_batches(x, codes, rows_per_call(x.shape[1:]))
+    y = torch.cat([model.simulate(part, 0, torch.randn_like, condition=each).cpu() for part, each in parts])
+    return model.bridge_space.scale**2 * dial.cost_of(x, y)
 
 
 def _settings(model: Model, settings: Settings, epsilon: float) -> Settings:
     potential = bool(model.on_potentials) and not model.solver.takes_latent
+    is_blank = bool(model.on_potentials) and not potential
     unused: dict[str, Any] = dict.fromkeys((*OF_SDEDIT, *OF_CODEC[1:], "critic_features", "tolerance"))
     return replace(
         settings,
@@ -78,12 +81,12 @@ def _settings(model: Model, settings: Settings, epsilon: float) -> Settings:
         iterations=settings.iterations and min(settings.iterations, FEWEST_ITERATIONS),
         first_steps=max(1, round(_FIRST_SHARE * settings.first_steps)),
         first_share=0.3,
-        learning_rate=settings.iteration_rate,
+        learning_rate=DEFAULTS["learning_rate"] if is_blank else settings.iteration_rate,
         start="potential" if potential else "independent",
         schedule="ipmf",
         potential=potential,
         anchor=0.0,
-        warm_up=0.0,
+        warm_up=model.solver.vector_defaults.get("warm_up", 0.0) if is_blank else 0.0,
         calibrate=False,
         dial=False,
         encoder="none",
@@ -106,7 +109,9 @@ def _untrained(model: Model, settings: Settings) -> Model:
     first = model.endpoint(0)
     moments = [Moments(first.mean_0, first.variance_0), Moments(first.mean_1, first.variance_1)]
     rung.build(moments, [first.network])
-    placed(rung.parts, model.device).requires_grad_(True)
+    placed(rung.parts, model.device)
+    if not any(weight.requires_grad for weight in rung.parts.parameters()):  # A loaded network is frozen.
+        rung.parts.requires_grad_(True)
     if not model.on_potentials:
         warm_start.copy_weights(rung, model)
     return rung

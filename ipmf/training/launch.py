@@ -9,6 +9,7 @@ from torch import nn
 
 from ipmf import background
 from ipmf.encoders import Autoencoder
+from ipmf.errors import TrainingError
 from ipmf.evaluation.diagnostics import summary
 from ipmf.evaluation.validation import Validator
 from ipmf.spaces.problem import Holding, Problem
@@ -81,6 +82,7 @@ def launch(
             return
         problem = ready or restated()
         if model.codec and not (progress.has_begun or prepared.inherits):
+            reseed(settings.seed, "moments", distributed.rank)
             coordinates.precondition(model, problem)
             distributed.broadcast(list(model.weights().values()))
         if potentials.are_due(model, settings, progress):
@@ -105,7 +107,11 @@ def launch(
         def add_dial() -> bool:
             if not settings.dial or pace.stopping:
                 return not settings.dial
-            is_whole = dialling.add_rungs(model, problem, settings, run.runtime, pace.interrupts)
+            try:
+                is_whole = dialling.add_rungs(model, problem, settings, run.runtime, pace.interrupts)
+            except TrainingError as error:
+                display.warn(f"The model is whole, but has no dial below 0.5. In training that: {error}")
+                return True
             pace.tick()
             return is_whole
 
@@ -169,7 +175,7 @@ def _validator(run: Run, prepared: Prepared) -> Validator:
 def _measured_count(prepared: Prepared) -> int:
     settings, size = prepared.settings, prepared.problem.marginals[0].held_out[0].numel()
     most = settings.held_out or Holding().of(None, prepared.model.space)
-    if prepared.model.external and prepared.model.space.pixels and prepared.model.device.type == "cpu":
+    if prepared.model.external and prepared.model.external.is_slow and prepared.model.device.type == "cpu":
         return settings.held_out or _FEWEST_MEASURED // 2  # A picture may take a second to decode.
     if settings.minutes:
         return min(most, max(_FEWEST_MEASURED, int(_MEASURED_VALUES_PER_MINUTE * settings.minutes / size)))

@@ -134,6 +134,8 @@ def encoded_pairs(
 ) -> Rows:
     """Draw pairs from a start that works on pictures, and encode them as coordinates."""
     count = min(_MOST_ENCODED, settings.first_steps * settings.batch_size)
+    if model.external:  # It is slow, so encode no more pairs than a side has samples.
+        count = min(count, max(each.count or count for each in problem.marginals))
     room = _POOL_VALUES // problem.marginals[0].held_out[0].numel()
     size, start, parts = max(1, min(count, settings.match_size, room)), starts[origin], []
     # The statistics of a crop are not those of its photo.

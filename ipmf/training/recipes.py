@@ -8,6 +8,10 @@ from typing import Any
 from ipmf.spaces.base import Space
 
 FEW_COLUMNS, MOST_CALIBRATED = 8, 512
+ROWS_PER_COLUMN = 16
+"""With fewer, a covariance is mostly noise, and a table cannot be calibrated."""
+SMALL_MIXED_ANCHOR = 0.4
+"""What then keeps the shares of a mixed table's levels from drifting."""
 
 
 @dataclass(frozen=True)

@@ -146,6 +146,7 @@ def read_problem(
             largest=by_device(distributed.device, cpu=64, mps=64, cuda=512 if is_external else 128),
             encoder=External.name if is_external else encoder,
             layout=values.get("layout"),
+            asks_for_fields="standardise" in values,
             no_data=values.get("no_data"),
         ),
         standardise=shared.scales or standardising(values),
@@ -162,6 +163,8 @@ def read_problem(
         holding=replace(holding, exactly=values.get("held_out")),
         known=(earlier["fingerprints"], model_file.space_of(earlier["model"])) if earlier else None,
         imposed=_space_of_init(request.init, values),
-        check=lambda space, encoded: check_fits(space, values, distributed.device, ours, encoded),
+        check=lambda space, encoded: check_fits(
+            space, values, distributed.device, ours and not is_external, encoded
+        ),
         agreed=distributed.on_rank_zero,
     )

@@ -2,12 +2,13 @@
 
 import copy
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torch import Tensor
 
 from ipmf.model import DIRECTIONS, Model
 from ipmf.solvers.base import Metrics, Turns
-from ipmf.storage import tensor_file
+from ipmf.storage import model_file, tensor_file
 from ipmf.storage.run_folder import RunFolder
 from ipmf.training.learner import Learner
 from ipmf.training.runtime.display import Display
@@ -53,6 +54,9 @@ class Run:
         model.history, components, model.corrections = distributed.on_rank_zero(
             lambda: (model.history, model.components, model.corrections)
         )
+        if distributed.world_size > 1:
+            stored = distributed.on_rank_zero(lambda: _stored(model))
+            model.rungs = model_file.rungs_of(*stored, model)
         if not distributed.is_main:
             model.blank_potentials(components)
         distributed.broadcast(list(model.weights().values()))
@@ -68,11 +72,12 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        """Whether it has already run for as long as it is asked to."""
-        return (
-            self.progress.finished_length is not None
-            and self.schedule.length <= self.progress.finished_length
+        """Whether it has already run for as long as it is asked to, and has any dial that is asked for."""
+        length, lacks_dial = (
+            self.progress.finished_length,
+            self.schedule.settings.dial and not self.model.rungs,
         )
+        return length is not None and self.schedule.length <= length and not lacks_dial
 
     def best_model(self) -> Model:
         waiting = (
@@ -94,3 +99,8 @@ class Run:
                 directions[origin].load_state_dict(average.state_dict())
         codec = copy.deepcopy(self.model.codec) if self.stage else self.model.codec
         return replace(self.model, directions=directions, codec=codec, history=list(self.model.history))
+
+
+def _stored(model: Model) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    tensors = model_file.tensors_of(model, half=False) if model.rungs else {}
+    return model_file.describe(model), {name: each.cpu() for name, each in tensors.items()}

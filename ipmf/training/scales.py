@@ -70,8 +70,8 @@ def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
 
 
 def bridge_width(space: Space, settings: Settings) -> int | None:
-    """Return the width given for the bridge's network. With encoded pictures it is the codec's."""
-    return None if space.pixels and settings.encoder != "none" else settings.width
+    """Return the width given for the bridge's network. With our encoders of pictures it is theirs."""
+    return None if space.pixels and settings.encoder in ENCODERS else settings.width
 
 
 def small_table_width(space: Space, count: int | None) -> int | None:

@@ -25,6 +25,7 @@ class Translator(nn.Module):
         super().__init__()
         sampling = sampling.of(None)
         model = sampling.model
+        self.autoencoder = model.external.opened().autoencoder if model.external else None
         self.directions, self.codec = copy.deepcopy((model.directions, model.codec))
         bare = replace(model, directions=nn.ModuleList(), codec=None, rungs=[], own_dial=None)
         bare.whole = model.space.any_size

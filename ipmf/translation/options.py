@@ -81,8 +81,10 @@ class SamplingOptions:
                 "This model records no bounds: it is of format 1, or was trained elsewhere. Train it with "
                 "ipmf.fit to keep them."
             )
+        model = model.at(similarity, origin)
+        arrives = model.reach == 1 and bool(model.corrections or model.space.on_grid)
         return cls(
-            model.at(similarity, origin),
+            model,
             origin,
             steps,
             sampler,
@@ -90,8 +92,7 @@ class SamplingOptions:
             batch_size,
             draws,
             deterministic,
-            is_table
-            and bool((model.corrections or model.space.on_grid) if keep_bounds is None else keep_bounds),
+            is_table and bool(arrives if keep_bounds is None else keep_bounds),
             condition,
         )
 

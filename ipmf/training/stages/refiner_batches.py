@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ipmf.dial import rung_epsilons
-from ipmf.evaluation.metrics import mse
+from ipmf.dial import cost_of, rung_epsilons
 from ipmf.gaussians import GaussianBridge
 from ipmf.hardware import sent
 from ipmf.model import Model
@@ -52,7 +51,7 @@ class RefinerBatches:
         drawn = [side.draw_labelled(min(_MOST_ROWS, side.count or _MOST_ROWS)) for side in sides]
         ends, given = [z for z, _ in drawn], [self._regressors(*each) for each in drawn]
         own = GaussianBridge.between(ends, given, model.state_epsilon)
-        cost = mse(ends[0], own.sample(ends[0], given[0], noise_like(ends[0])))
+        cost = cost_of(ends[0], own.sample(ends[0], given[0], noise_like(ends[0])))
         looser = rung_epsilons(model.state_epsilon, cost)
         self.bridges = [own, *(GaussianBridge.between(ends, given, epsilon) for epsilon in looser)]
 
