@@ -51,6 +51,7 @@ _FEW_COLUMNS = _VECTORS | {
     "match_size": 128,
     "first_share": 0.1,
     "steps": 32,
+    "simulation_steps": 32,
 }
 # A mixture cannot follow the corners of one-hot rows, so the network learns it all, in a long first fit.
 _MIXED = _VECTORS | {
