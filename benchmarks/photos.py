@@ -38,6 +38,12 @@ def by_bridge(bridge, similarity, x, origin):
     return bridge.sample(x, DIRECTIONS[origin], seed=0, similarity=similarity)
 
 
+def by_fading(bridge, similarity, x, origin):
+    """The cross-fade to the model's own outputs that has the MSE of that position of the dial."""
+    own, dialled = (by_bridge(bridge, each, x, origin).clamp(0, 1) for each in (None, similarity))
+    return x.lerp(own, (mse(x, dialled) / mse(x, own)) ** 0.5)
+
+
 def without_refiner(bridge):
     model = copy.deepcopy(bridge._model)
     del model.codec.refiners[:]
@@ -68,6 +74,9 @@ def main():
     parser.add_argument("folder", type=Path, help="holds trainA, trainB, testA and testB, all of one size")
     parser.add_argument("models", nargs="+", type=Path, help="files or run folders, which name the rows")
     parser.add_argument("--similarity", nargs="+", type=float, help="positions of the first model's dial")
+    parser.add_argument(
+        "--fade", action="store_true", help="beside each above 0.5, a cross-fade of equal MSE"
+    )
     parser.add_argument("--ablate", action="store_true", help="also take each part out of the last model")
     parser.add_argument("--features", default="facebook/dinov2-small", help="add @112 for small pictures")
     parser.add_argument("--table", default="seasons", help="the one that --write replaces")
@@ -87,6 +96,8 @@ def main():
         for similarity in args.similarity if args.similarity and index == 0 else [None]:
             name = path.stem + ("" if similarity is None else f" at {similarity:g}")
             methods[name] = partial(by_bridge, bridge, similarity)
+            if args.fade and (similarity or 0) > 0.5:
+                methods[f"a cross-fade like {similarity:g}"] = partial(by_fading, bridge, similarity)
     if args.ablate:
         methods["without the refiner"] = partial(by_bridge, without_refiner(bridge), None)
         methods["the Gaussian map for the bridge"] = partial(

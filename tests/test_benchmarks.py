@@ -35,7 +35,7 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "million_cells": ("--cells 40 --config DATA/tiny.toml", {"GENES": 260}),
     "mixtures": ("--dimensions 2 --epsilons 1", {"SAMPLES": 50}),
     "photo_speed": ("MODEL DATA/trainA/0.png --count 1", {"LARGE": (80, 60)}),
-    "photos": ("DATA MODEL --features edges --ablate", {}),
+    "photos": ("DATA MODEL --features edges --ablate --similarity 0.75 --fade", {}),
     "race": (f"{BRIEF} --seeds 0 --inputs 1", {"SAMPLES": 50}),
     "shapes": ("", {"DIMENSION": 2}),
     "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
