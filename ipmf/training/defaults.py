@@ -67,7 +67,9 @@ class RunContext:
 def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, dict[str, Any]]:
     """Return the settings, and the defaults that the user's choices have changed."""
     recipe = {**DEFAULTS, **context.recipe.settings, **_from_data(context)}
-    usual = recipe | dict(VARIANTS["a potential"] if recipe["potential"] else {})
+    usual = recipe | dict(
+        VARIANTS["a potential"] if recipe["potential"] and context.recipe.starts_from_potential else {}
+    )
     varied = _varied(recipe, given, context)
     implied = {name: value for name, value in varied.items() if value != usual[name] and name not in given}
     unused = [*(() if given.get("start") == "sdedit" else OF_SDEDIT), *["minutes"] * ("iterations" in given)]
@@ -127,7 +129,12 @@ def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContex
         values["potential"] = start == "potential" or (
             values["potential"] if inherited is None else inherited
         )
-    if given.get("potential", values["potential"]) and context.suits_potential and not solver.takes_latent:
+    has_potential = given.get("potential", values["potential"]) and context.suits_potential
+    if (
+        has_potential
+        and not solver.takes_latent
+        and (context.recipe.starts_from_potential or start == "potential")
+    ):
         values |= VARIANTS["a potential"]
     if context.pretrained:
         values |= {"learning_rate": given.get("iteration_rate", values["iteration_rate"]), "warm_up": 0.0}

@@ -24,6 +24,8 @@ class Recipe:
     sdedit_calls: int
     """The number of network calls that a trained prior makes for each edit."""
     settings: Mapping[str, Any]
+    starts_from_potential: bool = True
+    """Whether a potential is also the start. A Gaussian one may miss the marginals too far for IPF to mend."""
 
 
 _VECTORS = {
@@ -83,7 +85,7 @@ _PIXELS = {
 _FIELDS = _PIXELS | {
     "dial": False,
     "minutes": 2.0,
-    "first_share": 0.4,
+    "reuse": 2,
     "first_steps": 600,
     "iteration_steps": 100,
     "batch_size": 32,
@@ -101,7 +103,7 @@ RECIPES = {
     "colours": Recipe("mlp", 0.01, 128, _COORDINATES),
     "autoencoder": Recipe("mlp", 0.1, 128, _COORDINATES | {"components": 32}),
     "pixels": Recipe("unet", 0.44, 8, _PIXELS),
-    "fields": Recipe("unet", 0.1, 8, _FIELDS),
+    "fields": Recipe("unet", 0.1, 8, _FIELDS, starts_from_potential=False),
     "latents": Recipe("unet", 0.1, 8, _FIELDS | {"dial": True, "minutes": 10.0}),
 }
 NOISE_FROM_NOISE = 0.5
