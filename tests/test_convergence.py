@@ -86,7 +86,7 @@ def test_one_directional_imf_keeps_a_wrong_marginal_that_ipmf_mends():
 
 
 def test_one_directional_imf_reaches_the_closed_form_from_true_marginals():
-    forward, _ = cross_covariance_errors(fitted("independent", 8, schedule="imf"))
+    forward, _ = cross_covariance_errors(fitted("independent", 8, schedule="imf", simulation_steps=16))
     assert forward < 1.5 * TOLERANCE, "the first fit alone is past twice the tolerance"
 
 

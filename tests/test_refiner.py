@@ -53,7 +53,7 @@ def test_any_channels_train_and_translating_needs_no_features(resnet, tmp_path, 
     (weights := tmp_path / "weights.safetensors").symlink_to(resnet[1] / "model.safetensors")
     x, y = (np.tile(side[:12], 2)[..., :count] for side, count in zip((SHARP, SOFT), channels, strict=True))
     settings = PHOTO | {"critic_features": weights, "out": tmp_path / "run"}
-    expected = ipmf.fit(x, y, **settings).sample(x[:2], seed=0)
+    expected = ipmf.fit(x, y, layout="n h w c", **settings).sample(x[:2], seed=0)
     weights.unlink()
     assert b"weights.safetensors" not in (tmp_path / "run" / "model.safetensors").read_bytes()
     np.testing.assert_array_equal(ipmf.load(tmp_path / "run").sample(x[:2], seed=0), expected)

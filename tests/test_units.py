@@ -188,7 +188,8 @@ def sparse(kind):
 @pytest.mark.parametrize("kind", ["stars", "a few bright", "saturated", "bands"])
 def test_sparse_signal_is_not_clipped(kind):
     x = sparse(kind)
-    space = ipmf.fit(x, x, **TINY)._model.space
+    given = {"layout": "n h w c", "photos": False} if kind == "bands" else {}
+    space = ipmf.fit(x, x, **TINY | given)._model.space
     for image in x[[0, -1]]:
         picture = Picture.of(image)
         found = space.decode(space.encode(picture, 0, "x"), picture, 0, 1).pixels

@@ -154,9 +154,9 @@ def _check_against_data(
     can_fit_potential = context.suits_potential and not context.solver.takes_latent
     if settings.potential and not (context.inherits_potential or can_fit_potential):
         raise InputError(
-            f"potential is for signals and volumes, and for vectors of at most {MOST_NUMBERS} numbers, with "
-            f"{FEWEST_SAMPLES} or more a side ({_FEWEST_ENCODED} with an encoder or on a grid). "
-            "It is not for the adversarial solver. Leave it out."
+            f"potential is for vectors of at most {MOST_NUMBERS} numbers, with {FEWEST_SAMPLES} or more a "
+            f"side ({_FEWEST_ENCODED} with an encoder), and for {_FEWEST_ENCODED} or more fields. It is not "
+            "for the adversarial solver. Leave it out."
         )
     for name in OF_PHOTOS:
         if name in given and given[name] != (recipe[name] or False):

@@ -25,7 +25,7 @@ class Recipe:
     """The number of network calls that a trained prior makes for each edit."""
     settings: Mapping[str, Any]
     starts_from_potential: bool = True
-    """Whether a potential is also the start. A Gaussian one may miss the marginals too far for IPF to mend."""
+    """Whether a potential is also the start. A Gaussian one may be too far off for IPF to mend."""
 
 
 _VECTORS = {

@@ -26,7 +26,7 @@ from ipmf.training.runtime.seeding import reseed
 from ipmf.training.setup import Prepared
 from ipmf.training.warm_start import copy_weights
 
-_FILE, _KIND = "sdedit.safetensors", "ipmf pairs"
+PAIRS_FILE, _KIND = "sdedit.safetensors", "ipmf pairs"
 _PRIOR_SHARE, _EDITING_SHARE = 0.25, 0.15  # Shares of a timed run. A pretrained prior's editing takes both.
 _MOST_VALUES = 2**26  # The most values in one end of the pairs: 256 MiB.
 _MOMENT_ROWS = 1024
@@ -50,8 +50,8 @@ def edited_starts(
     minutes = prepared.settings.minutes and max(prepared.settings.minutes - seconds / 60, 1e-3)
     problem = prepared.problem if pretrained else moved
     prepared = replace(prepared, problem=problem, settings=replace(prepared.settings, minutes=minutes))
-    distributed, path = runtime.distributed, runtime.folder.path / _FILE if runtime.folder else None
-    pairs = distributed.on_rank_zero(lambda: _read(path) if path and path.exists() else None)
+    distributed, path = runtime.distributed, runtime.folder.path / PAIRS_FILE if runtime.folder else None
+    pairs = distributed.on_rank_zero(lambda: read_edits(path) if path and path.exists() else None)
     if pairs is None:
         edit = pretrained or _trained_editor(prepared, runtime)
         share = _EDITING_SHARE + (_PRIOR_SHARE if pretrained else 0)
@@ -64,7 +64,7 @@ def edited_starts(
     return [StoredPairs([end.__getitem__ for end in pairs], len(pairs[0]), origin) for origin in (0, 1)]
 
 
-def _read(path: Path) -> tuple[Tensor, Tensor]:
+def read_edits(path: Path) -> tuple[Tensor, Tensor]:
     tensors = tensor_file.read(path, _KIND)[1]
     return tensors["inputs"], tensors["outputs"]
 
