@@ -40,7 +40,7 @@ def coordinates(space: Space, config: CodecConfig | None) -> Space:
     """Return the space that the bridge moves in: the encoder's coordinates, or else the states of `space`."""
     if not (config or getattr(space, "choices", None)):
         return space
-    encoder = config["encoder"] if config else {"size": space.shape[0], "scale": 1}
+    encoder: Any = config["encoder"] if config else {"size": space.shape[0], "scale": 1}
     size, scale = encoder["size"], encoder["scale"] * (1 if "latent" in encoder else space.scale)
     if len(encoder.get("latent", ())) > 1:
         return FieldSpace.of_latents(encoder["latent"], scale)

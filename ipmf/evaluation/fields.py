@@ -30,9 +30,7 @@ def beside_copying(y: Tensor, x: Tensor, real: Tensor, scale: float) -> dict[str
         spread, differences = (
             own / (wanted or 1) for own, wanted in zip(sizes(found), sizes(real), strict=True)
         )
-        correlation = torch.cosine_similarity(
-            *((each - each.mean(0)).flatten() for each in (x, found)), dim=0
-        )
+        correlation = torch.cosine_similarity((x - x.mean(0)).flatten(), (found - found.mean(0)).flatten(), 0)
         values = spread, differences, float(correlation), scale * energy_distance(found, real)
         return dict(zip(_FIGURES, values, strict=True))
 

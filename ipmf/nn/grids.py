@@ -26,7 +26,7 @@ def padded(x: Tensor, multiple: int) -> Tensor:
 
 def cut(x: Tensor, grid: Sequence[int]) -> Tensor:
     """Undo `padded`."""
-    return x[(..., *map(slice, grid))]
+    return x[(slice(None), slice(None), *map(slice, grid))]
 
 
 def folded(x: Tensor, patch: int) -> Tensor:
