@@ -20,7 +20,7 @@ _NARROWEST = 32
 def suits(module: nn.Module) -> bool:
     """Whether the module's weight joins two wide layers. Others are better left to Adam."""
     layers = (nn.Linear, *CONVOLUTIONS.values(), *TRANSPOSED.values())
-    return isinstance(module, layers) and min(module.get_parameter("weight").shape[:2]) >= _NARROWEST
+    return isinstance(module, layers) and min(module.weight.shape[:2]) >= _NARROWEST  # type: ignore[index]
 
 
 class Muon(torch.optim.Optimizer):
