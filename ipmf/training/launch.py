@@ -66,7 +66,7 @@ def launch(
     def restated() -> Problem:
         reseed(settings.seed, "coordinates", distributed.rank)
         if model.external:
-            display.say("Encoding each sample once.")
+            display.say("Encoding the samples, or reading their saved latents.")
         moved = coordinates.in_coordinates(prepared.problem, model, folder.path if folder else None)
         return smoothing.smoothed(moved) if settings.smooth else moved
 

@@ -104,7 +104,7 @@ RECIPES = {
     "autoencoder": Recipe("mlp", 0.1, 128, _COORDINATES | {"components": 32}),
     "pixels": Recipe("unet", 0.44, 8, _PIXELS),
     "fields": Recipe("unet", 0.1, 8, _FIELDS, starts_from_potential=False),
-    "latents": Recipe("unet", 0.1, 8, _FIELDS | {"dial": True, "minutes": 10.0}),
+    "latents": Recipe("unet", 0.02, 8, _FIELDS | {"dial": True, "minutes": 10.0}),
 }
 NOISE_FROM_NOISE = 0.5
 """Replaces the `noise` of an encoder's recipe, in a model that generates from noise."""
