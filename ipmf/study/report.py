@@ -6,6 +6,8 @@ from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ipmf.evaluation import figures
 from ipmf.evaluation.images import small_sample_warnings
 from ipmf.evaluation.tables import text_table
@@ -107,6 +109,8 @@ def _plot(
             panel.plot(*zip(*path, strict=True), marker=marker, color=colour, ms=4, lw=1, label=series)
             panel.plot(*path[0], marker, color=colour, mfc="white", ms=9)
             panel.plot(*path[-1], marker, color=colour, ms=9)
+    # A root scale, since unrelated real samples lie many times further off than any model's outputs.
+    panel.set_xscale("function", functions=(lambda x: np.sign(x) * abs(x) ** 0.5, lambda x: x * abs(x)))
     panel.set_yscale("log" if min(point.position[1] for point in points) > 0 else "linear")
     panel.yaxis.set_major_formatter("{x:g}")
     panel.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "2357" else "")
