@@ -9,7 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 
+import anndata
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from support import TINY, blobs, scenes
@@ -41,6 +43,7 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
     "swiss_roll": ("--start ot --epsilon 1", {"SAMPLES": 50, "HELD_OUT": 50, "PLANS": 2, "PLAN_POINTS": 50}),
     "tables": ("", {"ROWS": 50, "HELD_OUT": 20, "DRAWS": 2}),
+    "unseen_type": ("--control DATA/0.h5ad --stimulated DATA/1.h5ad --types B", {"MAPPED": 2, "SCORED": 2}),
     "throughput": ("--rounds 1", {"BATCH": 2, "MATRIX": 8, "ROUND_SECONDS": 0}),
 }
 
@@ -54,6 +57,9 @@ def data(tmp_path_factory):
             Image.fromarray(np.uint8(255 * image)).save(root / name / f"{index}.png")
     for day in (2, 3, 4):
         np.save(root / f"day{day}.npy", np.float32(blobs(50)[0] + day))
+    for side, cells in enumerate(blobs(40)):
+        types = pd.DataFrame({"cell_type": ["B", "T"] * 20}, [*map(str, range(40))])
+        anndata.AnnData(cells, types).write_h5ad(root / f"{side}.h5ad")
     (root / "tiny.toml").write_text("iterations = 0\nfirst_steps = 2\nbatch_size = 8\nsteps = 2")
     ipmf.fit(root / "trainA", root / "trainB", out=root / "run", **TINY)
     return root

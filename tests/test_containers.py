@@ -193,3 +193,18 @@ def test_exact_answers_take_tensors_and_match_names():
     assert discrete.exact_plan(x, y).transport_cost == 2
     assert gaussian.Gaussian(x[1], y[1:]).covariance == 2
     assert discrete.exact_plan(FRAME, SHUFFLED).transport_cost == 0
+
+
+@pytest.mark.parametrize(("shape", "layout"), [((3,), None), ((1, 16), "n c l")])
+def test_a_dataset_of_vectors_is_drawn_afresh_too(shape, layout):
+    class Jittered(torch.utils.data.TensorDataset):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0] + torch.randn(shape)
+
+    def start(x_0, x_1):
+        seen.extend(x_1.flatten(1)[:, 0].tolist())
+        return x_0, x_1
+
+    seen, side = [], Jittered(torch.zeros(20, *shape))
+    ipmf.fit(side, side, start=start, layout=layout, **TINY | {"iterations": 0})
+    assert len(set(seen)) == len(seen) > 3 * 20 and np.std(seen) == pytest.approx(1, abs=0.25)

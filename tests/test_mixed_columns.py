@@ -11,6 +11,7 @@ import ipmf
 from ipmf.data import inputs
 from ipmf.data.inputs import read
 from ipmf.data.tables.words import texts
+from ipmf.spaces.columns import sampled
 from ipmf.spaces.problem import Holding
 from ipmf.spaces.strays import tamed
 from ipmf.spaces.vector_survey import survey_vectors
@@ -135,3 +136,11 @@ def test_shares_that_chance_explains_are_not_mended_at_the_price_of_rows_that_di
     near, far = delivered(0.57), delivered(0.3)
     np.testing.assert_array_equal(near[:, 0], near[:, 1])
     np.testing.assert_allclose(far.mean(0), 0.6, atol=0.03)
+
+
+def test_a_long_tail_is_no_stray_where_only_a_sample_has_a_gap(random):
+    values = random.random((60_000, 1))
+    unsampled = np.flatnonzero(~np.isin(values[:, 0], sampled(read(values, "x"))))
+    values[unsampled[:12], 0] = 2.0 ** np.arange(1, 13)
+    table, _, notices = tamed(read(values, "x"))
+    assert table.values.max() == 4096 and not notices

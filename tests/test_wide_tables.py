@@ -87,3 +87,19 @@ def test_a_series_of_genes_gives_counts_at_each_snapshot():
     there, back = (series.sample(counts(100, 0), 0, end, seed=0).X for end in (1, 2))
     assert there.dtype == back.dtype == np.int32
     assert there[:, -30:].mean() == pytest.approx(8, rel=0.1) and back[:, -30:].mean() < 0.1
+
+
+def test_a_rare_gene_is_not_capped_at_one():
+    x, y = (np.log1p(counts(300, side).X.toarray()) for side in (0, 1))
+    x[:, 100] = y[:, 100] = np.where(np.arange(300) < 3, 0.7, 0)
+    new = x[:50].copy()
+    new[:, 100] = 3
+    assert ipmf.fit(x, y, **BRIEF).sample(new, seed=0)[:, 100].mean() == pytest.approx(3, abs=0.5)
+
+
+def test_few_cells_get_one_gaussian_and_many_a_mixture():
+    def components(count):
+        trained = ipmf.fit(counts(count, 0), counts(count, 1), **BRIEF | {"components": 8})
+        return max(trained._model.components)
+
+    assert components(200) == 1 < components(800)

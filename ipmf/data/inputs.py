@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from ipmf.data.tables.sparse import as_values, in_format_of, is_sparse
 from ipmf.errors import InputError
 
 _PATH = (str, os.PathLike)
+_READ_TWICE = 256  # The items that show whether a Dataset has random transforms.
 _FROM_PANDAS = {"polars": "from_pandas", "pyarrow": "table"}
 _SAMPLE_KEYS = ("image", "img", "pixel_values", "x", "data", "features", "input")
 
@@ -167,8 +168,13 @@ def _read_items(items: Sequence[Any], name: str, as_text: Collection[str]) -> Sa
             return image_files.read_picture(Path(found))
         return as_image_dataset(_stack([found], name)).load(0)
 
+    def rows(indices: Iterable[int]) -> Table:
+        return _stack([item(int(index)) for index in indices], name)
+
     def table() -> Table:
-        return replace(_stack([item(index) for index in range(count)], name), notices=notices)
+        whole, again = rows(range(count)), rows(range(min(count, _READ_TWICE))).values
+        varies = not np.array_equal(again, whole.values[: len(again)], equal_nan=True)
+        return replace(whole, notices=notices, afresh=rows if varies else None)
 
     first, count = item(0), len(items)
     if isinstance(first, _PATH):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from einops import rearrange
@@ -49,7 +49,7 @@ def planned(path: Path, like: Samples, draws: int | None) -> list[Path]:
 
 def encoded(
     paths: Sequence[Path], like: Samples, accepted: Samples, results: Sequence[list[Any]], drawn: bool
-) -> Iterator[tuple[bytes, list[str]]]:
+) -> Iterator[tuple[bytes | IO[bytes], list[str]]]:
     """Yield the content and notices of each planned file. `results` has each draw's parts for `accepted`."""
     if paths[0].suffix.lower() in image_files.FORMATS:
         for path, pictures in zip(paths, results, strict=True):

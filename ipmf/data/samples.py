@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ipmf.data.images.picture import Picture
-from ipmf.data.tables.sparse import SparseRows, as_matrix, is_sparse
+from ipmf.data.tables.sparse import SparseRows, as_matrix, is_sparse, joined
 from ipmf.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0(\.\d+)*|.*[_ .-]id)|.*[a-z]I[dD]")
@@ -61,8 +61,9 @@ class Table:
     """The names of the columns of text or of booleans, other than ids."""
     convert: Callable[[Any], Any] = lambda result: result
     """Turns a restored frame into the user's own kind of container."""
+    afresh: Callable[[np.ndarray], "Table"] | None = None
+    """For a Dataset with random transforms, reads the samples at some indices again."""
     rows: ClassVar[None] = None
-    runs_user_code: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "biuf":
@@ -72,6 +73,10 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def runs_user_code(self) -> bool:
+        return self.afresh is not None
 
     @property
     def keys(self) -> Sequence[int]:
@@ -100,11 +105,8 @@ class Table:
 
     def assemble(self, parts: list[Any]) -> Any:
         """Join blocks of rows into one result, of the same kind as the input. This empties `parts`."""
-        from scipy.sparse import vstack
-
         if parts and is_sparse(parts[0]):
-            values = vstack(parts, "csr")
-            parts.clear()
+            values = joined(parts)
             values.data = whole_like(values.data, self.values.dtype)
             return self.convert(self.restore(values))
         shape = (parts[0] if parts else self.values).shape[1:]

@@ -54,11 +54,13 @@ class _Mixture:
         return self.log_weights + of_x, self.log_weights + of_y - volumes / 2
 
 
-def fit_potential(x: Tensor, y: Tensor, epsilon: float, deadline: float = math.inf) -> Potential:
+def fit_potential(
+    x: Tensor, y: Tensor, epsilon: float, deadline: float = math.inf, most: float = math.inf
+) -> Potential:
     """Fit a bridge in closed form from the rows `x` (n, d) to the rows `y`, which must be shuffled.
 
-    Some rows are set aside, to choose the number and the form of the components. The search ends early at
-    `deadline`, a `time.monotonic`.
+    Some rows are set aside, to choose the form of the components and their number, up to `most`. The search
+    ends early at `deadline`, a `time.monotonic`.
     """
     held = min(_MOST_CHECKED, len(x) // 8, len(y) // 8)
     checked, ends = (x[:held], y[:held]), (x[held:], y[held:])
@@ -76,8 +78,8 @@ def fit_potential(x: Tensor, y: Tensor, epsilon: float, deadline: float = math.i
         )
         return _best(rounds, checked, _WORTH_A_ROUND, _after(share, deadline))
 
-    counts = [count for count in _COMPONENTS if count * x.shape[1] ** 2 <= _MOST_VALUES]
-    crowds = [count for count in _CROWDS if count * _ROWS_PER_SPHERE <= rows]
+    counts = [count for count in _COMPONENTS if count <= min(most, _MOST_VALUES / x.shape[1] ** 2)]
+    crowds = [count for count in _CROWDS if count <= min(most, rows / _ROWS_PER_SPHERE)]
     finals = [climbed(counts, False, 0.3)]  # Diagonal matrices come first: they have less to get wrong.
     if len(finals[0].means) >= _COMPONENTS[-2]:
         ladder = chain(finals, _ladder(trial, tree, crowds, False, epsilon))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ipmf.spaces.column_summary import ColumnSummary
+from ipmf.spaces.column_summary import ColumnSummary, are_like_genes
 
 _MOST_DECIMALS = 6
 
@@ -26,7 +26,10 @@ class Bounds:
     @classmethod
     def of(cls, found: ColumnSummary, dtype: np.dtype) -> "Bounds":
         """Detect the columns of one sign, those within [0, 1], the constants, and those that are rounded."""
-        ends = [*zip(found.least.tolist(), found.most.tolist(), strict=True)]
+        # A rare gene stays under 1 only by chance, so it takes the greatest value of the whole table.
+        is_rare = are_like_genes([found.rows]) & ~found.whole
+        greatest = np.where(is_rare, np.fmax.reduce(found.most), found.most)
+        ends = [*zip(found.least.tolist(), greatest.tolist(), strict=True)]
         given, decimals = np.nan_to_num(found.rows), np.zeros(len(ends), int)
         for places in range(_MOST_DECIMALS, 0, -1):
             exact = given.round(places).astype(dtype) == given.astype(dtype)
@@ -38,7 +41,7 @@ class Bounds:
                 for (low, _), same in zip(ends, is_constant, strict=True)
             ],
             [
-                high if same else 1.0 if 0 <= low < high <= 1 else 0.0 if low < 0 >= high else None
+                low if same else 1.0 if 0 <= low < high <= 1 else 0.0 if low < 0 >= high else None
                 for (low, high), same in zip(ends, is_constant, strict=True)
             ],
             found.whole.tolist(),

@@ -1,11 +1,13 @@
 """What one pass over a table finds out about each column of numbers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ipmf.data.samples import Table
+from ipmf.nn.potential import MOST_NUMBERS
 from ipmf.spaces.columns import chunks, sampled
 
 _MOST_VALUES = 2**26  # Of a larger table, only evenly spaced chunks are read.
@@ -42,6 +44,11 @@ class ColumnSummary:
         rows = rows if len(rows) == len(table) else np.vstack([rows, *ends])
         ends = np.fmin.reduce([*rows, ends[0]]), np.fmax.reduce([*rows, ends[1]])
         return cls(*ends, centre + shift, (square - shift**2).clip(0), whole.all(0), gaps.any(0), count, rows)
+
+
+def are_like_genes(sides: Sequence[np.ndarray]) -> bool:
+    """Whether the rows are wide and mostly zero. Their columns are then taken to be of one kind."""
+    return all(side.shape[1] > MOST_NUMBERS and 2 * np.count_nonzero(side) < side.size for side in sides)
 
 
 def without_gaps(sides: list[np.ndarray]) -> list[np.ndarray]:

@@ -103,8 +103,10 @@ def notices_of(space: Space, batch: Encoded) -> list[str]:
             each for index, picture in pictures for each in _conversions(space, picture, side, samples, index)
         ]
     assert isinstance(space, VectorSpace) and isinstance(samples, Table)
-    if batch.indices[0] or not space.on_grid:
-        return [] if batch.indices[0] else doubts(space, samples, side)
+    if batch.indices[0]:
+        return []
+    if not space.on_grid:
+        return doubts(space, samples, side)
     narrow, wide = sorted([space.spreads[side], float(batch.states.square().mean().sqrt())])
     is_off = 0 < _OTHER_SCALE * narrow < wide and not (space.from_noise and side == 0)
     return [f"{samples.name} may be on another scale than the model's {describe(space)}"] * is_off

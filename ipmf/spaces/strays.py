@@ -1,6 +1,7 @@
 """Keeps a few stray values, such as typing mistakes, from setting a column's scale."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +30,7 @@ def tamed(table: Table) -> tuple[Table, ColumnSummary, list[str]]:
     if (is_lone := (summary.filled == 1) & summary.has_gaps).any():  # Its mean would be one row's value.
         return tamed(replace(table, values=np.where(is_lone, np.nan, table.values)))
     limits, strays = np.array([[-np.inf], [np.inf]]).repeat(len(summary.least), 1), []
-    for column, values in enumerate(summary.rows.T):
+    for column, values in _suspects(table, summary):
         far, (low, high) = far_from_bulk(values)
         if 0 < far.sum() <= max(1, _RARE * len(values)):
             limits[:, column] = _rounded(low, high, summary.whole[column])
@@ -42,6 +43,15 @@ def tamed(table: Table) -> tuple[Table, ColumnSummary, list[str]]:
     least, most = limits.astype(table.result_type).reshape(2, *table.values.shape[1:])
     table = replace(table, values=table.values.clip(least, most))
     return table, ColumnSummary.of(table), [notice]
+
+
+def _suspects(table: Table, summary: ColumnSummary) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield the whole of each column that seems to have far values. A long tail has gaps only in a sample."""
+    columns = [column for column, values in enumerate(summary.rows.T) if far_from_bulk(values)[0].any()]
+    flat = table.values if table.values.ndim == 2 else table.values.reshape(len(table), -1)
+    chosen = flat[:, columns]
+    for index, column in enumerate(columns):
+        yield column, np.asarray(chosen[:, [index]], float)[:, 0]
 
 
 def _rounded(low: float, high: float, whole: bool) -> tuple[float, float]:

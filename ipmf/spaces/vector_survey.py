@@ -19,7 +19,7 @@ from ipmf.nn.potential import MOST_NUMBERS
 from ipmf.spaces.bounds import Bounds
 from ipmf.spaces.choices import Choices
 from ipmf.spaces.column_scales import ColumnScales
-from ipmf.spaces.column_summary import ColumnSummary, without_gaps
+from ipmf.spaces.column_summary import ColumnSummary, are_like_genes, without_gaps
 from ipmf.spaces.columns import align, check_finite, chunks, with_rows
 from ipmf.spaces.roles import Roles
 from ipmf.spaces.strays import tamed
@@ -155,8 +155,7 @@ def rounded_outwards(least: float, most: float) -> tuple[float, float]:
 def _scales_for(rows: Sequence[np.ndarray], standardise: bool | ColumnScales | None) -> ColumnScales | None:
     if standardise is False or isinstance(standardise, ColumnScales):
         return standardise or None
-    is_sparse = all(2 * np.count_nonzero(each) < each.size for each in rows)
-    if standardise is None and is_sparse and rows[0].shape[1] > MOST_NUMBERS:
+    if standardise is None and are_like_genes(rows):
         return ColumnScales.shared(rows)  # Scales of their own would magnify the noise of the rare genes.
     scales = ColumnScales.of(rows)
     return scales if standardise or scales.are_needed(rows) else None

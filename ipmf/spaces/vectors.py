@@ -16,7 +16,7 @@ from ipmf.data.samples import ImageDataset, Samples, Table
 from ipmf.data.tables.frames import with_labels
 from ipmf.data.tables.words import example_of, with_codes, with_levels, with_numbers
 from ipmf.errors import InputError
-from ipmf.spaces.base import Encoded, Loader, OnFault
+from ipmf.spaces.base import Encoded, Extent, Loader, OnFault
 from ipmf.spaces.bounds import Bounds
 from ipmf.spaces.choices import Choices
 from ipmf.spaces.column_scales import ColumnScales
@@ -126,11 +126,20 @@ class VectorSpace:
         return with_labels(table, labels) if self.columns else table
 
     def encode(self, rows: np.ndarray | Tensor, t: float = 1) -> Tensor:
-        rows = rows if isinstance(rows, Tensor) else torch.from_numpy(np.array(rows, np.float64))
-        return self.from_units(rows, t).float()
+        if isinstance(rows, Tensor):
+            return self.from_units(rows, t).float()
+        parts = np.split(rows, range(self._chunk, len(rows), self._chunk))
+        return torch.cat([self.encode(torch.from_numpy(np.array(part, np.float64)), t) for part in parts])
 
     def decode(self, states: Tensor, t: float = 1) -> np.ndarray:
-        return self.to_units(states.cpu().double(), t).numpy()
+        return torch.cat(
+            [self.to_units(part.double(), t) for part in states.cpu().split(self._chunk)]
+        ).numpy()
+
+    @property
+    def _chunk(self) -> int:
+        """The rows that are converted at a time, since each step makes a copy in float64."""
+        return max(1, CHUNK // math.prod(self.shape))
 
     def encode_tensor(self, x: Tensor, side: int) -> Tensor:
         if x.shape[1:] != (shape := self.tensor_shape(side)):
@@ -200,7 +209,7 @@ class VectorSpace:
         multiplier: int = 1,
     ) -> Iterator[Encoded]:
         assert isinstance(samples, Table)
-        wanted = batch_size or multiplier * min(_ROWS_PER_BATCH, CHUNK // math.prod(self.shape))
+        wanted = batch_size or multiplier * min(_ROWS_PER_BATCH, self._chunk)
         size = self.rows_per_key * max(1, wanted // self.rows_per_key)
         for first in range(0, len(samples), size):
             rows = samples.values[first : first + size]
@@ -218,7 +227,13 @@ class VectorSpace:
 
     def loader(self, samples: Samples, side: int, cached: bool = True) -> Loader:
         table = self.accept(samples, side)
-        return lambda indices, extent="crop": self.encode(table.values[indices], side)
+
+        def load(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
+            if table.afresh and len(indices):
+                return self.encode(self.accept(table.afresh(indices), side).values, side)
+            return self.encode(table.values[indices], side)
+
+        return load
 
 
 def typical_spread(rows: np.ndarray) -> float:

@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import IO
 
 from ipmf.errors import InputError
 from ipmf.model import Model
@@ -45,22 +46,28 @@ class OutputManifest:
                 "pass --overwrite to replace it."
             )
 
-    def write(self, path: Path, content: bytes) -> None:
+    def write(self, path: Path, content: bytes | IO[bytes]) -> None:
         """Record the checksum and then write the file, so that a killed writer leaves none unrecorded."""
-        checksums = self._checksums(content)
+        with atomic.as_file(content) as source:
+            self._enter(self._checksums(source))
+            atomic.write(path, source)
+
+    def _enter(self, checksums: set[str]) -> None:
         with self.entering:
             if new := checksums - (entered := self._entered(self.path)):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 with self.path.open("a") as file:
                     file.write(" ".join(sorted(new)) + "\n")
                 entered |= new
-        atomic.write(path, content)
 
     def _is_ours(self, path: Path) -> bool:
-        if path.is_file() and not path.stat().st_size:  # An empty (temporary) file holds nothing to lose.
+        if not path.is_file():
+            return False
+        if not path.stat().st_size:  # An empty (temporary) file holds nothing to lose.
             return True
         manifests = [self.path, *(folder / NAME for folder in path.resolve().parents)]
-        checksums = self._checksums(path.read_bytes()) if path.is_file() else set()
+        with path.open("rb") as file:
+            checksums = self._checksums(file)
         return any(checksums & self._entered(manifest) for manifest in manifests)
 
     def _entered(self, manifest: Path) -> set[str]:
@@ -69,5 +76,9 @@ class OutputManifest:
             self.checksums[manifest] = set(manifest.read_text("latin-1").split() if readable else ())
         return self.checksums[manifest]
 
-    def _checksums(self, content: bytes) -> set[str]:
-        return {hashlib.blake2b(content, digest_size=8, key=key).hexdigest() for key in self.keys}
+    def _checksums(self, file: IO[bytes]) -> set[str]:
+        digests = [hashlib.blake2b(digest_size=8, key=key) for key in self.keys]
+        while block := file.read(2**20):
+            for digest in digests:
+                digest.update(block)
+        return {digest.hexdigest() for digest in digests}

@@ -72,10 +72,10 @@ class Scorer:
         most = min(_MOST_FITTED, max(16, _MOST_VALUES // math.prod(model.bridge_space.shape)))
         most = min(most, _MOST_EXTERNAL) if model.external else most
         x, y = (
-            encoded(model, each.batches(most, "view"), side)
+            encoded(model, each.batches(most, "view"), side, most)
             for side, each in enumerate(self.problem.marginals)
         )
-        z = encoded(model, [self.x], 0)
+        z = encoded(model, [self.x], 0, len(self.x))
         if model.bridge_space.on_grid:
             end = SpectralPotential.fitted(x, y, 1e-6)(z, torch.zeros(1))
         else:

@@ -52,13 +52,18 @@ def precondition(model: Model, problem: Problem) -> None:
 
 
 @torch.no_grad()
-def encoded(model: Model, batches: Iterable[Tensor], side: int) -> Tensor:
-    return torch.cat([model.encode(sent(x, model.device), side).cpu() for x in batches])
+def encoded(model: Model, batches: Iterable[Tensor], side: int, most: int) -> Tensor:
+    """Encode up to `most` samples into one tensor. Small results kept apart would fragment the heap."""
+    table, count = torch.empty(most, *model.bridge_space.shape), 0
+    for x in batches:
+        table[count : count + len(x)] = model.encode(sent(x, model.device), side)
+        count += len(x)
+    return table[:count]
 
 
 def _marginal(model: Model, side: int, pictures: Marginal, cache: Path | None) -> Marginal:
     assert model.codec is not None
-    space, held_out = model.space, encoded(model, pictures.held_out.split(8), side)
+    space, held_out = model.space, encoded(model, pictures.held_out.split(8), side, len(pictures.held_out))
     if space.from_noise and side == 0:
         return pictures.through(noise_loader(torch.zeros(model.bridge_space.shape), 1), held_out)
     if pictures.rows is None:
@@ -67,18 +72,18 @@ def _marginal(model: Model, side: int, pictures: Marginal, cache: Path | None) -
             _MOST_FROM_CALLABLE,
             max(64, round(400 * minutes) if minutes else 2 * model.settings["first_steps"]),
         )
-        drawn = encoded(model, pictures.batches(count, "view"), side)
+        drawn = encoded(model, pictures.batches(count, "view"), side, count)
         return replace(split(lambda indices, extent="crop": drawn[indices], count, 0), held_out=held_out)
 
     rows, load = np.sort(pictures.rows), pictures.supply(0)[0]
     size = 1 if model.codec.encoder.any_size else rows_per_call(space.shape)
-    mirrors = model.settings.get("flip") and not model.codec.encoder.any_size
+    mirrors = bool(model.settings.get("flip")) and not model.codec.encoder.any_size
     batches = (load(rows[first : first + size], "whole") for first in range(0, len(rows), size))
     versions = (torch.stack([x, x.flip(3)], 1).flatten(0, 1) if mirrors else x for x in batches)
     if cache and cache.exists():
         table = _cached(cache, held_out, len(rows))
     else:
-        table = encoded(model, versions, side).unflatten(0, (len(rows), -1))
+        table = encoded(model, versions, side, len(rows) * (1 + mirrors)).unflatten(0, (len(rows), -1))
         if cache:
             tensor_file.write(cache, _KIND, {}, {"latents": table, "held_out": held_out})
 

@@ -58,21 +58,22 @@ class Destination:
         # The outputs should have the destination's mix of conditions.
         codes = self.marginals[self.side].draw_labelled(count)[1] if model.conditions else None
         x = self.marginals[origin].draw(count) if codes is None else self.marginals[origin].draw_given(codes)
-        states, biases = model.carry(x, origin, draw_seed(), codes).double(), torch.empty(0).double()
+        states, biases = model.carry(x, origin, draw_seed(), codes), torch.empty(0).double()
         if space.choices:
-            chosen = states[:, len(space.offset) :]
+            chosen = (states := states.double())[:, len(space.offset) :]
             chosen += (biases := self._biases(chosen))
         numbers = space.decode(states, self.side).reshape(count, -1)[:, : len(space.offset)]
         raw, wanted = torch.from_numpy(self._knots(numbers, aided))
         return Correction(raw, wanted, biases)
 
     def _knots(self, outputs: np.ndarray, aided: bool) -> np.ndarray:
-        found, rising = self.histograms, np.sort(np.where(np.isinf(outputs), np.nan, outputs), axis=0)
+        found = self.histograms
         knots = np.zeros((2, len(found.levels) + 2, outputs.shape[1]))
         scales = self.space.scales
         is_logarithmic = scales.logarithmic if scales else [False] * outputs.shape[1]
-        for index, column in enumerate(rising.T):
-            column, levels, values = column[~np.isnan(column)], found.levels[:, index], found.values[:, index]
+        for index, column in enumerate(outputs.T):
+            column = np.sort(column[np.isfinite(column)])
+            levels, values = found.levels[:, index], found.values[:, index]
             if not (found.known[index] and len(column)) or self._rounds_right(index, column):
                 continue
             distance = np.abs(column.searchsorted(values) / len(column) - levels).max()

@@ -142,7 +142,9 @@ def encoded_pairs(
     start = start.as_views() if isinstance(start, StoredPairs) and settings.start == "pairs" else start
     for _ in range(math.ceil(count / size)):
         x_0, x_1, *codes = _paired(model, start, _unrelated(problem.marginals, origin, size, "view"), size)
-        parts.append([encoded(model, [x_0], origin), encoded(model, [x_1], 1 - origin), *codes])
+        parts.append(
+            [encoded(model, [x_0], origin, len(x_0)), encoded(model, [x_1], 1 - origin, len(x_1)), *codes]
+        )
     return [torch.cat(each) for each in zip(*parts, strict=True)]
 
 

@@ -15,6 +15,7 @@ from ipmf.nn.potential_fitting import fit_potential
 from ipmf.nn.spectral import SpectralPotential
 from ipmf.settings import Settings
 from ipmf.spaces.marginal import Marginal
+from ipmf.training.recipes import ROWS_PER_COLUMN
 from ipmf.training.runtime.display import Display
 from ipmf.training.runtime.distributed import Distributed
 from ipmf.training.runtime.seeding import reseed
@@ -53,8 +54,12 @@ def fit(
             return [SpectralPotential.fitted(*pair, model.state_epsilon) for pair in ((x, y), (y, x))]
         ends = [marginal.draw_up_to(_FITTED_ROWS).flatten(1) for marginal in marginals]
         began, seconds = time.monotonic(), 60 * _TIME_SHARE * (settings.minutes or math.inf)
+        most = math.inf
+        if model.codec and not model.space.on_grid:
+            # A component fitted to few cells pulls a type that it has not seen towards one that it has.
+            most = max(1, min(map(len, ends)) // (ROWS_PER_COLUMN * space.shape[0]))
         return [
-            fit_potential(x, y, model.state_epsilon, began + share * seconds)
+            fit_potential(x, y, model.state_epsilon, began + share * seconds, most)
             for (x, y), share in ((ends, _FORWARD_SHARE), (ends[::-1], 1))
         ]
 

@@ -19,11 +19,13 @@ _MOST_ROWS = 4096
 
 
 def smoothed(problem: Problem) -> Problem:
-    """Return the problem with each of its small sides smoothed."""
+    """Return the problem with each of its small sides smoothed. A Dataset's own transforms take its place."""
     labelled = bool(problem.conditions and problem.conditions.labels)
+    varies = [table.runs_user_code for table in problem.tables] or [False, False]
+    varies[0] |= problem.space.from_noise
     marginals = tuple(
-        _among_neighbours(each, labelled) if (each.count or math.inf) <= _MOST_ROWS and not is_noise else each
-        for each, is_noise in zip(problem.marginals, (problem.space.from_noise, False), strict=True)
+        _among_neighbours(each, labelled) if (each.count or math.inf) <= _MOST_ROWS and not fresh else each
+        for each, fresh in zip(problem.marginals, varies, strict=True)
     )
     return replace(problem, marginals=marginals)
 

@@ -16,9 +16,10 @@ from ipmf.model import Model
 from ipmf.noise import derive_seed, keyed_noise
 from ipmf.spaces.base import Space
 from ipmf.spaces.columns import check_finite
+from ipmf.spaces.descriptions import notices_of
 from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.options import SamplingOptions, checked_times
-from ipmf.translation.samples import LESS_MEMORY
+from ipmf.translation.samples import LESS_MEMORY, warn_of
 
 _INTERVALS = 32
 
@@ -36,7 +37,9 @@ def control_energies(sampling: SamplingOptions, samples: Samples) -> Tensor:
     model, origin, found = sampling.model, sampling.origin, [torch.empty(0).double()]
     accepted = model.space.accept(samples, origin)
     sampling = sampling.of(as_accepted(samples, accepted))
+    notices = [*sampling.notices, *accepted.notices]
     for batch in model.space.encode_batches(accepted, origin, sampling.batch_size):
+        notices += notices_of(model.space, batch)
         codes = sampling.at_rows(batch.indices).codes
         noise = keyed_noise(derive_seed(sampling.seed, origin), batch.keys, batch.rows_per_key)
         z, process = model.encode(batch.states, origin).to(model.device), model.process(origin, codes)
@@ -46,6 +49,7 @@ def control_energies(sampling: SamplingOptions, samples: Samples) -> Tensor:
             z, now = model.reference.step(z, end, now, t, noise(z)), t
             total += process.drift(z, t).flatten(1).square().sum(1)
         found.append(total.cpu().double() / (2 * model.state_epsilon * _INTERVALS))
+    warn_of(notices)
     return torch.cat(found)
 
 
@@ -66,6 +70,7 @@ def scores(sampling: SamplingOptions, x_t: Any, t: Any) -> Any:
         for part in np.split(rows, range(0, len(rows), rows_per_call(space.shape)))[1:]:
             values = torch.from_numpy(np.array(table.values[part], float))
             found[part] = _score(model, values, time, sampling.at_rows(part.tolist()).codes).numpy()
+    warn_of([*sampling.notices, *table.notices])
     return table.convert(table.restore(table.in_result_type(found)))
 
 

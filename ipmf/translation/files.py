@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ipmf import background
 from ipmf.data import outputs
@@ -48,7 +48,7 @@ class Job:
             if out.resolve().is_relative_to(source.resolve()) or (out.exists() and out.samefile(source)):
                 raise InputError(f"{out} is the input, or lies inside it. Choose an output elsewhere.")
 
-    def write(self, make: Callable[[], bytes]) -> None:
+    def write(self, make: Callable[[], bytes | IO[bytes]]) -> None:
         """Write one file, calling `make` for its content only once `out` is known to be free."""
         manifest = self._manifest([self.out], folder=False)
         manifest.write(self.out, make())

@@ -1,11 +1,12 @@
 """AnnData, the usual container of single-cell data, in memory and as .h5ad. Needs the `anndata` extra."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -155,7 +156,9 @@ def _table(choice: _Choice, matrix: Any, name: str, choosing: Callable[[str], st
     )
 
 
-def encode_h5ad(path: Path, results: Sequence[Table], drawn: bool) -> bytes:
+def encode_h5ad(path: Path, results: Sequence[Table], drawn: bool) -> IO[bytes]:
+    """Encode the results into a temporary file, since memory may have no room for a second copy."""
+
     def annotated(result: Table) -> Any:
         choice, values = result.layout.original, as_matrix(result.values)
         choice = choice if isinstance(choice, _Choice) else _Choice(_annotations(result))
@@ -169,10 +172,13 @@ def encode_h5ad(path: Path, results: Sequence[Table], drawn: bool) -> bytes:
         _anndata().settings.override(allow_write_nullable_strings=True),
     ):
         cells.write_h5ad(draft := Path(scratch, "cells.h5ad"))
-        return draft.read_bytes()
+        content = tempfile.TemporaryFile()  # noqa: SIM115 (its writer closes it)
+        with draft.open("rb") as file:
+            shutil.copyfileobj(file, content)
+    return content
 
 
-def with_obs(samples: Samples, columns: Any) -> bytes | None:
+def with_obs(samples: Samples, columns: Any) -> IO[bytes] | None:
     """Encode cells read from an .h5ad, with a frame's `columns` added to obs. Other samples give None."""
     if not (isinstance(samples, Table) and isinstance(choice := samples.layout.original, _Choice)):
         return None

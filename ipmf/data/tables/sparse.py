@@ -57,6 +57,20 @@ def as_matrix(values: Any) -> Any:
     return values.matrix if isinstance(values, SparseRows) else values
 
 
+def joined(parts: list[Any]) -> Any:
+    """Stack CSR matrices, emptying `parts` as it goes. SciPy's `vstack` would hold them all twice."""
+    from scipy.sparse import csr_matrix
+
+    ends = np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]).cumsum()
+    last, shape = ends[-1], (len(ends) - 1, parts[0].shape[1])
+    data, columns = np.empty(last, parts[0].dtype), np.empty(last, np.int32)
+    while parts:
+        part = parts.pop()
+        data[last - part.nnz : last], columns[last - part.nnz : last] = part.data, part.indices
+        last -= part.nnz
+    return csr_matrix((data, columns, ends), shape)
+
+
 def in_format_of(matrix: Any, result: Any) -> Any:
     """Give a sparse result the sparse format of its input `matrix`."""
     if not is_sparse(result):

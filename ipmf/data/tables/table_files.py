@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from ipmf.errors import InputError, check_choice
 class Format(NamedTuple):
     read: Callable[[Path, str | None, Collection[str]], Table]
     """Takes the path, any selector, and the columns to keep as they are, whatever they hold."""
-    encode: Callable[[Path, Sequence[Table], bool], bytes]
+    encode: Callable[[Path, Sequence[Table], bool], bytes | IO[bytes]]
     """Encodes a result in the layout of its input; or, if the flag is set, each of several draws."""
 
 
