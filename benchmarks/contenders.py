@@ -1,14 +1,17 @@
-"""What ipmf is measured beside: torchcfm (`pip install ".[benchmarks]"`)."""
+"""What ipmf is measured beside: a closed form, and torchcfm (`pip install ".[benchmarks]"`)."""
 
+import copy
 import math
 import time
 from itertools import pairwise
 
 import numpy as np
+import ot
 import torch
 from torch import nn
 
 import ipmf
+from ipmf.model import DIRECTIONS
 
 
 class Plain(nn.Module):
@@ -93,6 +96,20 @@ class CFM:
     def _states(self, x):
         x = torch.as_tensor(x, dtype=torch.float32)
         return 2 * x - 1 if self.images else x
+
+
+def with_map(bridge, maps):
+    """The model, with a map for each direction in the place of the bridge between its coordinates."""
+    model = copy.copy(bridge._model)
+    model.simulate = lambda z, origin, *_, **__: maps[origin](z)
+    return ipmf.Bridge(model)
+
+
+def with_gaussian_map(bridge, sides):
+    """The optimal map between Gaussians that are fitted to the coordinates takes the bridge's place."""
+    ends = [*map(bridge._model.bridge_space.encode, map(bridge.encode, sides, DIRECTIONS))]
+    maps = (ot.gaussian.empirical_bures_wasserstein_mapping(*pair) for pair in (ends, ends[::-1]))
+    return with_map(bridge, [lambda z, each=each: z @ each[0] + each[1] for each in maps])
 
 
 def by_ipmf(source, target, epsilon, minutes, seed):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import ot
 import torch
+from contenders import with_gaussian_map
 from PIL import Image
 from reporting import add_arguments, publish
 
@@ -47,17 +48,6 @@ def by_fading(bridge, similarity, x, origin):
 def without_refiner(bridge):
     model = copy.deepcopy(bridge._model)
     del model.codec.refiners[:]
-    return ipmf.Bridge(model)
-
-
-def with_gaussian_map(bridge, sides):
-    """The optimal map between Gaussians that are fitted to the coordinates takes the bridge's place."""
-    model = copy.copy(bridge._model)
-    ends = [
-        model.bridge_space.encode(bridge.encode(x, way)) for x, way in zip(sides, DIRECTIONS, strict=True)
-    ]
-    maps = [ot.gaussian.empirical_bures_wasserstein_mapping(*pair) for pair in (ends, ends[::-1])]
-    model.simulate = lambda z, origin, *_, **__: z @ maps[origin][0] + maps[origin][1]
     return ipmf.Bridge(model)
 
 

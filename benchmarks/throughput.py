@@ -1,97 +1,47 @@
-"""Speed and peak memory of a bridge in pixels at 32 px, and its share of the float32 matmul rate."""
+"""Each stage's gradient steps on the CPU, as a share of the rate at which it multiplies large matrices."""
 
 import argparse
-import resource
-import statistics
-import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+import tempfile
+import timeit
 
 import torch
-from contenders import CFM
 from reporting import add_arguments, publish
 from torch.utils.flop_counter import FlopCounterMode
+from workloads import KINDS, Meter, train
 
-from ipmf import Bridge
-from ipmf.solvers.base import ALTERNATING
-from ipmf.solvers.batch import Batch
-from ipmf.spaces.problem import Holding
-from ipmf.training.critics import critics_for
-from ipmf.training.learner import Learner
-from ipmf.training.request import Request, read_problem
-from ipmf.training.runtime.distributed import Distributed
-from ipmf.training.schedule import Progress, Schedule
-from ipmf.training.setup import prepare
-
-BATCH, MATRIX, ROUND_SECONDS = 64, 2048, 1
+MATRIX, COUNTED_STEPS = 2048, 9
 
 
-def seconds(work, repeats):
-    began = time.perf_counter()
-    for _ in range(repeats):
-        work()
-    return (time.perf_counter() - began) / repeats
+def matrix_rate(precision):
+    matrix = torch.randn(MATRIX, MATRIX, dtype=getattr(torch, precision))
+    return 2 * MATRIX**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=5))
 
 
-def of_ipmf(x):
-    """A gradient step, a translation, and its number of calls."""
-    distributed = Distributed("cpu")
-    request = Request(x, x, {"encoder": "none", "batch_size": BATCH, "held_out": 1, "iterations": 0})
-    run = prepare(request, read_problem(request, distributed, None, Holding()), distributed, None)
-    schedule = Schedule(run.settings, Progress(), ALTERNATING)
-    learner = Learner(run.model, critics_for(run.model, {}), schedule, distributed)
-
-    def step():
-        learner.step([Batch(x, x.flip(0))])
-
-    return step, lambda: Bridge(run.model).sample(x, seed=0), run.model.steps
-
-
-def of_cfm(x):
-    cfm = CFM(x.shape[1:], epsilon=None)
-
-    def step():
-        cfm.step(x, x.flip(0))
-
-    return step, lambda: cfm.sample(x), cfm.calls
-
-
-CONTENDERS = {"ipmf": of_ipmf, "torchcfm": of_cfm}
-
-
-def measure(name, rounds):
-    x, matrix = torch.rand(BATCH, 3, 32, 32), torch.randn(MATRIX, MATRIX)
-    step, translate, calls = CONTENDERS[name](x)
+def counted(kind, folder):
+    """Operations are counted in one thread, so the run must keep to one."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     with FlopCounterMode(display=False) as counter:
-        step()
-    repeats = max(1, round(ROUND_SECONDS / seconds(step, 2)))
-    # In turns, so that a machine whose speed wanders is the same machine for both.
-    times = [(seconds(step, repeats), seconds(lambda: matrix @ matrix, 4)) for _ in range(rounds)]
-    a_step, a_product = map(statistics.median, zip(*times, strict=True))
-    rate, most = counter.get_total_flops() / a_step, 2 * MATRIX**3 / a_product
-    translating = seconds(translate, 1 if calls > 8 else 5)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    speeds = f"{BATCH / a_step:.0f}", f"{rate / 1e9:.0f} of {most / 1e9:.0f}", f"{rate / most:.0%}"
-    return [name, *speeds, calls, f"{BATCH / translating:.1f}", f"{peak:.0f}"]
+        train(kind, "cpu", COUNTED_STEPS, folder, meter := Meter(counter.get_total_flops))
+    torch.set_num_threads(threads)
+    return meter
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
-    args, rows = add_arguments(parser, seeds=()).parse_args(), []
-    for name in args.only:  # A new process for each, so that the peak memory is its own.
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            rows.append(pool.submit(measure, name, args.rounds).result())
-    columns = [
-        "training, images/s",
-        "effective GFLOPS",
-        "of matmul",
-        "calls",
-        "translating, images/s",
-        "peak MB",
-    ]
-    publish(args, "throughput", ["", *columns], rows)
+    parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--steps", type=int, default=60)
+    args, rows = parser.parse_args(), []
+    for kind in args.kinds:
+        with tempfile.TemporaryDirectory() as folder:
+            bridge = train(kind, "cpu", args.steps, folder, clock := Meter())
+            operations, most = counted(kind, folder), matrix_rate(bridge._model.settings["precision"])
+        stage = next(iter(clock.readings))  # After an encoder's stages, the bridge is one of vectors.
+        seconds = clock.per_step(stage)
+        rate = operations.per_step(stage) / seconds
+        speeds = f"{1 / seconds:.1f}", f"{rate / 1e9:.0f} of {most / 1e9:.0f}", f"{rate / most:.0%}"
+        rows.append([kind, stage, *speeds])
+    publish(args, "throughput", ["data", "stage", "steps a second", "GFLOPS", "share"], rows)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -23,8 +24,14 @@ def best_kind() -> str:
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """Return the named device, after checking that it works."""
-    name = best_kind() if name == "auto" else name
+    """Return the named device, after checking that it works. "auto" passes over one that does not."""
+    if name == "auto":
+        try:
+            return choose_device(best_kind())
+        except InputError as error:  # Such as a card that this build of torch has no kernels for.
+            reason = first_line(error.__cause__ or error)
+            warnings.warn(f"The {best_kind()} device cannot be used ({reason}), so the CPU is.", stacklevel=2)
+            return torch.device("cpu")
     try:
         return torch.ones(1, device=name).add(1).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:

@@ -13,6 +13,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from support import TINY, blobs, scenes
 
@@ -24,10 +25,10 @@ BRIEF = "--minutes 0.001"
 CASES = {  # Each script's arguments, and the constants that are lowered.
     "aids": ("--shapes 50x2", {"HELD_OUT": 50}),
     "branching": (BRIEF, {"CELLS": 50, "TESTED": 10, "DRAWS": 2}),
-    "colored_mnist": (f"DATA {BRIEF} --seeds 0", {}),
     "fields": ("--cases signals", {"SAMPLES": 20, "TESTED": 4}),
     "flow": ("", {}),
     "gaussians": ("--start ot", {"SAMPLES": 50, "HELD_OUT": 50}),
+    "gpu": ("--kinds vectors shapes --steps 6 --no-tests", {}),
     "known_tone": ("DATA/trainA --count 2", {"TESTED": 2}),
     "large_table": ("--megabytes 1", {"KINDS": {"wide": (5000, {"float_format": "%.1f"})}}),
     "memory": (
@@ -38,13 +39,15 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "mixtures": ("--dimensions 2 --epsilons 1", {"SAMPLES": 50}),
     "photo_speed": ("MODEL DATA/trainA/0.png --count 1", {"LARGE": (80, 60)}),
     "photos": ("DATA MODEL --features edges --ablate --similarity 0.75 --fade", {}),
-    "race": (f"{BRIEF} --seeds 0 --inputs 1", {"SAMPLES": 50}),
     "shapes": ("", {"DIMENSION": 2}),
     "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
     "swiss_roll": ("--start ot --epsilon 1", {"SAMPLES": 50, "HELD_OUT": 50, "PLANS": 2, "PLAN_POINTS": 50}),
     "tables": ("", {"ROWS": 50, "HELD_OUT": 20, "DRAWS": 2}),
     "unseen_type": ("--control DATA/0.h5ad --stimulated DATA/1.h5ad --types B", {"MAPPED": 2, "SCORED": 2}),
-    "throughput": ("--rounds 1", {"BATCH": 2, "MATRIX": 8, "ROUND_SECONDS": 0}),
+    "throughput": ("--kinds signals scenes --steps 6", {"MATRIX": 8}),
+    "time_to_quality faces": (f"faces DATA {BRIEF} --features edges", {}),
+    "time_to_quality digits": (f"digits DATA {BRIEF}", {}),
+    "time_to_quality mixtures": (f"mixtures {BRIEF} 0.002", {"SAMPLES": 50, "DIMENSION": 2}),
 }
 
 
@@ -87,21 +90,28 @@ def in_this_process(kind, what, *arguments):
 
 
 def test_no_script_is_left_out():
-    assert {path.stem for path in (ROOT / "benchmarks").glob("*.py")} == {*CASES, "contenders", "reporting"}
+    scripts = {path.stem for path in (ROOT / "benchmarks").glob("*.py")}
+    assert scripts - {"contenders", "digit_judge", "reporting", "workloads"} == {
+        name.split()[0] for name in CASES
+    }
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CASES)
 def test_a_script_writes_a_table_of_numbers(name, data, page, monkeypatch):
     def tiny_fit(source, target, **settings):
-        return fit(source[:100], target[:100], **settings | TINY | {"minutes": None, "iterations": 0})
+        sides = (each if isinstance(each, Path) else each[:100] for each in (source, target))
+        return fit(*sides, **settings | TINY | {"minutes": None, "iterations": 0})
 
-    script, (arguments, constants), fit = importlib.import_module(name), CASES[name], ipmf.fit
+    script, (arguments, constants), fit = importlib.import_module(name.split()[0]), CASES[name], ipmf.fit
     for constant, value in constants.items():
         monkeypatch.setattr(script, constant, value)
     monkeypatch.setattr(ipmf, "fit", tiny_fit)
     monkeypatch.setattr(script, "cost", in_this_process, raising=False)
     monkeypatch.setattr(script, "ProcessPoolExecutor", lambda *_: ThreadPoolExecutor(1), raising=False)
+    monkeypatch.setattr("workloads.SIZE", 0.01)
+    digits = SimpleNamespace(data=torch.randint(256, (20, 28, 28)), targets=torch.arange(20) % 10)
+    monkeypatch.setattr("digit_judge.MNIST", lambda *_, **__: digits)
     score = Mixtures.cbw_uvp
     monkeypatch.setattr(Mixtures, "cbw_uvp", lambda truth, carry, *_, **__: score(truth, carry, 1))
     words = [each.replace("MODEL", "DATA/run").replace("DATA", str(data)) for each in arguments.split()]

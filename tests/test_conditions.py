@@ -123,8 +123,9 @@ def test_a_column_is_the_condition_on_the_command_line_and_passes_through(cli, t
             == 0
         )
         found = pd.read_csv(tmp_path / "y.csv")
-        np.testing.assert_array_equal(found[["batch", "mass"]], given[["batch", "mass"]])
-        np.testing.assert_allclose(found.groupby("batch").value.mean(), expected, atol=0.4)
+        np.testing.assert_array_equal(found.mass, given.mass)
+        np.testing.assert_array_equal(found.batch, flags[1] if flags else given.batch)
+        np.testing.assert_allclose(found.groupby(given.batch).value.mean(), expected, atol=0.4)
 
 
 def test_every_way_of_sampling_takes_the_condition(tmp_path):
@@ -263,3 +264,35 @@ def test_two_types_that_grow_unequally_keep_their_type(given, capsys):
     )
     assert changed[types].mean() < 0.03
     assert ("from one well-separated cluster to another" in capsys.readouterr().err) == (given == "nothing")
+
+
+@pytest.mark.parametrize("values", [("a", "b"), (1, 2), (False, True), (0.5, 2.5)])
+def test_outputs_name_the_condition_that_they_were_given(values, tmp_path, cli):
+    frame = pd.DataFrame({"value": np.linspace(0, 1, 40), "kind": values * 20})
+    trained = ipmf.fit(frame, frame, condition="kind", out=tmp_path / "run", **TINY)
+    series = ipmf.fit_series({0: frame, 1: frame}, condition="kind", **TINY)
+    frame.to_csv(tmp_path / "x.csv", index=False)
+    cli(
+        "translate",
+        tmp_path / "run",
+        tmp_path / "x.csv",
+        "--out",
+        tmp_path / "y.csv",
+        "--condition",
+        values[1],
+    )
+    for found in (
+        *(each.sample(frame, condition=values[1]) for each in (trained, series)),
+        pd.read_csv(tmp_path / "y.csv"),
+    ):
+        assert found.kind.tolist() == [values[1]] * 40 and found.kind.dtype == frame.kind.dtype
+    assert frame.kind.tolist() == trained.sample(frame).kind.tolist() == [*values] * 20
+
+
+def test_a_covariates_range_is_no_rows_own_value_but_an_earlier_runs_stands(tmp_path, monkeypatch):
+    incomes = (np.linspace(12345.5, 87654.5, len(X)),) * 2
+    assert ipmf.fit(X, Y, condition=incomes, **TINY)._model.conditions.range == (10000, 90000)
+    with monkeypatch.context() as released:
+        released.setattr("ipmf.spaces.conditions.rounded_outwards", lambda *ends: ends)
+        ipmf.fit(X, Y, condition=incomes, out=tmp_path, **TINY)
+    assert len(ipmf.fit(X, Y, condition=incomes, out=tmp_path, **TINY | {"iterations": 2}).history) == 3

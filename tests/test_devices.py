@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils import backend_registration
 
-from ipmf import hardware
+from ipmf import InputError, hardware
 from ipmf.nn import registry
 
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
@@ -54,3 +54,12 @@ def test_batches_grow_with_the_devices_memory(monkeypatch):
         return hardware.rows_per_call((3, 256, 256)) * hardware.batch_multiplier(torch.device(kind))
 
     assert [rows("cpu", 80), rows("cuda", 8), rows("cuda", 24), rows("cuda", 80)] == [2, 8, 24, 64]
+
+
+@pytest.mark.skipif(PRESENT["cuda"], reason="it needs a device that does not work")
+def test_auto_passes_over_a_card_that_cannot_run_kernels(monkeypatch):
+    monkeypatch.setattr(hardware, "best_kind", lambda: "cuda")
+    with pytest.warns(UserWarning, match="The cuda device cannot be used"):
+        assert hardware.choose_device("auto") == torch.device("cpu")
+    with pytest.raises(InputError, match="'cuda' cannot be used"):
+        hardware.choose_device("cuda")

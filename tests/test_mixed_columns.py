@@ -144,3 +144,8 @@ def test_a_long_tail_is_no_stray_where_only_a_sample_has_a_gap(random):
     values[unsampled[:12], 0] = 2.0 ** np.arange(1, 13)
     table, _, notices = tamed(read(values, "x"))
     assert table.values.max() == 4096 and not notices
+
+
+def test_a_rare_group_in_a_large_table_is_no_stray(random):
+    values = np.append(random.uniform(0, 10, 100_000), random.normal(500, 5, 400))[:, None]
+    assert (tamed(read(values, "x"))[0].values > 400).sum() == 400

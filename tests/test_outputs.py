@@ -12,6 +12,7 @@ import ipmf
 from ipmf import InputError
 from ipmf.data.images.image_files import encode_picture, read_picture
 from ipmf.data.images.picture import Picture
+from ipmf.storage.manifest import OutputManifest
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 
@@ -164,3 +165,21 @@ def test_a_tilde_is_the_home_folder(image_model, folders, tmp_path, cli, monkeyp
     monkeypatch.setenv("USERPROFILE" if os.name == "nt" else "HOME", str(tmp_path))
     assert cli("translate", image_model, "~/trainA", "--out=~/new").status == 0
     assert len(contents(tmp_path / "new")) == 6
+
+
+def test_two_models_that_began_together_do_not_replace_each_others_results(tmp_path):
+    first, twin, other = (OutputManifest(tmp_path / "out", [name]) for name in ("a", "a", "b"))
+    for each in (first, twin, other):
+        each.check([path := tmp_path / "out" / "0.png"])
+    twin.write(path.with_name("1.png"), b"another picture")
+    first.write(path, b"a's")
+    twin.write(path, b"a's again")
+    with pytest.raises(ipmf.InputError, match="not as this model wrote it"):
+        other.write(path, b"b's")
+    assert path.read_bytes() == b"a's again"
+
+
+def test_a_half_clear_pixel_keeps_its_colour(pixel_bridge, random):
+    array = random.integers(64, 256, (12, 12, 4), np.uint8)
+    space, picture = pixel_bridge._model.space, Picture.of(array, has_alpha=True)
+    np.testing.assert_array_equal(space.decode(space.encode(picture, 0, "x"), picture, 0, 1).joined(), array)

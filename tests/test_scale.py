@@ -48,23 +48,43 @@ def test_the_refiner_was_trained_in_both_processes(distributed_runs):
         assert load_file(distributed_runs / f"photos.{rank}")["refiner.0.0.unet.leave.weight"].any()
 
 
-@pytest.mark.parametrize(("kind", "tried", "threads"), [("cuda", "cuda:1", []), ("cpu", "cpu", [4])])
-def test_a_rank_tries_only_its_own_device_and_takes_its_share_of_the_cores(monkeypatch, kind, tried, threads):
-    state, devices, counts = SimpleNamespace(process_index=1, num_processes=2, device=tried), [], []
-    for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr("accelerate.PartialState", lambda cpu: state)
-    monkeypatch.setattr("torch.distributed.new_group", lambda **_: None)
-    monkeypatch.setattr("torch.cuda.is_available", lambda: kind == "cuda")
-    monkeypatch.setattr("torch.set_num_threads", counts.append)
-    for name, value in {
-        "best_kind": lambda: kind,
-        "choose_device": devices.append,
-        "core_count": lambda: 8,
-    }.items():
-        monkeypatch.setattr(distributed, name, value)
-    distributed.Distributed("auto")
-    assert (set(devices), counts) == ({tried}, threads)
+@pytest.fixture
+def join(monkeypatch):
+    """Joins a mock group as rank 1, and returns the devices tried, the back end and the threads set."""
+
+    def joined(kind, nccl=True, **environment):
+        devices, backends, counts = [], [], []
+        state = SimpleNamespace(
+            process_index=1, num_processes=2, device="cuda:1" if kind == "cuda" else "cpu"
+        )
+        monkeypatch.delenv("LOCAL_RANK", raising=False)
+        for name, value in (
+            environment | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
+        ).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.setattr("accelerate.PartialState", lambda cpu, backend: backends.append(backend) or state)
+        monkeypatch.setattr("torch.distributed.new_group", lambda **_: None)
+        monkeypatch.setattr("torch.distributed.is_nccl_available", lambda: nccl)
+        monkeypatch.setattr("torch.cuda.is_available", lambda: kind == "cuda")
+        monkeypatch.setattr("torch.set_num_threads", counts.append)
+        monkeypatch.setattr(distributed, "best_kind", lambda: kind)
+        monkeypatch.setattr(distributed, "choose_device", devices.append)
+        monkeypatch.setattr(distributed, "core_count", lambda: 8)
+        distributed.Distributed("auto")
+        return set(devices), *backends, counts
+
+    return joined
+
+
+def test_a_rank_tries_only_its_own_device_and_takes_its_share_of_the_cores(join):
+    assert join("cuda", LOCAL_RANK="1") == ({"cuda:1"}, "nccl", [])
+    assert join("cpu") == ({"cpu"}, "gloo", [4])
+
+
+def test_gpus_are_joined_without_nccl_but_not_without_a_local_rank(join):
+    assert join("cuda", nccl=False, LOCAL_RANK="1") == ({"cuda:1"}, "gloo", [])
+    with pytest.raises(ipmf.InputError, match="no LOCAL_RANK says which GPU"):
+        join("cuda")
 
 
 def test_accumulating_takes_the_step_of_the_whole_batch():

@@ -10,7 +10,9 @@ from scipy import sparse
 from support import TINY
 
 import ipmf
+from ipmf.data.inputs import read
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
+from ipmf.spaces.column_summary import ColumnSummary
 
 GENES, BRIEF = 300, TINY | {"iterations": 0, "steps": 8, "components": 4}
 
@@ -103,3 +105,11 @@ def test_few_cells_get_one_gaussian_and_many_a_mixture():
         return max(trained._model.components)
 
     assert components(200) == 1 < components(800)
+
+
+def test_the_extremes_of_a_large_sparse_table_come_from_all_its_rows(monkeypatch):
+    monkeypatch.setattr("ipmf.spaces.column_summary._MOST_VALUES", 1)
+    x = sparse.vstack([counts(500, 0).X] * 40, "lil")
+    x[19_000, 100], x[18_001, 101] = 9, -2
+    found = ColumnSummary.of(read(x, "x"))
+    np.testing.assert_array_equal([found.least, found.most], [x.toarray().min(0), x.toarray().max(0)])

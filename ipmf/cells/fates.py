@@ -1,7 +1,7 @@
 """Where each cell is likely to end, and the transitions between groups, from many draws."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from ipmf.evaluation import figures
 from ipmf.exact.discrete import entropic_plan
 from ipmf.hardware import memory_advice, own_modes
 from ipmf.noise import derive_seed
+from ipmf.spaces.descriptions import doubts
 from ipmf.spaces.vectors import VectorSpace
 from ipmf.translation.samples import read_for, warn_of
 
@@ -109,6 +110,8 @@ def fates(
     voters = space.accept(arrived, 1)
     real, members = space.encode(voters.values[rows]).flatten(1), np.eye(len(names))[groups]
     votes, notices = np.zeros((len(samples), len(names))), [*first.accepted.notices, *voters.notices]
+    arrival = min(int(np.searchsorted(chain.times[1:], first.end)), len(chain.gaps) - 1)
+    notices += doubts(cast(VectorSpace, chain.gaps[arrival].space), voters, int(first.end > chain.times[0]))
     together = max(1, _MOST_VALUES // (first.accepted.values.size or 1))
     for done in range(0, draws, together):
         sampling = replace(first.sampling, seed=derive_seed(seed, done), draws=min(together, draws - done))

@@ -11,7 +11,7 @@ import numpy as np
 from ipmf.cells.chain import Chain
 from ipmf.data.annotations import annotation, as_accepted, as_numbers
 from ipmf.data.samples import Samples, Table
-from ipmf.data.tables.words import with_constant
+from ipmf.data.tables.words import with_cells
 from ipmf.errors import InputError
 from ipmf.hardware import batch_multiplier, rows_per_call
 from ipmf.model import DIRECTIONS
@@ -42,7 +42,7 @@ class SeriesOptions:
         cls, chain: Chain, samples: Samples, start: float | None, end: float | None, **options: Any
     ) -> "SeriesOptions":
         accepted = chain.gaps[0].space.accept(samples, 0)
-        samples = as_accepted(samples, accepted)
+        samples = given = as_accepted(samples, accepted)
         sampling = SamplingOptions.checked(chain.gaps[0], "forward", **options).of(samples)
         assert isinstance(accepted, Table)
         first, last = chain.times[0], chain.times[-1]
@@ -67,10 +67,12 @@ class SeriesOptions:
             )
         if options.get("keep_bounds") and end not in chain.times:
             raise InputError("Bounds are known only at the times of the snapshots. Leave out keep_bounds.")
-        sampling.check_room(accepted)
+        replace(sampling, keep_bounds=False).check_room(accepted)  # Between the gaps, rows are dense.
         if chain.column in samples.column_names and isinstance(samples, Table):
-            samples = with_constant(samples, chain.column, end)  # The results carry the end time.
-            accepted = cast(Table, chain.gaps[0].space.accept(samples, 0))
+            ends = np.full(len(samples), int(end) if end % 1 == 0 else end)
+            samples = with_cells(samples, chain.column, ends)  # The results carry the end time.
+        if (labelled := sampling.labelling(samples)) is not given:
+            accepted = cast(Table, chain.gaps[0].space.accept(labelled, 0))
         return cls(chain, sampling, samples, accepted, starts, end)
 
     def parts(self, tell: Tell) -> list[list[Any]]:

@@ -104,7 +104,7 @@ def train_series(request: Request, column: str | None) -> Chain:
     given = given_values(request)
     if given.get("dial"):
         raise InputError("A series has no dial. Leave it out.")
-    tables = _snapshots(request.source, column)
+    tables = _snapshots(request.source, column, request.carry)
     times, gaps = list(tables), [*pairwise(tables)]
     lengths = [late - early for early, late in gaps]
     aside = {
@@ -144,10 +144,10 @@ def train_series(request: Request, column: str | None) -> Chain:
     return chain
 
 
-def _snapshots(data: Any, column: str | None) -> dict[float, Table]:
+def _snapshots(data: Any, column: str | None, carry: Sequence[str]) -> dict[float, Table]:
     """Read the snapshots as one table for each time, in order of time."""
     if column is not None:
-        whole = _table(data, "the table")
+        whole = _table(data, "the table", carry)
         times = as_numbers(annotation(whole, column, "time"), f"times in {column!r}")
         _check_count(len(np.unique(times)))
         return {float(t): whole.part(times == t, f"{whole.name} at {column} {t:g}") for t in np.unique(times)}
@@ -160,7 +160,7 @@ def _snapshots(data: Any, column: str | None) -> dict[float, Table]:
     if len(set(times)) < len(times):
         raise InputError(f"Two snapshots have the same time, among {[*data]}.")
     samples = dict(zip(times.tolist(), data.values(), strict=True))
-    return {t: _table(samples[t], f"the snapshot at time {t:g}") for t in sorted(samples)}
+    return {t: _table(samples[t], f"the snapshot at time {t:g}", carry) for t in sorted(samples)}
 
 
 def _in_one_order(tables: list[Table], aside: set[str]) -> list[Table]:
@@ -184,8 +184,8 @@ def _check_count(count: int) -> None:
         raise InputError(f"A series needs from 2 to {_MOST_SNAPSHOTS} distinct times, and not {count:,}.")
 
 
-def _table(data: Any, name: str) -> Table:
-    samples = inputs.read(data, name)
+def _table(data: Any, name: str, carry: Sequence[str]) -> Table:
+    samples = inputs.read(data, name, carry)
     if not isinstance(samples, Table) or holds_images(samples.values):
         raise InputError(f"{samples.name} holds images, and a series is of vectors. Fit each pair of times.")
     if len(samples) < 2:

@@ -26,15 +26,16 @@ def fates(
     """Find each cell's fate probabilities, and the transitions between groups."""
     import ipmf
     from ipmf.cells.fates import chain_of
-    from ipmf.data import inputs
     from ipmf.data.tables.annotated import with_obs
     from ipmf.data.tables.delimited import encode_frame
     from ipmf.evaluation import figures
     from ipmf.storage.manifest import OutputManifest, author_of
+    from ipmf.translation.samples import read_for
 
     if out.is_file():
         raise InputError(f"The output must be a folder, and {out} is not.")
-    samples, trained = inputs.read(cells, "the cells"), ipmf.load(model, device=device)
+    trained = ipmf.load(model, device=device)
+    samples = read_for(chain_of(trained).gaps[0], cells, "the cells")
     found = ipmf.fates(
         trained,
         samples,

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ipmf.core.reference import BrownianBridge
 from ipmf.errors import InputError, TrainingError
+from ipmf.hardware import sent
 from ipmf.noise import generator
 
 Pairs = tuple[Tensor, Tensor]
@@ -41,7 +42,7 @@ def minibatch_ot(x_0: Tensor, x_1: Tensor, reference: BrownianBridge | None = No
     ends = x_0.detach(), x_1.detach()
     if reference and isinstance(epsilon := reference.epsilon_like(x_0), Tensor):
         ends = ends[0] / epsilon.sqrt(), ends[1] / epsilon.sqrt()
-    return x_0[best_order(*ends)], x_1
+    return x_0[sent(best_order(*ends), x_0.device)], x_1
 
 
 def best_order(x_0: Tensor, x_1: Tensor) -> Tensor:

@@ -69,9 +69,9 @@ class PrincipalComponents(Encoder):
 
     def _fit_axes(self, ends: list[Tensor]) -> None:
         self.centre.copy_((ends[0].mean(0) + ends[1].mean(0)) / 2)
-        pooled = torch.cat(ends) - self.centre
-        # Rows of zeros let few samples give as many orthonormal axes as are asked for.
-        pooled = pad(pooled, (0, 0, 0, max(0, len(self.axes) - len(pooled))))
+        pooled = torch.cat(ends).sub_(self.centre)
+        if len(pooled) < len(self.axes):  # Rows of zeros let few samples give as many orthonormal axes.
+            pooled = pad(pooled, (0, 0, 0, len(self.axes) - len(pooled)))
         self.axes.copy_(torch.svd_lowrank(pooled, len(self.axes))[2].T)
 
     def _fit_maps(self, ends: list[Tensor]) -> None:

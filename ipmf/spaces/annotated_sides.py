@@ -32,6 +32,8 @@ class Annotations:
     carry: Sequence[str] = ()
     copies_text: bool = False
     """Whether all text is copied, as in a series, and none is taken for a category."""
+    resumed: Conditions | None = None
+    """The coding of the run that is resumed."""
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -64,6 +66,11 @@ class Annotations:
         kind = None
         if conditions:
             kind = Conditions.of(conditions, self.condition if isinstance(self.condition, str) else None)
+            if (
+                self.resumed and self.resumed.range and kind.range
+            ):  # Format 2 has exact ends, which then stand.
+                numbers = np.concatenate([as_numbers(each, "condition") for each in conditions.values()])
+                kind = self.resumed if [numbers.min(), numbers.max()] == [*self.resumed.range] else kind
             kind = self.known or kind
         return SideAnnotations(
             kind, {name: kind.codes(v) for name, v in conditions.items()} if kind else {}, weights

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ipmf.data.samples import Table
+from ipmf.data.tables.sparse import SparseRows
 from ipmf.nn.potential import MOST_NUMBERS
 from ipmf.spaces.columns import chunks, sampled
 
@@ -40,6 +41,8 @@ class ColumnSummary:
             found.append([*ends, ((x == x.round()) | missing).all(0), missing.any(0), *sums])
         lows, highs, whole, gaps, counts, firsts, seconds = np.array(found).swapaxes(0, 1)
         ends, count = (np.fmin.reduce(lows), np.fmax.reduce(highs)), counts.sum(0)
+        if isinstance(table.values, SparseRows):  # It is quick to search whole.
+            ends = table.values.extremes()
         shift, square = (each.sum(0) / np.where(count, count, np.nan) for each in (firsts, seconds))
         rows = rows if len(rows) == len(table) else np.vstack([rows, *ends])
         ends = np.fmin.reduce([*rows, ends[0]]), np.fmax.reduce([*rows, ends[1]])

@@ -12,6 +12,7 @@ from torch.nn.functional import one_hot
 from ipmf.data.annotations import annotation, as_numbers, as_text
 from ipmf.data.samples import Samples, listed
 from ipmf.errors import InputError
+from ipmf.spaces.extremes import rounded_outwards
 
 MOST_LABELS = 256
 _AS_COVARIATE = "If they measure something, give them as floats."
@@ -34,7 +35,13 @@ class Conditions:
             )
             if ends[:, 0].max() > ends[:, 1].min():
                 raise InputError(f"The sides' conditions do not overlap: their ranges are {ends.tolist()}.")
-            return cls((), (float(ends.min()), float(ends.max())), column)
+            pooled = np.concatenate([as_numbers(each, "condition") for each in sides.values()])
+            exact = float(ends.min()), float(ends.max())
+            low, high = (  # An end that few rows have could name them.
+                end if np.count_nonzero(pooled == end) > 2 else rounded
+                for end, rounded in zip(exact, rounded_outwards(*exact), strict=True)
+            )
+            return cls((), (low, high), column)
         found = {name: [*map(str, np.unique(values))] for name, values in sides.items()}
         labels = [*dict.fromkeys(label for each in found.values() for label in each)]
         cure = f" {_AS_COVARIATE}" * all(values.dtype.kind in "iu" for values in sides.values())
@@ -85,14 +92,14 @@ class Conditions:
             )
         return torch.tensor([place[label] for label in distinct], dtype=torch.float32)[inverse]
 
-    def codes_for(self, samples: Samples | None, given: Any) -> Tensor:
-        """Encode the condition of `samples`.
+    def values_for(self, samples: Samples | None, given: Any) -> np.ndarray:
+        """Read the condition of `samples`, as one value for each or one for all.
 
         `given` is one value for all, an array, a column's name, or None for the column used in training.
         """
         is_name = isinstance(given, str) and given not in self.labels and samples is not None
         if given is not None and np.ndim(given) == 0 and not (is_name and given in samples.column_names):  # type: ignore[union-attr]
-            return self.codes(np.array([given.item() if isinstance(given, Tensor) else given]))
+            return np.array([given.item() if isinstance(given, Tensor) else given])
         if samples is None:
             raise InputError(
                 f"Give one value as the condition. The model is conditioned on {self.describe()}."
@@ -101,7 +108,7 @@ class Conditions:
             raise InputError(
                 f"Give the condition of {samples.name}. The model is conditioned on {self.describe()}."
             )
-        return self.codes(annotation(samples, self.column if given is None else given, "condition"))
+        return annotation(samples, self.column if given is None else given, "condition")
 
     def features(self, codes: Tensor) -> Tensor:
         """Convert codes to network inputs (n, size): one-hot for labels, or the code for a covariate."""

@@ -1,4 +1,6 @@
-"""Tells the bulk of some values from those that lie far from it."""
+"""Tells the bulk of some values from those that lie far from it, and hides their exact ends."""
+
+import math
 
 import numpy as np
 
@@ -29,3 +31,10 @@ def bulk(values: np.ndarray, gap: float) -> tuple[float, float]:
     # Each of two clusters is far from the other, so the bulk is the one with more values.
     is_lower = (values <= high).sum() >= (values >= low).sum()
     return (float(distinct[0]), high) if is_lower else (low, float(distinct[-1]))
+
+
+def rounded_outwards(least: float, most: float) -> tuple[float, float]:
+    """Return round numbers beyond these two, which are some rows' own."""
+    step = 10 ** math.floor(math.log10(most - least or abs(most) or 1))
+    low, high = step * (math.ceil(least / step) - 1), step * (math.floor(most / step) + 1)
+    return float(f"{max(low, 0) if least >= 0 else low:.12g}"), float(f"{high:.12g}")

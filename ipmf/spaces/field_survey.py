@@ -12,8 +12,8 @@ from ipmf.spaces.bounds import Bounds
 from ipmf.spaces.column_scales import ColumnScales, are_unlike
 from ipmf.spaces.column_summary import ColumnSummary
 from ipmf.spaces.columns import align, check_finite, chunks
+from ipmf.spaces.extremes import rounded_outwards
 from ipmf.spaces.fields import FieldSpace
-from ipmf.spaces.vector_survey import rounded_outwards
 
 
 def survey_fields(

@@ -99,6 +99,9 @@ class ImageSpace:
         """
         height, width = self.working_shape(like.size)
         state = self.enlarged(state.cpu()[:, :height, :width], like, origin)
+        if like.opacity is not None:  # Take the white out again, or a cut-out would get a pale rim.
+            opacity = torch.from_numpy(like.opacity[..., 0])
+            state = torch.where(opacity > 0, (state - 1 + opacity) / opacity, state)
         if self.channels[0] == self.channels[1]:
             state = with_channels(state, like.channels)
         units, dtype = self.units_of(origin).towards(

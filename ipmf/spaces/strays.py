@@ -12,7 +12,8 @@ from ipmf.spaces.columns import chunks, place
 from ipmf.spaces.extremes import bulk
 
 _GAP = 10  # The gap that sets values apart, in spans of a column's other values.
-_RARE, _NAMED = 0.005, 3  # Far values in a greater share of the rows are data like any other.
+_RARE, _MOST_STRAYS = 0.005, 20  # Far values in a greater share or number of rows are data like any other.
+_NAMED = 3
 
 
 def far_from_bulk(values: np.ndarray) -> tuple[np.ndarray, tuple[float, float]]:
@@ -32,7 +33,7 @@ def tamed(table: Table) -> tuple[Table, ColumnSummary, list[str]]:
     limits, strays = np.array([[-np.inf], [np.inf]]).repeat(len(summary.least), 1), []
     for column, values in _suspects(table, summary):
         far, (low, high) = far_from_bulk(values)
-        if 0 < far.sum() <= max(1, _RARE * len(values)):
+        if 0 < far.sum() <= max(1, min(_MOST_STRAYS, _RARE * len(values))):
             limits[:, column] = _rounded(low, high, summary.whole[column])
             strays.append((column, low, high))
     if not strays:

@@ -21,6 +21,7 @@ from ipmf.spaces.choices import Choices
 from ipmf.spaces.column_scales import ColumnScales
 from ipmf.spaces.column_summary import ColumnSummary, are_like_genes, without_gaps
 from ipmf.spaces.columns import align, check_finite, chunks, with_rows
+from ipmf.spaces.extremes import rounded_outwards
 from ipmf.spaces.roles import Roles
 from ipmf.spaces.strays import tamed
 from ipmf.spaces.vectors import VectorSpace, typical_spread
@@ -143,13 +144,6 @@ def _with_sides(space: VectorSpace, tables: Sequence[Table], found: Sequence[Col
         bounds=tuple(Bounds.of(*each) for each in zip(found, (t.result_type for t in tables), strict=True)),
         fills=tuple(_moments(found)[0].tolist()),
     )
-
-
-def rounded_outwards(least: float, most: float) -> tuple[float, float]:
-    """Return round numbers beyond these two, which are some rows' own."""
-    step = 10 ** math.floor(math.log10(most - least or abs(most) or 1))
-    low, high = step * (math.ceil(least / step) - 1), step * (math.floor(most / step) + 1)
-    return float(f"{max(low, 0) if least >= 0 else low:.12g}"), float(f"{high:.12g}")
 
 
 def _scales_for(rows: Sequence[np.ndarray], standardise: bool | ColumnScales | None) -> ColumnScales | None:

@@ -132,9 +132,12 @@ class VectorSpace:
         return torch.cat([self.encode(torch.from_numpy(np.array(part, np.float64)), t) for part in parts])
 
     def decode(self, states: Tensor, t: float = 1) -> np.ndarray:
-        return torch.cat(
-            [self.to_units(part.double(), t) for part in states.cpu().split(self._chunk)]
-        ).numpy()
+        states = states.cpu()
+        rows = np.empty((len(states), *self.to_units(states[:1], t).shape[1:]))
+        for first in range(0, len(rows), self._chunk):
+            part = slice(first, first + self._chunk)
+            rows[part] = self.to_units(states[part].double(), t).numpy()
+        return rows
 
     @property
     def _chunk(self) -> int:

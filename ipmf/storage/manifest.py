@@ -48,6 +48,9 @@ class OutputManifest:
 
     def write(self, path: Path, content: bytes | IO[bytes]) -> None:
         """Record the checksum and then write the file, so that a killed writer leaves none unrecorded."""
+        if not self.overwrite and path.exists() and not self._is_ours(path):
+            self.checksums = {}  # Another job has written it since this one began, perhaps with this model.
+            self.check([path])
         with atomic.as_file(content) as source:
             self._enter(self._checksums(source))
             atomic.write(path, source)
@@ -71,10 +74,10 @@ class OutputManifest:
         return any(checksums & self._entered(manifest) for manifest in manifests)
 
     def _entered(self, manifest: Path) -> set[str]:
-        if manifest not in self.checksums:
+        if manifest not in (known := self.checksums):
             readable = os.access(manifest, os.R_OK)
-            self.checksums[manifest] = set(manifest.read_text("latin-1").split() if readable else ())
-        return self.checksums[manifest]
+            known[manifest] = set(manifest.read_text("latin-1").split() if readable else ())
+        return known[manifest]
 
     def _checksums(self, file: IO[bytes]) -> set[str]:
         digests = [hashlib.blake2b(digest_size=8, key=key) for key in self.keys]

@@ -59,6 +59,7 @@ class Destination:
         codes = self.marginals[self.side].draw_labelled(count)[1] if model.conditions else None
         x = self.marginals[origin].draw(count) if codes is None else self.marginals[origin].draw_given(codes)
         states, biases = model.carry(x, origin, draw_seed(), codes), torch.empty(0).double()
+        del x
         if space.choices:
             chosen = (states := states.double())[:, len(space.offset) :]
             chosen += (biases := self._biases(chosen))

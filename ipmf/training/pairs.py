@@ -52,7 +52,7 @@ class PairSource(ExitStack):
         super().__init__()
         self.model, self.marginals, self.starts, self.settings = model, problem.marginals, starts, settings
         self.stored = stored
-        # Only CUDA lets several threads give it work. The OT start then finds its costs there.
+        # Only CUDA lets several threads give it work. A start then pairs pictures there.
         self.pairing_device = model.device if model.device.type == "cuda" else torch.device("cpu")
 
         def streams(name: str, make: Callable[[int, int], Rows], size: int, apart: bool) -> list[Stream]:
@@ -125,7 +125,10 @@ class PairSource(ExitStack):
         if self.stored:
             rows = torch.randint(len(self.stored[origin][0]), (count,), generator=generator())
             return [each[rows] for each in self.stored[origin]]
-        unrelated = [sent(each, self.pairing_device) for each in _unrelated(self.marginals, origin, count)]
+        # The OT solver runs on the host. The costs of vectors are not worth a wait for the device.
+        on_host = self.settings.start == "ot" and not self.model.bridge_space.on_grid
+        device = torch.device("cpu") if on_host else self.pairing_device
+        unrelated = [sent(each, device) for each in _unrelated(self.marginals, origin, count)]
         return _paired(self.model, self.starts[origin], unrelated, self.settings.match_size)
 
 

@@ -158,6 +158,7 @@ def read_problem(
             request.estimate_masses,
             request.carry,
             shared.is_series,
+            model_file.conditions_of(earlier["model"]) if earlier else None,
         ),
         skip_bad=values.get("skip_bad", False),
         holding=replace(holding, exactly=values.get("held_out")),

@@ -57,7 +57,9 @@ class Job:
     @memory_advice(LESS_MEMORY)
     def to_file(self, samples: Samples) -> None:
         sampling = self.sampling.of(samples)
-        accepted = sampling.model.space.accept(outputs.for_files(samples), sampling.origin)
+        accepted = sampling.model.space.accept(
+            sampling.labelling(outputs.for_files(samples)), sampling.origin
+        )
         self.notices.update(sampling.notices)
         self.write_results(
             samples,

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from ipmf.core.simulation import SAMPLERS
-from ipmf.data.annotations import annotation
+from ipmf.data.annotations import annotation, as_numbers
 from ipmf.data.samples import Samples, Table
 from ipmf.data.tables.frames import with_labels
 from ipmf.data.tables.sparse import as_matrix, is_sparse
+from ipmf.data.tables.words import texts, with_cells
 from ipmf.errors import InputError, check_choice, check_integer
 from ipmf.hardware import batch_multiplier, rows_per_call, total_memory
 from ipmf.model import DIRECTIONS, Model, origin_of
@@ -98,9 +99,20 @@ class SamplingOptions:
 
     def of(self, samples: Samples | None) -> "SamplingOptions":
         """Return these options with the condition codes of `samples`, or for None with one code for all."""
-        if not self.model.conditions:
+        if not (conditions := self.model.conditions):
             return self
-        return replace(self, codes=self.model.conditions.codes_for(samples, self.condition))
+        return replace(self, codes=conditions.codes(conditions.values_for(samples, self.condition)))
+
+    def labelling(self, samples: Samples) -> Samples:
+        """Make the results of `samples` name the condition that is given, if it overrules their own."""
+        conditions = self.model.conditions
+        column = conditions.column if conditions and self.condition is not None else None
+        if not (conditions and column and isinstance(samples, Table) and column in samples.column_names):
+            return samples
+        values = np.broadcast_to(conditions.values_for(samples, self.condition), len(samples))
+        return with_cells(
+            samples, column, texts(values) if conditions.labels else as_numbers(values, "condition")
+        )
 
     def at_rows(self, rows: Sequence[int]) -> "SamplingOptions":
         """Narrow the codes to one batch of the samples that `of` was given."""

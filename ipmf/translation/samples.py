@@ -63,7 +63,9 @@ def collect(sampling: SamplingOptions, accepted: Samples, times: Times, tell: Te
 def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float] | None = None) -> Any:
     """Translate `samples`, with leading axes for any draws and then any `times`. Notices become warnings."""
     accepted = sampling.model.space.accept(samples, sampling.origin)
-    sampling = sampling.of(as_accepted(samples, accepted))
+    sampling = sampling.of(given := as_accepted(samples, accepted))
+    if (labelled := sampling.labelling(given)) is not given:
+        accepted = sampling.model.space.accept(labelled, sampling.origin)
     notices, results = [*sampling.notices, *accepted.notices], []
     for path in collect(sampling, accepted, times or [None], notices.extend):
         frames = [accepted.assemble(path.pop(0)) for _ in range(len(path))]

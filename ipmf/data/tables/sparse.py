@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+_BLOCK = 2**14  # The rows that are copied at a time.
+
 
 @dataclass(frozen=True)
 class SparseRows:
@@ -38,6 +40,13 @@ class SparseRows:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
+
+    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return each column's least and greatest value, passing over missing cells."""
+        blocks = (self.matrix[first : first + _BLOCK].tocsc() for first in range(0, len(self), _BLOCK))
+        ends = np.vstack([end.toarray() for each in blocks for end in (each.nanmin(0), each.nanmax(0))])
+        ends = (ends if self.limits is None else ends.clip(*self.limits)).astype(float)
+        return np.fmin.reduce(ends), np.fmax.reduce(ends)
 
     def clip(self, least: np.ndarray, most: np.ndarray) -> "SparseRows":
         return replace(self, limits=np.stack([least, most]))

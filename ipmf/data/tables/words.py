@@ -81,12 +81,17 @@ def _ending_in(table: Table, names: Sequence[str], cells: Callable[[int, np.ndar
     return replace(table, restore=restore)
 
 
-def with_constant(table: Table, name: str, value: float) -> Table:
-    """Return a table whose results all have `value` in the column `name`, which is not modelled."""
-    values, cells = table.values, {name: np.full(len(table), int(value) if value % 1 == 0 else value)}
-    if name in (table.columns or ()):
-        values = np.where(np.array(table.columns) == name, value, values).astype(table.result_type)
-    return replace(table, values=values, restore=lambda result: overwritten(table.restore(result), cells))
+def with_cells(table: Table, name: str, cells: np.ndarray) -> Table:
+    """Return a table whose results have `cells` in the column `name`, which is not modelled."""
+    values = table.values
+    if name in (table.columns or ()) and isinstance(values, np.ndarray):
+        numbers = (
+            cells if cells.dtype != object else cells == "True" if _are_booleans(cells) else parse(cells, ".")
+        )
+        values = np.where(np.array(table.columns) == name, numbers[:, None], values).astype(table.result_type)
+    return replace(
+        table, values=values, restore=lambda result: overwritten(table.restore(result), {name: cells})
+    )
 
 
 def overwritten(result: Any, cells: Mapping[str, np.ndarray]) -> Any:

@@ -36,7 +36,13 @@ class Distributed:
         on_cpu = name.partition(":")[0] != "cuda"
         if on_cpu or not torch.cuda.is_available():
             choose_device(name)
-        state = PartialState(cpu=on_cpu)
+        if not on_cpu and "LOCAL_RANK" not in os.environ:  # Every process would train alone, on one GPU.
+            raise InputError(
+                "WORLD_SIZE asks for several processes, but no LOCAL_RANK says which GPU is this one's. "
+                "Start them with torchrun, or set it; under Slurm, to SLURM_LOCALID."
+            )
+        backend = "nccl" if not on_cpu and distributed.is_nccl_available() else "gloo"  # Windows has no NCCL.
+        state = PartialState(cpu=on_cpu, backend=backend)
         self.rank, self.world_size = state.process_index, state.num_processes
         if on_cpu and os.environ.get("OMP_NUM_THREADS") == "1":  # As torchrun sets it.
             torch.set_num_threads(

@@ -1,0 +1,195 @@
+"""The score against the minutes of training, beside torchcfm and a closed form. Also draws the curves.
+
+ipmf has a run of each length. torchcfm has one run, which is scored at each length as it trains on.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import reporting
+import torch
+from contenders import CFM, with_gaussian_map, with_map
+from digit_judge import DigitJudge
+from matplotlib.figure import Figure
+from mixtures import SAMPLES
+from photos import MOST_REFERENCES, MOST_TESTED, read, read_as_target
+from torchvision.utils import save_image
+
+import ipmf
+from ipmf.evaluation.features import choose_features
+from ipmf.evaluation.metrics import frechet_distance, mse
+from ipmf.exact.mixtures import Mixtures
+from ipmf.gaussians import GaussianBridge
+from ipmf.structure import structure
+
+DIMENSION, INPUTS, SHOWN = 64, 40, 16
+
+
+class PhotoJudge:
+    figures = {"DINOv2 distance": ".0f", "read as target": ".2f", "edges": ".2f", "MSE": ".3f"}  # noqa: RUF012
+
+    def __init__(self, name, sides):
+        space = argparse.Namespace(pixels=True, shape=sides[0].shape[1:])
+        self.features = choose_features(name, space, torch.device("cpu"))
+        self.real = [self.features(2 * side[:MOST_REFERENCES] - 1) for side in sides]
+
+    def __call__(self, x, y):
+        found = self.features(2 * y - 1)
+        realism = frechet_distance(found, self.real[1]), read_as_target(found, *self.real)
+        return *realism, structure(x, y), mse(2 * x, 2 * y)
+
+
+class BridgeClock(ipmf.Callback):
+    """Counts the minutes of a run that go to its bridge, and not to an encoder or a refiner."""
+
+    def __init__(self):
+        self.began = time.monotonic()
+
+    def on_step(self, state):
+        self.began = self.began if state.stage == "bridge" else time.monotonic()
+
+    def on_end(self, state):
+        self.minutes = (time.monotonic() - self.began) / 60
+
+
+def by_torchcfm(source, target, epsilon, lengths):
+    """Yield each length, and the map that it has reached."""
+    torch.manual_seed(0)
+    np.random.seed(0)
+    cfm = CFM(source.shape[1:], epsilon)
+    for before, minutes in pairwise([0, *lengths]):
+        cfm.fit(source, target, minutes - before)
+        yield minutes, cfm.sample
+
+
+def by_checkout(checkout, folder, minutes, count):
+    """Translate the first test pictures with the ipmf in another checkout."""
+    inputs = (folder / "testA").resolve()
+    with tempfile.TemporaryDirectory() as scratch:
+        for words in (
+            ["train", folder.resolve(), "--minutes", str(minutes), "--out", f"{scratch}/run"],
+            ["translate", f"{scratch}/run", inputs, "--out", f"{scratch}/out"],
+        ):
+            subprocess.run([sys.executable, "-m", "ipmf", *words], cwd=checkout, check=True)
+        return read(sorted(Path(scratch, "out").iterdir())[:count])
+
+
+def of_pictures(args):
+    """Return the figures' formats, and rows of (method, minutes, figures) that are made as they are taken."""
+    folders = [args.folder / name for name in ("trainA", "trainB", "testA", "testB")]
+    *sides, x, real = (read(sorted(folder.iterdir())) for folder in folders)
+    if args.task == "digits":
+        judge = DigitJudge(args.mnist, sides[1])
+    else:
+        judge, x = PhotoJudge(args.features, sides), x[:MOST_TESTED]
+
+    def outputs():
+        yield "copying", None, x
+        yield "unrelated real pictures", None, real[torch.arange(len(x)) % len(real)]
+        for minutes in args.minutes:
+            bridge = ipmf.fit(*folders[:2], minutes=minutes, seed=0, callbacks=[clock := BridgeClock()])
+            yield "ipmf", minutes, bridge.sample(x, seed=0)
+            yield (
+                "closed form, ipmf's coordinates",
+                minutes,
+                with_gaussian_map(bridge, sides).sample(x, seed=0),
+            )
+            ends = [
+                *map(bridge._model.bridge_space.encode, map(bridge.encode, sides, ("forward", "backward")))
+            ]
+            for _, carry in by_torchcfm(*ends, bridge._model.state_epsilon, [clock.minutes]):
+                yield "torchcfm, ipmf's coordinates", minutes, with_map(bridge, [carry]).sample(x, seed=0)
+        for minutes, carry in by_torchcfm(*sides, None, args.minutes):
+            yield "torchcfm, pixels", minutes, carry(x)
+        if args.against:
+            minutes = args.minutes[-1]
+            yield (
+                f"ipmf in {args.against.name}",
+                minutes,
+                by_checkout(args.against, args.folder, minutes, len(x)),
+            )
+
+    def rows():
+        for name, minutes, y in outputs():
+            saved = (255 * y.clamp(0, 1)).round() / 255
+            if args.pictures:
+                args.pictures.mkdir(parents=True, exist_ok=True)
+                save_image(saved[:SHOWN], args.pictures / f"{name} {minutes or ''}.png", nrow=SHOWN)
+            yield name, minutes, judge(x, saved)
+
+    return judge.figures, rows()
+
+
+def of_mixtures(args):
+    truth = Mixtures(DIMENSION, 1.0)
+    sides = truth.sample_source(SAMPLES, 0), truth.sample_target(SAMPLES, 0)
+
+    ends = [*map(torch.tensor, sides)]
+
+    def maps():
+        yield "the true sampler", None, lambda x: truth.translate(x, 0)
+        closed = GaussianBridge.between(ends, [torch.ones(SAMPLES, 1)] * 2, truth.epsilon)
+        yield (
+            "closed form",
+            None,
+            lambda x: closed.sample(torch.tensor(x).float(), torch.ones(1, 1), torch.randn(x.shape)),
+        )
+        for minutes in args.minutes:
+            bridge = ipmf.fit(*sides, epsilon=truth.epsilon, minutes=minutes, seed=0)
+            yield "ipmf", minutes, lambda x, bridge=bridge: bridge.sample(x, seed=0)
+        for minutes, carry in by_torchcfm(*sides, truth.epsilon, args.minutes):
+            yield "torchcfm", minutes, carry
+
+    return {"cBW-UVP": ".2f"}, ((*each, [truth.cbw_uvp(carry, INPUTS)]) for *each, carry in maps())
+
+
+def draw(rows, score, path):
+    """Plot the first figure of each row. A method that takes no training is a level line."""
+    axes = Figure((7, 3.2), layout="constrained").subplots()
+    for index, name in enumerate(dict.fromkeys(name for name, _, _ in rows)):
+        minutes, values = zip(
+            *((length, figures[0]) for each, length, figures in rows if each == name), strict=True
+        )
+        if minutes[0] is None:
+            axes.axhline(values[0], color=f"C{index}", linestyle=":", label=name)
+        else:
+            axes.plot(minutes, values, "o-", color=f"C{index}", label=name)
+    axes.set(xlabel="minutes of training", ylabel=f"{score}, lower is better", yscale="log", xlim=0)
+    axes.figure.legend(loc="outside right upper", frameon=False, fontsize="small")
+    axes.figure.savefig(path, dpi=110)
+
+
+def main():
+    parser = reporting.add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
+    parser.add_argument("task", choices=["faces", "digits", "mixtures"])
+    parser.add_argument("folder", type=Path, nargs="?", help="for pictures: trainA, trainB, testA and testB")
+    parser.add_argument("--minutes", nargs="+", type=float, default=[1, 2, 5, 10], help="in rising order")
+    parser.add_argument("--against", type=Path, help="another checkout of ipmf, to train for the last length")
+    parser.add_argument("--features", default="facebook/dinov2-small@112", help="those that score faces")
+    parser.add_argument(
+        "--mnist", default="data", help="torchvision's root folder, for the digits' classifier"
+    )
+    parser.add_argument("--pictures", type=Path, help="a folder for some outputs of each row")
+    args, rows, table = parser.parse_args(), [], []
+    if (args.task == "mixtures") != (args.folder is None):
+        parser.error("Faces and digits take a folder, and the mixtures none.")
+    forms, found = of_pictures(args) if args.folder else of_mixtures(args)
+    for name, minutes, figures in found:
+        rows.append((name, minutes, [*map(float, figures)]))
+        table.append([name, f"{minutes:g}" if minutes else "", *map(format, rows[-1][2], forms.values())])
+        print(*table[-1], sep=" | ", flush=True)
+    names = [name for name, _, _ in rows]
+    table.sort(key=lambda row: names.index(row[0]))
+    reporting.publish(args, f"time-{args.task}", ["", "minutes", *forms], table)
+    if args.write:
+        draw(rows, next(iter(forms)), reporting.PAGE.with_name(f"time-{args.task}.png"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""A short run of each kind of model on generated data, and the pace of its stages."""
+
+import time
+from collections import defaultdict
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from scipy.ndimage import gaussian_filter
+from torchvision.models import resnet18
+
+import ipmf
+
+SIZE = 1.0
+"""Scales the number of samples."""
+KINDS = {  # The samples on a side, the shape of one, and the settings.
+    "vectors": (20_000, (64,), {}),
+    "signals": (500, (12, 128), {"layout": "n c l"}),
+    "pixels": (500, (32, 32, 3), {"encoder": "none"}),
+    "shapes": (500, (32, 32, 3), {"encoder": "autoencoder"}),
+    "aligned photos": (500, (64, 64, 3), {"encoder": "pca"}),
+    "scenes": (60, (256, 256, 3), {"encoder": "colours"}),
+}
+
+
+def sides(kind):
+    """Noise under two blurs. Pictures are in 8 bits."""
+    count, shape, _ = KINDS[kind]
+    is_picture = len(shape) == 3
+    for side in (0, 1):
+        noise = np.random.default_rng(side).standard_normal((max(4, int(SIZE * count)), *shape), np.float32)
+        smooth = gaussian_filter(noise, 1 + side, axes=(1, 2) if is_picture else -1)
+        smooth /= smooth.std()
+        yield np.uint8((128 + 40 * smooth).clip(0, 255)) if is_picture else smooth
+
+
+class Meter(ipmf.Callback):
+    """Calls `read` after each step."""
+
+    def __init__(self, read=time.perf_counter):
+        self.read, self.readings = read, defaultdict(list)
+
+    def on_step(self, state):
+        self.readings[state.stage].append(self.read())
+
+    def per_step(self, stage):
+        """The mean rise of the reading in a step, over the later half of the stage's steps."""
+        readings = self.readings[stage][: len(self.readings[stage]) // (2 if stage == "bridge" else 1)]
+        rises = [after - before for before, after in pairwise(readings)]
+        return float(np.mean(rises[len(rises) // 2 :]))
+
+
+def train(kind, device, steps, folder, *callbacks):
+    """Take so many steps in each stage, and in each direction of the bridge's first fit."""
+    settings = KINDS[kind][2] | {"iterations": 0, "first_steps": steps, "dial": False, "progress": False}
+    if settings.get("encoder") in ("pca", "colours"):  # Random weights take as long, and need no download.
+        settings["critic_features"] = str(Path(folder, "resnet.safetensors"))
+        save_file(resnet18().state_dict(), settings["critic_features"])
+    return ipmf.fit(*sides(kind), device=device, callbacks=callbacks, **settings)
+
+
+def finished_clock(device):
+    """A clock that is read once the device has done all its work."""
+
+    def read():
+        getattr(torch, device).synchronize()
+        return time.perf_counter()
+
+    return read
