@@ -14,7 +14,7 @@ from ipmf.spaces.marginal import Marginal
 _GRID = 1024  # Components are smooth: they interpolate a grid with at most so many points.
 _BASES = ("rows", "columns", "layers")  # The buffers that hold that interpolation along each axis.
 _MOST_MAPPED, _SAMPLES_PER_MAPPED = 512, 8
-_MOST_SAMPLES, _MOST_VALUES = 8192, 2**25  # The most that is drawn from a side for the fit.
+_MOST_SAMPLES, _MOST_VALUES = 8192, 2**24  # The most that is drawn from a side for the fit.
 
 
 class PrincipalComponents(Encoder):
@@ -72,7 +72,7 @@ class PrincipalComponents(Encoder):
         pooled = torch.cat(ends).sub_(self.centre)
         if len(pooled) < len(self.axes):  # Rows of zeros let few samples give as many orthonormal axes.
             pooled = pad(pooled, (0, 0, 0, len(self.axes) - len(pooled)))
-        self.axes.copy_(torch.svd_lowrank(pooled, len(self.axes))[2].T)
+        self.axes.copy_(torch.svd_lowrank(pooled, len(self.axes), niter=1)[2].T)
 
     def _fit_maps(self, ends: list[Tensor]) -> None:
         self.gains.zero_()

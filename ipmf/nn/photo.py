@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, leaky_relu, pad, pixel_unshuffle, silu
 
-from ipmf.hardware import by_device, laid_out
+from ipmf.hardware import by_device, full_precision, laid_out
 from ipmf.nn.layers import zeroed
 
 _DETAIL = 4  # Detail finer than this many pixels can be strengthened or faded in place.
@@ -45,12 +45,12 @@ class PhotoNet(nn.Module):
         super().__init__()
         self.light = light
         channels, self.multiple = shape[0], max(_DETAIL, 2 ** len(widths))
-        self.enter = _conv(4 * (channels + 1), widths[0])
+        self.enter = _Conv(4 * (channels + 1), widths[0])
         self.down = nn.ModuleList(nn.Conv2d(narrow, wide, 2, 2) for narrow, wide in pairwise(widths))
         self.encoder = nn.ModuleList(_Block(width, light) for width in widths[1:])
         self.up = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise([fine, *widths]))
         self.decoder = nn.ModuleList(_Block(width, light) for width in widths)
-        self.fine = _conv(channels, fine)
+        self.fine = _Conv(channels, fine)
         self.leave = zeroed(nn.Conv2d(fine, channels + 1, 1))
         padded = [math.ceil(side / self.multiple) * self.multiple for side in shape[1:]]
         self.positions = nn.ParameterList(
@@ -95,8 +95,8 @@ class _Block(nn.Module):
 
     def __init__(self, width: int, light: bool) -> None:
         super().__init__()
-        self.first = _conv(width, width)
-        self.second = zeroed(nn.Conv2d(width, width, 1) if light else _conv(width, width))
+        self.first = _Conv(width, width)
+        self.second = zeroed(nn.Conv2d(width, width, 1) if light else _Conv(width, width))
         self.shift = nn.Parameter(torch.zeros(width))
 
     def take_condition(self, size: int) -> None:
@@ -108,14 +108,29 @@ class _Block(nn.Module):
         return x + self.second(silu(hidden + shift.to(hidden.dtype)[..., None, None]))
 
 
-def _conv(inputs: int, outputs: int) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, padding=1, padding_mode="replicate")
+class _Conv(nn.Conv2d):
+    """A 3 x 3 convolution that pads by repeating the border."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3)
+
+    def forward(self, input: Tensor) -> Tensor:
+        with full_precision(input.device):  # Autocast would pad in float32.
+            padded = padded_channels_last(input) if input.is_cuda else pad(input, (1, 1, 1, 1), "replicate")
+        return super().forward(padded)
+
+
+def padded_channels_last(x: Tensor) -> Tensor:
+    """Repeat the border of pictures as that of a volume (h, w, c). CUDA's own padding puts channels first."""
+    return pad(x.movedim(1, -1)[:, None], (0, 0, 1, 1, 1, 1), "replicate")[:, 0].movedim(-1, 1)
 
 
 def _limited(x: Tensor) -> Tensor:
     """A soft form of pixel normalisation (Karras et al. 2018), which leaves small features as they are."""
-    return x * (1 + (x * x).mean(1, keepdim=True) / _LOUDEST**2).rsqrt()
+    rows = x.movedim(1, -1)  # Otherwise the mean's gradient has channels first, which is five times slower.
+    return (rows * (1 + (rows * rows).mean(-1, keepdim=True) / _LOUDEST**2).rsqrt()).movedim(-1, 1)
 
 
 def _enlarged(x: Tensor, factor: int) -> Tensor:
-    return interpolate(x, scale_factor=factor, mode="bilinear")
+    with full_precision(x.device):  # On CUDA, autocast would enlarge in float32.
+        return interpolate(x, scale_factor=factor, mode="bilinear")

@@ -96,7 +96,10 @@ class Moments(nn.Module):
             self.get_buffer(name).copy_(value.float())
 
     def standardised(self, features: Tensor) -> Tensor:
-        return laid_out((features - self.centre[:, None, None]) / self.spread[:, None, None])
+        shift, gain = (
+            each.to(features.dtype)[:, None, None] for each in (-self.centre / self.spread, 1 / self.spread)
+        )
+        return laid_out(shift.addcmul(features, gain))
 
     def refresh(self) -> None:
         """Find the optimal map from the outputs' Gaussian to the real one, in whitened coordinates."""
@@ -154,7 +157,7 @@ class Critic(nn.Module):
     def _sums(self, batches: Iterable[Sequence[Tensor]]) -> list[list[Tensor]]:
         """Average each level's `sums` over the batches."""
         found = [
-            [level.sums(each.movedim(1, -1)) for level, each in zip(self.levels, maps, strict=True)]
+            [level.sums(each.float().movedim(1, -1)) for level, each in zip(self.levels, maps, strict=True)]
             for maps in batches
         ]
         return [
@@ -174,7 +177,7 @@ class Critic(nn.Module):
     def pooled(self, maps: Sequence[Tensor]) -> Tensor:
         """Pool feature maps into a row for each picture: the spread and mean of each whitened feature."""
         levels = zip(self.levels, self.standardised(maps), strict=True)
-        whitened = [each.flatten(2).mT @ level.whiten for level, each in levels]
+        whitened = [each.float().flatten(2).mT @ level.whiten for level, each in levels]
         return torch.cat([part for each in whitened for part in torch.std_mean(each, 1, correction=0)], 1)
 
     def standardised(self, maps: Sequence[Tensor]) -> list[Tensor]:

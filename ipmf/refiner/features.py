@@ -10,7 +10,6 @@ from torch.nn.functional import conv2d, pad, pixel_unshuffle, relu
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ipmf import background
-from ipmf.colours import mixed
 from ipmf.errors import InputError, first_line
 from ipmf.extras import announce_hub
 from ipmf.hardware import laid_out
@@ -57,9 +56,8 @@ class ResNetFeatures(FrozenFeatures):
 
     def forward(self, x: Tensor) -> list[Tensor]:
         mean, spread = self.imagenet[..., None, None]
-        to_rgb = with_channels(torch.eye(x.shape[1], device=x.device)[:, None], 3)[:, 0]
-        rgb = (mixed(to_rgb.to(x), x) / 2 + 0.5 - mean) / spread
-        folded = laid_out(pad(pixel_unshuffle(rgb, 2), (2, 1, 2, 1)))
+        rgb = (with_channels(x, 3) / 2 + 0.5 - mean) / spread
+        folded = laid_out(pad(pixel_unshuffle(rgb.to(self.kernel.dtype), 2), (2, 1, 2, 1)))
         hidden, maps = relu(self.pool(conv2d(folded, self.kernel, self.bias))), super().forward(x)
         for stage in self.stages:
             hidden = stage(hidden)

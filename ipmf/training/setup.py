@@ -221,7 +221,7 @@ def _features(settings: Settings, distributed: Distributed) -> FrozenFeatures:
         fault = str(error)
     if distributed.all_max(features is None)[0] or features is None:
         raise InputError(fault)
-    return placed(features, distributed.device)
+    return placed(features, distributed.device).to(getattr(torch, settings.precision))  # Not at every call.
 
 
 def _standing_choices(

@@ -39,6 +39,7 @@ _LEAST_STRUCTURE, _BARRIER = 0.6, 10.0  # Below _LEAST_STRUCTURE, the layout's w
 _PAIRED_COST = 10.0  # The weight of the squared error that replaces these costs if the user has pairs.
 _RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (refiner, critic).
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
+_CRITIC_EVERY = 2  # Steps between two of the critic's.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 300  # The most pictures that the critic's moments, and the strength, are taken on.
 
@@ -138,13 +139,15 @@ class _Direction:
             clipped = y.detach().clamp(-1, 1)
             outputs = critic.standardised(self._seen(y + (clipped - y.detach())))
             scores = critic.scores(outputs, drawn.condition)
-            of_real = critic.scores(critic.standardised(self._seen(drawn.real)), drawn.condition)
-            critic_loss = logistic_loss(scores, -1) + logistic_loss(of_real, 1)
             cost = self._cost(drawn, y, paired) + ((y - clipped) / self.live.spread).square().mean()
-            loss = logistic_loss(scores, 1) + critic.frechet_loss(outputs) + cost
-        critic_loss.backward(inputs=critics.weights, retain_graph=True)
-        loss.backward(inputs=own.weights)
-        return {"loss": loss.detach(), "critic_loss": critic_loss.detach()}
+            losses = {"loss": logistic_loss(scores, 1) + critic.frechet_loss(outputs) + cost}
+            if number % _CRITIC_EVERY == 0:
+                of_real = critic.scores(critic.standardised(self._seen(drawn.real)), drawn.condition)
+                losses["critic_loss"] = logistic_loss(scores, -1) + logistic_loss(of_real, 1)
+        if "critic_loss" in losses:
+            losses["critic_loss"].backward(inputs=critics.weights, retain_graph=True)
+        losses["loss"].backward(inputs=own.weights)
+        return {name: value.detach() for name, value in losses.items()}
 
     def move(self, rate: float, number: int) -> None:
         for optimiser, share in zip(self.optimisers, _RATES, strict=True):
