@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,36 +21,24 @@ import ipmf
 from ipmf.hardware import choose_device
 
 TESTS = Path(__file__).parents[1] / "tests" / "test_devices.py"
-PROFILED_STEPS = 9
+PROFILED_STEPS = 8
 
 
-class KernelClock:
-    """Reads the seconds that CUDA's kernels have run for, since its first reading."""
-
-    def __init__(self):
-        self.seconds, self.profiler = 0.0, None
-
-    def __call__(self):
-        self.stop()
-        self.profiler = profile(activities=[ProfilerActivity.CUDA])
-        self.profiler.start()
-        return self.seconds
-
-    def stop(self):
-        if self.profiler:
-            self.profiler.stop()
-            self.seconds += sum(each.self_device_time_total for each in self.profiler.key_averages()) / 1e6
+def kernel_seconds():
+    """Yield 0, and then the seconds that CUDA's kernels have run for since."""
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        yield 0.0
+    yield sum(each.self_device_time_total for each in profiler.key_averages()) / 1e6
 
 
 def measured(kind, device, steps, folder):
     """The model, its first stage, and the seconds of a step: in all, and with the device at work."""
-    clock, busy = Meter(finished_clock(device)), Meter(lambda: time.process_time() / torch.get_num_threads())
-    bridge = train(kind, device, steps, folder, clock, busy)
+    clock = Meter(steps, finished_clock(device))
+    busy = Meter(steps, lambda: time.process_time() / torch.get_num_threads())
+    bridge = train(kind, device, folder, clock, busy)
     if device == "cuda":  # In a run of its own, since profiling slows the host.
-        train(kind, device, PROFILED_STEPS, folder, busy := Meter(kernels := KernelClock()))
-        kernels.stop()
-    stage = next(iter(clock.readings))
-    return bridge, stage, clock.per_step(stage), None if device == "mps" else busy.per_step(stage)
+        train(kind, device, folder, busy := Meter(PROFILED_STEPS, partial(next, kernel_seconds())))
+    return bridge, clock.stage, clock.per_step, None if device == "mps" else busy.per_step
 
 
 def disagreement(bridge, kind, folder):

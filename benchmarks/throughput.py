@@ -1,4 +1,4 @@
-"""Each stage's gradient steps on the CPU, as a share of the rate at which it multiplies large matrices."""
+"""The pace of each kind of run's first stage on the CPU, as a share of its rate of matrix products."""
 
 import argparse
 import tempfile
@@ -9,7 +9,7 @@ from reporting import add_arguments, publish
 from torch.utils.flop_counter import FlopCounterMode
 from workloads import KINDS, Meter, train
 
-MATRIX, COUNTED_STEPS = 2048, 9
+MATRIX, COUNTED_STEPS = 2048, 8
 
 
 def matrix_rate(precision):
@@ -22,7 +22,7 @@ def counted(kind, folder):
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     with FlopCounterMode(display=False) as counter:
-        train(kind, "cpu", COUNTED_STEPS, folder, meter := Meter(counter.get_total_flops))
+        train(kind, "cpu", folder, meter := Meter(COUNTED_STEPS, counter.get_total_flops))
     torch.set_num_threads(threads)
     return meter
 
@@ -34,13 +34,11 @@ def main():
     args, rows = parser.parse_args(), []
     for kind in args.kinds:
         with tempfile.TemporaryDirectory() as folder:
-            bridge = train(kind, "cpu", args.steps, folder, clock := Meter())
+            bridge = train(kind, "cpu", folder, clock := Meter(args.steps))
             operations, most = counted(kind, folder), matrix_rate(bridge._model.settings["precision"])
-        stage = next(iter(clock.readings))  # After an encoder's stages, the bridge is one of vectors.
-        seconds = clock.per_step(stage)
-        rate = operations.per_step(stage) / seconds
-        speeds = f"{1 / seconds:.1f}", f"{rate / 1e9:.0f} of {most / 1e9:.0f}", f"{rate / most:.0%}"
-        rows.append([kind, stage, *speeds])
+        rate = operations.per_step / clock.per_step
+        speeds = f"{1 / clock.per_step:.1f}", f"{rate / 1e9:.0f} of {most / 1e9:.0f}", f"{rate / most:.0%}"
+        rows.append([kind, clock.stage, *speeds])
     publish(args, "throughput", ["data", "stage", "steps a second", "GFLOPS", "share"], rows)
 
 

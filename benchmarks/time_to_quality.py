@@ -46,16 +46,23 @@ class PhotoJudge:
 
 
 class BridgeClock(ipmf.Callback):
-    """Counts the minutes of a run that go to its bridge, and not to an encoder or a refiner."""
+    """Counts the minutes of a run's IPMF iterations, with their first fit."""
 
     def __init__(self):
-        self.began = time.monotonic()
+        self.began = None
 
     def on_step(self, state):
-        self.began = self.began if state.stage == "bridge" else time.monotonic()
+        if self.began is None and state.stage == "bridge":
+            self.began = time.monotonic()
 
-    def on_end(self, state):
+    def on_iteration_end(self, state):
         self.minutes = (time.monotonic() - self.began) / 60
+
+
+def by_ipmf(*sides, **settings):
+    """Return the model, and the minutes that it really took. Like torchcfm, it trains on the CPU."""
+    began = time.monotonic()
+    return ipmf.fit(*sides, seed=0, device="cpu", **settings), (time.monotonic() - began) / 60
 
 
 def by_torchcfm(source, target, epsilon, lengths):
@@ -73,7 +80,16 @@ def by_checkout(checkout, folder, minutes, count):
     inputs = (folder / "testA").resolve()
     with tempfile.TemporaryDirectory() as scratch:
         for words in (
-            ["train", folder.resolve(), "--minutes", str(minutes), "--out", f"{scratch}/run"],
+            [
+                "train",
+                folder.resolve(),
+                "--minutes",
+                str(minutes),
+                "--device",
+                "cpu",
+                "--out",
+                f"{scratch}/run",
+            ],
             ["translate", f"{scratch}/run", inputs, "--out", f"{scratch}/out"],
         ):
             subprocess.run([sys.executable, "-m", "ipmf", *words], cwd=checkout, check=True)
@@ -92,8 +108,8 @@ def of_pictures(args):
     def outputs():
         yield "copying", None, x
         yield "unrelated real pictures", None, real[torch.arange(len(x)) % len(real)]
-        for minutes in args.minutes:
-            bridge = ipmf.fit(*folders[:2], minutes=minutes, seed=0, callbacks=[clock := BridgeClock()])
+        for length in args.minutes:
+            bridge, minutes = by_ipmf(*folders[:2], minutes=length, callbacks=[clock := BridgeClock()])
             yield "ipmf", minutes, bridge.sample(x, seed=0)
             yield (
                 "closed form, ipmf's coordinates",
@@ -105,10 +121,10 @@ def of_pictures(args):
             ]
             for _, carry in by_torchcfm(*ends, bridge._model.state_epsilon, [clock.minutes]):
                 yield "torchcfm, ipmf's coordinates", minutes, with_map(bridge, [carry]).sample(x, seed=0)
-        for minutes, carry in by_torchcfm(*sides, None, args.minutes):
+        for minutes, carry in by_torchcfm(*sides, None, args.minutes + args.longer):
             yield "torchcfm, pixels", minutes, carry(x)
         if args.against:
-            minutes = args.minutes[-1]
+            minutes = max(args.minutes + args.longer)
             yield (
                 f"ipmf in {args.against.name}",
                 minutes,
@@ -120,7 +136,7 @@ def of_pictures(args):
             saved = (255 * y.clamp(0, 1)).round() / 255
             if args.pictures:
                 args.pictures.mkdir(parents=True, exist_ok=True)
-                save_image(saved[:SHOWN], args.pictures / f"{name} {minutes or ''}.png", nrow=SHOWN)
+                save_image(saved[:SHOWN], args.pictures / f"{name} {minutes or 0:.0f}.png", nrow=SHOWN)
             yield name, minutes, judge(x, saved)
 
     return judge.figures, rows()
@@ -140,10 +156,10 @@ def of_mixtures(args):
             None,
             lambda x: closed.sample(torch.tensor(x).float(), torch.ones(1, 1), torch.randn(x.shape)),
         )
-        for minutes in args.minutes:
-            bridge = ipmf.fit(*sides, epsilon=truth.epsilon, minutes=minutes, seed=0)
+        for length in args.minutes:
+            bridge, minutes = by_ipmf(*sides, epsilon=truth.epsilon, minutes=length)
             yield "ipmf", minutes, lambda x, bridge=bridge: bridge.sample(x, seed=0)
-        for minutes, carry in by_torchcfm(*sides, truth.epsilon, args.minutes):
+        for minutes, carry in by_torchcfm(*sides, truth.epsilon, args.minutes + args.longer):
             yield "torchcfm", minutes, carry
 
     return {"cBW-UVP": ".2f"}, ((*each, [truth.cbw_uvp(carry, INPUTS)]) for *each, carry in maps())
@@ -170,6 +186,7 @@ def main():
     parser.add_argument("task", choices=["faces", "digits", "mixtures"])
     parser.add_argument("folder", type=Path, nargs="?", help="for pictures: trainA, trainB, testA and testB")
     parser.add_argument("--minutes", nargs="+", type=float, default=[1, 2, 5, 10], help="in rising order")
+    parser.add_argument("--longer", nargs="+", type=float, default=[], help="further lengths for torchcfm")
     parser.add_argument("--against", type=Path, help="another checkout of ipmf, to train for the last length")
     parser.add_argument("--features", default="facebook/dinov2-small@112", help="those that score faces")
     parser.add_argument(
@@ -182,7 +199,7 @@ def main():
     forms, found = of_pictures(args) if args.folder else of_mixtures(args)
     for name, minutes, figures in found:
         rows.append((name, minutes, [*map(float, figures)]))
-        table.append([name, f"{minutes:g}" if minutes else "", *map(format, rows[-1][2], forms.values())])
+        table.append([name, f"{minutes:.1f}" if minutes else "", *map(format, rows[-1][2], forms.values())])
         print(*table[-1], sep=" | ", flush=True)
     names = [name for name, _, _ in rows]
     table.sort(key=lambda row: names.index(row[0]))

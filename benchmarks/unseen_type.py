@@ -36,7 +36,7 @@ def main():
     parser.add_argument("--control", nargs="+", required=True, help=".h5ad files with obs['cell_type']")
     parser.add_argument("--stimulated", nargs="+", required=True)
     parser.add_argument("--types", nargs="+", default=["B", "Mono"])
-    parser.add_argument("--minutes", type=float, help="by default, ipmf's own")
+    parser.add_argument("--iterations", type=int, help="by default, the run is timed")
     args, rows = parser.parse_args(), []
     sides = [anndata.concat([*map(anndata.read_h5ad, paths)]) for paths in (args.control, args.stimulated)]
     for kind in args.types:
@@ -44,7 +44,7 @@ def main():
         others, target = (dense(side[side.obs.cell_type != kind]) for side in sides)
         for name, source in (("both sides", others), ("the stimulated side", dense(sides[0]))):
             answers = (
-                ipmf.fit(source, target, minutes=args.minutes, progress=False).sample(x, seed=0),
+                ipmf.fit(source, target, iterations=args.iterations, progress=False).sample(x, seed=0),
                 by_gaussians(source, target, x),
                 x + target.mean(0) - source.mean(0),
                 x,

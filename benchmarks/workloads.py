@@ -1,8 +1,6 @@
 """A short run of each kind of model on generated data, and the pace of its stages."""
 
 import time
-from collections import defaultdict
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -37,23 +35,24 @@ def sides(kind):
 
 
 class Meter(ipmf.Callback):
-    """Calls `read` after each step."""
+    """Finds how much a reading rises in a step, over the later half of a run's first `steps`."""
 
-    def __init__(self, read=time.perf_counter):
-        self.read, self.readings = read, defaultdict(list)
+    def __init__(self, steps, read=time.perf_counter):
+        self.window, self.read, self.readings = (steps // 2, steps), read, []
 
     def on_step(self, state):
-        self.readings[state.stage].append(self.read())
+        if state.step in self.window:
+            self.stage = state.stage
+            self.readings.append(self.read())
 
-    def per_step(self, stage):
-        """The mean rise of the reading in a step, over the later half of the stage's steps."""
-        readings = self.readings[stage][: len(self.readings[stage]) // (2 if stage == "bridge" else 1)]
-        rises = [after - before for before, after in pairwise(readings)]
-        return float(np.mean(rises[len(rises) // 2 :]))
+    @property
+    def per_step(self):
+        return (self.readings[1] - self.readings[0]) / (self.window[1] - self.window[0])
 
 
-def train(kind, device, steps, folder, *callbacks):
-    """Take so many steps in each stage, and in each direction of the bridge's first fit."""
+def train(kind, device, folder, *callbacks):
+    """Take the meters' steps in each stage, and in each direction of the bridge's first fit."""
+    steps = callbacks[0].window[1]
     settings = KINDS[kind][2] | {"iterations": 0, "first_steps": steps, "dial": False, "progress": False}
     if settings.get("encoder") in ("pca", "colours"):  # Random weights take as long, and need no download.
         settings["critic_features"] = str(Path(folder, "resnet.safetensors"))

@@ -99,7 +99,7 @@ def own_modes() -> Iterator[None]:
     torch.set_default_dtype(torch.float32)
     try:
         # Setting a default device slows every operation, so it is done only where the caller has set one.
-        on_cpu = nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+        on_cpu = nullcontext() if torch.empty(0).is_cpu else torch.device("cpu")
         with torch.inference_mode(False), torch.set_grad_enabled(gradients), on_cpu:
             yield
     finally:

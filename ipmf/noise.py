@@ -1,6 +1,7 @@
 """Seeded noise that depends neither on the batch that a sample travels in, nor on other threads."""
 
 import hashlib
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ipmf import background
-from ipmf.hardware import core_count, sent
+from ipmf.hardware import best_kind, core_count, sent
 
 Noise = Callable[[Tensor], Tensor]
 """Returns fresh standard normal noise like its argument, as `torch.randn_like` does."""
@@ -68,3 +69,18 @@ def side_by_side(noises: Sequence[Noise]) -> Noise:
         return torch.cat([noise(part) for noise, part in zip(noises, like.chunk(len(noises)), strict=True)])
 
     return draw if len(noises) > 1 else noises[0]
+
+
+@contextmanager
+def borrowed_generators() -> Iterator[None]:
+    """Put the global generators back afterwards."""
+    numpy_state, python_state, kind = np.random.get_state(), random.getstate(), best_kind()
+    devices = range(torch.cuda.device_count() if kind == "cuda" else kind == "mps")
+    if kind == "cuda" and torch.distributed.is_available() and torch.distributed.is_initialized():
+        devices = devices[torch.cuda.current_device() :][:1]  # The other GPUs belong to other ranks.
+    try:
+        with torch.random.fork_rng(devices, device_type=kind if devices else "cuda"):
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)

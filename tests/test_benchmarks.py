@@ -44,7 +44,7 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "swiss_roll": ("--start ot --epsilon 1", {"SAMPLES": 50, "HELD_OUT": 50, "PLANS": 2, "PLAN_POINTS": 50}),
     "tables": ("", {"ROWS": 50, "HELD_OUT": 20, "DRAWS": 2}),
     "unseen_type": ("--control DATA/0.h5ad --stimulated DATA/1.h5ad --types B", {"MAPPED": 2, "SCORED": 2}),
-    "throughput": ("--kinds signals scenes --steps 6", {"MATRIX": 8}),
+    "throughput": ("--kinds signals --steps 6", {"MATRIX": 8, "COUNTED_STEPS": 6}),
     "time_to_quality faces": (f"faces DATA {BRIEF} --features edges", {}),
     "time_to_quality digits": (f"digits DATA {BRIEF}", {}),
     "time_to_quality mixtures": (f"mixtures {BRIEF} 0.002", {"SAMPLES": 50, "DIMENSION": 2}),

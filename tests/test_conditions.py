@@ -1,6 +1,7 @@
 """A bridge for each label or covariate, and samples of unequal mass."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -291,8 +292,16 @@ def test_outputs_name_the_condition_that_they_were_given(values, tmp_path, cli):
 
 def test_a_covariates_range_is_no_rows_own_value_but_an_earlier_runs_stands(tmp_path, monkeypatch):
     incomes = (np.linspace(12345.5, 87654.5, len(X)),) * 2
-    assert ipmf.fit(X, Y, condition=incomes, **TINY)._model.conditions.range == (10000, 90000)
+    assert ipmf.fit(X, Y, condition=incomes, **TINY)._model.conditions.range == (12000, 88000)
     with monkeypatch.context() as released:
-        released.setattr("ipmf.spaces.conditions.rounded_outwards", lambda *ends: ends)
-        ipmf.fit(X, Y, condition=incomes, out=tmp_path, **TINY)
-    assert len(ipmf.fit(X, Y, condition=incomes, out=tmp_path, **TINY | {"iterations": 2}).history) == 3
+        released.setattr("ipmf.spaces.conditions.rounded_outwards", lambda *ends, digits: ends)
+        ipmf.fit(X, Y, condition=incomes, out=tmp_path / "run", **TINY)
+        series = partial(
+            ipmf.fit_series, {0: X, 1: Y}, condition=dict(enumerate(incomes)), out=tmp_path / "series"
+        )
+        series(**TINY)
+    longer = TINY | {"iterations": 2}
+    assert len(ipmf.fit(X, Y, condition=incomes, out=tmp_path / "run", **longer).history) == 3
+    assert len(series(**longer)._chain.gaps[0].history) == 3
+    with pytest.raises(ipmf.InputError, match="source's condition"):
+        ipmf.fit(X, Y, condition=(incomes[0] / 1000,) * 2, out=tmp_path / "run", **longer)

@@ -7,10 +7,12 @@ import sys
 import device_runs
 import pytest
 import torch
+from torch.nn.functional import pad
 from torch.utils import backend_registration
 
 from ipmf import InputError, hardware
 from ipmf.nn import registry
+from ipmf.nn.photo import padded_channels_last
 
 PRESENT = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
 DEVICES = [
@@ -63,3 +65,10 @@ def test_auto_passes_over_a_card_that_cannot_run_kernels(monkeypatch):
         assert hardware.choose_device("auto") == torch.device("cpu")
     with pytest.raises(InputError, match="'cuda' cannot be used"):
         hardware.choose_device("cuda")
+
+
+def test_cudas_padding_repeats_the_border_and_keeps_channels_last():
+    x = torch.randn(2, 5, 4, 3).contiguous(memory_format=torch.channels_last).requires_grad_()
+    found, expected = padded_channels_last(x), pad(x, (1, 1, 1, 1), "replicate")
+    assert found.equal(expected) and found.is_contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), x) for each in (found, expected)))

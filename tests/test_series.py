@@ -4,7 +4,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from support import TINY, same_weights, two_types
+from support import TINY, blobs, same_weights, two_types
 
 import ipmf
 from ipmf import InputError
@@ -204,3 +204,12 @@ def test_columns_are_matched_by_name_and_times_as_they_are_written(random):
 def test_mistakes_are_named_before_any_training(snapshots, message):
     with pytest.raises(InputError, match=message):
         ipmf.fit_series(snapshots, minutes=60)
+
+
+def test_many_draws_take_as_few_network_calls_as_from_a_bridge():
+    x, y = blobs(50)
+    series, calls = ipmf.fit_series({0: x, 1: y}, **TINY), []
+    (model := series._chain.gaps[0]).endpoint(0).network.register_forward_hook(lambda *_: calls.append(1))
+    ipmf.Bridge(model).sample(x[:4], draws=100)
+    of_bridge = len(calls)
+    assert series.sample(x[:4], draws=100).shape == (100, 4, 3) and len(calls) == 2 * of_bridge == 8

@@ -112,8 +112,9 @@ def train_series(request: Request, column: str | None) -> Chain:
     }
     tables = dict(zip(times, _in_one_order([*tables.values()], aside), strict=True))
     requests = [_of_gap(request, tables, *gap) for gap in gaps]
+    resumed = model_file.conditions_of(first["model"]) if first else None
     kinds = [  # Read every gap's annotations now, so that a mistake in a late gap shows before training.
-        Annotations(each.condition, each.weights, estimate_masses=each.estimate_masses)
+        Annotations(each.condition, each.weights, estimate_masses=each.estimate_masses, resumed=resumed)
         .read({"source": each.source, "target": each.target})
         .conditions
         for each in requests

@@ -18,6 +18,7 @@ from ipmf.data.samples import ImageDataset, Samples, Table, as_image_dataset, ho
 from ipmf.data.tables import annotated, frames, table_files
 from ipmf.data.tables.sparse import as_values, in_format_of, is_sparse
 from ipmf.errors import InputError
+from ipmf.noise import borrowed_generators
 
 _PATH = (str, os.PathLike)
 _READ_TWICE = 256  # The items that show whether a Dataset has random transforms.
@@ -172,7 +173,9 @@ def _read_items(items: Sequence[Any], name: str, as_text: Collection[str]) -> Sa
         return _stack([item(int(index)) for index in indices], name)
 
     def table() -> Table:
-        whole, again = rows(range(count)), rows(range(min(count, _READ_TWICE))).values
+        whole = rows(range(count))
+        with borrowed_generators():
+            again = rows(range(min(count, _READ_TWICE))).values
         varies = not np.array_equal(again, whole.values[: len(again)], equal_nan=True)
         return replace(whole, notices=notices, afresh=rows if varies else None)
 

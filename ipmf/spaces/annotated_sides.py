@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,11 +66,8 @@ class Annotations:
         kind = None
         if conditions:
             kind = Conditions.of(conditions, self.condition if isinstance(self.condition, str) else None)
-            if (
-                self.resumed and self.resumed.range and kind.range
-            ):  # Format 2 has exact ends, which then stand.
-                numbers = np.concatenate([as_numbers(each, "condition") for each in conditions.values()])
-                kind = self.resumed if [numbers.min(), numbers.max()] == [*self.resumed.range] else kind
+            if self.resumed and self.resumed.range and kind.range:  # An earlier release did not round it.
+                kind = replace(kind, range=self.resumed.range)
             kind = self.known or kind
         return SideAnnotations(
             kind, {name: kind.codes(v) for name, v in conditions.items()} if kind else {}, weights

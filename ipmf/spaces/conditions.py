@@ -39,7 +39,7 @@ class Conditions:
             exact = float(ends.min()), float(ends.max())
             low, high = (  # An end that few rows have could name them.
                 end if np.count_nonzero(pooled == end) > 2 else rounded
-                for end, rounded in zip(exact, rounded_outwards(*exact), strict=True)
+                for end, rounded in zip(exact, rounded_outwards(*exact, digits=2), strict=True)
             )
             return cls((), (low, high), column)
         found = {name: [*map(str, np.unique(values))] for name, values in sides.items()}

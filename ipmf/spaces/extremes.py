@@ -33,8 +33,8 @@ def bulk(values: np.ndarray, gap: float) -> tuple[float, float]:
     return (float(distinct[0]), high) if is_lower else (low, float(distinct[-1]))
 
 
-def rounded_outwards(least: float, most: float) -> tuple[float, float]:
+def rounded_outwards(least: float, most: float, digits: int = 1) -> tuple[float, float]:
     """Return round numbers beyond these two, which are some rows' own."""
-    step = 10 ** math.floor(math.log10(most - least or abs(most) or 1))
+    step = 10 ** math.floor(math.log10(most - least or abs(most) or 1) + 1 - digits)
     low, high = step * (math.ceil(least / step) - 1), step * (math.floor(most / step) + 1)
     return float(f"{max(low, 0) if least >= 0 else low:.12g}"), float(f"{high:.12g}")

@@ -11,6 +11,7 @@ from ipmf.encoders.pretrained import OWN, is_autoencoder
 from ipmf.errors import InputError
 from ipmf.evaluation.features import Features, choose_features
 from ipmf.hardware import memory_advice, own_modes
+from ipmf.noise import borrowed_generators
 from ipmf.settings import ADJUSTABLE, OF_SDEDIT, checked
 from ipmf.spaces.descriptions import describe
 from ipmf.spaces.problem import Holding, Problem
@@ -26,7 +27,6 @@ from ipmf.training.request import Request, read_problem
 from ipmf.training.run import Runtime
 from ipmf.training.runtime.display import Display
 from ipmf.training.runtime.distributed import Distributed
-from ipmf.training.runtime.seeding import borrowed_generators
 from ipmf.training.setup import Prepared, prepare
 
 _HOLDING = Holding(share=0.1, most_images=512, most_vectors=4096, fewest=2)

@@ -11,6 +11,7 @@ from ipmf.bridge import Bridge
 from ipmf.errors import InputError
 from ipmf.hardware import memory_advice, own_modes
 from ipmf.model import Model
+from ipmf.noise import borrowed_generators
 from ipmf.spaces.problem import Holding, Problem
 from ipmf.starts import Start
 from ipmf.storage import hub, model_file, run_folder
@@ -23,7 +24,6 @@ from ipmf.training.request import Request, read_problem
 from ipmf.training.run import Run, Runtime
 from ipmf.training.runtime.display import Display, clock
 from ipmf.training.runtime.distributed import Distributed
-from ipmf.training.runtime.seeding import borrowed_generators
 from ipmf.training.setup import Prepared, prepare, rehearse
 
 _MOST_PREPARING = 0.6  # The most of a timed run that preparing may use. Past it, too little is left to train.

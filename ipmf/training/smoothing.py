@@ -21,7 +21,7 @@ _MOST_ROWS = 4096
 def smoothed(problem: Problem) -> Problem:
     """Return the problem with each of its small sides smoothed. A Dataset's own transforms take its place."""
     labelled = bool(problem.conditions and problem.conditions.labels)
-    varies = [table.runs_user_code for table in problem.tables] or [False, False]
+    varies = [problem.runs_user_code and table.runs_user_code for table in problem.tables] or [False, False]
     varies[0] |= problem.space.from_noise
     marginals = tuple(
         _among_neighbours(each, labelled) if (each.count or math.inf) <= _MOST_ROWS and not fresh else each

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ipmf.hardware import sent
-from ipmf.noise import derive_seed, own_generator
-from ipmf.training.runtime.seeding import borrowed_generators, reseed
+from ipmf.noise import borrowed_generators, derive_seed, own_generator
+from ipmf.training.runtime.seeding import reseed
 
 Rows = Sequence[Tensor]
 """Tensors of one length, whose rows belong together."""

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from ipmf.errors import InputError, check_choice
+from ipmf.noise import borrowed_generators
 from ipmf.training.callbacks.base import Callback, TrainingState
-from ipmf.training.runtime.seeding import borrowed_generators
 
 _EVENTS = [name for name in vars(Callback) if name.startswith("on_")]
 

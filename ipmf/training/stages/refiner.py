@@ -39,7 +39,7 @@ _LEAST_STRUCTURE, _BARRIER = 0.6, 10.0  # Below _LEAST_STRUCTURE, the layout's w
 _PAIRED_COST = 10.0  # The weight of the squared error that replaces these costs if the user has pairs.
 _RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (refiner, critic).
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
-_CRITIC_EVERY = 2  # Steps between two of the critic's.
+_CRITIC_EVERY = 2  # The critic learns at every second step. A quicker one costs time, and layout.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 300  # The most pictures that the critic's moments, and the strength, are taken on.
 
@@ -66,7 +66,8 @@ class RefinerStage(Stage, ExitStack):
         distributed = self.runtime.distributed
         drawn = self._each(_Direction.draw, self.draws_apart)
         losses = self._each(lambda each: each.take_gradients(*drawn[each.origin], number))
-        distributed.average_gradients([weight for each in self.optimisers for weight in each.weights])
+        moving = [optimiser for each in self.directions for optimiser, _ in each.moving(number)]
+        distributed.average_gradients([weight for each in moving for weight in each.weights])
         distributed.all_mean([running for each in self.directions for running in each.critic.running])
         self._each(lambda each: each.move(rate * self.settings.learning_rate, number))
         return losses
@@ -101,6 +102,8 @@ class _Direction:
         )
         self.count = min(self.settings.batch_size, by_device(self.device, cpu=6, mps=8, cuda=16))
         self.inherits = prepared.inherits
+        self.of_critic: Metrics = {}
+        """The loss of the critic's latest step."""
         self.average = model.codec.refiner(origin)
         self.live = copy.deepcopy(self.average).requires_grad_(True)
         shapes = [
@@ -140,17 +143,22 @@ class _Direction:
             outputs = critic.standardised(self._seen(y + (clipped - y.detach())))
             scores = critic.scores(outputs, drawn.condition)
             cost = self._cost(drawn, y, paired) + ((y - clipped) / self.live.spread).square().mean()
-            losses = {"loss": logistic_loss(scores, 1) + critic.frechet_loss(outputs) + cost}
-            if number % _CRITIC_EVERY == 0:
+            loss = logistic_loss(scores, 1) + critic.frechet_loss(outputs) + cost
+            if trains_critic := len(self.moving(number)) > 1:
                 of_real = critic.scores(critic.standardised(self._seen(drawn.real)), drawn.condition)
-                losses["critic_loss"] = logistic_loss(scores, -1) + logistic_loss(of_real, 1)
-        if "critic_loss" in losses:
-            losses["critic_loss"].backward(inputs=critics.weights, retain_graph=True)
-        losses["loss"].backward(inputs=own.weights)
-        return {name: value.detach() for name, value in losses.items()}
+                critic_loss = logistic_loss(scores, -1) + logistic_loss(of_real, 1)
+        if trains_critic:
+            critic_loss.backward(inputs=critics.weights, retain_graph=True)
+            self.of_critic = {"critic_loss": critic_loss.detach()}
+        loss.backward(inputs=own.weights)
+        return {"loss": loss.detach()} | self.of_critic
+
+    def moving(self, number: int) -> list[tuple[Optimiser, float]]:
+        """Return the optimisers that take step `number`, with their shares of the rate."""
+        return [*zip(self.optimisers, _RATES, strict=True)][: 1 if number % _CRITIC_EVERY else 2]
 
     def move(self, rate: float, number: int) -> None:
-        for optimiser, share in zip(self.optimisers, _RATES, strict=True):
+        for optimiser, share in self.moving(number):
             optimiser.move(share * rate)
         update_average(
             [*self.average.parameters()], self.optimisers[0].weights, number + 1, self.settings.average_length
