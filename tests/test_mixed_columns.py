@@ -13,6 +13,7 @@ from ipmf.data.inputs import read
 from ipmf.data.tables.words import texts
 from ipmf.spaces.columns import sampled
 from ipmf.spaces.problem import Holding
+from ipmf.spaces.roles import codes_of
 from ipmf.spaces.strays import tamed
 from ipmf.spaces.vector_survey import survey_vectors
 from ipmf.training.corrections import Destination
@@ -149,3 +150,9 @@ def test_a_long_tail_is_no_stray_where_only_a_sample_has_a_gap(random):
 def test_a_rare_group_in_a_large_table_is_no_stray(random):
     values = np.append(random.uniform(0, 10, 100_000), random.normal(500, 5, 400))[:, None]
     assert (tamed(read(values, "x"))[0].values > 400).sum() == 400
+
+
+def test_a_level_is_known_in_any_case_unless_that_tells_two_apart():
+    table = read(pd.DataFrame({"size": [1.0] * 5, "kind": ["MALE", "Female", "mM", "mm", "MM"]}), "x")
+    codes, notices = codes_of(table, {"kind": ["female", "mM", "male", "mm"]})
+    assert codes["kind"].tolist() == [2, 0, 1, 3, -1] and "knows no 'MM'" in notices[0]

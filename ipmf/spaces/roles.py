@@ -74,6 +74,9 @@ def codes_of(
         cells = np.full(len(table), "", object) if column is None else texts(column)
         if {*levels} - {""} <= {"True", "False"}:
             cells = np.where(cells == "1", "True", np.where(cells == "0", "False", cells))
+        folded = Counter(level.casefold() for level in levels)  # Case matters only if it tells two apart.
+        spelling = {level.casefold(): level for level in levels if folded[level.casefold()] == 1}
+        cells = np.array([spelling.get(cell.casefold(), cell) for cell in cells], object)
         codes[name] = pd.Index(levels, dtype=object).get_indexer(cells)
         if unknown := sorted({*cells[codes[name] < 0]} - {""}):
             notices.append(

@@ -97,6 +97,7 @@ def tensors_of(model: Model, half: bool) -> dict[str, Tensor]:
     return weights | correction.tensors_of(model.corrections)
 
 
+@own_modes()
 def read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Read the description and the weights from a model file or a run folder."""
     if path.is_dir():
