@@ -39,7 +39,6 @@ _LEAST_STRUCTURE, _BARRIER = 0.6, 10.0  # Below _LEAST_STRUCTURE, the layout's w
 _PAIRED_COST = 10.0  # The weight of the squared error that replaces these costs if the user has pairs.
 _RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (refiner, critic).
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
-_CRITIC_EVERY = 2  # The critic learns at every second step. A quicker one costs time, and layout.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 300  # The most pictures that the critic's moments, and the strength, are taken on.
 
@@ -155,7 +154,8 @@ class _Direction:
 
     def moving(self, number: int) -> list[tuple[Optimiser, float]]:
         """Return the optimisers that take step `number`, with their shares of the rate."""
-        return [*zip(self.optimisers, _RATES, strict=True)][: 1 if number % _CRITIC_EVERY else 2]
+        rests = self.live.aligned and number % 2  # A critic that knows positions would outrun the refiner.
+        return [*zip(self.optimisers, _RATES, strict=True)][: 1 if rests else 2]
 
     def move(self, rate: float, number: int) -> None:
         for optimiser, share in self.moving(number):
