@@ -112,9 +112,8 @@ def train_series(request: Request, column: str | None) -> Chain:
     }
     tables = dict(zip(times, _in_one_order([*tables.values()], aside), strict=True))
     requests = [_of_gap(request, tables, *gap) for gap in gaps]
-    resumed = model_file.conditions_of(first["model"]) if first else None
     kinds = [  # Read every gap's annotations now, so that a mistake in a late gap shows before training.
-        Annotations(each.condition, each.weights, estimate_masses=each.estimate_masses, resumed=resumed)
+        Annotations(each.condition, each.weights, estimate_masses=each.estimate_masses)
         .read({"source": each.source, "target": each.target})
         .conditions
         for each in requests
@@ -126,7 +125,9 @@ def train_series(request: Request, column: str | None) -> Chain:
     encoder = given.get("encoder", "pca" if is_wide(space) else "none")
     config = codec_config("pca", given | {"device": "cpu"}, space, states) if encoder == "pca" else None
     scales, rate = space.scales, given.get("epsilon") or default_epsilon(space, states, config) / max(lengths)
-    shared = Shared(scales, column, Conditions.spanning(kinds), is_series=True)
+    if (kind := Conditions.spanning(kinds)) and first:
+        kind = kind.resuming(model_file.conditions_of(first["model"]))
+    shared = Shared(scales, column, kind, is_series=True)
     record = {"times": times, "column": column, "data": [*map(fingerprint, tables.values())]}
     models, display = [], Display(request.shown, distributed.is_main)
     with ExitStack() as stack:

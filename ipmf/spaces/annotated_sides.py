@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -66,9 +66,7 @@ class Annotations:
         kind = None
         if conditions:
             kind = Conditions.of(conditions, self.condition if isinstance(self.condition, str) else None)
-            if self.resumed and self.resumed.range and kind.range:  # An earlier release did not round it.
-                kind = replace(kind, range=self.resumed.range)
-            kind = self.known or kind
+            kind = self.known or kind.resuming(self.resumed)
         return SideAnnotations(
             kind, {name: kind.codes(v) for name, v in conditions.items()} if kind else {}, weights
         )

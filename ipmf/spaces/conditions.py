@@ -65,6 +65,13 @@ class Conditions:
         ends = [end for each in gaps if each for end in each.range]
         return replace(gaps[0], range=(min(ends), max(ends))) if gaps[0] and ends else gaps[0]
 
+    def resuming(self, earlier: "Conditions | None") -> "Conditions":
+        """Keep a resumed run's range if this one only rounds it. Format 2 has the exact ends."""
+        if earlier and earlier.range and self.range:
+            is_near = np.allclose(self.range, earlier.range, 0, np.ptp(self.range) / 10)
+            return replace(self, range=earlier.range) if is_near else self
+        return self
+
     @property
     def size(self) -> int:
         """The number of features that a network gets for a condition."""
