@@ -98,6 +98,11 @@ class CFM:
         return 2 * x - 1 if self.images else x
 
 
+def coordinates_of(bridge, sides):
+    """Each side as the states that the bridge moves."""
+    return [*map(bridge._model.bridge_space.encode, map(bridge.encode, sides, DIRECTIONS))]
+
+
 def with_map(bridge, maps):
     """The model, with a map for each direction in the place of the bridge between its coordinates."""
     model = copy.copy(bridge._model)
@@ -107,7 +112,7 @@ def with_map(bridge, maps):
 
 def with_gaussian_map(bridge, sides):
     """The optimal map between Gaussians that are fitted to the coordinates takes the bridge's place."""
-    ends = [*map(bridge._model.bridge_space.encode, map(bridge.encode, sides, DIRECTIONS))]
+    ends = coordinates_of(bridge, sides)
     maps = (ot.gaussian.empirical_bures_wasserstein_mapping(*pair) for pair in (ends, ends[::-1]))
     return with_map(bridge, [lambda z, each=each: z @ each[0] + each[1] for each in maps])
 
@@ -123,20 +128,26 @@ def by_ipmf(source, target, epsilon, minutes, seed):
     return carry, bridge._model.steps, bridge.epsilon
 
 
+def by_torchcfm(source, target, epsilon, lengths, seed=0):
+    """Yield each length, and torchcfm as it is by then."""
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    cfm = CFM(source.shape[1:], epsilon)
+    for before, minutes in pairwise([0, *lengths]):
+        cfm.fit(source, target, minutes - before)
+        yield minutes, cfm
+
+
 def race(source, target, epsilon, lengths, seeds, score):
     """Rows of (name, minutes, calls, a score for each seed). `score` takes a map as `by_ipmf` gives.
 
     ipmf gets the first of `lengths`, in minutes, and each seed. torchcfm gets the first seed, and is scored
     at each length as it trains on. With no `epsilon`, both take ipmf's default.
     """
-    first, shape, rows = lengths[0], source.shape[1:], []
+    first, rows = lengths[0], []
     runs = (by_ipmf(source, target, epsilon, first, seed) for seed in seeds)
     scores, calls, epsilons = zip(*((score(carry), *rest) for carry, *rest in runs), strict=True)
     rows.append(("ipmf", first, max(calls), scores))
-    torch.manual_seed(seeds[0])
-    np.random.seed(seeds[0])
-    cfm = CFM(shape, epsilons[0])
-    for before, minutes in pairwise([0, *lengths]):
-        cfm.fit(source, target, minutes - before)
+    for minutes, cfm in by_torchcfm(source, target, epsilons[0], lengths, seeds[0]):
         rows.append(("torchcfm", minutes, cfm.calls, [score(cfm.sample)]))
     return rows

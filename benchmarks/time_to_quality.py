@@ -8,13 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import reporting
 import torch
-from contenders import CFM, with_gaussian_map, with_map
+from contenders import by_torchcfm, coordinates_of, with_gaussian_map, with_map
 from digit_judge import DigitJudge
 from matplotlib.figure import Figure
 from mixtures import SAMPLES
@@ -65,16 +63,6 @@ def by_ipmf(*sides, **settings):
     return ipmf.fit(*sides, seed=0, device="cpu", **settings), (time.monotonic() - began) / 60
 
 
-def by_torchcfm(source, target, epsilon, lengths):
-    """Yield each length, and the map that it has reached."""
-    torch.manual_seed(0)
-    np.random.seed(0)
-    cfm = CFM(source.shape[1:], epsilon)
-    for before, minutes in pairwise([0, *lengths]):
-        cfm.fit(source, target, minutes - before)
-        yield minutes, cfm.sample
-
-
 def by_checkout(checkout, folder, minutes, count):
     """Translate the first test pictures with the ipmf in another checkout."""
     inputs = (folder / "testA").resolve()
@@ -116,13 +104,15 @@ def of_pictures(args):
                 minutes,
                 with_gaussian_map(bridge, sides).sample(x, seed=0),
             )
-            ends = [
-                *map(bridge._model.bridge_space.encode, map(bridge.encode, sides, ("forward", "backward")))
-            ]
-            for _, carry in by_torchcfm(*ends, bridge._model.state_epsilon, [clock.minutes]):
-                yield "torchcfm, ipmf's coordinates", minutes, with_map(bridge, [carry]).sample(x, seed=0)
-        for minutes, carry in by_torchcfm(*sides, None, args.minutes + args.longer):
-            yield "torchcfm, pixels", minutes, carry(x)
+            ends = coordinates_of(bridge, sides)
+            for _, cfm in by_torchcfm(*ends, bridge._model.state_epsilon, [clock.minutes]):
+                yield (
+                    "torchcfm, ipmf's coordinates",
+                    minutes,
+                    with_map(bridge, [cfm.sample]).sample(x, seed=0),
+                )
+        for minutes, cfm in by_torchcfm(*sides, None, args.minutes + args.longer):
+            yield "torchcfm, pixels", minutes, cfm.sample(x)
         if args.against:
             minutes = max(args.minutes + args.longer)
             yield (
@@ -159,8 +149,8 @@ def of_mixtures(args):
         for length in args.minutes:
             bridge, minutes = by_ipmf(*sides, epsilon=truth.epsilon, minutes=length)
             yield "ipmf", minutes, lambda x, bridge=bridge: bridge.sample(x, seed=0)
-        for minutes, carry in by_torchcfm(*sides, truth.epsilon, args.minutes + args.longer):
-            yield "torchcfm", minutes, carry
+        for minutes, cfm in by_torchcfm(*sides, truth.epsilon, args.minutes + args.longer):
+            yield "torchcfm", minutes, cfm.sample
 
     return {"cBW-UVP": ".2f"}, ((*each, [truth.cbw_uvp(carry, INPUTS)]) for *each, carry in maps())
 

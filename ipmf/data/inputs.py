@@ -173,11 +173,13 @@ def _read_items(items: Sequence[Any], name: str, as_text: Collection[str]) -> Sa
         return _stack([item(int(index)) for index in indices], name)
 
     def table() -> Table:
-        whole = rows(range(count))
+        whole = replace(rows(range(count)), notices=notices)
+        if isinstance(items, list | tuple):
+            return whole
         with borrowed_generators():
             again = rows(range(min(count, _READ_TWICE))).values
         varies = not np.array_equal(again, whole.values[: len(again)], equal_nan=True)
-        return replace(whole, notices=notices, afresh=rows if varies else None)
+        return replace(whole, afresh=rows if varies else None)
 
     first, count = item(0), len(items)
     if isinstance(first, _PATH):
