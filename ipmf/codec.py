@@ -25,15 +25,15 @@ Decoder = Callable[[Tensor, float], Tensor]
 
 def check(config: CodecConfig, shape: tuple[int, ...], most: int) -> None:
     """Refuse a file's codec unless a run could have made it. `most` is the size of its largest tensor."""
-    encoder, refiner = config["encoder"], config["refiner"] or {"shrink": 1}
+    encoder = config["encoder"]
     check_choice("encoder", encoder["name"], KINDS)
     check_integer("components", encoder["size"], 1)
     check_positive("the coordinates' scale", encoder["scale"])
     kind = KINDS[encoder["name"]]
     room = math.prod(encoder["latent"]) if kind is External else kind.most_coordinates(shape)
     fits = encoder["size"] == room if kind.any_size or kind is External else encoder["size"] <= room
-    if not fits or encoder["size"] > most or refiner["shrink"] not in (1, 1 + kind.any_size):
-        raise InputError("its encoder or its refiner does not fit its pictures.")
+    if not fits or encoder["size"] > most:
+        raise InputError("its encoder does not fit its pictures.")
 
 
 def coordinates(space: Space, config: CodecConfig | None) -> Space:

@@ -14,9 +14,11 @@ from torchvision.models import resnet18
 import ipmf
 from ipmf import InputError
 from ipmf.gaussians import matrix_power
-from ipmf.refiner import critic, features
+from ipmf.refiner import cost, critic, features
+from ipmf.refiner.exemplars import Exemplars
 from ipmf.refiner.network import Refiner
 from ipmf.refiner.strength import strength
+from ipmf.spaces.marginal import split
 
 
 def blurred(images):
@@ -63,7 +65,7 @@ def test_any_channels_train_and_translating_needs_no_features(resnet, tmp_path, 
 
 def test_a_surge_in_the_features_neither_silences_a_refiner_nor_stops_its_learning():
     torch.manual_seed(0)
-    refiner, x = Refiner((3, 16, 16), [8, 8], 1, aligned=False), torch.randn(2, 3, 16, 16)
+    refiner, x = Refiner((3, 16, 16), [8, 8], aligned=False), torch.randn(2, 3, 16, 16)
     torch.nn.init.normal_(refiner.unet.leave.weight)
     torch.nn.init.constant_(refiner.unet.up[0].weight, -1)
     torch.nn.init.constant_(refiner.unet.decoder[0].second.bias, 1e6)
@@ -137,6 +139,31 @@ def test_a_difference_by_chance_seldom_gets_any_strength():
 
     torch.manual_seed(0)
     assert np.mean([found() > 0 for _ in range(400)]) < 0.06
+
+
+@pytest.mark.parametrize("rivals", [1, 2, 3])
+@pytest.mark.parametrize("labelled", [False, True])
+def test_an_exemplar_is_the_most_telling_of_its_rivals(rivals, labelled):
+    torch.manual_seed(0)
+    levels, codes = torch.linspace(0, 1, 200), torch.arange(200.0) % 2 if labelled else None
+    pictures = levels.view(-1, 1, 1, 1).expand(-1, 1, 8, 8)
+    sides = [split(lambda rows, _, by=by: pictures[rows] + by, 200, 0, conditions=codes) for by in (0, 0.5)]
+    exemplars = Exemplars(sides, features.FrozenFeatures(), torch.device("cpu"), rivals, 200, cached=True)
+    wanted = torch.arange(3000.0) % 2 if labelled else None
+    darker, brighter = (exemplars.draw(side, 3000, wanted)[:, 0, 0, 0] for side in (0, 1))
+    assert darker.mean() == pytest.approx(1 / (rivals + 1), abs=0.02), "the least of so many uniform draws"
+    assert brighter.mean() == pytest.approx(0.5 + rivals / (rivals + 1), abs=0.02)
+    assert not labelled or torch.equal((199 * darker).round() % 2, wanted)
+
+
+def test_a_streak_costs_far_more_in_a_clear_sky_than_on_rock():
+    torch.manual_seed(0)
+    streak = 0.1 * (torch.arange(16.0) % 2)
+    sky, rock = (
+        cost._new_texture(x, x + streak) for x in (torch.zeros(1, 3, 16, 16), torch.randn(1, 3, 16, 16))
+    )
+    assert sky.mean() > 4
+    assert not rock.any()
 
 
 def test_it_learns_a_blur_that_no_colour_map_can():

@@ -19,8 +19,6 @@ _RIDGE = 0.4
 _FORGETTING = 0.1  # The share of the outputs' running moments that each step replaces.
 # The weight of the Fréchet distance relative to the heads, and of its means relative to its covariances.
 _FRECHET_WEIGHT, _MEAN_WEIGHT = 2.5, 2.0
-_LEAST_REACH = 0.25  # The least distance sought from the base's mean to the aim, in whitened features.
-_LEAST_OVERSHOOT, _MOST_OVERSHOOT = 0.25, 3.0
 
 
 class Head(nn.Module):
@@ -55,7 +53,7 @@ class Moments(nn.Module):
     spread: Tensor
     """The real features' mean and standard deviation, which standardise all others."""
     aim: Tensor
-    """The mean that outputs are drawn to."""
+    """The real features' mean once they are standardised."""
     whiten: Tensor
     mean: Tensor
     square: Tensor
@@ -137,33 +135,14 @@ class Critic(nn.Module):
         return list(self.moments)  # type: ignore[arg-type]
 
     @torch.no_grad()
-    def fit(
-        self, real: Iterable[Sequence[Tensor]], base: Iterable[Sequence[Tensor]], boldness: float
-    ) -> None:
-        """Fit the moments to features, in equal batches, of `real` pictures and of unrefined `base` ones.
-
-        A short run falls short of the real mean, and the more so the fainter the gap. So it aims past that
-        mean, by a multiple of the gap that is `boldness` times the usual.
-        """
-        gaps, squared = [], 0.0
-        for level, of_real, (mean, _) in zip(self.levels, self._sums(real), self._sums(base), strict=True):
-            level.fit(*of_real)
-            gaps.append(level.aim - (mean - level.centre) / level.spread)
-            squared += float((gaps[-1] @ level.whiten).square().mean())
-        overshoot = min(_MOST_OVERSHOOT, max(_LEAST_OVERSHOOT, _LEAST_REACH / (squared + 1e-12) ** 0.5 - 1))
-        for level, gap in zip(self.levels, gaps, strict=True):
-            level.aim += boldness * overshoot * gap
-
-    def _sums(self, batches: Iterable[Sequence[Tensor]]) -> list[list[Tensor]]:
-        """Average each level's `sums` over the batches."""
+    def fit(self, real: Iterable[Sequence[Tensor]]) -> None:
+        """Fit the moments to the features of `real` pictures, in equal batches."""
         found = [
             [level.sums(each.float().movedim(1, -1)) for level, each in zip(self.levels, maps, strict=True)]
-            for maps in batches
+            for maps in real
         ]
-        return [
-            [torch.stack(parts).mean(0) for parts in zip(*level, strict=True)]
-            for level in zip(*found, strict=True)
-        ]
+        for level, sums in zip(self.levels, zip(*found, strict=True), strict=True):
+            level.fit(*(torch.stack(parts).mean(0) for parts in zip(*sums, strict=True)))
 
     @property
     def running(self) -> list[Tensor]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, pad
+from torch.nn.functional import avg_pool2d
 
 from ipmf.nn.photo import PhotoNet
 from ipmf.nn.tiling import tiled
@@ -15,7 +15,7 @@ _GRAIN, _BLOTCHES = 0.5, 8.0
 
 
 class Refiner(nn.Module):
-    """Adds a change to a decoded picture. It works on the picture shrunk by `shrink`, and begins at zero."""
+    """Adds a change to a decoded picture. It begins at zero."""
 
     strength: Tensor
     """The share of the change that is applied, chosen on held-out pictures."""
@@ -23,9 +23,9 @@ class Refiner(nn.Module):
     spread: Tensor
     """The destination's pixel mean and spread, so that the network works at one scale at any contrast."""
 
-    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], shrink: int, aligned: bool) -> None:
+    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], aligned: bool) -> None:
         super().__init__()
-        self.shrink, self.aligned = shrink, aligned
+        self.aligned = aligned
         self.unet = PhotoNet(shape, widths, max(widths[0] // 2, 2 * shape[0]), light=True, aligned=aligned)
         self.register_buffer("strength", torch.ones(()))
         self.register_buffer("centre", torch.zeros(shape[0], 1, 1))
@@ -39,28 +39,14 @@ class Refiner(nn.Module):
         self, base: Tensor, noise: Tensor, condition: Tensor | None = None, whole: bool = False
     ) -> Tensor:
         """Compute the change to `base` (n, c, h, w), given `noise` (n, 1, h, w). `whole` disables tiling."""
-        inputs = (
-            self.shrunk(base),
-            self.shrink * self.shrunk(noise),
-            *([] if condition is None else [condition]),
-        )
-        is_whole = whole or self.aligned
-        change = self.strength * (self.change if is_whole else tiled(self.change, (_TILE, _TILE)))(*inputs)
-        if self.shrink == 1:
-            return change
-        large = interpolate(change, scale_factor=self.shrink, mode="bicubic")
-        return pad(large, (0, base.shape[3] - large.shape[3], 0, base.shape[2] - large.shape[2]))
+        change = self.change if whole or self.aligned else tiled(self.change, (_TILE, _TILE))
+        return self.strength * change(base, noise, *([] if condition is None else [condition]))
 
-    def change(self, small: Tensor, noise: Tensor, condition: Tensor | None = None) -> Tensor:
-        """Compute the change at full strength, for pictures that are already shrunk."""
-        seen, t = (small - self.centre) / self.spread, small.new_ones(small.shape[0])
+    def change(self, base: Tensor, noise: Tensor, condition: Tensor | None = None) -> Tensor:
+        """Compute the change at full strength."""
+        seen, t = (base - self.centre) / self.spread, base.new_ones(base.shape[0])
         latent = noise if self.aligned else _with_blotches(noise)
-        return 2 * self.spread * self.unet(seen, t, latent, condition).to(small.dtype)
-
-    def shrunk(self, x: Tensor) -> Tensor:
-        if self.shrink == 1:
-            return x
-        return avg_pool2d(pad(x, (0, self.shrink - 1, 0, self.shrink - 1), "replicate"), self.shrink)
+        return 2 * self.spread * self.unet(seen, t, latent, condition).to(base.dtype)
 
 
 def _with_blotches(noise: Tensor) -> Tensor:

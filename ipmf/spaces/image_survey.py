@@ -6,6 +6,7 @@ import statistics
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
+from ipmf.data.images.picture import Picture
 from ipmf.data.samples import ImageDataset
 from ipmf.errors import InputError
 from ipmf.spaces.descriptions import describe
@@ -16,6 +17,7 @@ from ipmf.spaces.unit_survey import UnitSurvey, reconciled
 from ipmf.spaces.units import NOISE, Units
 
 _MOST_NAMED = 10
+_KEPT_BYTES = 2**27  # So many decoded pixels wait for their first use, which then need not decode them.
 _MOST_MISSING = 0.5  # The largest share of missing pixels in a picture that is trained on.
 SMALLEST_PHOTO, _LARGEST_SMALL, _LARGEST_VIEW = 48, 64, 256
 
@@ -65,8 +67,8 @@ def image_statistics(
     dataset: ImageDataset, skip_bad: bool | None, no_data: str | None = None
 ) -> ImageStatistics:
     """Read every image once and gather statistics. `skip_bad` is None if the caller cannot skip images."""
-    load = dataset.load
-    dataset = replace(dataset, load=lambda index: load(index).declaring(no_data))
+    load, kept, room = dataset.load, dict[int, Picture](), 0 if dataset.runs_user_code else _KEPT_BYTES
+    dataset = replace(dataset, load=lambda index: kept.pop(index, None) or load(index).declaring(no_data))
     stats, digest, values = ImageStatistics(dataset), hashlib.blake2b(digest_size=8), UnitSurvey()
     good, faults, conversions = [], dict[int, str](), Counter[str]()
     for index in range(len(dataset)):
@@ -82,6 +84,8 @@ def image_statistics(
             faults[index] = str(error)
             continue
         good.append(index)
+        if (room := room - picture.pixels.nbytes) >= 0:
+            kept[index] = picture
         digest.update(picture.joined().tobytes())
         stats.traits.add(picture)
         stats.sizes[picture.size] += 1

@@ -10,7 +10,7 @@ from io import BufferedRandom
 import torch
 from torch import Tensor
 
-MEMORY_BYTES, _DISK_BYTES = 2**27, 2**35
+MEMORY_BYTES, _DISK_BYTES = 2**25, 2**35
 _DISK_SHARE = 0.25  # The largest share of the free disk space that the cache may take.
 
 

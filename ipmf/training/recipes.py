@@ -26,6 +26,8 @@ class Recipe:
     settings: Mapping[str, Any]
     starts_from_potential: bool = True
     """Whether a potential is also the start. A Gaussian one may be too far off for IPF to mend."""
+    width: int | None = None
+    """That of the network between an encoder's coordinates, where their number is a poor guide."""
 
 
 _VECTORS = {
@@ -101,7 +103,7 @@ RECIPES = {
     "wide tables": Recipe("mlp", 0.25, 128, _VECTORS | {"components": 64}),
     "pca": Recipe("mlp", 0.01, 128, _COORDINATES | {"components": 64}),
     "colours": Recipe("mlp", 0.01, 128, _COORDINATES),
-    "autoencoder": Recipe("mlp", 0.1, 128, _COORDINATES | {"components": 32}),
+    "autoencoder": Recipe("mlp", 0.06, 128, _COORDINATES | {"components": 32}, width=256),
     "pixels": Recipe("unet", 0.44, 8, _PIXELS),
     "fields": Recipe("unet", 0.1, 8, _FIELDS, starts_from_potential=False),
     "latents": Recipe("unet", 0.02, 8, _FIELDS | {"dial": True, "minutes": 10.0}),

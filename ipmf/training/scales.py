@@ -22,7 +22,6 @@ from ipmf.training.recipes import FEW_COLUMNS, NOISE_FROM_NOISE, Recipe, recipe_
 _MOST_NOISE, _SWAMPING = 0.5, 2
 _LEAST_NOISE = 0.02  # The least default epsilon, over the columns' mean variance.
 _MOST_SHARP, _MOST_OF_POINTS = 32, 3
-_HALVED_FROM = 3  # Photos with a side at least this many crops long are refined at half their size.
 
 
 def recipe_of(space: Space, codec: CodecConfig | None) -> Recipe:
@@ -70,8 +69,10 @@ def swamped(space: Space, real: Sequence[Tensor], epsilon: float) -> list[str]:
 
 
 def bridge_width(space: Space, settings: Settings) -> int | None:
-    """Return the width given for the bridge's network. With our encoders of pictures it is theirs."""
-    return None if space.pixels and settings.encoder in ENCODERS else settings.width
+    """Return the width of the bridge's network, if set. With our encoders of pictures, `width` is theirs."""
+    if space.pixels and settings.encoder in ENCODERS:
+        return recipe_for(space, settings.encoder).width
+    return settings.width
 
 
 def small_table_width(space: Space, count: int | None) -> int | None:
@@ -116,7 +117,6 @@ def codec_config(name: str, given: Mapping[str, Any], space: Space, real: Sequen
     first = width * 3 // 2 if kind.any_size else width  # Scenes gain mostly texture, which is made there.
     refiner = {
         "widths": [first, 2 * width, 3 * width, 4 * width][: 4 if max(space.shape[1:]) > 16 else 2],
-        "shrink": 2 if getattr(space, "view", 0) >= _HALVED_FROM * max(space.shape[1:]) else 1,
         "aligned": not kind.any_size,
     }
     return {"encoder": encoder, "refiner": refiner}

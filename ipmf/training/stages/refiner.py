@@ -8,21 +8,23 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import pad
 
 from ipmf import background
 from ipmf.hardware import autocast, by_device, placed
 from ipmf.model import DIRECTIONS
 from ipmf.nn.layers import conditioned
 from ipmf.noise import draw_seed, own_generator
+from ipmf.refiner.cost import change_cost
 from ipmf.refiner.critic import Critic, logistic_loss
+from ipmf.refiner.exemplars import Exemplars
 from ipmf.refiner.features import PATCH
 from ipmf.refiner.network import Refiner
 from ipmf.refiner.strength import strength
+from ipmf.settings import Settings
 from ipmf.solvers.base import Metrics
 from ipmf.spaces.problem import Problem
 from ipmf.starts.stored import StoredPairs
-from ipmf.structure import structure
 from ipmf.training.optimiser import Optimiser, update_average
 from ipmf.training.run import Run
 from ipmf.training.setup import Prepared
@@ -31,11 +33,9 @@ from ipmf.training.stages.refiner_batches import Examples, RefinerBatches, cropp
 
 _Result = TypeVar("_Result")
 
-# Cost weights of squared change (in units of the destination's spread), new colour and lost `structure`.
-_ALIGNED, _SCENES = (0.06, 0.0, 0.2), (0.005, 0.7, 0.0)
-# Below this many pictures a side, more of the sides' difference is chance, so change costs more.
+# Below this many pictures a side, more of the sides' difference is chance, so the refiner is more timid.
 _ENOUGH = 900
-_LEAST_STRUCTURE, _BARRIER = 0.6, 10.0  # Below _LEAST_STRUCTURE, the layout's weight rises by _BARRIER.
+_RIVALS = 2, 3  # With enough, a real picture is the most telling of so many draws: (aligned, scenes).
 _PAIRED_COST = 10.0  # The weight of the squared error that replaces these costs if the user has pairs.
 _RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (refiner, critic).
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
@@ -51,7 +51,13 @@ class RefinerStage(Stage, ExitStack):
     def __init__(self, run: Run, prepared: Prepared, coordinates: Problem) -> None:
         super().__init__()
         self.runtime, self.settings = run.runtime, prepared.settings
-        self.directions = [_Direction(run, prepared, coordinates, origin) for origin in (0, 1)]
+        assert run.model.codec is not None and prepared.features is not None
+        problem = prepared.problem
+        most = _RIVALS[not run.model.codec.refiner(0).aligned]
+        rivals = 1 + int((most - 1) * _boldness(problem) + 0.5)
+        count, cached = _picture_count(self.settings, _FITTED), not problem.runs_user_code
+        exemplars = Exemplars(problem.marginals, prepared.features, run.model.device, rivals, count, cached)
+        self.directions = [_Direction(run, prepared, exemplars, coordinates, origin) for origin in (0, 1)]
         self.live = nn.ModuleList(nn.ModuleList([each.live, each.critic]) for each in self.directions)
         self.optimisers = [optimiser for each in self.directions for optimiser in each.optimisers]
         cores = torch.get_num_threads() // 2 if run.model.device.type == "cpu" else 0
@@ -91,11 +97,13 @@ class RefinerStage(Stage, ExitStack):
 
 
 class _Direction:
-    def __init__(self, run: Run, prepared: Prepared, coordinates: Problem, origin: int) -> None:
+    def __init__(
+        self, run: Run, prepared: Prepared, exemplars: Exemplars, coordinates: Problem, origin: int
+    ) -> None:
         model, self.settings, self.origin = run.model, prepared.settings, origin
         assert model.codec is not None and prepared.features is not None
         self.features, self.device, self.size = prepared.features, model.device, model.space.shape[1:]
-        self.batches = RefinerBatches(model, origin, prepared.problem.marginals, coordinates.marginals)
+        self.batches = RefinerBatches(model, origin, exemplars, coordinates.marginals)
         self.pairs = next(
             (each for each in prepared.starts[origin:][:1] if isinstance(each, StoredPairs)), None
         )
@@ -111,8 +119,7 @@ class _Direction:
         self.critic = placed(
             conditioned(Critic(shapes, self.live.aligned), model.condition_size), self.device
         )
-        counts = [side.count for side in prepared.problem.marginals if side.count]
-        self.boldness = min([_ENOUGH, *counts]) / _ENOUGH
+        self.boldness = _boldness(prepared.problem)
         self.optimisers = [
             Optimiser(player, momentum, self.settings, _ADAM_RATE)
             for player, momentum in zip((self.live, self.critic), _MOMENTA, strict=True)
@@ -120,12 +127,11 @@ class _Direction:
 
     @torch.no_grad()
     def begin(self) -> None:
-        drawn = [self.batches.draw(self.count).cropped(self.size) for _ in range(self._batch_count(_FITTED))]
+        real = [cropped(self.batches.real(self.count), self.size) for _ in range(self._batch_count(_FITTED))]
         if not self.inherits:
             for refiner in (self.live, self.average):
-                refiner.fit(torch.cat([each.real for each in drawn]))
-        real, base = (self._seen(each.real) for each in drawn), (self._seen(each.base) for each in drawn)
-        self.critic.fit(real, base, self.boldness)
+                refiner.fit(torch.cat(real))
+        self.critic.fit(map(self._seen, real))
 
     def draw(self) -> tuple[Examples, Examples | None]:
         paired = self.batches.paired(self.pairs, self.count) if self.pairs else None
@@ -193,18 +199,10 @@ class _Direction:
         spread = self.live.spread
         if paired:
             return _PAIRED_COST * ((self._refined(self.live, paired) - paired.real) / spread).square().mean()
-        of_change, of_colour, of_layout = _ALIGNED if self.live.aligned else _SCENES
-        base, output = (avg_pool2d(each / spread, 2, ceil_mode=True) for each in (drawn.base, y))
-        cost = of_change / self.boldness**2 * (output - base).square().mean()
-        cost = cost + of_colour * _new_colour(base, output).square().mean()
-        kept = structure(drawn.x, y)
-        return cost + of_layout * (1 - kept) + _BARRIER * (_LEAST_STRUCTURE - kept).relu()
+        return change_cost(drawn.x, drawn.base, y, spread, self.live.aligned, self.boldness)
 
     def _batch_count(self, most: int) -> int:
-        """Return the number of batches that hold `most` pictures, or fewer in a short run."""
-        settings = self.settings
-        wanted = 128 * settings.minutes if settings.minutes else 2 * settings.first_steps
-        return math.ceil(min(most, max(16, wanted)) / self.count)
+        return math.ceil(_picture_count(self.settings, most) / self.count)
 
     def _refined(self, refiner: Refiner, drawn: Examples) -> Tensor:
         return drawn.base + refiner.change(drawn.base, noise_like(drawn.base[:, :1]), drawn.condition)
@@ -214,11 +212,15 @@ class _Direction:
         return self.features(cropped(padded, [side - 2 * _JITTER for side in padded.shape[2:]]))
 
 
-def _new_colour(base: Tensor, output: Tensor) -> Tensor:
-    """Return the part of an output's colour that is not a faded copy of its base's. Grey or white is free."""
-    old, new = (each - each.mean(1, keepdim=True) for each in (base, output))
-    kept = (old * new).sum(1, keepdim=True) / (old.square().sum(1, keepdim=True) + 1e-6)
-    return new - kept.clamp(0, 1).detach() * old
+def _boldness(problem: Problem) -> float:
+    return min([_ENOUGH, *(side.count for side in problem.marginals if side.count)]) / _ENOUGH
+
+
+def _picture_count(settings: Settings, most: int) -> int:
+    """Return `most`, or fewer in a short run."""
+    return math.ceil(
+        min(most, max(16, 128 * settings.minutes if settings.minutes else 2 * settings.first_steps))
+    )
 
 
 def _padded(x: Tensor, margin: int) -> Tensor:

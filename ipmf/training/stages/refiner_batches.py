@@ -11,6 +11,7 @@ from ipmf.gaussians import GaussianBridge
 from ipmf.hardware import sent
 from ipmf.model import Model
 from ipmf.noise import generator
+from ipmf.refiner.exemplars import Exemplars
 from ipmf.spaces.marginal import Marginal
 from ipmf.spaces.pixels import random_crop
 from ipmf.starts.stored import StoredPairs
@@ -20,7 +21,7 @@ _MOST_ROWS = 16384  # The most rows a side that the Gaussian bridge is fitted on
 
 @dataclass(frozen=True)
 class Examples:
-    """Pictures at the refiner's scale, on its device."""
+    """Pictures on the refiner's device."""
 
     x: Tensor
     base: Tensor
@@ -42,11 +43,11 @@ class RefinerBatches:
     """
 
     def __init__(
-        self, model: Model, origin: int, pictures: Sequence[Marginal], coordinates: Sequence[Marginal]
+        self, model: Model, origin: int, exemplars: Exemplars, coordinates: Sequence[Marginal]
     ) -> None:
         assert model.codec is not None
-        self.model, self.origin, self.sides = model, origin, (pictures[origin], pictures[1 - origin])
-        self.encoder, self.shrunk = model.codec.encoder, model.codec.refiner(origin).shrunk
+        self.model, self.origin, self.exemplars, self.encoder = model, origin, exemplars, model.codec.encoder
+        self.sides = exemplars.sides[origin], exemplars.sides[1 - origin]
         sides = coordinates[origin], coordinates[1 - origin]
         drawn = [side.draw_labelled(min(_MOST_ROWS, side.count or _MOST_ROWS)) for side in sides]
         ends, given = [z for z, _ in drawn], [self._regressors(*each) for each in drawn]
@@ -56,10 +57,15 @@ class RefinerBatches:
         self.bridges = [own, *(GaussianBridge.between(ends, given, epsilon) for epsilon in looser)]
 
     def draw(self, count: int) -> Examples:
-        origin, destination = self.sides
-        x, codes = origin.draw_labelled(count, "view")
-        real = destination.draw(count, "view") if codes is None else destination.draw_given(codes, "view")
+        x, codes = self.sides[0].draw_labelled(count, "view")
+        real = self.exemplars.draw(1 - self.origin, count, codes)
         return self._examples(self._mirrored(x), codes, self._mirrored(real))
+
+    def real(self, count: int) -> Tensor:
+        """Draw only real pictures, with any conditions in the origin's shares."""
+        origin = self.sides[0]
+        codes = None if origin.conditions is None else origin.conditions[origin.supply(count)[1]]
+        return sent(self._mirrored(self.exemplars.draw(1 - self.origin, count, codes)), self.model.device)
 
     def held_out(self, rows: slice) -> Examples:
         origin, destination = self.sides
@@ -73,7 +79,7 @@ class RefinerBatches:
         """Draw the user's pairs, decoding each input at the coordinates of its partner, which is `real`."""
         x, y = (sent(end, self.model.device) for end in pairs.as_views().draw(count))
         base = self.encoder.decode(self.encoder.encode(y), x, self.origin).clamp(-1, 1)
-        together = cropped(self.shrunk(torch.cat([x, base, y], 1)), self.model.space.shape[1:])
+        together = cropped(torch.cat([x, base, y], 1), self.model.space.shape[1:])
         x, base, y = together.chunk(3, 1)
         return Examples(x, base, y, None)
 
@@ -81,15 +87,12 @@ class RefinerBatches:
     def _examples(self, x: Tensor, codes: Tensor | None, real: Tensor) -> Examples:
         device, conditions = self.model.device, self.model.conditions
         x, real = sent(x, device), sent(real, device)
-        z, small = self.encoder.encode(x), self.shrunk(x)
+        z = self.encoder.encode(x)
         bridge = self.bridges[int(torch.randint(len(self.bridges), (), generator=generator()))]
         end = bridge.sample(z, sent(self._regressors(z, codes), device), noise_like(z))
-        end = (
-            end + self.encoder.encode(small) - z if small is not x else end
-        )  # Shrinking lowers the contrast.
-        base = self.encoder.decode(end, small, self.origin).clamp(-1, 1)
+        base = self.encoder.decode(end, x, self.origin).clamp(-1, 1)
         condition = sent(conditions.features(codes), device) if conditions and codes is not None else None
-        return Examples(small, base, self.shrunk(real), condition)
+        return Examples(x, base, real, condition)
 
     def _regressors(self, z: Tensor, codes: Tensor | None) -> Tensor:
         ones, conditions = torch.ones(len(z), 1), self.model.conditions

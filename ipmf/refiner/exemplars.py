@@ -1,0 +1,70 @@
+"""Draws the real pictures that a refiner imitates, favouring those that are least like the other side's.
+
+Sides overlap: many winter photos have no snow. A refiner that imitates all of them learns little.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from ipmf.hardware import sent
+from ipmf.refiner.features import PATCH, FrozenFeatures
+from ipmf.refiner.strength import discriminant
+from ipmf.spaces.base import Loader
+from ipmf.spaces.marginal import Marginal
+
+_SHRUNK, _LARGEST = 0.75, 96  # To save time, a picture is ranked at this share of its size, or at most this.
+_BATCH = 6  # Always so many, or rounding would depend on what is cached, and a resumed run would differ.
+
+
+class Exemplars:
+    """Keeps the best of a few `rivals` for each draw, by the linear discriminant between the sides."""
+
+    def __init__(
+        self,
+        sides: Sequence[Marginal],
+        features: FrozenFeatures,
+        device: torch.device,
+        rivals: int,
+        count: int,
+        cached: bool,
+    ) -> None:
+        """Fit the discriminant on `count` pictures a side. With `cached`, no picture is ranked twice."""
+        self.sides, self.features, self.device, self.rivals = sides, features, device, rivals
+        self.known: list[dict[int, Tensor]] | None = [{}, {}] if cached else None
+        lengths = (min(_LARGEST, _SHRUNK * length) for length in sides[0].held_out.shape[2:])
+        self.size = [PATCH * math.ceil(length / PATCH) for length in lengths]
+        if rivals > 1:
+            supplied = (side.supply(min(count, side.count or count)) for side in sides)
+            self.direction = discriminant(*(self._pooled(side, *each) for side, each in enumerate(supplied)))
+
+    def draw(self, side: int, count: int, codes: Tensor | None) -> Tensor:
+        """Draw `count` pictures of `side`, one for each of any condition `codes`."""
+        marginal = self.sides[side]
+        if codes is None:
+            load, indices = marginal.supply(self.rivals * count)
+        else:
+            assert marginal.supply_given is not None
+            load, indices = marginal.supply_given(codes.repeat(self.rivals))
+        if self.rivals > 1:
+            scores = (2 * side - 1) * self._pooled(side, load, indices) @ self.direction
+            indices = indices[count * scores.view(-1, count).argmax(0).numpy() + np.arange(count)]
+        return load(indices, "view")
+
+    @torch.no_grad()
+    def _pooled(self, side: int, load: Loader, indices: np.ndarray) -> Tensor:
+        """Return each picture's mean features."""
+        known = self.known[side] if self.known else {}
+        unknown = np.array([index for index in dict.fromkeys(indices.tolist()) if index not in known])
+        for first in range(0, len(unknown), _BATCH):
+            rows = unknown[first : first + _BATCH]
+            small = torch.zeros(_BATCH, self.sides[side].held_out.shape[1], *self.size)
+            for place, row in enumerate(rows[:, None]):
+                small[place] = interpolate(load(row, "whole"), self.size, mode="area")[0]
+            means = [each.float().mean((2, 3)) for each in self.features(sent(small, self.device))]
+            known.update(zip(rows.tolist(), torch.cat(means, 1).cpu(), strict=False))
+        return torch.stack([known[index] for index in indices.tolist()])
