@@ -142,18 +142,25 @@ def test_a_difference_by_chance_seldom_gets_any_strength():
 
 
 @pytest.mark.parametrize("rivals", [1, 2, 3])
-@pytest.mark.parametrize("labelled", [False, True])
-def test_an_exemplar_is_the_most_telling_of_its_rivals(rivals, labelled):
+@pytest.mark.parametrize("cached", [False, True])
+def test_an_exemplar_is_the_most_telling_of_its_rivals(rivals, cached):
     torch.manual_seed(0)
-    levels, codes = torch.linspace(0, 1, 200), torch.arange(200.0) % 2 if labelled else None
-    pictures = levels.view(-1, 1, 1, 1).expand(-1, 1, 8, 8)
-    sides = [split(lambda rows, _, by=by: pictures[rows] + by, 200, 0, conditions=codes) for by in (0, 0.5)]
-    exemplars = Exemplars(sides, features.FrozenFeatures(), torch.device("cpu"), rivals, 200, cached=True)
-    wanted = torch.arange(3000.0) % 2 if labelled else None
-    darker, brighter = (exemplars.draw(side, 3000, wanted)[:, 0, 0, 0] for side in (0, 1))
-    assert darker.mean() == pytest.approx(1 / (rivals + 1), abs=0.02), "the least of so many uniform draws"
-    assert brighter.mean() == pytest.approx(0.5 + rivals / (rivals + 1), abs=0.02)
-    assert not labelled or torch.equal((199 * darker).round() % 2, wanted)
+
+    def side(offset):
+        def load(
+            rows, extent
+        ):  # As a Dataset with random transforms may, it gives another picture each time.
+            levels = torch.tensor(rows) / 199 if cached else torch.rand(len(rows))
+            return offset + levels.view(-1, 1, 1, 1).expand(-1, 1, 8, 8)
+
+        return split(load, 200, 0)
+
+    exemplars = Exemplars(
+        [side(0), side(0.5)], features.FrozenFeatures(), torch.device("cpu"), rivals, 200, cached
+    )
+    darker, brighter = (exemplars.draw(side, 1500).mean() for side in (0, 1))
+    assert darker == pytest.approx(1 / (rivals + 1), abs=0.02), "the least of so many uniform draws"
+    assert brighter == pytest.approx(0.5 + rivals / (rivals + 1), abs=0.02)
 
 
 def test_a_streak_costs_far_more_in_a_clear_sky_than_on_rock():

@@ -42,18 +42,16 @@ class Exemplars:
             supplied = (side.supply(min(count, side.count or count)) for side in sides)
             self.direction = discriminant(*(self._pooled(side, *each) for side, each in enumerate(supplied)))
 
-    def draw(self, side: int, count: int, codes: Tensor | None) -> Tensor:
-        """Draw `count` pictures of `side`, one for each of any condition `codes`."""
-        marginal = self.sides[side]
-        if codes is None:
-            load, indices = marginal.supply(self.rivals * count)
-        else:
-            assert marginal.supply_given is not None
-            load, indices = marginal.supply_given(codes.repeat(self.rivals))
-        if self.rivals > 1:
-            scores = (2 * side - 1) * self._pooled(side, load, indices) @ self.direction
-            indices = indices[count * scores.view(-1, count).argmax(0).numpy() + np.arange(count)]
-        return load(indices, "view")
+    def draw(self, side: int, count: int) -> Tensor:
+        """Draw views of `count` pictures of `side`."""
+        load, indices = self.sides[side].supply(self.rivals * count)
+        if self.rivals == 1:
+            return load(indices, "view")
+        if not self.known:  # Another load might give other pictures.
+            views = load(indices, "view")
+            load, indices = lambda rows, extent="view": views[rows], np.arange(len(views))
+        scores = (2 * side - 1) * self._pooled(side, load, indices) @ self.direction
+        return load(indices[count * scores.view(-1, count).argmax(0).numpy() + np.arange(count)], "view")
 
     @torch.no_grad()
     def _pooled(self, side: int, load: Loader, indices: np.ndarray) -> Tensor:

@@ -54,6 +54,8 @@ class RefinerStage(Stage, ExitStack):
         assert run.model.codec is not None and prepared.features is not None
         problem = prepared.problem
         most = _RIVALS[not run.model.codec.refiner(0).aligned]
+        # Each condition may differ in its own way, and the user's pairs say exactly what is wanted.
+        most = 1 if problem.conditions or self.settings.start == "pairs" else most
         rivals = 1 + int((most - 1) * _boldness(problem) + 0.5)
         count, cached = _picture_count(self.settings, _FITTED), not problem.runs_user_code
         exemplars = Exemplars(problem.marginals, prepared.features, run.model.device, rivals, count, cached)

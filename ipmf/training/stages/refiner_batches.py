@@ -58,14 +58,18 @@ class RefinerBatches:
 
     def draw(self, count: int) -> Examples:
         x, codes = self.sides[0].draw_labelled(count, "view")
-        real = self.exemplars.draw(1 - self.origin, count, codes)
-        return self._examples(self._mirrored(x), codes, self._mirrored(real))
+        return self._examples(self._mirrored(x), codes, self._real(count, codes))
 
     def real(self, count: int) -> Tensor:
         """Draw only real pictures, with any conditions in the origin's shares."""
         origin = self.sides[0]
         codes = None if origin.conditions is None else origin.conditions[origin.supply(count)[1]]
-        return sent(self._mirrored(self.exemplars.draw(1 - self.origin, count, codes)), self.model.device)
+        return sent(self._real(count, codes), self.model.device)
+
+    def _real(self, count: int, codes: Tensor | None) -> Tensor:
+        if codes is None:
+            return self._mirrored(self.exemplars.draw(1 - self.origin, count))
+        return self._mirrored(self.sides[1].draw_given(codes, "view"))
 
     def held_out(self, rows: slice) -> Examples:
         origin, destination = self.sides
