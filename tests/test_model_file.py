@@ -63,7 +63,7 @@ def test_a_network_larger_than_its_file_is_refused(pixel_bridge, tmp_path, width
 @pytest.mark.parametrize(("name", "size"), [("pca", 2 * 10**9), ("colours", 5)])
 def test_an_encoder_that_does_not_fit_its_file_is_refused(image_model, tmp_path, name, size):
     codec = {"encoder": {"name": name, "size": size, "scale": 1.0}, "refiner": None}
-    with pytest.raises(InputError, match="encoder or its refiner does not fit"):
+    with pytest.raises(InputError, match="encoder does not fit its pictures"):
         ipmf.load(rewritten(image_model, tmp_path / "big.safetensors", codec=codec))
 
 

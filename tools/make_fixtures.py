@@ -55,6 +55,9 @@ def main() -> None:
     }
     for lock in folder.glob("*/.lock"):
         lock.unlink()
+    for name in ("images-pca", "photos"):  # Their refiners have barely trained, and must show in the outputs.
+        for refiner in bridges[name]._model.codec.refiners:
+            refiner.strength.fill_(20)
     expected = {}
     for name, bridge in bridges.items():
         if name != "run":
