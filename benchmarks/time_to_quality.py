@@ -88,6 +88,8 @@ def of_pictures(args):
     """Return the figures' formats, and rows of (method, minutes, figures) that are made as they are taken."""
     folders = [args.folder / name for name in ("trainA", "trainB", "testA", "testB")]
     *sides, x, real = (read(sorted(folder.iterdir())) for folder in folders)
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
     if args.task == "digits":
         judge = DigitJudge(args.mnist, sides[1])
     else:
@@ -98,6 +100,8 @@ def of_pictures(args):
         yield "unrelated real pictures", None, real[torch.arange(len(x)) % len(real)]
         for length in args.minutes:
             bridge, minutes = by_ipmf(*folders[:2], minutes=length, callbacks=[clock := BridgeClock()])
+            if args.out:
+                bridge.save(args.out / f"{args.task}-{length:g}.safetensors")
             yield "ipmf", minutes, bridge.sample(x, seed=0)
             yield (
                 "closed form, ipmf's coordinates",
@@ -124,9 +128,8 @@ def of_pictures(args):
     def rows():
         for name, minutes, y in outputs():
             saved = (255 * y.clamp(0, 1)).round() / 255
-            if args.pictures:
-                args.pictures.mkdir(parents=True, exist_ok=True)
-                save_image(saved[:SHOWN], args.pictures / f"{name} {minutes or 0:.0f}.png", nrow=SHOWN)
+            if args.out:
+                save_image(saved[:SHOWN], args.out / f"{name} {minutes or 0:.0f}.png", nrow=SHOWN)
             yield name, minutes, judge(x, saved)
 
     return judge.figures, rows()
@@ -182,7 +185,7 @@ def main():
     parser.add_argument(
         "--mnist", default="data", help="torchvision's root folder, for the digits' classifier"
     )
-    parser.add_argument("--pictures", type=Path, help="a folder for some outputs of each row")
+    parser.add_argument("--out", type=Path, help="a folder for ipmf's models, and some outputs of each row")
     args, rows, table = parser.parse_args(), [], []
     if (args.task == "mixtures") != (args.folder is None):
         parser.error("Faces and digits take a folder, and the mixtures none.")

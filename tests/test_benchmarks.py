@@ -23,26 +23,19 @@ from ipmf.exact.mixtures import Mixtures
 ROOT = Path(__file__).parents[1]
 BRIEF = "--minutes 0.001"
 CASES = {  # Each script's arguments, and the constants that are lowered.
-    "aids": ("--shapes 50x2", {"HELD_OUT": 50}),
     "branching": (BRIEF, {"CELLS": 50, "TESTED": 10, "DRAWS": 2}),
+    "digits": ("DATA MODEL --similarity 0.75", {}),
     "fields": ("--cases signals", {"SAMPLES": 20, "TESTED": 4}),
-    "flow": ("", {}),
     "gaussians": ("--start ot", {"SAMPLES": 50, "HELD_OUT": 50}),
     "gpu": ("--kinds vectors shapes --steps 6 --no-tests", {}),
     "known_tone": ("DATA/trainA --count 2", {"TESTED": 2}),
-    "large_table": ("--megabytes 1", {"KINDS": {"wide": (5000, {"float_format": "%.1f"})}}),
-    "memory": (
-        "--images 8",
-        {"SETTINGS": "plain = true\niterations = 0\nmatch_size = 8\nbatch_size = 2\nfirst_steps = 1"},
-    ),
     "million_cells": ("--cells 40 --config DATA/tiny.toml", {"GENES": 260}),
     "mixtures": ("--dimensions 2 --epsilons 1", {"SAMPLES": 50}),
     "photo_speed": ("MODEL DATA/trainA/0.png --count 1", {"LARGE": (80, 60)}),
     "photos": ("DATA MODEL --features edges --ablate --similarity 0.75 --fade", {}),
     "shapes": ("", {"DIMENSION": 2}),
     "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
-    "swiss_roll": ("--start ot --epsilon 1", {"SAMPLES": 50, "HELD_OUT": 50, "PLANS": 2, "PLAN_POINTS": 50}),
-    "tables": ("", {"ROWS": 50, "HELD_OUT": 20, "DRAWS": 2}),
+    "tables": ("DATA/table", {}),
     "unseen_type": ("--control DATA/0.h5ad --stimulated DATA/1.h5ad --types B", {"MAPPED": 2, "SCORED": 2}),
     "throughput": ("--kinds signals --steps 6", {"MATRIX": 8, "COUNTED_STEPS": 6}),
     "time_to_quality faces": (f"faces DATA {BRIEF} --features edges", {}),
@@ -63,6 +56,11 @@ def data(tmp_path_factory):
     for side, cells in enumerate(blobs(40)):
         types = pd.DataFrame({"cell_type": ["B", "T"] * 20}, [*map(str, range(40))])
         anndata.AnnData(cells, types).write_h5ad(root / f"{side}.h5ad")
+    (root / "table").mkdir()
+    for name, values in zip(names, 2 * [*blobs(30)], strict=True):
+        pd.DataFrame(values).add_prefix("x").assign(kind=["a", "b"] * 15).to_csv(
+            root / "table" / f"{name}.csv", index=False
+        )
     (root / "tiny.toml").write_text("iterations = 0\nfirst_steps = 2\nbatch_size = 8\nsteps = 2")
     ipmf.fit(root / "trainA", root / "trainB", out=root / "run", **TINY)
     return root

@@ -28,7 +28,7 @@ def beside_baselines(
         "bridge": y,
         "copying": x,
         "mean shift": x + destination.mean(0) - origin.mean(0),
-        "quantile map": _by_quantiles(x, origin, destination),
+        "quantile map": by_quantiles(x, origin, destination),
         "Gaussian map": _by_gaussians(x, origin, destination),
     }
     return {
@@ -50,7 +50,7 @@ def baselines_as_text(by_direction: Mapping[str, Figures]) -> str:
     return text_table(["direction", "answer", *(each.replace("_", " ") for each in _FIGURES)], rows)
 
 
-def _by_quantiles(x: Tensor, origin: Tensor, destination: Tensor) -> Tensor:
+def by_quantiles(x: Tensor, origin: Tensor, destination: Tensor) -> Tensor:
     """Give each value the destination's of the same rank in its column. Ties are broken at random."""
     rising, wanted = (each.T.sort(1).values.contiguous() for each in (origin, destination))
     first, last = (torch.searchsorted(rising, x.T.contiguous(), right=right) for right in (False, True))
