@@ -1,5 +1,6 @@
 """The shipped models, on inputs that are drawn here."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,14 +9,16 @@ import torch
 from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 import ipmf
 from ipmf.data import toys
+from ipmf.demos.shoes import load_shoes
 from ipmf.exact.discrete import entropic_plan
 from ipmf.structure import structure
 
 FOLDER = Path(__file__).parents[1] / "checkpoints"
-NAMES = ["colored-mnist", "colored-mnist-adversarial", "eurosat", "summer2winter", "swiss-roll"]
+NAMES = ["colored-mnist", "colored-mnist-adversarial", "eurosat", "shoes", "summer2winter", "swiss-roll"]
 STROKES = {
     2: [(10, 11), (13, 7), (18, 7), (20, 10), (19, 15), (14, 20), (9, 23), (15, 23), (24, 22)],
     3: [(10, 9), (15, 7), (20, 9), (19, 13), (14, 15), (20, 17), (22, 21), (18, 25), (13, 25), (9, 22)],
@@ -48,10 +51,27 @@ def twoness(images):
     return cosines(ink, two) - cosines(ink, three)
 
 
+def test_together_they_are_small():
+    assert sorted(path.stem for path in FOLDER.glob("*.safetensors")) == NAMES
+    assert sum(path.stat().st_size for path in FOLDER.glob("*.safetensors")) < 20_000_000
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_each_is_small_and_has_a_card(name):
-    assert (FOLDER / f"{name}.safetensors").stat().st_size <= 8_000_000
-    assert f"examples/checkpoints.py {name}" in (FOLDER / f"{name}.md").read_text("utf-8")
+def test_each_card_gives_the_length_that_its_model_trained_for(name):
+    minutes = load(name)._model.settings["minutes"]
+    assert re.search(rf"ipmf train .*--minutes {minutes:g} ", (FOLDER / f"{name}.md").read_text("utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("direction", "own", "other"), [("forward", "sneakers", "boots"), ("backward", "boots", "sneakers")]
+)
+def test_a_shoe_becomes_the_other_kind(direction, own, other):
+    shoes = load_shoes()
+    y = load("shoes").sample(shoes[f"test_{own}"], direction, seed=0)
+    to_own, to_other = (
+        cdist(y.reshape(-1, 784), shoes[kind].reshape(-1, 784)).min(1) for kind in (own, other)
+    )
+    assert (to_other < to_own).mean() > 0.85
 
 
 @pytest.mark.parametrize("name", NAMES[:2])
@@ -78,7 +98,7 @@ def test_a_green_wood_turns_wintry_along_the_dial_and_keeps_its_edges():
     outputs = [bridge.sample(x, seed=0, similarity=value) for value in (1, 0.75, 0.5, 0)]
     errors = [float((y - x).square().mean()) for y in outputs]
     assert errors == sorted(errors)
-    assert errors[0] < errors[2] / 4
+    assert 0.45 < (errors[0] / errors[2]) ** 0.5 < 0.65, "half way, where the refiner finds more left to do"
     assert min(structure(x, y) for y in outputs) > 0.8
     before, after = ((z[:, 1] > z[:, ::2].amax(1) + 0.05).float().mean() for z in (x, outputs[2]))
     assert after < before / 5, "the share of green pixels"

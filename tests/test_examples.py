@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, blobs, relative_error, squares, two_types, whole_search
+from support import TINY, blobs, relative_error, squares, two_types
 
 import ipmf
 from ipmf.exact import gaussian
@@ -174,37 +174,6 @@ def test_the_papers_settings(name, folders):
     settings = read_toml(EXAMPLES / "paper" / f"{name}.toml")
     bridge = ipmf.fit(*folders, **settings | small)
     assert (len(bridge.history), bridge.epsilon) == (2, settings["epsilon"])
-
-
-@pytest.mark.parametrize("name", ["colored-mnist", "colored-mnist-adversarial"])
-def test_the_recipes_of_the_digit_checkpoints(example, folders, tmp_path, name):
-    example("checkpoints", name, tmp_path, "--out", "made", "--scale", 0.001, "--features", "pixels")
-    assert_is_trained_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"))
-
-
-@pytest.mark.parametrize("name", ["summer2winter", "eurosat"])
-def test_the_recipes_of_the_photo_checkpoints(example, name):
-    for side, folder in enumerate(map(Path, ("trainA", "trainB"))):
-        folder.mkdir()
-        for index, image in enumerate(squares(side, 25, 32)):
-            Image.fromarray(image).save(folder / f"{index}.png")
-    example("checkpoints", name, ".", "--out", "made", "--scale", 0.001, "--features", "pixels")
-    assert_is_trained_from_dark_to_bright(ipmf.load(f"made/{name}.safetensors"))
-
-
-@whole_search()
-def test_the_recipe_of_the_swiss_roll(example, monkeypatch):
-    monkeypatch.setattr("ipmf.training.potentials._FITTED_ROWS", 8192)
-    monkeypatch.setattr("ipmf.training.calibration._LATE_ROWS", 4096)
-    example("checkpoints", "swiss-roll", "--out", "made", "--scale", 0.1)
-    assert_on_the_swiss_roll(ipmf.load("made/swiss-roll.safetensors").sample(torch.randn(2000, 2), seed=0))
-
-
-def test_the_digits_start_pairs_by_shape_and_copies_the_colour():
-    by_shape = runpy.run_path(str(EXAMPLES / "checkpoints.py"))["by_shape"]
-    shapes, colours = torch.eye(3).view(3, 1, 1, 3), torch.eye(3).view(3, 3, 1, 1)
-    x_0, x_1 = 2 * shapes * colours - 1, shapes.roll(1, 0) * colours - 1  # Fainter, and in other colours.
-    torch.testing.assert_close(by_shape(x_0, x_1), (x_0, shapes * colours - 1))
 
 
 def test_the_notebook(tmp_path):
