@@ -50,3 +50,8 @@ def test_few_files_ask_whether_the_data_are_images():
         "study/scoring.py",
     }
     assert outside - of_tables_only - of_defaults - of_outputs == others
+
+
+def test_the_reference_has_every_public_name():
+    page = (Path(__file__).parents[1] / "docs" / "reference.md").read_text("utf-8")
+    assert set(re.findall(r"::: ipmf\.(\w+)", page)) == set(ipmf.__all__) - {"__version__"}

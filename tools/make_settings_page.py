@@ -11,6 +11,7 @@ from ipmf.training.recipes import RECIPES, VARIANTS
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 IN_RECIPES = list(dict.fromkeys(name for recipe in RECIPES.values() for name in recipe.settings))
+IN_FULL = "vectors", "pixels"
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 
 
@@ -29,12 +30,12 @@ def shown(value):
 
 
 def listed(values):
-    return ", ".join(f"`{name}` {shown(value)}" for name, value in values.items())
+    return ", ".join(f"`{name}` {shown(value) or 'unset'}" for name, value in values.items())
 
 
 def declarations():
     def row(field):
-        default = "[by recipe](#recipes)" if field.name in (*IN_RECIPES, "network") else shown(field.default)
+        default = "[recipe](#recipes)" if field.name in (*IN_RECIPES, "network") else shown(field.default)
         default = "by data" if field.name in ("epsilon", "encoder") else default
         more = field.metadata["more"]
         return [f"`{field.name}`", default, field.metadata["description"] + f" [More]({more})." * bool(more)]
@@ -47,15 +48,21 @@ def declarations():
 
 
 def recipes():
-    rows = [["`network`", *(shown(recipe.network) for recipe in RECIPES.values())]]
-    for name in IN_RECIPES:
-        rows.append(
-            [
-                f"`{name}`",
-                *(shown(each.settings.get(name, FIELDS[name].default)) for each in RECIPES.values()),
-            ]
-        )
-    return table(["setting", *RECIPES], rows)
+    """Each recipe is given by how it differs from the nearer of the two that are given in full."""
+    values = {
+        kind: {"network": recipe.network}
+        | {name: recipe.settings.get(name, FIELDS[name].default) for name in IN_RECIPES}
+        for kind, recipe in RECIPES.items()
+    }
+    rows = []
+    for kind, own in values.items():
+        changes = {
+            base: {name: value for name, value in own.items() if value != values.get(base, {}).get(name)}
+            for base in ([""] if kind in IN_FULL else IN_FULL)
+        }
+        base = min(changes, key=lambda each: len(changes[each]))
+        rows.append([kind, base, listed(changes[base])])
+    return table(["data", "as for", "but with"], rows)
 
 
 def variants():

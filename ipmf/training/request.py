@@ -38,7 +38,7 @@ class Shared:
 
 @dataclass(frozen=True)
 class Request:
-    """The user's arguments for training. docs/api.md explains each."""
+    """The user's arguments for training. `ipmf.fit` explains each."""
 
     source: Any
     target: Any

@@ -16,7 +16,7 @@ class TrainingState:
 
     @property
     def stage(self) -> str:
-        """What is being trained: "encoder", "refiner" or "bridge", in that order."""
+        """What is being trained: "encoder", then "refiner", then "bridge", which alone has phases."""
         return next(iter(self._run.progress.stages), "bridge")
 
     @property
@@ -31,11 +31,12 @@ class TrainingState:
 
     @property
     def step(self) -> int:
-        """Gradient steps since the run began."""
+        """Gradient steps since the run began, or since a run of format 1 was resumed."""
         return self._run.progress.total_steps
 
     @property
     def seconds(self) -> float:
+        """The time spent training, across any resumes."""
         return self._run.progress.seconds
 
     @property
@@ -79,7 +80,7 @@ class Callback:
         """Called after the first fit and each IPMF iteration, with its held-out `state.metrics`."""
 
     def on_end(self, state: TrainingState) -> None:
-        """Called after the run has finished or been stopped, but not after an error."""
+        """Called when the run finishes or is stopped. Not after an error, nor if it had already finished."""
 
     def _on_resumable(self, state: TrainingState) -> None:
         """Called at each point from which a saved run would resume exactly."""
