@@ -1,4 +1,4 @@
-"""Three starts meet on one bridge from sneakers to ankle boots, beside POT's plan on the same coordinates."""
+"""Three starts approach one bridge from sneakers to ankle boots, beside POT's plan on its coordinates."""
 
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from ipmf.study.results import tradeoff
 
 EPSILON = 1.0
 _CURVES = ("transport cost", "marginal error", "distance between starts")
+_REDRAWN = "two draws of one bridge"
 
 
 def run(out: Path, minutes: float) -> str:
@@ -55,7 +56,11 @@ def run(out: Path, minutes: float) -> str:
         rows += [[start, iterations[index], *found[index]] for index in (0, -1)]
     panels[0].axhline(plan.transport_cost, color="black", ls=":", label="POT's plan")
     panels[0].legend(frameon=False)
-    rows.append(["POT's plan", "", plan.transport_cost, "", ""])
+    redrawn = np.mean([transport_cost(ends[start][-1], _moved(paths[start][-1], z, 1)) for start in paths])
+    line = panels[2].axhline(redrawn, color="black", ls=":", label=_REDRAWN)
+    panels[2].legend(handles=[line], frameon=False)
+    panels[2].set_ylim(bottom=0)
+    rows += [["POT's plan", "", plan.transport_cost, "", ""], [_REDRAWN, "", "", "", float(redrawn)]]
 
     shown = [x, *(path[index].sample(x[:12], seed=0) for index in (0, -1) for path in paths.values())]
     atomic.write(out / "starts.png", image_rows([*map(as_states, shown)]))
@@ -68,7 +73,7 @@ def run(out: Path, minutes: float) -> str:
 
 
 @torch.no_grad()
-def _moved(bridge: Bridge, z: torch.Tensor) -> torch.Tensor:
-    """Carry coordinates across the bridge. Every bridge gets the same noise, so that alike ones agree."""
+def _moved(bridge: Bridge, z: torch.Tensor, seed: int = 0) -> torch.Tensor:
+    """Carry coordinates across the bridge. A seed gives every bridge one noise, so that alike ones agree."""
     model, space = bridge._model, bridge._model.bridge_space
-    return space.to_units(model.simulate(space.from_units(z), 0, keyed_noise(0, [0], len(z))).cpu())
+    return space.to_units(model.simulate(space.from_units(z), 0, keyed_noise(seed, [0], len(z))).cpu())
