@@ -25,13 +25,14 @@ def as_numbers(tables):
     return [joined.fillna(joined.median()).loc[index].to_numpy() for index in range(len(tables))]
 
 
-def figures(x, y, real):
+def figures(x, y, real, variance):
+    """`variance` is the training rows'. A rare gene may not vary at all among the test rows."""
     count = min(len(y), len(real))
     rows, labels = np.vstack([y[:count], real[:count]]), np.repeat([0, 1], count)
     detected = cross_val_score(RandomForestClassifier(random_state=0), rows, labels, cv=3, scoring="roc_auc")
-    unit = np.vstack([x, real]).var(0).clip(1e-9)
+    weights = np.divide(1, variance, out=np.zeros_like(variance), where=variance > 0)
     unrelated = np.square(x.mean(0) - real.mean(0)) + x.var(0) + real.var(0)
-    moved = (np.square(y - x).mean(0) / unit).sum() / (unrelated / unit).sum()
+    moved = np.square(y - x).mean(0) @ weights / (unrelated @ weights)
     return f"{detected.mean():.2f}", f"{moved:.2f}"
 
 
@@ -45,7 +46,8 @@ def main():
         *sides, x, real, y = as_numbers([*tables, ipmf.fit(*paths[:2]).sample(tables[2], seed=0)])
         mapped = by_quantiles(*map(torch.tensor, (x, *sides))).numpy()
         answers = {"ipmf": y, "a quantile map": mapped, "copying": x}
-        rows += [[folder.name, name, *figures(x, each, real)] for name, each in answers.items()]
+        variance = np.vstack(sides).var(0)
+        rows += [[folder.name, name, *figures(x, each, real, variance)] for name, each in answers.items()]
     publish(args, "tables", ["data", "answer", "detected", "moved"], rows)
 
 

@@ -31,12 +31,15 @@ def main():
     parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--steps", type=int, default=60)
-    args, rows = parser.parse_args(), []
+    args, paces, peaks, rows = parser.parse_args(), [], {}, []
     for kind in args.kinds:
         with tempfile.TemporaryDirectory() as folder:
-            bridge = train(kind, "cpu", folder, clock := Meter(args.steps))
-            operations, most = counted(kind, folder), matrix_rate(bridge._model.settings["precision"])
-        rate = operations.per_step / clock.per_step
+            precision = train(kind, "cpu", folder, clock := Meter(args.steps))._model.settings["precision"]
+            paces.append((kind, clock, precision, counted(kind, folder).per_step / clock.per_step))
+        # One timing can be half the machine's best, so the best of them all counts.
+        peaks[precision] = max(peaks.get(precision, 0), matrix_rate(precision))
+    for kind, clock, precision, rate in paces:
+        most = peaks[precision]
         speeds = f"{1 / clock.per_step:.1f}", f"{rate / 1e9:.0f} of {most / 1e9:.0f}", f"{rate / most:.0%}"
         rows.append([kind, clock.stage, *speeds])
     publish(args, "throughput", ["data", "stage", "steps a second", "GFLOPS", "share"], rows)
