@@ -160,7 +160,7 @@ def of_mixtures(args):
 
 def draw(rows, score, path):
     """Plot the first figure of each row. A method that takes no training is a level line."""
-    axes = Figure((7, 3.2), layout="constrained").subplots()
+    axes, markers = Figure((7, 3.2), layout="constrained").subplots(), iter("os^vD")
     for index, name in enumerate(dict.fromkeys(name for name, _, _ in rows)):
         minutes, values = zip(
             *((length, figures[0]) for each, length, figures in rows if each == name), strict=True
@@ -168,7 +168,8 @@ def draw(rows, score, path):
         if minutes[0] is None:
             axes.axhline(values[0], color=f"C{index}", linestyle=":", label=name)
         else:
-            axes.plot(minutes, values, "o-", color=f"C{index}", label=name)
+            # Hollow markers of different shapes stay visible where methods score alike.
+            axes.plot(minutes, values, marker=next(markers), fillstyle="none", color=f"C{index}", label=name)
     axes.set(xlabel="minutes of training", ylabel=f"{score}, lower is better", yscale="log", xlim=0)
     axes.figure.legend(loc="outside right upper", frameon=False, fontsize="small")
     axes.figure.savefig(path, dpi=110)
