@@ -105,7 +105,7 @@ def test_calibration_drops_a_term_that_the_network_no_longer_needs():
     marginals = [split(lambda rows, extent="crop", x=x: x[rows], len(x), 0) for x in sides]
     model.linear_drift(0).matrix += torch.eye(sides[0].shape[1])
     model.linear_drift(0).shift += 1
-    calibrate(model, 0, marginals, 0.0)
+    calibrate(model, 0, marginals, 0.0, "float32")
     y = ipmf.Bridge(model).sample(SOURCE.sample(20_000, 2), seed=0, keep_bounds=False)
     assert relative_error(np.cov(y.T), TARGET.covariance) < 0.15
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ipmf.hardware import autocast
 from ipmf.model import Model
 from ipmf.noise import draw_seed, keyed_noise
 from ipmf.spaces.marginal import Marginal
@@ -25,7 +26,9 @@ _MOST_STRETCH = 1.2
 
 
 @torch.no_grad()
-def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_share: float) -> None:
+def calibrate(
+    model: Model, origin: int, marginals: Sequence[Marginal], run_share: float, precision: str
+) -> None:
     """Update the linear drift term by one step, and keep the step only if it improves the moments."""
     size, sides = math.prod(model.bridge_space.shape), (marginals[origin], marginals[1 - origin])
     x = sides[0].draw_up_to(_LATE_ROWS if run_share > _LATE else max(_EARLY_ROWS, ROWS_PER_COLUMN * size))
@@ -44,9 +47,9 @@ def calibrate(model: Model, origin: int, marginals: Sequence[Marginal], run_shar
     def correction() -> tuple[Tensor, Tensor, float]:
         """Return a bounded step of the optimal map between the two Gaussians, and their squared distance."""
         noise = keyed_noise(seed, [0], _ROWS_PER_CALL)
-        mean, covariance = moments(
-            torch.cat([model.simulate(part, origin, noise) for part in x.split(_ROWS_PER_CALL)])
-        )
+        with autocast(model.device, precision):
+            outputs = torch.cat([model.simulate(part, origin, noise) for part in x.split(_ROWS_PER_CALL)])
+        mean, covariance = moments(outputs)
         half, inverse_half = _power(covariance, 0.5), _power(covariance, -0.5)
         values, vectors = torch.linalg.eigh(
             inverse_half @ _power(half @ real_covariance @ half, 0.5) @ inverse_half

@@ -121,7 +121,7 @@ class Trainer:
         shows_start = progress.iteration == 0 and self.settings.start in CLASSICAL_STARTS
         for origin in schedule.origins if self.settings.calibrate and not shows_start else ():
             reseed(self.settings.seed, progress.iteration, origin, "calibration")
-            calibrate(self.model, origin, self.pairs.marginals, schedule.run_share())
+            calibrate(self.model, origin, self.pairs.marginals, schedule.run_share(), self.settings.precision)
         distributed.broadcast(list(self.model.weights().values()))  # Buffers may differ between the ranks.
         self.pace.notify("on_phase_end")
         if schedule.closes_iteration:
