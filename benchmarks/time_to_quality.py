@@ -136,6 +136,7 @@ def of_pictures(args):
 
 
 def of_mixtures(args):
+    torch.manual_seed(0)  # For the closed form's noise.
     truth = Mixtures(DIMENSION, 1.0)
     sides = truth.sample_source(SAMPLES, 0), truth.sample_target(SAMPLES, 0)
 
