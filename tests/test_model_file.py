@@ -4,10 +4,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from scipy import sparse
 
 import ipmf
 from ipmf import InputError
@@ -100,3 +102,33 @@ class TestEveryFormatVersion:
             else:
                 assert done.status == 0, done.err
                 assert ipmf.load(run).history[:-1] == before
+
+
+def stored(model, direction, role):
+    (path,) = model.parent.glob(f"{model.stem}-{direction}-{role}.*")
+    return {".csv": pd.read_csv, ".npz": sparse.load_npz, ".npy": np.load}[path.suffix](path)
+
+
+def assert_same(found, expected):
+    assert type(found) is type(expected)
+    if isinstance(expected, pd.DataFrame):
+        pd.testing.assert_frame_equal(found, expected, atol=2e-3)
+    elif sparse.issparse(expected):
+        np.testing.assert_array_equal(found.toarray(), expected.toarray())
+    else:
+        np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+@pytest.mark.parametrize(
+    "path",
+    sorted(FIXTURES.glob("*/trained/*.safetensors")),
+    ids=lambda path: f"{path.parents[1].name}-{path.stem}",
+)
+def test_trained_models_give_what_they_gave_and_only_with_their_networks(path, direction):
+    bridge, x, expected = ipmf.load(path), stored(path, direction, "input"), stored(path, direction, "output")
+    assert_same(bridge.sample(x, direction, seed=0), expected)
+    for weight in bridge._model.directions.parameters():
+        weight.zero_()
+    with pytest.raises(AssertionError):
+        assert_same(bridge.sample(x, direction, seed=0), expected)
