@@ -100,7 +100,7 @@ class CFM:
 
 def coordinates_of(bridge, sides):
     """Each side as the states that the bridge moves."""
-    return [*map(bridge._model.bridge_space.encode, map(bridge.encode, sides, DIRECTIONS))]
+    return [*map(bridge._model.latent_space.encode, map(bridge.encode, sides, DIRECTIONS))]
 
 
 def with_map(bridge, maps):

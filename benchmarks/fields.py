@@ -7,7 +7,7 @@ from reporting import add_arguments, publish
 from scipy.stats import ks_2samp
 
 import ipmf
-from ipmf.data.toys import random_fields
+from ipmf.demos.toys import random_fields
 
 SAMPLES, TESTED = 2000, 300
 CASES = {  # The layout, a sample's shape, each side's smoothness, and whether the target is saturated.

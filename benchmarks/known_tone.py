@@ -10,7 +10,7 @@ from reporting import add_arguments, publish
 from scipy.ndimage import gaussian_filter
 
 import ipmf
-from ipmf.colours import colour_maps, side_pixels
+from ipmf.images.colours import colour_maps, side_pixels
 
 TESTED = 40
 

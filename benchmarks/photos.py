@@ -13,10 +13,10 @@ from PIL import Image
 from reporting import add_arguments, publish
 
 import ipmf
-from ipmf.evaluation.features import choose_features
 from ipmf.evaluation.metrics import frechet_distance, mse
+from ipmf.images.features import choose_features
+from ipmf.images.pixels import structure
 from ipmf.model import DIRECTIONS
-from ipmf.structure import structure
 
 MOST_TESTED, MOST_REFERENCES = 300, 600
 FIGURES = ["DINOv2 distance", "read as target", "edges", "MSE"]
@@ -93,7 +93,7 @@ def main():
         methods["the Gaussian map for the bridge"] = partial(
             by_bridge, with_gaussian_map(bridge, sides), None
         )
-    features = choose_features(args.features, bridge._model.space, bridge._model.device)
+    features = choose_features(bridge._model.space, args.features, bridge._model.device)
     real = [features(2 * side - 1) for side in sides]
 
     def realism(y, origin):

@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from ipmf.evaluation.tables import text_table
+from ipmf.evaluation.figures import text_table
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 

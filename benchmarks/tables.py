@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import cross_val_score
 
 import ipmf
-from ipmf.evaluation.baselines import by_quantiles
+from ipmf.tables.scores import by_quantiles
 
 
 def read(path):

@@ -20,11 +20,11 @@ from photos import MOST_REFERENCES, MOST_TESTED, read, read_as_target
 from torchvision.utils import save_image
 
 import ipmf
-from ipmf.evaluation.features import choose_features
 from ipmf.evaluation.metrics import frechet_distance, mse
 from ipmf.exact.mixtures import Mixtures
 from ipmf.gaussians import GaussianBridge
-from ipmf.structure import structure
+from ipmf.images.features import choose_features
+from ipmf.images.pixels import structure
 
 DIMENSION, INPUTS, SHOWN = 64, 40, 16
 
@@ -33,8 +33,8 @@ class PhotoJudge:
     figures = {"DINOv2 distance": ".0f", "read as target": ".2f", "edges": ".2f", "MSE": ".3f"}  # noqa: RUF012
 
     def __init__(self, name, sides):
-        space = argparse.Namespace(pixels=True, shape=sides[0].shape[1:])
-        self.features = choose_features(name, space, torch.device("cpu"))
+        space = argparse.Namespace(shape=sides[0].shape[1:])
+        self.features = choose_features(space, name, torch.device("cpu"))
         self.real = [self.features(2 * side[:MOST_REFERENCES] - 1) for side in sides]
 
     def __call__(self, x, y):

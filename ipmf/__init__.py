@@ -12,15 +12,14 @@ from ipmf.version import __version__
 
 if TYPE_CHECKING:
     from ipmf import core, exact, nn
-    from ipmf.api import fit, load
+    from ipmf.api import evaluate, fit, load
     from ipmf.bridge import Bridge
+    from ipmf.callbacks import Callback, TrainingState
     from ipmf.cells.fates import Fates, fates
     from ipmf.cells.series import Series
     from ipmf.cells.training import fit_series
-    from ipmf.evaluation.evaluate import evaluate
     from ipmf.solvers import AdversarialSolver, DiffusionSolver, OnlineSolver
     from ipmf.study.results import Study, tradeoff
-    from ipmf.training.callbacks.base import Callback, TrainingState
 
 __all__ = [
     "AdversarialSolver",
@@ -49,9 +48,8 @@ __all__ = [
 _HOMES = {
     "Bridge": "ipmf.bridge",
     **dict.fromkeys(("AdversarialSolver", "DiffusionSolver", "OnlineSolver"), "ipmf.solvers"),
-    **dict.fromkeys(("Callback", "TrainingState"), "ipmf.training.callbacks.base"),
-    "evaluate": "ipmf.evaluation.evaluate",
-    **dict.fromkeys(("fit", "load"), "ipmf.api"),
+    **dict.fromkeys(("Callback", "TrainingState"), "ipmf.callbacks"),
+    **dict.fromkeys(("fit", "load", "evaluate"), "ipmf.api"),
     "fit_series": "ipmf.cells.training",
     "Series": "ipmf.cells.series",
     **dict.fromkeys(("Fates", "fates"), "ipmf.cells.fates"),

@@ -1,22 +1,25 @@
-"""Train a model with `fit`, or open a saved one with `load`."""
+"""Train a model with `fit`, open a saved one with `load`, and score it with `evaluate`."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from ipmf.bridge import Bridge
-from ipmf.cells import series_file
-from ipmf.cells.chain import Chain
-from ipmf.cells.growth import with_growth
-from ipmf.cells.series import Series
-from ipmf.encoders.pretrained import open_autoencoder
-from ipmf.errors import InputError
+from ipmf.cells.series import Chain, Series, load_models
+from ipmf.data.problem import SIDES
+from ipmf.encoders.external import open_autoencoder
+from ipmf.errors import InputError, check_integer
+from ipmf.fitting import parent_of, train
+from ipmf.hardware import memory_advice, own_modes
+from ipmf.io.inputs import read_for
+from ipmf.kinds import kind_of
+from ipmf.model import DIRECTIONS
+from ipmf.sampling.options import SamplingOptions
 from ipmf.solvers import Solver
 from ipmf.storage import hub
-from ipmf.training.fit import parent_of, train
 from ipmf.training.request import Request, column_names
 
 
@@ -48,17 +51,15 @@ def fit(
 ) -> Bridge:
     """Train a Schrödinger bridge between two unpaired sets of samples.
 
-    For images it returns the best iteration, which is the last unless an earlier one was clearly better.
-
     Args:
-        source: The samples at time 0: a path, an array, a tensor, a DataFrame, a list of PIL images, a
-            torch Dataset, or a callable `n -> samples`. With None it is Gaussian noise, for
+        source: The samples at time 0: a path, an array or tensor (n, ...), a DataFrame, a list of PIL
+            images, a torch Dataset, or a callable `n -> samples`. With None it is Gaussian noise, for
             `Bridge.generate`.
         target: The samples at time 1, in any of the same forms.
         epsilon: The reference process's variance: in your units for vectors, and on [-1, 1] for pixels.
             Smaller keeps outputs nearer their inputs. By default it is scaled to the data.
         solver: "diffusion" (the default), "adversarial", "online", or an instance of their classes.
-        start: The first coupling: "potential" or "ot" (by default), "colour", "independent",
+        start: The initial coupling: "potential" or "ot" (by default), "colour", "independent",
             "reference", "identity", "sdedit", or a callable that takes unrelated batches (x_0, x_1) and
             returns them as pairs.
         minutes: How long the whole call should take. By default 10 for images and otherwise 2.
@@ -70,13 +71,13 @@ def fit(
             direction. By default it suits the data. Giving one makes the default encoder "none".
         layout: What the axes of an array mean, in einops' notation: "n c l" for signals, "n c h w" or
             "n h w c" for pictures and latents, "n c d h w" for volumes, or "n d" for vectors.
-        encoder: The coordinates that the bridge moves: "pca", "autoencoder", "colours", or "none" for the
+        encoder: Gives the latents that the bridge moves: "pca", "autoencoder", "colours", or "none" for the
             pixels or columns; or the hub id or folder of a diffusers AutoencoderKL; or any object with
             `encode` and `decode`. By default it suits the data.
-        components: The number of those coordinates.
+        components: The number of those latents.
         refine: Whether a refiner makes the decoded pictures look real. By default, after "pca" and "colours".
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
-        pairs: Your own start, as (inputs, outputs): two folders with matching names, or two arrays.
+        pairs: Your own initial coupling, (inputs, outputs): two folders with matching names, or two arrays.
         condition: A label or a number for each sample, with a bridge for each: a pair of arrays, a column's
             name, or "subfolder" for image folders. Floats are a covariate, and all else labels.
         weights: A mass for each sample: a pair of arrays or names, either of which may be None, or a
@@ -86,6 +87,10 @@ def fit(
         callbacks: Objects with some of the methods of `ipmf.Callback`, which watch the run and may stop it.
         tensorboard: Whether to log the metrics and previews for TensorBoard, in `out`.
         **settings: The less common settings, listed in docs/settings.md.
+
+    Returns:
+        The trained bridge. For images it is the best iteration, which is the last unless an earlier one was
+            clearly better.
 
     Raises:
         InputError: Before any training, if the data or a setting is wrong.
@@ -112,7 +117,7 @@ def fit(
         weights,
         column_names(carry),
     )
-    return Bridge(train(with_growth(request)))
+    return Bridge(train(request))
 
 
 def load(
@@ -123,7 +128,7 @@ def load(
     solver: Solver | None = None,
     encoder: Any = None,
 ) -> Any:
-    """Open a `Bridge`, or the `Series` in a file of `fit_series`.
+    """Open a saved model.
 
     Args:
         path: A model file, a run folder, or a Hugging Face repository such as "owner/name@revision".
@@ -132,8 +137,11 @@ def load(
             holds no code. Pass a pair if the two directions differ.
         solver: For a solver of your own, an instance of its class.
         encoder: For an encoder of your own, that object. For one from a folder, where that now is.
+
+    Returns:
+        A `Series` if the file is of `fit_series`, and otherwise a `Bridge`.
     """
-    found = series_file.load(hub.locate(path), device, network, solver)
+    found = load_models(hub.locate(path), device, network, solver)
     models = found.gaps if isinstance(found, Chain) else [found]
     if encoder is not None and not models[0].external:
         raise InputError("This model needs no encoder from elsewhere. Leave out encoder=.")
@@ -141,3 +149,51 @@ def load(
     for external in filter(None, (model.external for model in models)):
         opened = external.opened(opened)
     return Series(found) if isinstance(found, Chain) else Bridge(found)
+
+
+@own_modes()
+@memory_advice("Lower max_points.")
+def evaluate(
+    bridge: Bridge,
+    source: Any,
+    target: Any,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    similarity: float | None = None,
+    features: str | Callable[[Tensor], Tensor] | None = None,
+    max_points: int | None = None,
+    condition: Any = None,
+) -> dict[str, Any]:
+    """Score a bridge on held-out samples, in both directions.
+
+    Vectors are compared with POT's plan (docs/convergence.md). Images are scored for similarity, quality
+    and diversity (docs/tradeoff.md), and signals and volumes for spread and roughness (docs/fields.md).
+
+    Args:
+        bridge: What to score.
+        source: Held-out source samples, in any form that `Bridge.sample` takes.
+        target: Held-out target samples.
+        steps: Network calls for each sample. By default, the model's own number.
+        seed: Fixes the noise and the choice of samples.
+        similarity: The position of the dial, if the model has one.
+        features: For images: "edges" (built in, the default), "inception", the hub id or folder of a
+            vision model, or a function from images (n, c, h, w) on [-1, 1] to features (n, d).
+        max_points: The most samples of a side to use: by default 10,000 images, or 1,000 vectors in a plan.
+        condition: For a model that has one, the label or number that all these samples share.
+
+    Returns:
+        The metrics by name, as `ipmf evaluate --json` prints them.
+    """
+    if not isinstance(bridge, Bridge):
+        raise InputError(
+            "evaluate scores a bridge between two ends. A series' run folder has those in gaps/."
+        )
+    if max_points is not None:
+        check_integer("max_points", max_points, 4)
+    model = bridge._model
+    options = {"steps": steps, "seed": seed, "similarity": similarity, "condition": condition}
+    both_ways = [SamplingOptions.checked(model, way, **options).of(None) for way in DIRECTIONS]
+    scores = kind_of(model.space).scores(model.space, features, model.device)
+    sides = [read_for(model.space, data, name) for name, data in zip(SIDES, (source, target), strict=True)]
+    return scores.evaluate(both_ways, sides, max_points)

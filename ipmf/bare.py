@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from ipmf.core.reference import BrownianBridge
+from ipmf.data.space import Space
 from ipmf.errors import InputError, check_integer
-from ipmf.hardware import own_modes, placed
+from ipmf.hardware import module_to_device, own_modes
+from ipmf.images.space import ImageSpace
 from ipmf.model import DIRECTIONS, Model
 from ipmf.nn import registry
 from ipmf.nn.endpoint import BareEndpoint, Moments
 from ipmf.settings import checked
 from ipmf.solvers import DiffusionSolver
-from ipmf.spaces.base import Space
-from ipmf.spaces.column_scales import ColumnScales
-from ipmf.spaces.images import ImageSpace
-from ipmf.spaces.vectors import VectorSpace
+from ipmf.tables.scales import ColumnScales
+from ipmf.tables.space import VectorSpace
 
 
 @own_modes()
@@ -41,7 +41,8 @@ def bare_model(
         check_integer("each size in shape", size, 1)
     sizes = tuple(map(int, sizes))
     unit = _unit(reference, sizes)
-    epsilon, space = reference.mean_epsilon if unit is None else 1.0, _space(sizes, unit, images)
+    epsilon = reference.mean_epsilon if unit is None else 1.0
+    space = _space(sizes, unit, images)
     settings = checked(
         {"epsilon": epsilon, "steps": steps, "sampler": sampler, "encoder": "none", "precondition": False}
     )
@@ -50,11 +51,12 @@ def bare_model(
     configs = [registry.config_of(each, sizes) for each in networks]
     model.network_config = configs[0] if configs[0] == configs[1] else None
     device = next((each.device for each in networks[0].state_dict().values()), torch.device("cpu"))
-    for origin in (0, 1) if unit is not None else ():
-        model.endpoint(origin).get_buffer("unit").copy_(unit)  # type: ignore[arg-type]
-    placed(model.parts, device).requires_grad_(False)
+    if unit is not None:
+        for origin in (0, 1):
+            model.endpoint(origin).get_buffer("unit").copy_(unit)
+    module_to_device(model.parts, device).requires_grad_(False)
     for origin, direction in enumerate(DIRECTIONS):
-        _try(model.endpoint(origin).network, direction, torch.zeros(2, *sizes, device=device))
+        _dry_run(model.endpoint(origin).network, direction, torch.zeros(2, *sizes, device=device))
     return model
 
 
@@ -80,7 +82,7 @@ def _space(shape: tuple[int, ...], unit: Tensor | None, images: bool) -> Space:
     return ImageSpace(shape, (shape[0], shape[0]), (-1.0, 1.0), crop=False)
 
 
-def _try(network: nn.Module, direction: str, x: Tensor) -> None:
+def _dry_run(network: nn.Module, direction: str, x: Tensor) -> None:
     form = f"It is called as network(x_t, t), with x_t of shape {tuple(x.shape)}, and returns the same shape."
     try:
         result = network(x, x.new_full((len(x),), 0.5))

@@ -14,13 +14,13 @@ from ipmf.core.reference import BrownianBridge
 from ipmf.core.sde import SDE
 from ipmf.evaluation.paths import plot
 from ipmf.hardware import memory_advice
+from ipmf.io.inputs import read_for
 from ipmf.model import Model, origin_of
-from ipmf.spaces.descriptions import describe
+from ipmf.sampling import densities
+from ipmf.sampling.module import Translator
+from ipmf.sampling.options import SamplingOptions, checked_times
+from ipmf.sampling.samples import latents, translate
 from ipmf.storage import hub, model_file, summary
-from ipmf.translation import densities
-from ipmf.translation.module import Translator
-from ipmf.translation.options import SamplingOptions, checked_times
-from ipmf.translation.samples import coordinates, read_for, translate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ class Bridge:
         """Wrap networks that you trained, as with `ipmf.core`, for saving, sampling and `ipmf.evaluate`.
 
         Args:
-            forward: `forward(x_t, t)` predicts the target's end. The bridge keeps a frozen copy.
+            forward: `forward(x_t, t)` predicts the target's end.
             backward: `backward(x_t, t)` predicts the source's end, on a clock that is 0 at the target.
             reference: The process that both were trained with.
             shape: The shape of one sample.
@@ -59,6 +59,9 @@ class Bridge:
             steps: The default number of network calls.
             sampler: The default sampler.
 
+        Returns:
+            A bridge with frozen copies of both networks.
+
         Example:
             >>> bridge = Bridge.from_networks(forward, backward, BrownianBridge(0.5), shape=(6,))
             >>> y = bridge.sample(x, seed=0)
@@ -66,7 +69,7 @@ class Bridge:
         return cls(bare_model((forward, backward), reference, shape, images, steps, sampler))
 
     def __repr__(self) -> str:
-        return f"<Bridge of {describe(self._model.space)}; epsilon {self.epsilon:.4g}>"
+        return f"<Bridge of {self._model.space.describe()}; epsilon {self.epsilon:.4g}>"
 
     def _repr_html_(self) -> str:
         return summary.as_html(model_file.describe(self._model))
@@ -99,11 +102,11 @@ class Bridge:
         keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> Any:
-        """Translate `x`, and return the result in the same kind and shape.
+        """Translate `x` to the other side.
 
         Args:
             x: An array, a tensor, a DataFrame, an AnnData, a PIL image, a list, a Dataset or a path; one
-                sample or many. Image files come back as PIL images, and table files as arrays.
+                sample or many, (n, ...).
             direction: "forward" from the source, or "backward" from the target.
             steps: Network calls for each sample. By default, the model's own number.
             seed: Fixes the noise. A sample's result then depends only on its row or file name.
@@ -115,10 +118,14 @@ class Bridge:
                 a list if `x` is not an array or a tensor.
             deterministic: Follow the probability-flow ODE, which has no noise and the same marginals, in 32
                 calls by default. Adversarial models have none, and run with their noise at zero.
-            keep_bounds: Give each column of a table the destination's distribution, with its bounds, spikes
-                and whole numbers. That is the default; False gives the bridge's raw values.
+            keep_bounds: Give each column of a table the destination's distribution, with its bounds, point
+                masses and whole numbers. That is the default; False gives the bridge's raw values.
             condition: For a model that has one: a label or number for all samples, an array of them, or a
                 column's name. By default, the column or the subfolders that training used.
+
+        Returns:
+            The translations, in the type and shape of `x`. Image files come back as PIL images, and table
+                files as arrays.
         """
         sampling = SamplingOptions.checked(
             self._model,
@@ -133,14 +140,18 @@ class Bridge:
             keep_bounds=keep_bounds,
             condition=condition,
         )
-        return translate(sampling, read_for(self._model, x, "x"))
+        return translate(sampling, read_for(self._model.space, x, "x"))
 
     def encode(self, x: Any, direction: str = "forward") -> Any:
-        """Return the coordinates that the bridge moves, (n, d): a tensor for a tensor, otherwise an array.
+        """Return the latents that the bridge moves.
 
-        `x` is as in `sample`. With no encoder they are its columns, or its pixels on [-1, 1].
+        `x` and `direction` are as in `sample`.
+
+        Returns:
+            The latents (n, d): a tensor for a tensor, and otherwise an array. With no encoder they are the
+                columns of `x`, or its pixels on [-1, 1].
         """
-        found = coordinates(self._model, read_for(self._model, x, "x"), origin_of(direction))
+        found = latents(self._model, read_for(self._model.space, x, "x"), origin_of(direction))
         return found.to(x.device) if isinstance(x, Tensor) else found.numpy()
 
     @memory_advice("Lower count.")
@@ -156,9 +167,12 @@ class Bridge:
         keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> Any:
-        """Draw new samples of the target, from a model that `ipmf.fit(None, target)` trained.
+        """Draw `count` new samples of the target, from a model that `ipmf.fit(None, target)` trained.
 
-        Returns an array like the target, or a DataFrame if its columns had names. See `sample` for the rest.
+        The other arguments are as in `sample`.
+
+        Returns:
+            An array (count, ...) like the target, or a DataFrame if its columns had names.
         """
         sampling = SamplingOptions.checked(
             self._model,
@@ -188,11 +202,15 @@ class Bridge:
         keep_bounds: bool | None = None,
         condition: Any = None,
     ) -> Any:
-        """Draw one path for each sample of `x`, and return it at `times`: shape (len(times), *x.shape).
+        """Draw one path for each sample of `x`, and return its states at `times`.
 
-        Time 0 is always the source, so going backward `x` sits at time 1. The far end is what `sample`
-        gives for the same seed. Arrays of images come back as floats on the scale of `x`, unclipped so
-        that their variance is right; PIL images come back as a list with an entry for each time.
+        `times` lie from 0 to 1. Time 0 is always the source, so going backward `x` sits at time 1. The other
+        arguments are as in `sample`, and the path ends at what `sample` gives for the same seed.
+
+        Returns:
+            The states, (len(times), *x.shape). Arrays of images come back as floats on the scale of `x`,
+                unclipped so that their variance is right. PIL images come back as a list with an entry for
+                each time.
         """
         sampling = SamplingOptions.checked(
             self._model,
@@ -206,7 +224,7 @@ class Bridge:
             keep_bounds=keep_bounds,
             condition=condition,
         )
-        return translate(sampling, read_for(self._model, x, "x"), checked_times(times))
+        return translate(sampling, read_for(self._model.space, x, "x"), checked_times(times))
 
     def plot(
         self,
@@ -221,7 +239,10 @@ class Bridge:
     ) -> "Figure":
         """Plot the first samples of `x` before and after translation; with `paths`, at times between too.
 
-        For vectors it shows the first two coordinates. A model trained from noise needs no `x`.
+        A model trained from noise needs no `x`. The other arguments are as in `sample`.
+
+        Returns:
+            A matplotlib figure. For vectors it shows the first two coordinates.
         """
         sampling = SamplingOptions.checked(
             self._model,
@@ -232,7 +253,8 @@ class Bridge:
             condition=condition,
         )
         from_noise = x is None and self._model.space.from_noise and sampling.origin == 0
-        return plot(sampling, sampling.noise(1000) if from_noise else read_for(self._model, x, "x"), paths)
+        samples = sampling.noise(1000) if from_noise else read_for(self._model.space, x, "x")
+        return plot(sampling, samples, paths)
 
     def kl(
         self,
@@ -243,26 +265,36 @@ class Bridge:
         *,
         condition: Any = None,
     ) -> Any:
-        """Draw one path from each sample of `x`, and return its control energy, (n,), in nats.
+        """Draw one path from each sample of `x`, and return its control energy.
 
-        That is the integral of |drift|^2 / (2 epsilon). Its mean is the KL divergence of the bridge from
-        the reference process that begins at the same points. With an encoder, paths are of the coordinates.
+        That is the integral of |drift|^2 / (2 epsilon). Its mean is the KL divergence of the bridge from the
+        reference process that begins at the same points. With an encoder, the paths are of the latents. The
+        arguments are as in `sample`.
+
+        Returns:
+            The energies in nats, (n,): a tensor for a tensor, and otherwise an array.
         """
         densities.check_has_drift(self._model, "drift")
         sampling = SamplingOptions.checked(
             self._model, direction, steps=steps, seed=seed, condition=condition
         )
-        found = densities.control_energies(sampling, read_for(self._model, x, "x"))
+        found = densities.control_energies(sampling, read_for(self._model.space, x, "x"))
         return found.float().to(x.device) if isinstance(x, Tensor) else found.numpy()
 
     def score(self, x_t: Any, t: Any, *, condition: Any = None) -> Any:
-        """Return the gradient of the log density of the bridge's marginal at time `t`, shaped like `x_t`.
+        """Return the gradient of the log density of the bridge's marginal at time `t`.
 
-        `x_t` holds points in the coordinates of `encode`, which for plain vectors are your own columns.
-        `t` is one time, or one for each point; 0 is the source. The networks' errors grow towards both ends.
+        Args:
+            x_t: Latents (n, d), as `encode` gives them. For plain vectors they are your own columns.
+            t: One time, or one for each point, (n,). 0 is the source. Errors grow towards both ends.
+            condition: As in `sample`.
+
+        Returns:
+            The gradients, in the type and shape of `x_t`.
         """
         densities.check_has_drift(self._model, "drift")
-        return densities.scores(SamplingOptions.checked(self._model, "forward", condition=condition), x_t, t)
+        sampling = SamplingOptions.checked(self._model, "forward", condition=condition)
+        return densities.scores(sampling, read_for(self._model.latent_space, x_t, "x_t"), t)
 
     def module(
         self,
@@ -276,32 +308,37 @@ class Bridge:
     ) -> nn.Module:
         """Return one direction as a differentiable module that `torch.export` accepts.
 
-        It maps a batch of floats in your units: vectors, or images (n, c, h, w), on [0, 1] for a model of
-        8-bit ones. Its weights are frozen copies. Any noise comes from torch's global generator.
-        It applies one `condition` to all inputs. A table's categories follow its numbers, each as the index
-        of its level in sorted order.
+        The arguments are as in `sample`, but one `condition` applies to all inputs.
+
+        Returns:
+            A module that maps a batch of floats in your units: vectors (n, d), or images (n, c, h, w), on
+                [0, 1] for a model of 8-bit ones. A table's categories follow its numbers, each as the index
+                of its level in sorted order. Its weights are frozen copies. Any noise comes from torch's
+                global generator.
         """
-        return Translator(
-            SamplingOptions.checked(
-                self._model,
-                direction,
-                steps=steps,
-                seed=0,
-                similarity=similarity,
-                deterministic=deterministic,
-                keep_bounds=keep_bounds,
-                condition=condition,
-            )
+        sampling = SamplingOptions.checked(
+            self._model,
+            direction,
+            steps=steps,
+            seed=0,
+            similarity=similarity,
+            deterministic=deterministic,
+            keep_bounds=keep_bounds,
+            condition=condition,
         )
+        return Translator(sampling)
 
     def sde(self, direction: str = "forward", *, condition: Any = None) -> SDE:
         """Return one direction as an SDE for `torchsde.sdeint`, to be integrated from 0 to 1.
 
-        Its states are those of `encode`, (n, d).
-        torchsde's time only increases, so the backward SDE's time 0 is the target.
+        `direction` and `condition` are as in `sample`. torchsde's time only increases, so the backward SDE's
+        time 0 is the target.
+
+        Returns:
+            An SDE whose states are the latents of `encode`, (n, d).
         """
         densities.check_has_drift(self._model, "SDE")
-        space, device = self._model.bridge_space, self._model.device
+        space, device = self._model.latent_space, self._model.device
         sampling = SamplingOptions.checked(self._model, direction, condition=condition).of(None)
         process = sampling.model.process(sampling.origin, sampling.codes)
 
@@ -312,21 +349,21 @@ class Bridge:
 
         def drift(y: Tensor, t: Tensor) -> Tensor:
             states = space.from_units(y.reshape(-1, *space.shape)).float().to(device)
-            return (
-                space.scale
-                * slopes(y)[0]
-                * process.drift(states, t.float().to(device)).flatten(1).to(y.device).to(y.dtype)
-            )
+            scale = space.scale * slopes(y)[0]
+            return scale * process.drift(states, t.float().to(device)).flatten(1).to(y.device).to(y.dtype)
 
         return SDE(drift, self.epsilon, slopes)
 
     def save(self, path: str | os.PathLike[str], *, half: bool = False) -> None:
-        """Write both directions, the settings and the data's description to one safetensors file.
+        """Write both directions, the settings and the data's description to the safetensors file `path`.
 
         With `half`, the networks' weights are rounded to 16 bits, which about halves the file.
         """
         model_file.save(self._model, Path(path).expanduser(), half)
 
     def export(self, folder: str | os.PathLike[str], *, half: bool = False) -> None:
-        """Write a new folder with the model and a card to fill in, ready to upload to Hugging Face."""
+        """Write a new `folder` with the model and a card to fill in, ready to upload to Hugging Face.
+
+        `half` is as in `save`.
+        """
         hub.export(self._model, Path(folder).expanduser(), half)

@@ -1,7 +1,7 @@
-"""What each position of the similarity dial is. docs/tradeoff.md explains them.
+"""Maps the similarity dial to an epsilon level and an interpolation weight. See docs/tradeoff.md.
 
-The centre is the model's own bridge. Below it are the **rungs**: bridges of larger epsilons, between the same
-marginals. Above it the coordinates go only part of the way to the end that the model's own bridge draws.
+The centre is the model's own bridge. Below it are the epsilon levels: bridges of larger epsilons, between the
+same marginals. Above it the latents go only part of the way to the end that the model's own bridge draws.
 """
 
 import numbers
@@ -12,28 +12,26 @@ from ipmf.errors import InputError
 
 CENTRE = 0.5
 _LOOSENINGS = (2, 4)
-_LEAST_REACH = 0.52
-RUNGS = len(_LOOSENINGS)
+_LEAST_WEIGHT = 0.52
+LEVELS = len(_LOOSENINGS)
 
 
 def checked(similarity: object) -> float:
-    if (
-        isinstance(similarity, bool)
-        or not isinstance(similarity, numbers.Real)
-        or not 0 <= float(similarity) <= 1
+    if isinstance(similarity, bool) or not (
+        isinstance(similarity, numbers.Real) and 0 <= float(similarity) <= 1
     ):
         raise InputError(f"similarity must be a number from 0 to 1, not {similarity!r}.")
     return float(similarity)
 
 
-def rung_at(similarity: float) -> int:
-    """Return the number of the nearest rung, counting from 1; or 0 for the model's own bridge."""
-    return max(0, round(RUNGS * (1 - similarity / CENTRE)))
+def level_at(similarity: float) -> int:
+    """Return the nearest epsilon level, counting from 1; or 0 for the model's own bridge."""
+    return max(0, round(LEVELS * (1 - similarity / CENTRE)))
 
 
-def reach_at(similarity: float) -> float:
-    """Return the share of the way that the coordinates go."""
-    return min(1, 1 - (1 - _LEAST_REACH) * (similarity - CENTRE) / (1 - CENTRE))
+def weight_at(similarity: float) -> float:
+    """Return the interpolation weight: the fraction of the way that the latents move."""
+    return min(1, 1 - (1 - _LEAST_WEIGHT) * (similarity - CENTRE) / (1 - CENTRE))
 
 
 def cost_of(x: Tensor, y: Tensor) -> float:
@@ -41,8 +39,8 @@ def cost_of(x: Tensor, y: Tensor) -> float:
     return float((y - x).var(0, correction=0).mean())
 
 
-def rung_epsilons(epsilon: float, cost: float) -> list[float]:
-    """Return each rung's epsilon, for a bridge with that `cost_of`.
+def level_epsilons(epsilon: float, cost: float) -> list[float]:
+    """Return each level's epsilon, for a bridge whose `cost_of` is `cost`.
 
     A small epsilon adds about itself to that cost, so only one of the cost's own size loosens a bridge.
     """

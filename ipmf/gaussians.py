@@ -51,9 +51,8 @@ class GaussianBridge:
             shrunk_covariance(z - given @ mean) for (z, given), mean in zip(sides, means, strict=True)
         )
         found = gain(origin, destination, epsilon)
-        return cls(
-            [mean.float() for mean in means], found.float(), matrix_power(epsilon * found, 0.5).float()
-        )
+        spread = matrix_power(epsilon * found, 0.5)
+        return cls([mean.float() for mean in means], found.float(), spread.float())
 
     def sample(self, z: Tensor, features: Tensor, noise: Tensor) -> Tensor:
         origin, destination = (features @ mean.to(z) for mean in self.means)

@@ -18,19 +18,21 @@ _Module = TypeVar("_Module", bound=nn.Module)
 _BYTES_PER_BATCH, _MOST_BATCHES = 2**31, 32
 
 
-def best_kind() -> str:
+def best_device_type() -> str:
     """Return the best available type of device, without initialising any."""
     return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """Return the named device, after checking that it works. "auto" passes over one that does not."""
+    """Return the named device, after checking that it works. "auto" falls back to the CPU."""
     if name == "auto":
         try:
-            return choose_device(best_kind())
+            return choose_device(best_device_type())
         except InputError as error:  # Such as a card that this build of torch has no kernels for.
             reason = first_line(error.__cause__ or error)
-            warnings.warn(f"The {best_kind()} device cannot be used ({reason}), so the CPU is.", stacklevel=2)
+            warnings.warn(
+                f"The {best_device_type()} device cannot be used ({reason}), so the CPU is.", stacklevel=2
+            )
             return torch.device("cpu")
     try:
         return torch.ones(1, device=name).add(1).device
@@ -40,7 +42,7 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
 
 
 def by_device(device: torch.device, *, cpu: _Value, mps: _Value, cuda: _Value) -> _Value:
-    """Pick the value for the type of `device`. Other accelerators count as MPS: modest, and with gaps."""
+    """Pick the value for the type of `device`. Other accelerators get MPS's cautious value."""
     return {"cpu": cpu, "meta": cpu, "cuda": cuda}.get(device.type, mps)
 
 
@@ -57,14 +59,14 @@ def laid_out(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=_layout(x.device)) if x.ndim == 4 else x
 
 
-def placed(module: _Module, device: torch.device) -> _Module:
+def module_to_device(module: _Module, device: torch.device) -> _Module:
     """Move `module` to `device`, converting it from channels last if the device cannot take that."""
     if _layout(device) == torch.contiguous_format:
         module.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     return module.to(device)
 
 
-def sent(x: Tensor, device: torch.device) -> Tensor:
+def to_device(x: Tensor, device: torch.device) -> Tensor:
     """Move `x` to `device`. A copy to CUDA goes through pinned memory, so that it does not block."""
     if x.is_cpu and device.type == "cuda":
         with torch.cuda.device(device):  # A new thread begins on GPU 0, which may be another rank's.
@@ -86,7 +88,7 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager[Any
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[Any]:
-    """Suspends `autocast`."""
+    """Suspend `autocast`."""
     available = torch.amp.autocast_mode.is_autocast_available(device.type)
     enabled = available and torch.is_autocast_enabled(device.type)
     return torch.autocast(device.type, enabled=False) if enabled else nullcontext()
@@ -94,7 +96,7 @@ def full_precision(device: torch.device) -> AbstractContextManager[Any]:
 
 @contextmanager
 def own_modes() -> Iterator[None]:
-    """Suspends the caller's inference mode, default type and default device."""
+    """Suspend the caller's inference mode, default type and default device."""
     dtype, gradients = torch.get_default_dtype(), torch.is_grad_enabled()
     torch.set_default_dtype(torch.float32)
     try:

@@ -1,39 +1,36 @@
-"""Both directions' networks and all that runs them. A model works on states, and `Bridge` on users' data."""
+"""Both directions' networks and their simulation. A model works on states, and `Bridge` on users' data."""
 
 import copy
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from ipmf import codec, dial
-from ipmf.codec import Codec, CodecConfig, Decoder
+from ipmf import dial
 from ipmf.core import BrownianBridge, flow, simulate
 from ipmf.core.process import Process
 from ipmf.core.simulation import whole_steps
-from ipmf.correction import Correction, delivered
-from ipmf.encoders import External
+from ipmf.data.conditions import Conditions
+from ipmf.data.space import Space
+from ipmf.encoders import codec
+from ipmf.encoders.codec import Codec, CodecConfig, Decoder
+from ipmf.encoders.external import External
 from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
 from ipmf.nn import registry
-from ipmf.nn.endpoint import BareEndpoint, Endpoint, Moments, Wiring
+from ipmf.nn.endpoint import BareEndpoint, Endpoint, LinearDrift, Moments, PotentialEndpoint, Wiring
+from ipmf.nn.grids import tiled
 from ipmf.nn.layers import conditioned, for_each_row
-from ipmf.nn.linear_drift import LinearDrift
 from ipmf.nn.mlp import MLP
 from ipmf.nn.potential import Potential, blank
-from ipmf.nn.potential_endpoint import PotentialEndpoint
 from ipmf.nn.spectral import SpectralPotential
-from ipmf.nn.tiling import tiled
 from ipmf.noise import Noise, keyed_noise
 from ipmf.solvers import Solver
-from ipmf.spaces.base import Space
-from ipmf.spaces.conditions import Conditions
-from ipmf.spaces.vectors import VectorSpace
 
 DIRECTIONS = ("forward", "backward")
 """A direction's index is also that of the side it leaves from, its `origin`: 0 source, 1 target."""
@@ -70,33 +67,27 @@ class Model:
     history: list[dict[str, Any]] = field(default_factory=list)
     """Held-out measurements after the first fit and after each iteration."""
     directions: nn.ModuleList = field(default_factory=nn.ModuleList)
-    rungs: list["Model"] = field(default_factory=list)
-    """The dial's looser bridges, each a model of `bridge_space` alone."""
-    own_dial: Callable[["Model", float, int], "Model"] | None = None
-    """What takes the place of `at`, in a model of format 1 or 2 with a dial."""
+    dial_levels: list["Model"] = field(default_factory=list)
+    """The dial's epsilon levels, each a model on `latent_space` with no encoder."""
+    legacy_dial: Callable[["Model", float, int], "Model"] | None = None
+    """Replaces `at` in a model of format 1 or 2 with a dial."""
     kept_iteration: int | None = None
     """The iteration that the weights come from, if a run has chosen its best."""
     untrained: list[str] = field(default_factory=list)
     """The directions whose first fit had not ended when the run was stopped."""
-    whole: bool = False
-    """Whether states go through the network untiled, however large."""
     conditions: Conditions | None = None
     weighted: bool = False
     """Whether the training samples had unequal masses."""
     codec_config: CodecConfig | None = None
     """The encoder's and refiners' configuration, or None if the bridge moves the states themselves."""
     codec: Codec | None = None
-    reach: float = 1.0
-    """The share of the way that the dial lets the coordinates go."""
-    due: float = 1.0
-    """The share that is still to come of the change in what an encoder leaves out."""
-    corrections: list[Correction] = field(default_factory=list)
-    """For a table, the correction of what arrives at each side. It stays on the CPU, in float64."""
+    postprocessors: list[nn.Module] = field(default_factory=list)
+    """Each side's module that turns raw outputs into valid samples. They stay on the CPU."""
 
     @property
-    def bridge_space(self) -> Space:
-        """The space that the bridge moves in: an encoder's coordinates, or else the states of `space`."""
-        return codec.coordinates(self.space, self.codec_config)
+    def latent_space(self) -> Space:
+        """The space that the bridge moves in: an encoder's latents, or else the states of `space`."""
+        return codec.latent_space(self.space, self.codec_config)
 
     @property
     def parts(self) -> nn.ModuleList:
@@ -105,7 +96,7 @@ class Model:
 
     @property
     def external(self) -> External | None:
-        """Its encoder, if that was trained elsewhere."""
+        """The encoder, if it was trained elsewhere."""
         return self.codec.encoder if self.codec and isinstance(self.codec.encoder, External) else None
 
     @property
@@ -117,7 +108,7 @@ class Model:
         self, moments: Sequence[Moments], own: Sequence[nn.Module] = (), kind: type[Endpoint] = Endpoint
     ) -> None:
         """Build the directions and the codec. Networks follow `network_config`, or are copies of `own`."""
-        space, latent, templates = self.bridge_space, self.solver.takes_latent, cycle(own)
+        space, latent, templates = self.latent_space, self.solver.takes_latent, cycle(own)
         shape = space.shape
 
         def make() -> nn.Module:
@@ -130,7 +121,7 @@ class Model:
             latent_size = registry.latent_size(shape, space.on_grid) * latent
             wiring = Wiring(latent_size, time_shift, self.settings["precondition"], latent_map)
             self.directions.append(kind(inner, moments[origin], moments[1 - origin], self.reference, wiring))
-        if self.settings.get("calibrate"):  # As part of a direction, the drift is saved and moved with it.
+        if self.settings.get("calibrate"):  # "tilt" is the stored name of a direction's linear drift.
             for module in self.directions:
                 module.add_module("tilt", LinearDrift(math.prod(shape)))
         if self.codec_config:
@@ -143,7 +134,7 @@ class Model:
 
     def blank_potentials(self, components: Sequence[int]) -> None:
         """Add blank potentials to load weights into, with `components` for each direction; 0 means none."""
-        space, epsilon = self.bridge_space, self.state_epsilon
+        space, epsilon = self.latent_space, self.state_epsilon
         for origin, count in enumerate(components):
             if count and space.on_grid:
                 self.put_potential(origin, SpectralPotential(space.shape, epsilon), 0.0)
@@ -168,7 +159,7 @@ class Model:
 
     @property
     def state_epsilon(self) -> float:
-        return self.epsilon / self.bridge_space.scale**2
+        return self.epsilon / self.latent_space.scale**2
 
     @property
     def reference(self) -> BrownianBridge:
@@ -205,30 +196,30 @@ class Model:
                 raise KeyError(name)
             weight.copy_(tensors[name])
 
-    def at(self, similarity: float | None, origin: int) -> "Model":
-        """Return the model with the dial set to `similarity`, for the direction that leaves `origin`."""
+    def at(self, similarity: float | None, origin: int) -> tuple["Model", float]:
+        """Return the model and the interpolation weight for a position of the dial, in one direction."""
         if similarity is None:
-            return self
+            return self, 1.0
         similarity = dial.checked(similarity)
-        if self.own_dial:
-            return self.own_dial(self, similarity, origin)
-        rung = dial.rung_at(similarity)
+        if self.legacy_dial:
+            return self.legacy_dial(self, similarity, origin), 1.0
+        level = dial.level_at(similarity)
         if self.space.from_noise:
             raise InputError("This model generates from noise, so it has no similarity dial. Leave it out.")
-        if not self.rungs and (rung or not self.space.pixels):
+        if not self.dial_levels and (level or not self.space.bounded):
             raise InputError(
-                f"This model has no similarity dial{' below 0.5' * self.space.pixels}. Repeat the training "
+                f"This model has no similarity dial{' below 0.5' * self.space.bounded}. Repeat the training "
                 "with --dial, or run `ipmf tradeoff SOURCE TARGET --init MODEL --dial-only --out RUN`."
             )
-        bridge = [self, *self.rungs][rung]
-        return replace(
+        bridge = [self, *self.dial_levels][level]
+        model = replace(
             self,
             epsilon=bridge.epsilon,
             directions=bridge.directions,
             settings=bridge.settings,
-            rungs=[],
-            reach=dial.reach_at(similarity),
+            dial_levels=[],
         )
+        return model, dial.weight_at(similarity)
 
     @property
     def condition_size(self) -> int:
@@ -251,9 +242,9 @@ class Model:
     def endpoint(self, origin: int) -> Endpoint:
         return cast(Endpoint, self.directions[origin])
 
-    def process(self, origin: int, condition: Tensor | None = None) -> Process:
+    def process(self, origin: int, condition: Tensor | None = None, in_tiles: bool = True) -> Process:
         """Return one direction's SDE. Here and below, `condition` has a code per state, or one for all."""
-        endpoint, based, space = self.endpoint(origin), self.on_potentials.get(origin), self.bridge_space
+        endpoint, based, space = self.endpoint(origin), self.on_potentials.get(origin), self.latent_space
         learnt, features = based.correction if based else endpoint, self.features(condition)
 
         def network(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
@@ -263,9 +254,9 @@ class Model:
             return x_1 + self.linear_drift(origin)(x, t) if self.settings.get("calibrate") else x_1
 
         return Process(
-            tiled(network, space.tile) if space.tile and not self.whole else network,
+            tiled(network, space.tile) if space.tile and in_tiles else network,
             endpoint.reference,
-            bounded=space.pixels and not (origin == 1 and space.from_noise),
+            bounded=space.bounded and not (origin == 1 and space.from_noise),
             latents=endpoint.latents,
             potential=based.potential if based else None,
         )
@@ -274,37 +265,8 @@ class Model:
         return cast(LinearDrift, self.directions[origin].tilt)
 
     def encode(self, x: Tensor, side: int) -> Tensor:
-        """Map states of `space` to states of `bridge_space`."""
+        """Map states of `space` to states of `latent_space`."""
         return self.codec.encode(x.to(self.device), side) if self.codec else x
-
-    def decoder(
-        self, x: Tensor, end: Tensor, origin: int, noise: Noise, condition: Tensor | None = None
-    ) -> Decoder:
-        """Return the decoder back to `space`, for states `x` that the bridge has carried to `end`."""
-        start = self.encode(x, origin).to(end) if self.reach < 1 else None
-
-        def stopped(z: Tensor) -> Tensor:
-            return z if start is None else start.lerp(z, self.reach)
-
-        if not self.codec:
-            return lambda z, t: stopped(z)
-        given, x = for_each_row(self.features(condition), end), x.to(self.device)
-        decode = self.codec.decoder(
-            x, stopped(end), origin, noise, self.reach * self.due, self.whole, **given
-        )
-        return lambda z, t: decode(stopped(z), t)
-
-    def delivered(self, states: Tensor, side: int) -> Tensor:
-        """Turn the states of a table that arrive at `side` into valid rows, in the user's units."""
-        correction = self.corrections[side] if self.corrections else None
-        return delivered(cast(VectorSpace, self.space), correction, states, side)
-
-    def translate(
-        self, x: Tensor, origin: int, noise: Noise, steps: int | None = None, condition: Tensor | None = None
-    ) -> Tensor:
-        """Encode, `simulate` and decode."""
-        end = self.simulate(self.encode(x, origin), origin, noise, steps, condition=condition)
-        return self.decoder(x, end, origin, noise, condition)(end, 1)
 
     def simulate(
         self,
@@ -315,45 +277,103 @@ class Model:
         sampler: str | None = None,
         since: float = 0.0,
         condition: Tensor | None = None,
+        in_tiles: bool = True,
     ) -> Tensor:
-        """Carry states of `bridge_space` from side `origin` to the far end, starting at time `since`."""
+        """Simulate states of `latent_space` from side `origin` to the far end, starting at time `since`."""
         based = self.on_potentials.get(origin)
         if based and sampler is None and based.is_alone:
             return based.potential.sample(x.to(self.device), noise, since)
-        process, steps = (
-            self.process(origin, condition).since(since),
-            steps or whole_steps(self.steps, sampler),
-        )
+        process = self.process(origin, condition, in_tiles).since(since)
+        steps = steps or whole_steps(self.steps, sampler)
         x, sampler = x.to(self.device), sampler or self.sampler
         return simulate(
             process, x, process.reference, steps, sampler=sampler, noise=noise, differentiable=True
         )
 
-    def flow(
+    def decoder(
+        self,
+        x: Tensor,
+        end: Tensor,
+        origin: int,
+        noise: Noise,
+        condition: Tensor | None = None,
+        weight: float = 1.0,
+        in_tiles: bool = True,
+    ) -> Decoder:
+        """Return the decoder back to `space`, for the states `x` whose latents arrive at `end`."""
+        if not self.codec:
+            return lambda z, t: z
+        given = for_each_row(self.features(condition), end)
+        return self.codec.decoder(x.to(self.device), end, origin, noise, weight, in_tiles, **given)
+
+    def transport(
         self,
         x: Tensor,
         origin: int,
-        steps: int | None,
-        elapsed: Sequence[float],
-        since: float = 0.0,
+        noise: Noise,
+        times: Sequence[float] = (1.0,),
+        *,
+        steps: int | None = None,
+        sampler: str | None = None,
+        deterministic: bool = False,
         condition: Tensor | None = None,
+        since: float = 0.0,
+        weight: float = 1.0,
+        in_tiles: bool = True,
     ) -> list[Tensor]:
-        """Follow the probability-flow ODE, and return the states after each of the `elapsed` times.
+        """Encode, simulate and decode states `x` (n, ...), and return one path's states at each of `times`.
 
-        Networks that draw from a latent have no ODE. They run with all noise at zero, on a straight path.
+        Times are on the direction's own clock, and `x` is at time `since`. `weight` is the dial's
+        interpolation weight. `deterministic` follows the probability-flow ODE, or zeroes a chain's noise.
         """
-        x = x.to(self.device)
-        if self.endpoint(origin).draws:
-            end = self.simulate(x, origin, torch.zeros_like, steps, condition=condition)
-            return [end if t == 1 else x.lerp(end, t) for t in elapsed]
-        ahead, back = (self.process(side, condition) for side in (origin, 1 - origin))
-        return flow.probability_flow(ahead, back, x, steps or flow.CALLS, elapsed, since)
+        z, noise = self.encode(x, origin).to(self.device), torch.zeros_like if deterministic else noise
+        if deterministic and not self.endpoint(origin).draws:
+            ahead, back = (self.process(side, condition, in_tiles) for side in (origin, 1 - origin))
+            states = flow.probability_flow(ahead, back, z, steps or flow.CALLS, [*times, 1], since)
+            path = dict(zip([*times, 1], states, strict=True))
+        else:
+            path = {since: z, 1: self.simulate(z, origin, noise, steps, sampler, since, condition, in_tiles)}
+
+        def interpolated(t: float) -> Tensor:
+            return path[t] if weight == 1 else z.to(path[t]).lerp(path[t], weight)
+
+        decode = self.decoder(x, interpolated(1), origin, noise, condition, weight * (1 - since), in_tiles)
+        # Given its two ends, the process is a Brownian bridge, so the times between are drawn exactly.
+        for t, u in pairwise([since, *sorted(set(times) - set(path))]):
+            path[u] = self.reference.step(path[t], path[1], t, u, noise(z))
+        return [decode(interpolated(t), (t - since) / (1 - since)) for t in times]
 
     @torch.no_grad()
-    def carry(self, x: Tensor, origin: int, seed: int, condition: Tensor | None = None) -> Tensor:
-        """`translate` any number of states with seeded noise, and bring them back to the CPU."""
+    def transport_all(
+        self, x: Tensor, origin: int, seed: int, condition: Tensor | None = None, weight: float = 1.0
+    ) -> Tensor:
+        """Transport any number of states in batches, with seeded noise, and return their ends on the CPU."""
         ends = []
         for index, (part, codes) in enumerate(in_batches(x, condition, rows_per_call(x.shape[1:]))):
             noise = keyed_noise(seed, [(origin, index)], len(part))
-            ends.append(self.translate(part, origin, noise, condition=codes).cpu())
+            ends.append(self.transport(part, origin, noise, condition=codes, weight=weight)[0].cpu())
         return torch.cat(ends)
+
+    def postprocess(self, states: Tensor, side: int) -> Tensor:
+        """Turn the states that arrive at `side` into valid samples, in the user's units."""
+        postprocessor = self.postprocessors[side] if self.postprocessors else None
+        return self.space.postprocess(states, side, postprocessor)
+
+
+def copy_weights(model: Model, parent: Model, keep_moments: bool = False) -> None:
+    """Copy the parent's weights that the model also has. Latent or condition weights it lacks are zero.
+
+    With `keep_moments`, the model keeps its own preconditioning.
+    """
+    weights = model.weights()
+    for name in (name for name in weights if name.endswith(".given")):
+        weights[name].zero_()
+    if model.codec and parent.codec:
+        model.codec.load_state_dict(parent.codec.state_dict(), strict=False)
+    for direction, module in zip(DIRECTIONS, parent.directions, strict=True):
+        for name, tensor in module.state_dict(prefix=f"{direction}.").items():
+            if name not in weights or (keep_moments and ".network." not in name):
+                continue
+            if tensor.shape != weights[name].shape:
+                raise InputError(f"The init model's weights do not fit the network, beginning with {name}.")
+            weights[name].copy_(tensor)

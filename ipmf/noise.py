@@ -11,13 +11,13 @@ import torch
 from torch import Tensor
 
 from ipmf import background
-from ipmf.hardware import best_kind, core_count, sent
-
-Noise = Callable[[Tensor], Tensor]
-"""Returns fresh standard normal noise like its argument, as `torch.randn_like` does."""
+from ipmf.hardware import best_device_type, core_count, to_device
 
 _OWN: ContextVar[torch.Generator | None] = ContextVar("generator", default=None)
 _VALUES_PER_THREAD = 2**18
+
+Noise = Callable[[Tensor], Tensor]
+"""Returns fresh standard normal noise like its argument, as `torch.randn_like` does."""
 
 
 def derive_seed(*parts: object) -> int:
@@ -27,7 +27,7 @@ def derive_seed(*parts: object) -> int:
 
 
 def generator() -> torch.Generator | None:
-    """Return this thread's generator for samples, crops and starts, or None for torch's global one."""
+    """Return this thread's generator for samples, crops and couplings, or None for torch's global one."""
     return _OWN.get()
 
 
@@ -57,7 +57,7 @@ def keyed_noise(seed: int, keys: Iterable[object], rows_per_key: int = 1) -> Noi
                 stream.standard_normal(dtype=np.float32, out=block)
 
         list(background.mapped(fill, range(threads), threads) if threads > 1 else map(fill, [0]))
-        return sent(torch.from_numpy(blocks).flatten(0, 1)[: len(like)], like.device).to(like.dtype)
+        return to_device(torch.from_numpy(blocks).flatten(0, 1)[: len(like)], like.device).to(like.dtype)
 
     return draw
 
@@ -73,8 +73,8 @@ def side_by_side(noises: Sequence[Noise]) -> Noise:
 
 @contextmanager
 def borrowed_generators() -> Iterator[None]:
-    """Put the global generators back afterwards."""
-    numpy_state, python_state, kind = np.random.get_state(), random.getstate(), best_kind()
+    """Restore the global generators' states on exit."""
+    numpy_state, python_state, kind = np.random.get_state(), random.getstate(), best_device_type()
     devices = range(torch.cuda.device_count() if kind == "cuda" else kind == "mps")
     if kind == "cuda" and torch.distributed.is_available() and torch.distributed.is_initialized():
         devices = devices[torch.cuda.current_device() :][:1]  # The other GPUs belong to other ranks.
@@ -84,3 +84,9 @@ def borrowed_generators() -> Iterator[None]:
     finally:
         np.random.set_state(numpy_state)
         random.setstate(python_state)
+
+
+def reseed(*parts: object) -> None:
+    """Seed the global generators from `parts`, so that a resumed run needs no saved random state."""
+    for seed in (random.seed, np.random.seed, torch.manual_seed):
+        seed(derive_seed(*parts) % 2**32)

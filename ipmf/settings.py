@@ -1,6 +1,6 @@
 """Every setting of a run, with its type and description. `ipmf --help` reads this without torch.
 
-The defaults that depend on the data are in `training.recipes`. docs/settings.md is generated from both.
+The defaults that depend on the data are in each kind's recipes. docs/settings.md is generated from both.
 """
 
 import dataclasses
@@ -32,7 +32,7 @@ def _plain(value: Any) -> Any:
 
 
 def _number_as_text(value: Any) -> str:
-    """As a number, NaN would not equal itself when a run is resumed."""
+    """Store a number as text, so that NaN equals itself when a resumed run's settings are compared."""
     try:
         return str(float(value))
     except (TypeError, ValueError) as error:
@@ -47,19 +47,15 @@ def _setting(
     choices: Collection[str] | str = (),
     read: Callable[[Any], Any] = _plain,
     adjustable: bool = False,
+    only: str | None = None,
 ) -> Any:
-    """Declare a setting.
+    """Declare a setting. `more` links to the manual, and `read` converts a value before it is checked.
 
-    Args:
-        description: Its meaning, for `--help` and the manual.
-        default: Its value, unless a recipe or the data has another.
-        more: The place in the manual that explains it.
-        choices: Its possible values, or the name of their registry, which is imported only when needed.
-        read: Converts what the user gives, before it is checked.
-        adjustable: Whether it may change on resuming: for another machine, or to cure a run that failed.
+    `choices` may name a registry, which is imported only when needed. An `adjustable` setting may change on
+    resuming. `only` names the one kind of data that the setting is for.
     """
     metadata = {"description": description, "more": more, "choices": choices, "read": read}
-    return dataclasses.field(default=default, metadata=metadata | {"adjustable": adjustable})
+    return dataclasses.field(default=default, metadata=metadata | {"adjustable": adjustable, "only": only})
 
 
 @dataclass(frozen=True)
@@ -116,7 +112,9 @@ class _Start:
     strength: Share | None = _setting(
         "How much noise the sdedit start adds, from 0 to 1.", more="tradeoff.md#sdedit"
     )
-    prior: str | None = _setting("For sdedit on images, a diffusers model's hub id or folder.", read=str)
+    prior: str | None = _setting(
+        "For sdedit on images, a diffusers model's hub id or folder.", read=str, only="images"
+    )
     edits: Annotated[int, Ge(2)] | None = _setting("The most pairs that sdedit makes.")
 
 
@@ -174,34 +172,42 @@ class _Images:
         "What the bridge moves: pca, autoencoder, colours, none, or an AutoencoderKL's hub id or folder.",
         "none",
         more="photos.md#how-pictures-are-treated",
-        choices="ipmf.encoders:ENCODER_NAMES",
+        choices="ipmf.kinds:ENCODER_NAMES",
         read=str,
     )
     components: Count | None = _setting("The number of the encoder's coordinates.", more="method.md#encoders")
     refine: bool | None = _setting(
-        "Train a refiner, which makes decoded pictures look real.", more="method.md#the-refiner"
+        "Train a refiner, which makes decoded pictures look real.",
+        more="method.md#the-refiner",
+        only="images",
     )
     critic_features: str | None = _setting(
         "What the refiner is judged in: a ResNet's hub id or folder, or pixels.",
         more="photos.md#the-critics-features",
         read=str,
     )
-    size: Count | None = _setting("Train on square images with this side.", more="data.md#sizes")
-    crop: bool = _setting("Train on random crops, and translate in tiles.", False)
+    size: Count | None = _setting(
+        "Train on square images with this side.", more="data.md#sizes", only="images"
+    )
+    crop: bool = _setting("Train on random crops, and translate in tiles.", False, only="images")
     photos: bool | None = _setting(
-        "Treat the images as photographs, at their own scale.", more="photos.md#how-pictures-are-treated"
+        "Treat the images as photographs, at their own scale.",
+        more="photos.md#how-pictures-are-treated",
+        only="images",
     )
     working_size: Annotated[int, Ge(16)] | None = _setting(
         "For photographs, the longest shorter side that the network works at.",
         more="photos.md#large-photographs",
+        only="images",
     )
     flip: bool | None = _setting(
-        "Mirror half of the training pictures.", more="photos.md#how-pictures-are-treated"
+        "Mirror half of the training pictures.", more="photos.md#how-pictures-are-treated", only="images"
     )
     no_data: str | None = _setting(
         "The pixel value that marks missing data, or nan.",
         more="data.md#extreme-and-missing-pixels",
         read=_number_as_text,
+        only="images",
     )
     skip_bad: bool = _setting("Train without the images that cannot be read.", False)
 
@@ -295,7 +301,7 @@ OF_SDEDIT = ("strength", "prior", "edits")
 OF_PHOTOS = ("photos", "working_size", "flip")
 OF_CODEC = ("encoder", "components", "refine")
 RETIRED = ("critic", "guidance", "colour_map")
-"""The settings of format 2's way of training photographs, which its run folders still hold."""
+"""Settings that no longer exist, but that run folders of format 2 may hold."""
 _RULES = {
     "int_type": "a whole number",
     "bool_type": "true or false",
@@ -320,6 +326,13 @@ def checked(given: Mapping[str, Any]) -> dict[str, Any]:
     if "minutes" in values and "iterations" in values:
         raise InputError("Both minutes and iterations are given. A run's length is one or the other.")
     return values
+
+
+def check_kind(given: Mapping[str, Any], kind: str, holder: str) -> None:
+    """Refuse settings that are for another `kind` of data than what `holder` holds."""
+    for name, value in given.items():
+        if value and (only := _DECLARED[name].metadata["only"]) not in (None, kind):
+            raise InputError(f"{name} is for {only}, but {holder} holds {kind}. Leave it out.")
 
 
 def names_weights(value: object) -> bool:
@@ -361,3 +374,11 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the settings in {path}: {error.strerror}. Check the path.") from error
     except ValueError as error:
         raise InputError(f"In {path}: {error}") from error
+
+
+def standardising(values: Mapping[str, Any]) -> bool | None:
+    """Return whether to standardise, or None to let the data decide.
+
+    A given epsilon means white noise, unless the user says otherwise.
+    """
+    return values.get("standardise", False if "epsilon" in values else None)

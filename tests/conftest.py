@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 from types import SimpleNamespace
 
 import hypothesis
@@ -7,14 +6,15 @@ import numpy as np
 import pytest
 import tomli_w
 from PIL import Image
-from support import PIXELS, TINY, blobs, keep_runs_small, squares
+from support import PIXELS, ROOT, TINY, blobs, keep_runs_small, squares
 
 import ipmf
 from ipmf import hardware
 from ipmf.cli import main
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # Every pretrained model in these tests is a tiny one, made on the spot.
-hardware.best_kind = lambda: "cpu"  # For "auto", since results are compared exactly. See test_devices.py.
+# "auto" means the CPU, since results are compared exactly. test_devices.py tries the others.
+hardware.best_device_type = lambda: "cpu"
 keep_runs_small()
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
@@ -74,7 +74,7 @@ def tiny_config(tmp_path):
 
 @pytest.fixture
 def shared_data():
-    path = Path(__file__).parents[2] / "shared" / "data"
+    path = ROOT.parent / "shared" / "data"
     if not path.exists():
         pytest.skip("the public format samples are not beside this checkout")
     return path

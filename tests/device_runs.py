@@ -70,8 +70,8 @@ def simulate(folder):
     """Prints what each case's gradient steps and simulated pairs waited for."""
     from simulated_device import Simulation, waits
 
-    from ipmf.training.learner import Learner
     from ipmf.training.pairs import PairSource
+    from ipmf.training.phases import Learner
 
     def watch(owner, name):
         original = getattr(owner, name)

@@ -1,15 +1,30 @@
 """Small data and settings that several test files use, and what keeps their tiny runs quick."""
 
 import gc
+import os
+import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from safetensors.torch import load_file
 from scipy.ndimage import gaussian_filter
 
+from ipmf import fitting
+from ipmf.data.problem import HoldOut
 from ipmf.nn import potential_fitting
+from ipmf.noise import borrowed_generators
+from ipmf.reading import read_problem
 from ipmf.training import setup
+from ipmf.training.distributed import Distributed
+from ipmf.training.inheritance import inherit
+from ipmf.training.request import Request
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
 
 TINY = {
     "iterations": 1,
@@ -43,6 +58,33 @@ def keep_runs_small():
 def whole_search():
     """Within it, a potential may have as many components as it has for users."""
     return mock.patch.multiple(potential_fitting, **_WHOLE_SEARCH)
+
+
+def mostly_slow(cases, quick=1):
+    """Mark all but the first `quick` parameters of a test as slow. A tuple holds several arguments."""
+    return [
+        pytest.param(
+            *case if isinstance(case, tuple) else [case], marks=[pytest.mark.slow] * (index >= quick)
+        )
+        for index, case in enumerate(cases)
+    ]
+
+
+def run_python(*arguments):
+    """Run Python in a new process that can import this module, and return its output."""
+    paths = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+    command, environment = [sys.executable, *arguments], os.environ | {"PYTHONPATH": paths}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def prepared(source, target, **settings):
+    """Return the `Setup` that `fit` would train: the problem, the settings and the untrained model."""
+    request = Request(source, target, {name: each for name, each in settings.items() if name != "progress"})
+    inherited, alone = inherit(request, None), Distributed("cpu")
+    with borrowed_generators():
+        return fitting.set_up(request, inherited, read_problem(request, inherited, alone, HoldOut()), alone)
 
 
 def blobs(count=200):

@@ -10,13 +10,13 @@ from support import PIXELS, TINY, same_weights, squares
 
 import ipmf
 from ipmf import background, noise
-from ipmf.data.images import image_files
+from ipmf.images.files import formats as image_files
 from ipmf.model import Model
 from ipmf.starts import STARTS
 from ipmf.storage import atomic
 from ipmf.training import pairs
-from ipmf.training.learner import Learner
-from ipmf.training.streams import Stream
+from ipmf.training.pairs import Stream
+from ipmf.training.phases import Learner
 
 PATIENCE = 30  # Seconds, after which a thread that should have come is given up on.
 
@@ -82,6 +82,7 @@ def test_a_failed_save_is_reported(monkeypatch, tmp_path):
         ipmf.fit(squares(0), squares(1), out=tmp_path, **TINY)
 
 
+@pytest.mark.slow
 def test_the_start_is_matched_in_the_background_and_its_speed_changes_nothing(monkeypatch, tmp_path):
     def slow(*arguments):
         threads.add(threading.current_thread())
@@ -118,6 +119,7 @@ def test_the_backward_start_is_matched_while_the_forward_network_trains(monkeypa
     ipmf.fit(squares(0), squares(1), **PIXELS)
 
 
+@pytest.mark.slow
 def test_the_users_code_stays_in_the_main_thread():
     def noted(value):
         threads.add(threading.current_thread())
@@ -159,7 +161,7 @@ def test_files_are_read_and_written_while_the_network_runs(monkeypatch, cli, ima
 
 def test_noise_for_a_device_is_the_cpus(monkeypatch):
     monkeypatch.setattr(noise, "core_count", lambda: 3)
-    monkeypatch.setattr(noise, "sent", lambda x, device: x)
+    monkeypatch.setattr(noise, "to_device", lambda x, device: x)
     like = torch.empty(7, 3, 256, 256)
     here, there = (noise.keyed_noise(1, "abcdefg")(each) for each in (like, like.to("meta")))
     assert there.equal(here)
@@ -175,7 +177,7 @@ def test_workers_leave_the_number_of_threads_as_it_was():
 
 
 def test_a_match_that_must_shrink_says_so(monkeypatch):
-    monkeypatch.setattr(pairs, "_POOL_VALUES", 20 * np.prod(squares(0).shape[1:]).item())
+    monkeypatch.setattr(pairs, "_BUFFER_VALUES", 20 * np.prod(squares(0).shape[1:]).item())
     with pytest.warns(UserWarning, match="matches 20 samples at a time, and not match_size = 2,048"):
         ipmf.fit(squares(0), squares(1), **PIXELS)
     with pytest.warns(UserWarning, match="matches 10 samples at a time, and not match_size = 16"):

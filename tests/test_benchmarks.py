@@ -3,6 +3,7 @@
 import importlib
 import re
 import runpy
+import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,14 +16,14 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from support import TINY, blobs, scenes
+from support import ROOT, TINY, blobs, scenes
 
 import ipmf
 from ipmf.exact.mixtures import Mixtures
 
-ROOT = Path(__file__).parents[1]
 BRIEF = "--minutes 0.001"
 CASES = {  # Each script's arguments, and the constants that are lowered.
+    "aids": ("--aids 'clipping rare outliers' --seeds 0", {}),
     "branching": (BRIEF, {"CELLS": 50, "TESTED": 10, "DRAWS": 2}),
     "digits": ("DATA MODEL --similarity 0.75", {}),
     "fields": ("--cases signals", {"SAMPLES": 20, "TESTED": 4}),
@@ -94,6 +95,7 @@ def test_no_script_is_left_out():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", CASES)
 def test_a_script_writes_a_table_of_numbers(name, data, page, monkeypatch):
@@ -112,11 +114,16 @@ def test_a_script_writes_a_table_of_numbers(name, data, page, monkeypatch):
     monkeypatch.setattr("digit_judge.MNIST", lambda *_, **__: digits)
     score = Mixtures.cbw_uvp
     monkeypatch.setattr(Mixtures, "cbw_uvp", lambda truth, carry, *_, **__: score(truth, carry, 1))
-    words = [each.replace("MODEL", "DATA/run").replace("DATA", str(data)) for each in arguments.split()]
+    words = [each.replace("MODEL", "DATA/run").replace("DATA", str(data)) for each in shlex.split(arguments)]
     monkeypatch.setattr(sys, "argv", [name, *words, "--write"])
     script.main()
     rows = re.findall(r"(?m)^\|.*", page.read_text("utf-8"))[2:]
     assert rows and all(re.search(r"\| +[-+]?\d", row) and "nan" not in row for row in rows)
+
+
+def test_the_functions_that_aids_replaces_exist(page):
+    for *_, replaced in importlib.import_module("aids").AIDS.values():
+        assert replaced is None or hasattr(*replaced[:2]), replaced
 
 
 def test_a_command_is_timed_and_measured(page):

@@ -116,6 +116,7 @@ def test_torchsde_integrates_the_sde_to_the_samplers_law(vector_bridge, directio
     torch.testing.assert_close(y.mean(0), ours.mean(0), atol=0.06, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_sde_of_images_translates_flat_states():
     lengths = {"iterations": 0, "first_steps": 150, "batch_size": 32, "match_size": 256, "width": 16}
     bridge = ipmf.fit(bars(600, 0, False), bars(600, 1, True), encoder="none", progress=False, **lengths)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from support import TINY, blobs, same_weights, squares
+from support import TINY, blobs, mostly_slow, same_weights, squares
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import ipmf
@@ -58,6 +58,7 @@ def test_within_a_phase_there_are_losses_and_the_latest_weights():
     assert not np.allclose(outputs[0], outputs[-1])
 
 
+@pytest.mark.slow
 def test_a_callback_that_draws_and_samples_does_not_change_a_seeded_run(tmp_path):
     busy = SimpleNamespace(on_step=lambda state: (torch.rand(3), state.bridge.sample(X[:2])))
     ipmf.fit(X, Y, out=tmp_path / "watched", callbacks=[busy], **TINY)
@@ -65,8 +66,8 @@ def test_a_callback_that_draws_and_samples_does_not_change_a_seeded_run(tmp_path
     assert same_weights(tmp_path / "watched" / MODEL, tmp_path / "alone" / MODEL)
 
 
-@pytest.mark.parametrize("solver", ["diffusion", "online"])
-@pytest.mark.parametrize("event", EVENTS[:3])
+@pytest.mark.parametrize("solver", mostly_slow(["diffusion", "online"]))
+@pytest.mark.parametrize("event", mostly_slow(EVENTS[:3]))
 def test_a_stopped_run_takes_no_more_steps_and_resumes_exactly(event, solver, tmp_path):
     steps, settings = [], TINY | {"solver": solver}
     stop = SimpleNamespace(**{event: lambda state: (steps.append(state.step), state.stop())})

@@ -1,7 +1,6 @@
 """The shipped models, on inputs that are drawn here."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,14 +9,15 @@ from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from support import ROOT
 
 import ipmf
-from ipmf.data import toys
+from ipmf.demos import toys
 from ipmf.demos.shoes import load_shoes
 from ipmf.exact.discrete import entropic_plan
-from ipmf.structure import structure
+from ipmf.images.pixels import structure
 
-FOLDER = Path(__file__).parents[1] / "checkpoints"
+FOLDER = ROOT / "checkpoints"
 NAMES = ["colored-mnist", "colored-mnist-adversarial", "eurosat", "shoes", "summer2winter", "swiss-roll"]
 STROKES = {
     2: [(10, 11), (13, 7), (18, 7), (20, 10), (19, 15), (14, 20), (9, 23), (15, 23), (24, 22)],

@@ -1,12 +1,11 @@
 """CUDA and MPS where they are present, and everywhere a simulated accelerator."""
 
 import json
-import subprocess
-import sys
 
 import device_runs
 import pytest
 import torch
+from support import run_python
 from torch.nn.functional import pad
 from torch.utils import backend_registration
 
@@ -27,15 +26,13 @@ def test_a_device_trains_resumes_and_samples_as_the_cpu_does(case, device, tmp_p
     device_runs.train_resume_and_sample(case, device, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"),
     reason="this torch takes no device that is written in Python",
 )
 def test_a_strict_device_does_so_too_and_its_steps_do_not_wait_for_it(tmp_path):
-    command = [sys.executable, device_runs.__file__, tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, check=False)
-    assert done.returncode == 0, done.stderr
-    waits = json.loads(done.stdout)
+    waits = json.loads(run_python(device_runs.__file__, tmp_path))
     assert all(waits.values())
     assert {case: max(counts) for case, counts in waits.items()} == dict.fromkeys(device_runs.CASES, 0)
 
@@ -60,7 +57,7 @@ def test_batches_grow_with_the_devices_memory(monkeypatch):
 
 @pytest.mark.skipif(PRESENT["cuda"], reason="it needs a device that does not work")
 def test_auto_passes_over_a_card_that_cannot_run_kernels(monkeypatch):
-    monkeypatch.setattr(hardware, "best_kind", lambda: "cuda")
+    monkeypatch.setattr(hardware, "best_device_type", lambda: "cuda")
     with pytest.warns(UserWarning, match="The cuda device cannot be used"):
         assert hardware.choose_device("auto") == torch.device("cpu")
     with pytest.raises(InputError, match="'cuda' cannot be used"):

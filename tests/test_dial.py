@@ -5,12 +5,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from support import PIXELS, TINY, blobs, same_weights, squares
+from support import PIXELS, TINY, blobs, mostly_slow, same_weights, squares
 
 import ipmf
 from ipmf.exact import gaussian
 from ipmf.storage import model_file, tensor_file
-from ipmf.training import dialling
+from ipmf.training import dial
 
 DIALLED = TINY | {"dial": True}
 
@@ -20,9 +20,9 @@ def between_gaussians():
     return ipmf.fit(*blobs(8000), epsilon=0.5, **DIALLED)
 
 
-@pytest.mark.parametrize(("similarity", "rung"), [(0.25, 0), (0, 1), (0.1, 1)])
-def test_a_looser_position_is_the_exact_bridge_of_its_epsilon(between_gaussians, similarity, rung):
-    epsilon, x = between_gaussians._model.rungs[rung].epsilon, blobs(8000)[0]
+@pytest.mark.parametrize(("similarity", "level"), [(0.25, 0), (0, 1), (0.1, 1)])
+def test_a_looser_position_is_the_exact_bridge_of_its_epsilon(between_gaussians, similarity, level):
+    epsilon, x = between_gaussians._model.dial_levels[level].epsilon, blobs(8000)[0]
     assert 2 * between_gaussians.epsilon < epsilon < 4  # The shift of the mean adds nothing.
     ends = gaussian.Gaussian(np.zeros(3), np.eye(3)), gaussian.Gaussian(np.full(3, 4.0), 4 * np.eye(3))
     found = np.cov(x.T, between_gaussians.sample(x, seed=0, similarity=similarity).T)
@@ -39,7 +39,7 @@ def test_a_nearer_position_goes_part_of_the_same_way(between_gaussians, determin
 
 
 @pytest.mark.parametrize(
-    "settings", [TINY, PIXELS, TINY | {"solver": "adversarial"}, TINY | {"solver": "online"}]
+    "settings", mostly_slow([TINY, PIXELS, TINY | {"solver": "adversarial"}, TINY | {"solver": "online"}])
 )
 def test_images_have_a_dial_by_default_and_their_file_keeps_it(settings, tmp_path):
     settings = {name: value for name, value in settings.items() if name != "dial"}
@@ -51,13 +51,14 @@ def test_images_have_a_dial_by_default_and_their_file_keeps_it(settings, tmp_pat
         np.testing.assert_array_equal(bridge.sample(x, seed=0, similarity=0), outputs[0])
 
 
+@pytest.mark.slow
 def test_a_run_that_is_interrupted_in_its_dial_resumes_to_the_same_model(tmp_path, monkeypatch):
     ipmf.fit(*blobs(), out=tmp_path / "whole", **DIALLED)
-    cost = dialling._cost
+    cost = dial._cost
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(dialling, "_cost", lambda *given: signal.raise_signal(signal.SIGINT) or cost(*given))
+        patch.setattr(dial, "_cost", lambda *given: signal.raise_signal(signal.SIGINT) or cost(*given))
         ipmf.fit(*blobs(), out=tmp_path / "cut", **DIALLED)
-    assert not ipmf.load(tmp_path / "cut")._model.rungs
+    assert not ipmf.load(tmp_path / "cut")._model.dial_levels
     ipmf.fit(*blobs(), out=tmp_path / "cut", **DIALLED)
     assert same_weights(*(tmp_path / name / "model.safetensors" for name in ("whole", "cut")))
 
@@ -87,7 +88,7 @@ def test_a_failed_dial_loses_nothing_and_the_same_run_can_add_it_later(tmp_path,
     x = blobs()[0]
     plain = ipmf.fit(*blobs(), out=tmp_path, **TINY).sample(x, seed=0)
     with monkeypatch.context() as patch, pytest.warns(UserWarning, match="has no dial.*out of memory"):
-        patch.setattr(dialling, "_cost", mock.Mock(side_effect=MemoryError))
+        patch.setattr(dial, "_cost", mock.Mock(side_effect=MemoryError))
         np.testing.assert_array_equal(ipmf.fit(*blobs(), out=tmp_path, **DIALLED).sample(x, seed=0), plain)
     ipmf.fit(*blobs(), out=tmp_path, **DIALLED)
     np.testing.assert_array_equal(ipmf.load(tmp_path).sample(x, seed=0), plain)

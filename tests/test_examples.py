@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, blobs, relative_error, squares, two_types
+from support import ROOT, TINY, blobs, relative_error, squares, two_types
 
 import ipmf
 from ipmf.exact import gaussian
 from ipmf.settings import read_toml
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = ROOT / "examples"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, blobs, squares
+from support import TINY, blobs, mostly_slow, prepared, squares
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -15,7 +15,7 @@ from ipmf import InputError
 from ipmf.model import Model
 from ipmf.solvers import SOLVERS
 from ipmf.starts import START_NAMES
-from ipmf.training.learner import Learner
+from ipmf.training.phases import Learner
 
 X, Y = blobs()
 
@@ -29,12 +29,16 @@ class Small(nn.Module):
         return self.layer(torch.cat([x, t[:, None]], dim=1))
 
 
-@pytest.mark.parametrize("data", [(X, Y), (squares(0), squares(1))], ids=["vectors", "images"])
+@pytest.mark.parametrize(
+    "data",
+    [(X, Y), pytest.param((squares(0), squares(1)), marks=pytest.mark.slow)],
+    ids=["vectors", "images"],
+)
 @pytest.mark.parametrize("start", START_NAMES)
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("solver", mostly_slow(SOLVERS))
 def test_every_solver_and_start_survives_saving(solver, start, data, tmp_path):
     if start == "colour" and data[0] is X:
-        with pytest.raises(InputError, match="colour start is for images"):
+        with pytest.raises(InputError, match="colour start is not for vectors"):
             ipmf.fit(*data, solver=solver, start=start, **TINY)
         return
     if start == "potential" and (data[0] is X or solver == "adversarial"):
@@ -90,6 +94,7 @@ def test_all_kinds_of_input_train_alike(tmp_path):
         np.testing.assert_array_equal(ipmf.fit(source, Y, **TINY).sample(X, seed=0), expected)
 
 
+@pytest.mark.slow
 def test_datasets_of_images_train_alike():
     x, y = squares(0), squares(1)
     expected = ipmf.fit(x, y, **TINY).sample(x, seed=0)
@@ -100,6 +105,7 @@ def test_datasets_of_images_train_alike():
         np.testing.assert_array_equal(ipmf.fit(source, y, **TINY).sample(x, seed=0), expected)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_a_run_of_callables_and_leaves_the_global_generators_alone():
     def result(seed):
         bridge = ipmf.fit(lambda n: torch.randn(n, 3), lambda n: np.random.randn(n, 3), seed=seed, **TINY)
@@ -112,7 +118,7 @@ def test_a_seed_fixes_a_run_of_callables_and_leaves_the_global_generators_alone(
 
 
 def test_the_default_epsilon_scales_with_the_data():
-    plain, scaled = (ipmf.fit(unit * X, unit * Y + 7, **TINY).epsilon for unit in (1, 100))
+    plain, scaled = (prepared(unit * X, unit * Y + 7, **TINY).settings.epsilon for unit in (1, 100))
     assert scaled == pytest.approx(100**2 * plain)
 
 

@@ -6,20 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import PHOTO, TINY, blobs, scenes, squares
+from support import PHOTO, ROOT, TINY, blobs, mostly_slow, scenes, squares
 from torch import nn
 
 import ipmf
 from ipmf import InputError
 from ipmf.nn.registry import NETWORKS
 from ipmf.settings import checked
-from ipmf.training.learner import Learner
+from ipmf.training.phases import Learner
 
 X, Y = blobs()
 
 
 def test_the_manuals_page_is_what_the_declarations_give():
-    tool = runpy.run_path(str(Path(__file__).parents[1] / "tools" / "make_settings_page.py"))
+    tool = runpy.run_path(str(ROOT / "tools" / "make_settings_page.py"))
     assert tool["page"]() == tool["PAGE"].read_text("utf-8"), "run tools/make_settings_page.py"
 
 
@@ -55,14 +55,19 @@ def test_a_wrong_value_is_named_with_its_rule(name, value, rule):
 
 @pytest.mark.parametrize(
     ("choice", "changed"),
-    [
-        ({"sampler": "euler"}, set()),
-        ({"epsilon": 0.001}, set()),
-        ({"depth": 1}, set()),
-        ({"optimiser": "adam"}, {"learning_rate", "iteration_rate"}),
-        ({"start": "identity"}, {"potential", "reuse", "simulation_steps"}),
-        ({"plain": True, "calibrate": True}, {"potential", "smooth", "start", "reuse", "simulation_steps"}),
-    ],
+    mostly_slow(
+        [
+            ({"optimiser": "adam"}, {"learning_rate", "iteration_rate"}),
+            ({"sampler": "euler"}, set()),
+            ({"epsilon": 0.001}, set()),
+            ({"depth": 1}, set()),
+            ({"start": "identity"}, {"potential", "reuse", "simulation_steps"}),
+            (
+                {"plain": True, "calibrate": True},
+                {"potential", "smooth", "start", "reuse", "simulation_steps"},
+            ),
+        ]
+    ),
 )
 def test_a_choice_changes_no_other_setting_unless_the_run_says_so(choice, changed, capsys):
     def settings(**more):
@@ -122,7 +127,7 @@ def test_a_network_added_to_the_table_is_chosen_by_name_and_loads_by_itself(monk
         ipmf.fit(X, Y, network="mlp", out=tmp_path, **TINY)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize("name", mostly_slow(NETWORKS))
 def test_the_flag_chooses_any_network_for_images(name, cli, folders, tiny_config, tmp_path):
     done = cli("train", *folders, "--out", tmp_path / "run", "--config", tiny_config, "--network", name)
     assert done.status == 0, done.err

@@ -5,11 +5,13 @@ import json
 import re
 from pathlib import Path
 
+from ipmf.kinds import KINDS
 from ipmf.settings import Settings
 from ipmf.solvers import SOLVERS
-from ipmf.training.recipes import RECIPES, VARIANTS
+from ipmf.training.defaults import VARIANTS
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
+RECIPES = {name: recipe for kind in reversed(KINDS) for name, recipe in kind.defaults.recipes.items()}
 IN_RECIPES = list(dict.fromkeys(name for recipe in RECIPES.values() for name in recipe.settings))
 IN_FULL = "vectors", "pixels"
 FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
@@ -69,7 +71,7 @@ def variants():
     rows = [
         [f"the {name} solver{where}", listed(values)]
         for name, solver in SOLVERS.items()
-        for where, values in (("", solver.vector_defaults), (", in pixels", solver.pixel_defaults))
+        for where, values in (("", solver.vector_defaults), (", on a grid", solver.grid_defaults))
         if values
     ]
     return table(

@@ -1,4 +1,4 @@
-"""Trains a bridge for each gap between snapshots, under one reference process.
+"""Trains a bridge for each interval between snapshots, under one reference process.
 
 The reference is Markov, so the bridge through all snapshots chains the bridges between neighbours.
 """
@@ -15,26 +15,25 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from ipmf.cells import series_file
-from ipmf.cells.chain import Chain
-from ipmf.cells.growth import with_growth
-from ipmf.cells.series import Series
-from ipmf.data import inputs
+from ipmf.cells.series import Chain, Series, save_chain
 from ipmf.data.annotations import annotation, as_numbers
-from ipmf.data.samples import Table, holds_images
+from ipmf.data.arrays import align, fingerprint, with_rows
+from ipmf.data.conditions import Conditions
+from ipmf.data.layouts import grid_axes, holds_images
+from ipmf.data.samples import Table
+from ipmf.data.sides import Annotations
 from ipmf.errors import InputError
+from ipmf.fitting import train
 from ipmf.hardware import own_modes
-from ipmf.spaces.annotated_sides import Annotations
-from ipmf.spaces.column_scales import ColumnScales
-from ipmf.spaces.columns import align, with_rows
-from ipmf.spaces.conditions import Conditions
-from ipmf.spaces.vector_survey import fingerprint, is_wide, survey_snapshots
+from ipmf.io import inputs
+from ipmf.settings import standardising
 from ipmf.storage import atomic, model_file, run_folder
-from ipmf.training.fit import train
-from ipmf.training.request import Request, Shared, column_names, given_values, standardising
-from ipmf.training.runtime.display import Display
-from ipmf.training.runtime.distributed import Distributed
-from ipmf.training.scales import codec_config, default_epsilon
+from ipmf.tables.kind import TableDefaults, Tables
+from ipmf.tables.scales import ColumnScales
+from ipmf.tables.statistics import fit_snapshot_space, is_wide
+from ipmf.training.display import Display
+from ipmf.training.distributed import Distributed
+from ipmf.training.request import Request, Shared, column_names, given_values
 
 _RECORD, _MOST_SNAPSHOTS = "series.json", 64
 
@@ -58,21 +57,24 @@ def fit_series(
     """Train one process through snapshots of vectors at several times, which may be unevenly spaced.
 
     Args:
-        snapshots: A dict from each time to its samples; or, with `time`, one table or AnnData.
+        snapshots: A dict from each time to its samples (n, d); or, with `time`, one table or AnnData.
         time: The name of the column that holds each row's time.
         epsilon: The variance that the reference process gains in one unit of time. By default the longest
-            gap gets what `fit` would choose.
-        minutes: The time for the whole call, shared equally among the gaps. By default 2 for each gap.
-        iterations: The number of iterations for each gap, in place of `minutes`.
+            interval gets what `fit` would choose.
+        minutes: The time for the whole call, shared equally among the intervals. By default 2 for each.
+        iterations: The number of iterations for each interval, in place of `minutes`.
         out: A run folder to write, or to resume.
         seed: As in `fit`.
         network: As in `fit`.
-        condition: A column's name, or a dict from each time to an array.
-        weights: A column's name, a dict from each time to an array, or "unbalanced" to estimate the growth
-            over each gap.
+        condition: A column's name, or a dict from each time to an array (n,).
+        weights: A column's name, a dict from each time to an array (n,), or "unbalanced" to estimate the
+            growth over each interval.
         carry: As in `fit`. A series copies all columns of text in any case.
         progress: Whether to report on standard error.
         **settings: As in `fit`.
+
+    Returns:
+        The series, with a bridge for each interval between neighbouring times.
     """
     settings |= {"epsilon": epsilon, "seed": seed, "minutes": minutes, "iterations": iterations}
     if isinstance(network, str):
@@ -89,59 +91,60 @@ def fit_series(
         weights=weights,
         carry=column_names(carry),
     )
-    return Series(train_series(with_growth(request), time))
+    return Series(train_series(request, time))
 
 
 @own_modes()
 def train_series(request: Request, column: str | None) -> Chain:
-    """Train a model for each gap between the snapshots in `request.source`."""
+    """Train a model for each interval between the snapshots in `request.source`."""
     out, distributed = request.out, Distributed(given_values(request).get("device", "auto"))
     first = distributed.on_rank_zero(lambda: run_folder.inspect(out / "gaps" / "0", ()) if out else None)
-    if first and not request.settings.get("encoder"):  # The choices of a series that has begun stand.
-        request = replace(
-            request, settings={**request.settings, "encoder": first["model"]["settings"]["encoder"]}
-        )
+    if first and not request.settings.get("encoder"):  # A resumed series keeps its encoder.
+        resumed = first["model"]["settings"]["encoder"]
+        request = replace(request, settings={**request.settings, "encoder": resumed})
     given = given_values(request)
     if given.get("dial"):
         raise InputError("A series has no dial. Leave it out.")
+    if grid_axes(given.get("layout", "n d")):
+        raise InputError('A series is of vectors. Give the layout "n ...", or fit each pair of times.')
     tables = _snapshots(request.source, column, request.carry)
-    times, gaps = list(tables), [*pairwise(tables)]
-    lengths = [late - early for early, late in gaps]
-    aside = {
-        each for each in (column, request.condition, request.weights, *request.carry) if isinstance(each, str)
-    }
+    times, intervals = list(tables), [*pairwise(tables)]
+    lengths = [late - early for early, late in intervals]
+    named = column, request.condition, request.weights, *request.carry
+    aside = {each for each in named if isinstance(each, str)}
     tables = dict(zip(times, _in_one_order([*tables.values()], aside), strict=True))
-    requests = [_of_gap(request, tables, *gap) for gap in gaps]
-    kinds = [  # Read every gap's annotations now, so that a mistake in a late gap shows before training.
-        Annotations(each.condition, each.weights, estimate_masses=each.estimate_masses)
-        .read({"source": each.source, "target": each.target})
-        .conditions
-        for each in requests
-    ]
+    requests = [_of_interval(request, tables, *interval) for interval in intervals]
+    codings = []
+    for each in requests:  # Read all annotations now, so that a late interval's mistake shows early.
+        sides = {"source": each.source, "target": each.target}
+        codings.append(Annotations(each.condition, each.weights).read(sides).conditions)
     standardise: bool | ColumnScales | None = standardising(given)
     if first and standardise is None:
         standardise = getattr(model_file.space_of(first["model"]), "scales", None) or False
-    space, states = survey_snapshots([*tables.values()], standardise)
+    space, states = fit_snapshot_space([*tables.values()], standardise)
     encoder = given.get("encoder", "pca" if is_wide(space) else "none")
-    config = codec_config("pca", given | {"device": "cpu"}, space, states) if encoder == "pca" else None
-    scales, rate = space.scales, given.get("epsilon") or default_epsilon(space, states, config) / max(lengths)
-    if (kind := Conditions.spanning(kinds)) and first:
-        kind = kind.resuming(model_file.conditions_of(first["model"]))
-    shared = Shared(scales, column, kind, is_series=True)
+    defaults = TableDefaults(space, states)
+    if encoder == "pca":
+        defaults = replace(defaults, codec=defaults.codec_config("pca", given))
+    scales, rate = space.scales, given.get("epsilon") or defaults.epsilon() / max(lengths)
+    if (conditions := Conditions.spanning(codings)) and first:
+        conditions = conditions.resuming(model_file.conditions_of(first["model"]))
+    shared = Shared(Tables(scales, copies_text=True), column, conditions)
     record = {"times": times, "column": column, "data": [*map(fingerprint, tables.values())]}
     models, display = [], Display(request.shown, distributed.is_main)
     with ExitStack() as stack:
         if out:
             distributed.on_rank_zero(lambda: stack.enter_context(_claimed(out, record, request.source)))
         for index, (each, length) in enumerate(zip(requests, lengths, strict=True)):
-            display.say("From time {:g} to {:g}:".format(*gaps[index]) + f" gap {index + 1} of {len(gaps)}")
+            early, late = intervals[index]
+            display.say(f"From time {early:g} to {late:g}: interval {index + 1} of {len(intervals)}")
             own = {"epsilon": rate * length, "standardise": True if scales else None}
-            own |= {"minutes": given["minutes"] / len(gaps)} if "minutes" in given else {}
+            own |= {"minutes": given["minutes"] / len(intervals)} if "minutes" in given else {}
             folder = out / "gaps" / str(index) if out else None
             models.append(train(replace(each, settings={**each.settings, **own}, out=folder, shared=shared)))
         chain = Chain(times, models, column)
-        if out and distributed.is_main:
-            series_file.save(chain, out / model_file.NAME_IN_RUN)
+        if out:
+            distributed.on_rank_zero(lambda: save_chain(chain, out / model_file.NAME_IN_RUN))
             display.say(f"The series is in {out}.")
     return chain
 
@@ -195,7 +198,7 @@ def _table(data: Any, name: str, carry: Sequence[str]) -> Table:
     return samples
 
 
-def _of_gap(request: Request, tables: dict[float, Table], early: float, late: float) -> Request:
+def _of_interval(request: Request, tables: dict[float, Table], early: float, late: float) -> Request:
     def pair(given: Any, what: str) -> Any:
         if not isinstance(given, Mapping):
             if given is not None and not isinstance(given, str):
@@ -213,7 +216,7 @@ def _of_gap(request: Request, tables: dict[float, Table], early: float, late: fl
 
 @contextmanager
 def _claimed(out: Path, record: dict[str, Any], source: Any) -> Iterator[None]:
-    """Hold the folder for this series. Each gap's own run checks its settings."""
+    """Hold the folder for this series. Each interval's own run checks its settings."""
     path, resumed = out / _RECORD, run_folder.holds(out, _RECORD, [source])
     with run_folder.claim(out, {}, {}):
         if resumed:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import typer
 
-from ipmf.cli import demo, evaluate, export, fates, generate, info, tradeoff, train, translate
+from ipmf.cli import models, sampling, training
 from ipmf.errors import InputError, TrainingError
 from ipmf.version import __version__
 
@@ -19,15 +19,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    train.train,
-    translate.translate,
-    generate.generate,
-    fates.fates,
-    evaluate.evaluate,
-    tradeoff.tradeoff,
-    info.info,
-    export.export,
-    demo.demo,
+    training.train,
+    sampling.translate,
+    sampling.generate,
+    sampling.fates,
+    models.evaluate,
+    training.tradeoff,
+    models.info,
+    models.export,
+    models.demo,
 ):
     app.command()(command)
 
@@ -42,7 +42,7 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Exits with 2 on a user's mistake, 1 on any other failure, and 130 on Ctrl-C."""
     try:
-        app([*map(_at_home, sys.argv[1:] if arguments is None else arguments)], prog_name="ipmf")
+        app([*map(_expand_home, sys.argv[1:] if arguments is None else arguments)], prog_name="ipmf")
     except InputError as error:
         _fail(str(error), 2)
     except TrainingError as error:
@@ -54,16 +54,16 @@ def main(arguments: list[str] | None = None) -> None:
             error,
             PermissionError | FileNotFoundError | FileExistsError | NotADirectoryError | IsADirectoryError,
         )
-        cure = "Check the path and its permissions." if wrong_path else "Files written before this are whole."
-        _fail(
-            f"{error.filename or 'A system call failed'}: {error.strerror or error}. {cure}",
-            2 if wrong_path else 1,
+        advice = (
+            "Check the path and its permissions." if wrong_path else "Files written before this are whole."
         )
+        subject = error.filename or "A system call failed"
+        _fail(f"{subject}: {error.strerror or error}. {advice}", 2 if wrong_path else 1)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 
 
-def _at_home(argument: str) -> str:
+def _expand_home(argument: str) -> str:
     """Expand a leading `~`, which a shell leaves after `--out=`, in quotes, and always on Windows."""
     return re.sub(r"^(--[\w-]+=)?~(?=[/\\]|$)", lambda match: f"{match[1] or ''}{Path.home()}", argument)
 

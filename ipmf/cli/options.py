@@ -1,4 +1,4 @@
-"""The arguments that `train` and `tradeoff` share, and the request that they make."""
+"""The arguments that several commands share, and the request that `train` and `tradeoff` make of them."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -64,6 +64,32 @@ Features = Annotated[
     str | None,
     Option(help="For images: edges (the default), inception, or a hub id such as facebook/dinov2-small."),
 ]
+Steps = Annotated[int | None, Option(help="Network calls for each sample. Default: the model's.")]
+SamplingSeed = Annotated[int, Option(help="Another seed gives other results.")]
+Sampler = Annotated[str | None, Option(help="splitting, bridge, half-noise, euler or torchsde:METHOD.")]
+BatchSize = Annotated[int | None, Option(help="Lower it to save memory.")]
+SamplingDevice = Annotated[str, Option(help="auto takes CUDA or MPS if present.")]
+Deterministic = Annotated[bool, Option("--deterministic", help="No noise: follow the probability-flow ODE.")]
+KeepBounds = Annotated[
+    bool | None, Option(help="Make a table's results valid, as is the default, or give the raw values.")
+]
+Condition = Annotated[
+    str | None, Option(help="A label or number for all, or a column. Default: the column of training.")
+]
+OneCondition = Annotated[str | None, Option(help="The label or number, for a model that has a condition.")]
+Start = Annotated[
+    float | None, Option(help="For a series, the inputs' time. Default: their own, or the first.")
+]
+End = Annotated[float | None, Option(help="For a series, the time to reach. Default: the last.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that this model did not write, too.")]
+
+
+def locate(model: str) -> Path:
+    """Find or download a model, and register the kinds of data that its file may name."""
+    import ipmf.kinds  # noqa: F401
+    from ipmf.storage import hub
+
+    return hub.locate(model)
 
 
 def request_from(
@@ -85,8 +111,7 @@ def request_from(
     **flags: Any,
 ) -> "Request":
     """Build a training request. `flags` are settings; those that are None or False were not given."""
-    from ipmf.cells.growth import with_growth
-    from ipmf.training.fit import parent_of
+    from ipmf.fitting import parent_of
     from ipmf.training.request import Request
 
     sides: tuple[Path | None, Path | None] = source, target
@@ -111,7 +136,7 @@ def request_from(
     given = read_toml(config) if config else {}
     if flags.keys() & LENGTHS:
         given |= dict.fromkeys(LENGTHS)
-    request = Request(
+    return Request(
         *sides,
         given | flags,
         out,
@@ -122,4 +147,3 @@ def request_from(
         weights=weights,
         carry=carry or (),
     )
-    return with_growth(request)

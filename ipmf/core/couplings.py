@@ -1,4 +1,4 @@
-"""Starting couplings. Each takes unrelated batches `x_0` and `x_1`, and returns them as pairs.
+"""Initial couplings. Each takes unrelated batches `x_0` and `x_1`, both (n, ...), and returns pairs.
 
 Each keeps `x_1` real, because the network that learns from the pairs must produce that end.
 """
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ipmf.core.reference import BrownianBridge
 from ipmf.errors import InputError, TrainingError
-from ipmf.hardware import sent
+from ipmf.hardware import to_device
 from ipmf.noise import generator
 
 Pairs = tuple[Tensor, Tensor]
@@ -18,40 +18,52 @@ _MOST_PIVOTS = 10**8
 
 
 def independent(x_0: Tensor, x_1: Tensor, reference: BrownianBridge | None = None) -> Pairs:
-    """Leave the batches unrelated. This is the start of classical IMF."""
+    """Return the batches `x_0` and `x_1` (n, ...) as they are: the initial coupling of classical IMF.
+
+    `reference` is unused.
+    """
     return x_0, x_1
 
 
 def identity(x_0: Tensor, x_1: Tensor, reference: BrownianBridge | None = None) -> Pairs:
-    """Pair each `x_1` with itself."""
+    """Pair each sample of `x_1` (n, ...) with itself, and return `(x_1, x_1)`. The rest is unused."""
     return x_1, x_1
 
 
 def reference_ends(x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
-    """Pair each `x_1` with itself plus the reference's noise. This is the start of classical IPF."""
+    """Return `(x_1 + noise, x_1)`, each (n, ...), with the noise that `reference` adds by time 1.
+
+    This is the initial coupling of classical IPF. `x_0` is unused.
+    """
     return x_1 + reference.increment(1, torch.randn(x_1.shape, generator=generator()).to(x_1)), x_1
 
 
 def minibatch_ot(x_0: Tensor, x_1: Tensor, reference: BrownianBridge | None = None) -> Pairs:
-    """Reorder `x_0` so that the pairs have the least total squared distance (Fatras et al. 2020).
+    """Pair two batches so that the total squared distance is least (Fatras et al. 2020).
 
-    If `reference` has an epsilon for each coordinate, distances are measured in units of its noise.
+    Args:
+        x_0: Samples of one side, (n, ...).
+        x_1: Samples of the other side, of the same shape.
+        reference: If it has an epsilon for each coordinate, distances are measured in units of its noise.
+
+    Returns:
+        `x_0` reordered, and `x_1`.
     """
     if x_0.shape != x_1.shape:
         raise InputError(f"The batches must have one shape, not {tuple(x_0.shape)} and {tuple(x_1.shape)}.")
     ends = x_0.detach(), x_1.detach()
     if reference and isinstance(epsilon := reference.epsilon_like(x_0), Tensor):
         ends = ends[0] / epsilon.sqrt(), ends[1] / epsilon.sqrt()
-    return x_0[sent(best_order(*ends), x_0.device)], x_1
+    return x_0[to_device(_partners(*ends), x_0.device)], x_1
 
 
-def best_order(x_0: Tensor, x_1: Tensor) -> Tensor:
+def _partners(x_0: Tensor, x_1: Tensor) -> Tensor:
     """For each row of `x_1`, find its partner's row in `x_0`, with POT's exact solver."""
     import ot
 
     first, second = ((x - x_1.mean(0)).reshape(len(x), -1) for x in (x_1, x_0))
     cost = torch.cdist(first, second).square().cpu().double().numpy()
-    # Constants by row and by column leave the plan as it is, and the simplex needs far fewer pivots.
+    # Subtracting row and column constants keeps the optimal plan, and saves most of the pivots.
     cost -= cost.mean(0)
     cost -= cost.min(1, keepdims=True)
     mass = np.ones(len(x_1))

@@ -22,11 +22,21 @@ def probability_flow(
     times: Sequence[float] = (1.0,),
     since: float = 0.0,
 ) -> list[Tensor]:
-    """Carry `x` from time `since` along the ODE, and return its states at `times`.
+    """Transport `x` along the probability-flow ODE.
 
-    The velocity is half the difference between the drifts of `ahead` and of the opposite direction, `back`.
-    It is taken in the middle of each step, so the error is of second order. The grid crowds towards both ends
-    alike, so the way back retraces the way there.
+    The velocity is half the difference between the two drifts. It is evaluated in the middle of each step, so
+    the error is of second order. The time grid is symmetric, so the opposite flow retraces the same path.
+
+    Args:
+        ahead: The direction to follow.
+        back: The opposite direction.
+        x: The states at time `since`, (n, ...).
+        calls: The number of network calls. Each step makes two.
+        times: The times to return, from `since` to 1.
+        since: The time to begin at.
+
+    Returns:
+        The states (n, ...) at each of `times`.
     """
     check_integer("calls", calls, 2)
     if not all(since <= time <= 1 for time in times):

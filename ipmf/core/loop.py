@@ -22,16 +22,16 @@ def alternate(
     start: Coupling | None = None,
     bidirectional: bool = True,
 ) -> None:
-    """Fit both directions to a starting coupling, and then each in turn to the other's simulated pairs.
+    """Fit both directions to an initial coupling, and then each in turn to the other's simulated pairs.
 
     Args:
-        draw: `draw(side, count)` gives real samples. If it gives a tuple, the tensors after the first, such
-            as labels, are passed on to `carry` and appended to the pairs.
-        carry: `carry(origin, x)` simulates a direction from the samples `x`, and gives their far ends.
+        draw: `draw(side, count)` gives real samples, (count, ...). If it gives a tuple, the tensors after
+            the first, such as labels, are passed on to `carry` and appended to the pairs.
+        carry: `carry(origin, x)` transports the samples `x` (n, ...), and returns their endpoints.
         project: `project(origin, coupling)` is the Markovian projection. It trains a direction on pairs
             from `coupling`, with a loss that puts a Brownian bridge between each pair's ends.
         phases: The number of iterations after the first fit; or each phase's (iteration, origin) in turn.
-        start: The coupling of iteration 0. By default its ends are independent.
+        start: The initial coupling, used in iteration 0. By default its ends are independent.
         bidirectional: If false, every simulation leaves from the source, as in one-directional IMF.
     """
 

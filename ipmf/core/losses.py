@@ -28,15 +28,19 @@ def matching_loss(
     t: Tensor | None = None,
     unit: Unit | None = None,
 ) -> Tensor:
-    """Bridge matching (Shi et al. 2023): the squared error of predicting `x_1` from a point on the way.
+    """Bridge matching (Shi et al. 2023): the squared error of predicting `x_1` from a point on the bridge.
 
     Args:
         network: `network(x_t, t)` predicts `x_1`.
-        x_0: The pairs' near ends, (n, ...).
-        x_1: Their far ends.
+        x_0: The pairs' states at time 0, (n, ...).
+        x_1: Their states at time 1, (n, ...).
         reference: The process that joins the ends.
         t: A time for each pair, (n,). By default they are uniform.
-        unit: Weights the times. By default it shrinks towards t = 1, as the uncertainty about `x_1` does.
+        unit: `unit(t)` is the typical error at time `t`, by which errors are divided. By default it shrinks
+            towards t = 1, as the uncertainty about `x_1` does.
+
+    Returns:
+        The mean squared error, a scalar.
 
     Example:
         >>> matching_loss(network, *minibatch_ot(x_0, x_1), BrownianBridge(0.5)).backward()
@@ -71,36 +75,41 @@ def adversarial_losses(
 
     Args:
         generator: `generator(x_t, t)` draws `x_1`, from a latent that it supplies itself.
-        critic: Scores a step.
-        x_0: The pairs' near ends, (n, ...).
-        x_1: Their far ends.
+        critic: `critic(x_u, x_t, t)` scores the steps from `x_t` to `x_u`, (n,): high for real ones.
+        x_0: The pairs' states at time 0, (n, ...).
+        x_1: Their states at time 1, (n, ...).
         reference: The process that joins the ends.
         steps: The chain's length. Sample it with `simulate(..., steps, sampler="bridge")`.
         unit: As in `matching_loss`.
-        energy_score: Whether the energy score steadies the generator, which adds no bias. Otherwise the
-            squared error does, which suits pictures, since the energy score tolerates grain.
+        energy_score: Whether the generator's regression term is the energy score, which is unbiased, or
+            the squared error. The latter suits pictures, since the energy score tolerates grain.
+
+    Returns:
+        Three scalars: the losses `generator` and `critic`, and `critic_spread`, the standard deviation of the
+            critic's scores.
     """
     t = chain_times(x_0, steps)
     x_t = reference.sample(x_0, x_1, t)
     if energy_score:
         guess, other = generator(torch.cat([x_t, x_t]), t.repeat(2)).chunk(2)
-        sizes = [_size(_errors(a, b, t, unit)) for a, b in ((guess, x_1), (other, x_1), (guess, other))]
-        score = sizes[0] + sizes[1] - sizes[2]
+        norms = [_mean_rms(_errors(a, b, t, unit)) for a, b in ((guess, x_1), (other, x_1), (guess, other))]
+        score = norms[0] + norms[1] - norms[2]
     else:
         guess = generator(x_t, t)
         score = _errors(guess, x_1, t, unit).square().mean()
     u, noise = (t * steps + 1).round() / steps, torch.randn_like(x_t)  # The two steps share their noise.
     real, generated = (reference.step(x_t, end, t, u, noise) for end in (x_1, guess))
-    fooling = softplus(-critic(generated, x_t, t)).mean()
+    generator_loss = softplus(-critic(generated, x_t, t)).mean()
 
     scores = critic(torch.cat([real, generated.detach()]), torch.cat([x_t, x_t]), t.repeat(2))
     of_real, of_generated = scores.chunk(2)
-    telling = softplus(-of_real).mean() + softplus(of_generated).mean()
+    critic_loss = softplus(-of_real).mean() + softplus(of_generated).mean()
     rows = math.ceil(_R1_SHARE * len(t))
     probe = real[:rows].detach().requires_grad_()
-    (slope,) = torch.autograd.grad(critic(probe, x_t[:rows], t[:rows]).sum(), probe, create_graph=True)
-    penalty = _R1_WEIGHT * reference.increment(1 / steps, slope).square().sum() / rows
-    return AdversarialLosses(score + _CRITIC_WEIGHT * fooling, telling + penalty, scores.detach().std())
+    (gradient,) = torch.autograd.grad(critic(probe, x_t[:rows], t[:rows]).sum(), probe, create_graph=True)
+    penalty = _R1_WEIGHT * reference.increment(1 / steps, gradient).square().sum() / rows
+    spread = scores.detach().std()
+    return AdversarialLosses(score + _CRITIC_WEIGHT * generator_loss, critic_loss + penalty, spread)
 
 
 def chain_times(x: Tensor, steps: int) -> Tensor:
@@ -114,6 +123,6 @@ def _errors(guess: Tensor, x_1: Tensor, t: Tensor, unit: Unit | None) -> Tensor:
     return (guess - x_1) / (unit(time) if unit else (1.05 - time).sqrt())
 
 
-def _size(errors: Tensor) -> Tensor:
+def _mean_rms(errors: Tensor) -> Tensor:
     """The root mean square of each sample, averaged over the batch."""
     return (errors.flatten(1).square().mean(1) + 1e-8).sqrt().mean()

@@ -11,7 +11,7 @@ from ipmf.core.reference import BrownianBridge, Time
 from ipmf.noise import Noise
 
 Network = Callable[..., Tensor]
-"""Maps `x_t` (n, ...) and `t` (n,) to the expected far end; or, given a latent too, to a draw of it."""
+"""Maps `x_t` (n, ...) and `t` (n,) to the mean of X_1, or with a latent to a draw of X_1."""
 
 LAST_TIME = 0.998
 """The drift is a ratio 0 / 0 at t = 1, so networks are neither trained nor called beyond this."""
@@ -32,27 +32,30 @@ class Process:
     """dX = (endpoint(X, t) - X) / (1 - t) dt + sqrt(epsilon) dW, from time 0 to time 1."""
 
     network: Network
+    """`network(x_t, t)` predicts X_1."""
     reference: BrownianBridge
+    """The process that the network was trained with."""
     bounded: bool = False
-    """Whether the far end is known to lie in [-1, 1], as pixels do."""
+    """Whether X_1 is known to lie in [-1, 1], as pixels do."""
     latents: Callable[[Tensor, Noise], tuple[Tensor, ...]] | None = None
     """Draws the arguments that `network` takes after the state and the time."""
     potential: ClosedForm | None = None
     """A closed-form bridge. If it is given, `network` predicts only a correction to its mean."""
 
     def endpoint(self, x_t: Tensor, t: Time, noise: Noise = torch.zeros_like) -> Tensor:
-        """Predict X_1, at one time `t` for the whole batch."""
+        """Predict X_1 (n, ...) from `x_t` (n, ...) at one time `t`. `noise` draws any latent."""
         x_1 = self.predicted(x_t, t, noise)
         if self.potential:
             x_1 = x_1 + self.potential(x_t, x_t.new_ones(1) * _capped(t))
         return x_1.clamp(-1, 1) if self.bounded else x_1
 
     def predicted(self, x_t: Tensor, t: Time, noise: Noise = torch.zeros_like) -> Tensor:
-        """Return the network's output, without the potential or clipping."""
+        """Return the network's output, without the potential or clipping. Arguments are as in `endpoint`."""
         latent = self.latents(x_t, noise) if self.latents else ()
         return self.network(x_t, x_t.new_ones(x_t.shape[0]) * _capped(t), *latent)
 
     def drift(self, x_t: Tensor, t: Time) -> Tensor:
+        """Return the drift (n, ...) at the states `x_t` (n, ...) and one time `t`."""
         return self.reference.drift(x_t, self.endpoint(x_t, t), _capped(t))
 
     def since(self, start: float) -> "Process":

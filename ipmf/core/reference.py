@@ -44,31 +44,49 @@ class BrownianBridge:
         return float(self.epsilon.mean()) if isinstance(self.epsilon, Tensor) else self.epsilon
 
     def epsilon_like(self, x: Tensor) -> float | Tensor:
-        """Epsilon, with the device and type of `x`."""
+        """Return epsilon: a float, or a tensor with the device and dtype of `x`."""
         return self.epsilon.to(x.dtype).to(x.device) if isinstance(self.epsilon, Tensor) else self.epsilon
 
     def variance(self, t: Tensor) -> Tensor:
-        """The variance of X_t given both ends. `t` must already broadcast against the batch."""
+        """Return the variance of X_t given both ends. `t` must broadcast against a batch, as (n, 1, ...)."""
         return self.epsilon_like(t) * t * (1 - t)
 
     def sample(self, x_0: Tensor, x_1: Tensor, t: Time, noise: Tensor | None = None) -> Tensor:
         """Draw X_t given X_0 and X_1. This is the reciprocal projection.
 
-        `noise` is standard normal, and shaped like `x_0`. By default torch's generator draws it.
+        Args:
+            x_0: The states at time 0, (n, ...).
+            x_1: The states at time 1, (n, ...).
+            t: One time, or one for each sample, (n,).
+            noise: Standard normal noise, (n, ...). By default torch's generator draws it.
+
+        Returns:
+            The states at time `t`, (n, ...).
         """
         return _pinned(x_0, x_1, per_sample(t, x_0), self.epsilon_like(x_0), noise)
 
     def step(self, x_t: Tensor, x_1: Tensor, t: Time, u: Time, noise: Tensor | None = None) -> Tensor:
-        """Draw X_u given X_t and X_1, for t <= u <= 1 and t < 1."""
+        """Draw X_u given X_t and X_1.
+
+        Args:
+            x_t: The states at time `t`, (n, ...).
+            x_1: The states at time 1, (n, ...).
+            t: One time below 1, or one for each sample, (n,).
+            u: The time to step to, from `t` to 1, in either form.
+            noise: As in `sample`.
+
+        Returns:
+            The states at time `u`, (n, ...).
+        """
         t, u = per_sample(t, x_t), per_sample(u, x_t)
         return _pinned(x_t, x_1, (u - t) / (1 - t), self.epsilon_like(x_t) * (1 - t), noise)
 
     def increment(self, duration: float, noise: Tensor) -> Tensor:
-        """Scale standard normal `noise` to the free process's change over `duration`."""
+        """Scale standard normal `noise` (n, ...) to the free process's increment over `duration`."""
         return (self.epsilon_like(noise) * duration) ** 0.5 * noise
 
     def drift(self, x_t: Tensor, x_1: Tensor, t: Time) -> Tensor:
-        """The drift of X_t towards X_1, for t < 1."""
+        """Return the drift from `x_t` towards `x_1`, all (n, ...). `t` is below 1: a number, or (n,)."""
         return (x_1 - x_t) / (1 - per_sample(t, x_t))
 
 
@@ -84,6 +102,6 @@ def as_column(t: Tensor, like: Tensor) -> Tensor:
 def _pinned(x_0: Tensor, x_1: Tensor, t: Time, epsilon: float | Tensor, noise: Tensor | None) -> Tensor:
     if isinstance(t, Tensor):
         t = t.to(x_0.dtype)
-    return x_0.lerp(x_1, t) + (epsilon * t * (1 - t)) ** 0.5 * (
-        torch.randn_like(x_0) if noise is None else noise
-    )
+    if noise is None:
+        noise = torch.randn_like(x_0)
+    return x_0.lerp(x_1, t) + (epsilon * t * (1 - t)) ** 0.5 * noise

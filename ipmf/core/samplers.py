@@ -1,4 +1,4 @@
-"""Samplers that make one network call a step. Each carries `x` (n, ...) from time 0 to time 1."""
+"""Samplers that make one network call a step. Each transports `x` (n, ...) from time 0 to time 1."""
 
 import math
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ def uniform_grid(steps: int) -> list[float]:
     return [index / steps for index in range(steps + 1)]
 
 
-def crowded_grid(steps: int, epsilon: float) -> list[float]:
-    """Return a time grid that is finest where the drift turns fastest.
+def _graded_grid(steps: int, epsilon: float) -> list[float]:
+    """Return a time grid that is finest where the drift changes fastest.
 
     That is at both ends, or for a large epsilon just before t = 1. At the start a path chooses between
     the target's modes, and at the end it settles into one.
@@ -48,7 +48,7 @@ def euler(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
 
 def half_noise(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
     """Takes the drift after half of the step's noise (after Leimkuhler and Matthews 2013)."""
-    return _half_noise_steps(process, x, crowded_grid(steps, process.reference.mean_epsilon), noise)
+    return _half_noise_steps(process, x, _graded_grid(steps, process.reference.mean_epsilon), noise)
 
 
 def splitting(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
@@ -56,12 +56,12 @@ def splitting(process: Process, x: Tensor, steps: int, noise: Noise) -> Tensor:
 
     The last call sees all of its step's noise: that keeps the variance wherever the destination is wide.
     """
-    *grid, _ = crowded_grid(steps, process.reference.mean_epsilon)
+    *grid, _ = _graded_grid(steps, process.reference.mean_epsilon)
     last, reference, potential, now = grid[-1], process.reference, process.potential, 0.0
     if potential is None:
         x = _half_noise_steps(process, x, grid, noise)
         return process.endpoint(x + reference.increment(1 - last, noise(x)), last)
-    for t, u in pairwise(grid):  # The potential's own process is exact, from one step's middle to the next's.
+    for t, u in pairwise(grid):  # Between midpoints, the potential's process is simulated exactly.
         middle = (t + u) / 2
         x = reference.step(x, potential.sample(x, noise, now), now, middle, noise(x))
         x, now = x + (u - t) / (1 - middle) * process.predicted(x, middle), middle

@@ -27,14 +27,14 @@ class SDE(nn.Module):
     noise_type = "diagonal"
 
     def __init__(self, drift: Callable[[Tensor, Tensor], Tensor], epsilon: float, slopes: Slopes) -> None:
-        """Take a Stratonovich `drift`, and `slopes`: the values' first two derivatives by the noise."""
+        """`drift` is in Stratonovich form. `slopes(y)` gives two derivatives of `y` by the noise."""
         super().__init__()
         self.drift, self.epsilon, self.slopes = drift, epsilon, slopes
         self.sde_type = "ito"
 
     def f(self, t: Tensor, y: Tensor) -> Tensor:
-        bend = self.epsilon * self.slopes(y)[1] / 2 if self.sde_type == "ito" else 0
-        return self.drift(y, torch.as_tensor(t)) + bend
+        ito_correction = self.epsilon * self.slopes(y)[1] / 2 if self.sde_type == "ito" else 0
+        return self.drift(y, torch.as_tensor(t)) + ito_correction
 
     def g(self, t: Tensor, y: Tensor) -> Tensor:
         return self.epsilon**0.5 * self.slopes(y)[0]

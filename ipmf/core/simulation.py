@@ -1,4 +1,4 @@
-"""Carries a batch along a process, with a sampler that is chosen by name."""
+"""Transports a batch along a process, with a sampler that is chosen by name."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -32,16 +32,19 @@ def simulate(
     noise: Noise = torch.randn_like,
     differentiable: bool = False,
 ) -> Tensor:
-    """Carry `x_0` (n, ...) from time 0 to time 1, and return the far ends.
+    """Transport `x_0` from time 0 to time 1.
 
     Args:
-        network: `network(x_t, t)` predicts the far end. A `Process` adds clipping, latents or a potential.
-        x_0: Samples of the side that the network leaves from.
+        network: `network(x_t, t)` predicts X_1. A `Process` adds clipping, latents or a potential.
+        x_0: Samples of the side that the network leaves from, (n, ...).
         reference: The process that the network was trained with.
         steps: The number of network calls.
         sampler: "splitting", "bridge", "half-noise", "euler", or torchsde's, such as "torchsde:heun".
         noise: Draws standard normal noise like its argument.
         differentiable: Whether gradients flow through the simulation.
+
+    Returns:
+        The states at time 1, (n, ...).
 
     Example:
         >>> x_1 = simulate(network, x_0, BrownianBridge(0.5), steps=16)

@@ -1,1 +1,1 @@
-"""Reading what users bring, and writing results in the same form."""
+"""What all kinds of data share: containers, spaces, marginals, conditions and weights."""

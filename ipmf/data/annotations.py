@@ -15,10 +15,9 @@ def annotation(samples: Samples, given: Any, what: str) -> np.ndarray:
 
     if isinstance(given, str):
         if (found := samples.column(given)) is None:
-            names = (
-                f"It has {listed(samples.column_names, 20)}." if samples.column_names else "Pass an array."
-            )
-            raise InputError(f"{samples.name} has no column {given!r}, for the {what}. {names}")
+            names = samples.column_names
+            cure = f"It has {listed(names, 20)}." if names else "Pass an array."
+            raise InputError(f"{samples.name} has no column {given!r}, for the {what}. {cure}")
         given = found
     values = np.asarray(given.numpy(force=True) if isinstance(given, torch.Tensor) else given)
     values = values[:, 0] if values.shape[1:] == (1,) else values

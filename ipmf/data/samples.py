@@ -1,14 +1,13 @@
-"""The two forms that all input is read into, each remembering how to give results back in kind."""
+"""The containers that input is read into. Each remembers how to give results back in the input's form."""
 
 import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
-from ipmf.data.images.picture import Picture
-from ipmf.data.tables.sparse import SparseRows, as_matrix, is_sparse, joined
+from ipmf.data.sparse import SparseRows, as_matrix, is_sparse, joined
 from ipmf.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0(\.\d+)*|.*[_ .-]id)|.*[a-z]I[dD]")
@@ -64,6 +63,7 @@ class Table:
     afresh: Callable[[np.ndarray], "Table"] | None = None
     """For a Dataset with random transforms, reads the samples at some indices again."""
     rows: ClassVar[None] = None
+    as_table: ClassVar[None] = None
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "biuf":
@@ -170,13 +170,12 @@ class Table:
             whole[:, kept] = result
             return whole
 
-        return replace(
-            self.reshaped(self.values[:, kept], undo), columns=tuple(self.columns[i] for i in kept)
-        )
+        columns = tuple(self.columns[index] for index in kept)
+        return replace(self.reshaped(self.values[:, kept], undo), columns=columns)
 
 
 def whole_like(values: np.ndarray, like: np.dtype) -> np.ndarray:
-    """If `like` is a type of integers or booleans, give `values` that type, or int64, where none changes."""
+    """If `like` is an integer or boolean type, cast `values` to it or to int64, unless that is lossy."""
     for dtype in (like, np.dtype(np.int64)) if like.kind in "biu" else ():
         with np.errstate(invalid="ignore"):
             converted = values.astype(dtype)
@@ -185,116 +184,47 @@ def whole_like(values: np.ndarray, like: np.dtype) -> np.ndarray:
     return values
 
 
-@dataclass(frozen=True)
-class ImageDataset:
-    """Images that are decoded only when asked for."""
-
-    name: str
-    keys: Sequence[str | int]
-    """Relative file names, or else indices. An image's noise is drawn from its key."""
-    load: Callable[[int], Picture]
-    restore: Callable[[list[Picture]], Any]
-    from_array: bool = False
-    notices: tuple[str, ...] = ()
-    axes: str = "hwc"
-    """The order of each image's axes, if the images came from an array."""
-    to_files: bool = False
-    """Whether results are written to files instead of being returned."""
-    rows: Sequence[int] | None = None
-    """The original indices of the images, if some have been left out."""
-    runs_user_code: bool = False
-    """Whether `load` runs user code, which may use the global generators and so stays in the main thread."""
-    first: Table | None = None
-    as_table: Callable[[], Table] | None = None
-    """For a list of arrays, which a layout may show not to be images: its first item, and all of them."""
-
-    def __len__(self) -> int:
-        return len(self.keys)
+class Samples(Protocol):
+    """Some of the user's samples, as they were read."""
 
     @property
-    def as_pil(self) -> bool:
-        return not (self.from_array or self.to_files)
+    def name(self) -> str:
+        """What messages call them."""
 
-    def describe(self, index: int) -> str:
-        key = self.keys[index]
-        return f"{key} in {self.name}" if isinstance(key, str) else f"image {key} of {self.name}"
+    @property
+    def keys(self) -> Sequence[str | int]:
+        """Each sample's file name or position, which seeds its noise."""
 
-    def assemble(self, parts: list[Picture]) -> Any:
-        return self.restore(list(parts))
+    @property
+    def rows(self) -> Sequence[int] | None:
+        """The samples' original positions, if some have been left out."""
 
-    def select(self, indices: Sequence[int]) -> "ImageDataset":
-        keys = [self.keys[index] for index in indices]
-        rows = [self.rows[index] for index in indices] if self.rows else indices
-        return replace(self, keys=keys, load=lambda index: self.load(indices[index]), rows=rows)
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What the user should know about how they were read."""
 
-    def column(self, name: str) -> list[str] | None:
-        """Return each file's subfolder, the only column that images have, or None for any other name."""
-        if name not in self.column_names:
-            return None
-        for key in (key for key in self.keys if "/" not in str(key)):
-            raise InputError(
-                f"{key} in {self.name} lies in no subfolder, so it has no label. Move it into one."
-            )
-        return [str(key).partition("/")[0] for key in self.keys]
+    @property
+    def runs_user_code(self) -> bool:
+        """Whether loading a sample runs user code, which must stay in the main thread."""
+
+    @property
+    def as_table(self) -> Callable[[], Table] | None:
+        """Reads the same samples as a plain array, if they were given as one and read as something else."""
 
     @property
     def column_names(self) -> list[str]:
-        return ["subfolder"] if any("/" in str(key) for key in self.keys) else []
+        """The names that `column` knows."""
 
-    def without(self, names: Container[str]) -> "ImageDataset":
-        return self
+    def __len__(self) -> int: ...
 
+    def column(self, name: str) -> Any:
+        """Return one value for each sample, or None if there is no such column."""
 
-Samples = Table | ImageDataset
+    def without(self, names: Container[str]) -> "Samples":
+        """Leave these columns out of what is modelled."""
 
-
-def holds_images(values: np.ndarray) -> bool:
-    """Whether an array is a batch of images: four axes, or three with height and width of at least 8."""
-    return values.ndim == 4 or (values.ndim == 3 and min(values.shape[1:]) >= 8)
-
-
-def as_image_dataset(table: Table, channels: int | None = None) -> ImageDataset:
-    """Interpret an array as images: (n, c, h, w), (n, h, w, c) or (n, h, w).
-
-    Given the number of `channels` to expect, one image without the first axis is understood too.
-    """
-    values, shape = table.values, table.values.shape
-    one = values.ndim == 2 or (values.ndim == 3 and (channels != 1 or shape[2] in (1, 3)))
-    if channels and one:
-        batch = table.reshaped(values[None], lambda result: result[0])
-        return as_image_dataset(batch, channels if values.ndim == 3 else None)
-    if values.ndim == 3:
-        flat = table.reshaped(
-            values[..., None], lambda result: result[..., 0] if result.shape[3] == 1 else result
-        )
-        return replace(stacked_pictures(flat), axes="hw")
-    if values.ndim != 4:
-        raise InputError(
-            f"{table.name} has shape {shape}, but images are (n, c, h, w), (n, h, w, c) or (n, h, w)."
-        )
-    known = channels is not None and (shape[1] == channels) != (shape[3] == channels)
-    if shape[1] == channels if known else shape[1] <= shape[3]:
-        table = table.reshaped(np.moveaxis(values, 1, 3), lambda result: np.moveaxis(result, 3, 1))
-        return replace(stacked_pictures(table), axes="chw")
-    return stacked_pictures(table)
-
-
-def stacked_pictures(table: Table) -> ImageDataset:
-    """Read an array (n, h, w, c) as images."""
-
-    def restore(pictures: list[Picture]) -> Any:
-        if len({picture.pixels.shape for picture in pictures}) > 1:
-            return [restore([picture])[0] for picture in pictures]
-        return table.restore(np.stack([p.pixels for p in pictures]) if pictures else table.values.copy())
-
-    return ImageDataset(
-        table.name,
-        range(len(table)),
-        lambda index: Picture.of(table.values[index]),
-        restore,
-        True,
-        table.notices,
-    )
+    def assemble(self, parts: list[Any]) -> Any:
+        """Join the parts that a space has decoded into one result, in the form of the input."""
 
 
 def listed(names: Iterable[object], most: int = 6) -> str:

@@ -1,4 +1,4 @@
-"""Three starts approach one bridge from sneakers to ankle boots, beside POT's plan on its coordinates."""
+"""Three initial couplings converge to one bridge from sneakers to ankle boots, beside POT's plan."""
 
 from pathlib import Path
 
@@ -9,8 +9,8 @@ from ipmf.bridge import Bridge
 from ipmf.demos.report import publish
 from ipmf.demos.shoes import as_states, load_shoes
 from ipmf.evaluation import figures
+from ipmf.evaluation.figures import image_rows
 from ipmf.evaluation.metrics import energy_distance, transport_cost
-from ipmf.evaluation.previews import image_rows
 from ipmf.exact.discrete import MAX_POINTS, entropic_plan
 from ipmf.noise import keyed_noise
 from ipmf.starts import CLASSICAL_STARTS
@@ -35,7 +35,7 @@ def run(out: Path, minutes: float) -> str:
         start: [each for (series, _), each in study.models.items() if series == start]
         for start in CLASSICAL_STARTS
     }
-    ends = {start: [_moved(bridge, z) for bridge in path] for start, path in paths.items()}
+    ends = {start: [_transport(bridge, z) for bridge in path] for start, path in paths.items()}
 
     figure, (panels,) = figures.panels(1, len(_CURVES))
     rows = []
@@ -56,7 +56,9 @@ def run(out: Path, minutes: float) -> str:
         rows += [[start, iterations[index], *found[index]] for index in (0, -1)]
     panels[0].axhline(plan.transport_cost, color="black", ls=":", label="POT's plan")
     panels[0].legend(frameon=False)
-    redrawn = np.mean([transport_cost(ends[start][-1], _moved(paths[start][-1], z, 1)) for start in paths])
+    redrawn = np.mean(
+        [transport_cost(ends[start][-1], _transport(paths[start][-1], z, 1)) for start in paths]
+    )
     line = panels[2].axhline(redrawn, color="black", ls=":", label=_REDRAWN)
     panels[2].legend(handles=[line], frameon=False)
     panels[2].set_ylim(bottom=0)
@@ -64,7 +66,7 @@ def run(out: Path, minutes: float) -> str:
 
     shown = [x, *(path[index].sample(x[:12], seed=0) for index in (0, -1) for path in paths.values())]
     atomic.write(out / "starts.png", image_rows([*map(as_states, shown)]))
-    title = f"Unseen sneakers to boots, in the encoder's coordinates, at epsilon = {EPSILON:g}."
+    title = f"Unseen sneakers to boots, in the encoder's latents, at epsilon = {EPSILON:g}."
     return (
         f"{publish(out, title, ['start', 'iteration', *_CURVES], rows, figure)}\n"
         f"Picture: {out / 'starts.png'}\n"
@@ -73,7 +75,7 @@ def run(out: Path, minutes: float) -> str:
 
 
 @torch.no_grad()
-def _moved(bridge: Bridge, z: torch.Tensor, seed: int = 0) -> torch.Tensor:
-    """Carry coordinates across the bridge. A seed gives every bridge one noise, so that alike ones agree."""
-    model, space = bridge._model, bridge._model.bridge_space
+def _transport(bridge: Bridge, z: torch.Tensor, seed: int = 0) -> torch.Tensor:
+    """Transport latents. One seed gives every bridge the same noise, so that equal bridges agree."""
+    model, space = bridge._model, bridge._model.latent_space
     return space.to_units(model.simulate(space.from_units(z), 0, keyed_noise(seed, [0], len(z))).cpu())

@@ -1,4 +1,4 @@
-"""The paper's experiment: exact IPMF between Gaussians converges from every start."""
+"""The paper's experiment: exact IPMF between Gaussians converges from every initial coupling."""
 
 from pathlib import Path
 
@@ -29,8 +29,8 @@ def run(out: Path) -> str:
             values = [getattr(iterate, name) for iterate in iterates]
             panel.semilogy(range(1, ITERATIONS + 1), values, style, color=colour, label=start)
             panel.set(title=title, xlabel="iteration")
-        gap = float(np.abs(iterates[-1].coupling.cross - answer.cross).max())
-        rows.append([start, *(getattr(iterates[-1], name) for name in CURVES), gap])
+        error = float(np.abs(iterates[-1].coupling.cross - answer.cross).max())
+        rows.append([start, *(getattr(iterates[-1], name) for name in CURVES), error])
     axes[0, 0].legend(title="start", frameon=False)
     title = (
         f"Exact Gaussian IPMF: D = {DIMENSION}, epsilon = {EPSILON}, {INNER_TIMES} inner times, "

@@ -1,4 +1,4 @@
-"""Trained bridges from a Gaussian to a toy law in the plane, from each start, beside POT's plan."""
+"""Trained bridges from a Gaussian to a toy law in the plane, by initial coupling, beside POT's plan."""
 
 import io
 import time
@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 
 from ipmf.api import fit
 from ipmf.core import BrownianBridge
-from ipmf.data import toys
+from ipmf.demos import toys
 from ipmf.demos.report import publish
 from ipmf.evaluation import figures
 from ipmf.evaluation.metrics import energy_distance, transport_cost
@@ -38,10 +38,8 @@ def run(out: Path, minutes: float, name: str) -> str:
         share = max(end - time.monotonic(), 0.1) / 60 / (len(STARTS) - index)
         bridge = fit(source, target, epsilon=EPSILON, start=start, minutes=share, plain=True)
         bridge.save(out / f"{start}.safetensors")
-        paths[start], iterations[start] = (
-            bridge.trajectory(x, _TIMES.tolist(), seed=0),
-            len(bridge.history) - 1,
-        )
+        paths[start] = bridge.trajectory(x, _TIMES.tolist(), seed=0)
+        iterations[start] = len(bridge.history) - 1
     plan = entropic_plan(x, real, EPSILON)
     partners = [random.choice(len(real), p=row / row.sum()) for row in plan.matrix]
     paths[_PLAN] = _brownian_paths(x, real[partners], random)
@@ -50,12 +48,10 @@ def run(out: Path, minutes: float, name: str) -> str:
     for title, path in paths.items():
         x_0, x_1 = torch.from_numpy(path[0]), torch.from_numpy(path[-1])
         cost = plan.transport_cost if title == _PLAN else transport_cost(x_0, x_1)
-        gap = f"{cost / plan.transport_cost - 1:+.1%}"
-        errors = (
-            energy_distance(x_1, torch.from_numpy(other_real)),
-            f"{stray_share(path[-1], target, other_real):.1%}",
-        )
-        rows.append([title, iterations.get(title, ""), cost, gap, *errors])
+        excess = f"{cost / plan.transport_cost - 1:+.1%}"
+        error = energy_distance(x_1, torch.from_numpy(other_real))
+        off_support = f"{off_support_share(path[-1], target, other_real):.1%}"
+        rows.append([title, iterations.get(title, ""), cost, excess, error, off_support])
     figure, (panels,) = figures.panels(1, len(paths), inches=3)
     for panel, (title, path) in zip(panels, paths.items(), strict=True):
         backdrop(panel, _heading(title), other_real)
@@ -74,15 +70,12 @@ def run(out: Path, minutes: float, name: str) -> str:
 def _brownian_paths(x_0: np.ndarray, x_1: np.ndarray, random: np.random.Generator) -> np.ndarray:
     path, end = [torch.from_numpy(x_0)], torch.from_numpy(x_1)
     for t, u in pairwise(_TIMES.tolist()):
-        path.append(
-            BrownianBridge(EPSILON).step(
-                path[-1], end, t, u, torch.from_numpy(random.standard_normal(x_0.shape))
-            )
-        )
+        noise = torch.from_numpy(random.standard_normal(x_0.shape))
+        path.append(BrownianBridge(EPSILON).step(path[-1], end, t, u, noise))
     return torch.stack(path).numpy()
 
 
-def stray_share(points: np.ndarray, target: np.ndarray, real: np.ndarray) -> float:
+def off_support_share(points: np.ndarray, target: np.ndarray, real: np.ndarray) -> float:
     """The share of `points` that lie further from the `target` than 99% of other `real` samples do.
 
     It shows a blurred marginal, which the energy distance and the transport cost hardly see.

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from ipmf.evaluation.figures import render
-from ipmf.evaluation.tables import text_table
+from ipmf.evaluation.figures import render, text_table
 from ipmf.storage import atomic
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ipmf.api import fit
-from ipmf.evaluation.previews import image_rows
+from ipmf.evaluation.figures import image_rows
 from ipmf.storage import atomic, model_file
 
 _SHOWN = 12

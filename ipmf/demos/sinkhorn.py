@@ -1,4 +1,4 @@
-"""Exact IPMF between two histograms approaches POT's Sinkhorn plan from every start."""
+"""Exact IPMF between two histograms approaches POT's Sinkhorn plan from every initial coupling."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A start whose target marginal is wrong: IMF keeps the mistake, and IPMF mends it."""
+"""An initial coupling whose target marginal is wrong: IMF keeps the mistake, and IPMF mends it."""
 
 from pathlib import Path
 
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ipmf.api import fit
-from ipmf.data import toys
-from ipmf.demos.planar import EPSILON, backdrop, stray_share
+from ipmf.demos import toys
+from ipmf.demos.planar import EPSILON, backdrop, off_support_share
 from ipmf.demos.report import publish
 from ipmf.evaluation import figures
 from ipmf.evaluation.metrics import energy_distance
@@ -17,15 +17,14 @@ _TRAINING, _HELD_OUT = 30_000, 2000
 
 
 def source_twice(x_0: Tensor, x_1: Tensor) -> tuple[Tensor, Tensor]:
-    """Pair unrelated samples of the source, so that the start knows nothing of the target."""
+    """Pair unrelated samples of the source, so that the coupling knows nothing of the target."""
     return x_0, x_0.flip(0)
 
 
 def run(out: Path, minutes: float) -> str:
     random = np.random.default_rng(0)
-    (source, target), (x, real) = (
-        (toys.gaussian(count, random), toys.swiss_roll(count, random)) for count in (_TRAINING, _HELD_OUT)
-    )
+    source, target = toys.gaussian(_TRAINING, random), toys.swiss_roll(_TRAINING, random)
+    x, real = toys.gaussian(_HELD_OUT, random), toys.swiss_roll(_HELD_OUT, random)
     outputs = {
         schedule.upper(): fit(
             source, target, epsilon=EPSILON, start=source_twice, schedule=schedule, minutes=minutes / 2
@@ -37,13 +36,9 @@ def run(out: Path, minutes: float) -> str:
     for panel, (name, y) in zip(panels, outputs.items(), strict=True):
         backdrop(panel, name, real)
         figures.cloud(panel, y, figures.OUTPUT)
-    rows = [
-        [
-            name,
-            energy_distance(torch.from_numpy(y), torch.from_numpy(real)),
-            f"{stray_share(y, target, real):.1%}",
-        ]
-        for name, y in outputs.items()
-    ]
+    rows = []
+    for name, y in outputs.items():
+        error = energy_distance(torch.from_numpy(y), torch.from_numpy(real))
+        rows.append([name, error, f"{off_support_share(y, target, real):.1%}"])
     title = f"Gaussian to the Swiss roll, from a start that ends in the Gaussian. epsilon = {EPSILON}."
     return publish(out, title, ["", "marginal error", "off the target"], rows, figure)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from ipmf.data.marginal import Marginal
 from ipmf.encoders.base import Encoder
 from ipmf.hardware import laid_out
 from ipmf.nn.grids import CONVOLUTIONS, TRANSPOSED, channels_last, cut, folded, padded, unfolded
 from ipmf.nn.layers import zeroed
-from ipmf.spaces.marginal import Marginal
 
 _COARSEST = 4  # The longest side of the map that the code is read from.
 _NOISE = 0.1  # Noise added to the code in training, so that the decoder tolerates a bridge's small errors.
@@ -25,7 +25,7 @@ class Autoencoder(Encoder):
     """A convolutional autoencoder on pixel patches. Codes roughly keep distances, and so transport costs."""
 
     name, summary = "autoencoder", "an autoencoder's code of {size} numbers"
-    carries = False
+    keeps_residual = False
 
     mean: Tensor
     spread: Tensor
@@ -34,10 +34,8 @@ class Autoencoder(Encoder):
         super().__init__(shape, size, scale)
         channels, patch = shape[0], 2 if max(shape[1:]) <= 16 else 4
         halvings = max(0, math.ceil(math.log2(max(shape[1:]) / patch / _COARSEST)))
-        widths, self.multiple = (
-            [width + width // 2 * level for level in range(halvings + 1)],
-            patch * 2**halvings,
-        )
+        widths = [width + width // 2 * level for level in range(halvings + 1)]
+        self.multiple = patch * 2**halvings
         coarse = widths[-1], *(math.ceil(side / self.multiple) for side in shape[1:])
         axes = len(shape) - 1
         convolution, block, values = CONVOLUTIONS[axes], partial(_Block, axes), channels * patch**axes

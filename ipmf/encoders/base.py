@@ -7,21 +7,20 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from ipmf.spaces.marginal import Marginal
+from ipmf.data.marginal import Marginal
 
 
 class Encoder(nn.Module, ABC):
-    """Turns pictures (n, c, h, w) on [-1, 1] into the coordinates (n, size) that a bridge moves, and back.
+    """Maps states, such as pictures (n, c, h, w) on [-1, 1], to the latents (n, size) that a bridge moves.
 
-    Some also take the states of tables, signals or volumes. Coordinates have about unit variance, and one
-    unit of them is `scale` states long.
+    Latents have about unit variance. A distance of 1 between them is a distance of `scale` between states.
     """
 
     name: ClassVar[str]
     summary: ClassVar[str]
-    """A description of the coordinates, with `{size}` standing for their number."""
-    carries: ClassVar[bool] = True
-    """Whether what the coordinates leave out of an input is carried into its output."""
+    """A description of the latents, with `{size}` standing for their number."""
+    keeps_residual: ClassVar[bool] = True
+    """Whether an input's residual, which its latents leave out, is added to its output."""
     any_size: ClassVar[bool] = False
     """Whether it takes pictures of any height and width, and not only those of `shape`."""
 
@@ -29,24 +28,19 @@ class Encoder(nn.Module, ABC):
         super().__init__()
         self.shape, self.size, self.scale = shape, size, scale
         self.limit = 1.0
-        """The size that decoded values are clipped to. For anything but pictures it is infinite."""
+        """The magnitude that decoded values are clipped to. For anything but pictures it is infinite."""
 
     @staticmethod
-    def most_coordinates(shape: tuple[int, ...]) -> int:
+    def most_latents(shape: tuple[int, ...]) -> int:
         return math.prod(shape)
 
     @abstractmethod
     def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
         """Fit the parameters that have a closed form to the source's and the target's pictures.
 
-        If `inherited` from a trained model, the coordinates keep their meaning. If `guided`, the bridge knows
+        If `inherited` from a trained model, the latents keep their meaning. If `guided`, the bridge knows
         more than the two sets of pictures: their conditions, or the user's pairs.
         """
-
-    @property
-    def remark(self) -> str | None:
-        """A remark on the fit for the run to report, if there is one."""
-        return None
 
     def scatter(self, origin: int) -> Tensor | None:
         """The standard deviation of any noise that is added to what is decoded from side `origin`."""
@@ -57,7 +51,7 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def decode(self, z: Tensor, x: Tensor, origin: int, t: float = 1.0) -> Tensor:
-        """Decode `z`, the coordinates that the pictures `x` of side `origin` have moved to.
+        """Decode `z`, the latents that the states `x` of side `origin` have moved to.
 
-        The part of `x` that is carried, not encoded, is moved a share `t` of the way to the other side.
+        The residual, which the latents leave out, is moved a fraction `t` of the way to the other side.
         """

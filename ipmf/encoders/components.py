@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
 from ipmf import gaussians
+from ipmf.data.marginal import Marginal
 from ipmf.encoders.base import Encoder
-from ipmf.spaces.marginal import Marginal
 
 _GRID = 1024  # Components are smooth: they interpolate a grid with at most so many points.
 _BASES = ("rows", "columns", "layers")  # The buffers that hold that interpolation along each axis.
@@ -20,7 +20,7 @@ _MOST_SAMPLES, _MOST_VALUES = 8192, 2**24  # The most that is drawn from a side 
 class PrincipalComponents(Encoder):
     """The bridge moves the leading components, and the Gaussian optimal map the next few hundred.
 
-    The rest of a sample is carried through. The components are orthonormal, so they keep distances.
+    The residual passes through unchanged. The components are orthonormal, so they keep distances.
     """
 
     name, summary = "pca", "{size} principal components"
@@ -53,7 +53,7 @@ class PrincipalComponents(Encoder):
             self.register_buffer(name, torch.zeros(sizes))
 
     @staticmethod
-    def most_coordinates(shape: tuple[int, ...]) -> int:
+    def most_latents(shape: tuple[int, ...]) -> int:
         return math.prod(_grid(shape))
 
     def fit(self, sides: Sequence[Marginal], inherited: bool = False, guided: bool = False) -> None:
@@ -87,14 +87,13 @@ class PrincipalComponents(Encoder):
             self.shifts[origin, :count] = means[1 - origin] - means[origin] @ gain
 
     def _fit_scatters(self, ends: list[Tensor]) -> None:
-        """Make up the variance that a column lacks because of its ties, as a gene that is off does."""
+        """Fit noise that supplies the variance a column lacks because of ties, such as a gene's zeros."""
         leading = self.axes[: self.size]
         variances = [(end - end @ leading.T @ leading).var(0, correction=0) for end in ends]
         for origin, end in enumerate(ends):
             tied = (end == end.median(0).values).float().mean(0) - 1 / len(end)
-            self.scatters[origin] = (
-                tied.clamp_min(0) * (variances[1 - origin] - variances[origin]).clamp_min(0)
-            ).sqrt()
+            lacking = (variances[1 - origin] - variances[origin]).clamp_min(0)
+            self.scatters[origin] = (tied.clamp_min(0) * lacking).sqrt()
 
     @property
     def _bases(self) -> list[Tensor]:

@@ -1,27 +1,148 @@
-"""The latents of an autoencoder that ipmf did not train. A model names it, and does not hold its weights."""
+"""An autoencoder that ipmf did not train: a diffusers `AutoencoderKL`, or the user's own object.
 
+A model file names it, and does not hold its weights.
+"""
+
+import copy
 import math
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from ipmf.data.marginal import Marginal
+from ipmf.data.space import Space
 from ipmf.encoders.base import Encoder
-from ipmf.encoders.pretrained import Pretrained, reopen
 from ipmf.errors import InputError, first_line
-from ipmf.spaces.base import Space
-from ipmf.spaces.descriptions import describe
-from ipmf.spaces.marginal import Marginal
+from ipmf.extras import announce_hub, check_loaded, import_extra
+from ipmf.nn.grids import with_channels
+
+LOCAL, OWN = "a local copy", "your own"
+"""The sources that are not hub ids. A model file holds no local path."""
 
 _TRIED = 4  # The samples of each side that show the latent's shape and scale.
 
 
+@dataclass(frozen=True)
+class Pretrained:
+    """A frozen autoencoder, with what a model file records of it. Copies of a model share it."""
+
+    autoencoder: Any
+    source: str
+    revision: str | None
+    checksum: str | None
+    """The checksum of its weights, or None if it is not a torch module."""
+
+    def __deepcopy__(self, memo: object) -> "Pretrained":
+        return self
+
+    def encode(self, x: Tensor) -> Tensor:
+        autoencoder, config = self._on(x.device), self.config
+        if config is None:
+            return autoencoder.encode(x)
+        multiple = 2 ** (len(config.block_out_channels) - 1)
+        margins = [each for side in reversed(x.shape[2:]) for each in (0, -side % multiple)]
+        whole = pad(with_channels(x, config.in_channels), margins, "replicate")
+        return config.scaling_factor * autoencoder.encode(whole).latent_dist.mode()
+
+    def decode(self, z: Tensor, shape: tuple[int, ...]) -> Tensor:
+        autoencoder, config = self._on(z.device), self.config
+        if config is None:
+            return autoencoder.decode(z)
+        whole = autoencoder.decode(z / config.scaling_factor).sample
+        return with_channels(whole[..., : shape[1], : shape[2]], shape[0])
+
+    @property
+    def config(self) -> Any:
+        """The configuration, if this is a diffusers `AutoencoderKL`."""
+        return self.autoencoder.config if type(self.autoencoder).__name__ == "AutoencoderKL" else None
+
+    def _on(self, device: torch.device) -> Any:
+        can_move = isinstance(self.autoencoder, nn.Module) and not torch.compiler.is_compiling()
+        return self.autoencoder.to(device) if can_move else self.autoencoder
+
+
+def is_autoencoder(given: object) -> bool:
+    return all(callable(getattr(given, name, None)) for name in ("encode", "decode"))
+
+
+def open_autoencoder(given: Any) -> Pretrained:
+    """Open a hub id, which may end in `@revision`; or a folder; or take an object with encode and decode."""
+    if is_autoencoder(given):
+        return _frozen(copy.deepcopy(given) if isinstance(given, nn.Module) else given, OWN, None)
+    if (folder := Path(given).expanduser()).is_dir():
+        opened = _frozen(_load(str(folder), None), LOCAL, None)
+        _record_of(opened.checksum).write_text(str(folder.resolve()), "utf-8")
+        return opened
+    announce_hub(str(given))
+    name, _, revision = str(given).partition("@")
+    return _from_hub(name, revision or None)
+
+
+def reopen(source: str, revision: str | None, checksum: str | None) -> Pretrained:
+    """Open the autoencoder that a model file names."""
+    if source not in (LOCAL, OWN):
+        return _from_hub(source, revision)
+    record = _record_of(checksum) if source == LOCAL else None
+    if record and record.exists() and (folder := Path(record.read_text("utf-8"))).is_dir():
+        return open_autoencoder(folder)
+    raise InputError(
+        f"This model's encoder is {source}, which its file does not hold. In Python, pass "
+        f"{'its folder' if source == LOCAL else 'it'}: ipmf.load(path, encoder=...)."
+    )
+
+
+def _from_hub(name: str, revision: str | None) -> Pretrained:
+    from huggingface_hub import hf_hub_download
+
+    autoencoder = _load(name, revision)
+    commit = Path(hf_hub_download(name, "config.json", revision=revision, local_files_only=True)).parent.name
+    return _frozen(autoencoder, name, commit)
+
+
+def _load(place: str, revision: str | None) -> nn.Module:
+    kind = import_extra("diffusers", "diffusers", "A pretrained encoder").AutoencoderKL
+    try:
+        if (found := kind.load_config(place, revision=revision).get("_class_name")) != kind.__name__:
+            raise ValueError(f"it holds a {found}")
+        autoencoder, loading = kind.from_pretrained(
+            place, revision=revision, use_safetensors=True, output_loading_info=True
+        )
+        check_loaded(loading["missing_keys"])
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot load the encoder {place} ({first_line(error)}). Give the hub id or the folder of a "
+            "diffusers AutoencoderKL with safetensors weights, such as stabilityai/sd-vae-ft-mse."
+        ) from error
+    return autoencoder
+
+
+def _frozen(autoencoder: Any, source: str, revision: str | None) -> Pretrained:
+    if not isinstance(autoencoder, nn.Module):
+        return Pretrained(autoencoder, source, revision, None)
+    checksum = 0
+    for _, tensor in sorted(autoencoder.float().eval().requires_grad_(False).state_dict().items()):
+        checksum = zlib.crc32(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, checksum)
+    return Pretrained(autoencoder, source, revision, f"{checksum:08x}")
+
+
+def _record_of(checksum: str | None) -> Path:
+    """Return the file in which this machine remembers the folder of the weights with that checksum."""
+    from huggingface_hub import cached_assets_path
+
+    return cached_assets_path("ipmf", subfolder="encoders") / f"{int(checksum or '0', 16):08x}"
+
+
 class External(Encoder):
-    """Its coordinates have the shape `latent`, and `scale` is in the latent's own units."""
+    """A pretrained encoder. Its latents have the shape `latent`, and `scale` is in their own units."""
 
     name, summary = "external", "{size} latents of {source}"
-    carries = False
+    keeps_residual = False
 
     def __init__(
         self,
@@ -35,7 +156,6 @@ class External(Encoder):
     ) -> None:
         super().__init__(space.shape, size, scale)
         self.space, self.latent, self.identity = space, tuple(latent), (source, revision, checksum)
-        self.is_slow = space.pixels
         self._opened: Pretrained | None = None
 
     @staticmethod
@@ -44,9 +164,9 @@ class External(Encoder):
         opened: Pretrained, space: Space, real: Sequence[Tensor], device: torch.device
     ) -> dict[str, Any]:
         """Try the autoencoder on a few states, and return the configuration that a model file stores."""
-        if opened.config and not (space.pixels and space.shape[0] in (1, 3, opened.config.in_channels)):
+        if opened.config and not (space.bounded and space.shape[0] in (1, 3, opened.config.in_channels)):
             raise InputError(
-                f"An AutoencoderKL takes grey or RGB pictures, and these are {describe(space)}. If they are "
+                f"An AutoencoderKL takes grey or RGB pictures, and these are {space.describe()}. If they are "
                 "pictures, say so with photos=False."
             )
         x = space.to_units(torch.cat([each[:_TRIED] for each in real])).to(device)

@@ -1,1 +1,1 @@
-"""Measuring and picturing what a bridge does."""
+"""The metrics and plots that all kinds of data share."""

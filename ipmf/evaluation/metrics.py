@@ -1,10 +1,17 @@
 """Metrics on batches of samples (n, ...)."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ipmf.errors import InputError
+
 _BLOCK = 2048  # Rows of a distance matrix held at once.
+_ENOUGH_SAMPLES = 2048
+_BATCH = 32
 
 
 def transport_cost(x: Tensor, y: Tensor) -> float:
@@ -55,9 +62,8 @@ def frechet_distance(a: Tensor, b: Tensor) -> float:
     """The squared Wasserstein distance between Gaussians fitted to features (n, d) and (m, d)."""
     a, b = a.double(), b.double()
     root_a, root_b = (torch.linalg.qr((z - z.mean(0)) / (len(z) - 1) ** 0.5, mode="r").R for z in (a, b))
-    cross = torch.linalg.svdvals(
-        root_a @ root_b.T
-    ).sum()  # The trace of the root of the covariances' product.
+    # The trace of the square root of the covariances' product.
+    cross = torch.linalg.svdvals(root_a @ root_b.T).sum()
     total = (a.mean(0) - b.mean(0)).square().sum() + root_a.square().sum() + root_b.square().sum()
     return max(0.0, float(total - 2 * cross))
 
@@ -73,3 +79,35 @@ def kernel_distance(a: Tensor, b: Tensor) -> float:
         return (total(z, z) - float((z.square().mean(1) + 1).pow(3).sum())) / (len(z) * (len(z) - 1))
 
     return within(a) + within(b) - 2 * total(a, b) / (len(a) * len(b))
+
+
+def small_sample_warnings(count: int) -> list[str]:
+    warning = (
+        f"With only {count:,} samples, the Fréchet distance is biased upwards and both distances are noisy. "
+        "Read them against the floor, and compare only metrics taken on as many samples."
+    )
+    return [warning] if count < _ENOUGH_SAMPLES else []
+
+
+@dataclass(frozen=True)
+class Features:
+    name: str
+    """The prefix of the name of every metric taken in these features."""
+    embed: Callable[[Tensor], Tensor]
+
+    @torch.no_grad()
+    def __call__(self, states: Tensor) -> Tensor:
+        """Map states (n, ...) to features (n, d), returned on the CPU."""
+        parts = []
+        for batch in states.split(_BATCH):
+            part = self.embed(batch)
+            is_matrix = isinstance(part, Tensor) and part.ndim == 2 and len(part) == len(batch)
+            if not (is_matrix and part.isfinite().all()):
+                raise InputError(
+                    f"The features {self.name} must map n images to a finite tensor of shape (n, d)."
+                )
+            parts.append(part.float().cpu())
+        return torch.cat(parts)
+
+
+DISTANCES = {"frechet": frechet_distance, "kernel": kernel_distance}

@@ -13,12 +13,10 @@ from torch import Tensor
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
 from ipmf.evaluation import figures
-from ipmf.evaluation.previews import image_grid, pictured
+from ipmf.evaluation.figures import as_points, image_grid
 from ipmf.hardware import own_modes
-from ipmf.spaces.descriptions import describe
-from ipmf.spaces.pixels import resized
-from ipmf.spaces.vectors import VectorSpace
-from ipmf.translation.options import SamplingOptions
+from ipmf.nn.grids import resized
+from ipmf.sampling.options import SamplingOptions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,11 +31,11 @@ _MOST_PLOTTED, _MOST_ANIMATED, _WIDTH = 8, 16, 768
 @own_modes()
 def plot(sampling: SamplingOptions, samples: Samples, paths: bool) -> "Figure":
     """Plot samples before and after translation, and with `paths` at the times between too."""
-    pixels = sampling.model.space.on_grid
-    times = _times(sampling, (5 if pixels else _FRAMES) if paths else 2)
-    states = _states(sampling, samples, times, _MOST_PLOTTED if pixels else _MOST_POINTS)
-    figure, ((panel,),) = figures.panels(1, 1, inches=7 if pixels else 4.5)
-    if pixels:
+    on_grid = sampling.model.space.on_grid
+    times = _times(sampling, (5 if on_grid else _FRAMES) if paths else 2)
+    states = _states(sampling, samples, times, _MOST_PLOTTED if on_grid else _MOST_POINTS)
+    figure, ((panel,),) = figures.panels(1, 1, inches=7 if on_grid else 4.5)
+    if on_grid:
         grid = image_grid(states.flatten(0, 1), states.shape[1], least_side=1)
         panel.imshow(grid, interpolation="nearest")
         rows = (np.arange(len(times)) + 0.5) * grid.height / len(times)
@@ -63,7 +61,7 @@ def animation(sampling: SamplingOptions, samples: Samples) -> bytes:
         frames = list(_clouds(sampling, _states(sampling, samples, times, _MOST_POINTS), times))
     else:
         raise InputError(
-            f"An animation is of images or of 2-D points, and this model is for {describe(space)}."
+            f"An animation is of images or of 2-D points, and this model is for {space.describe()}."
         )
     lengths = [_END_MS, *[_FRAME_MS] * (len(frames) - 2), _END_MS]
     frames[0].save(buffer, "GIF", save_all=True, append_images=frames[1:], duration=lengths, loop=0)
@@ -74,8 +72,8 @@ def _clouds(sampling: SamplingOptions, states: Tensor, times: Sequence[float]) -
     figure, ((panel,),) = figures.panels(1, 1, inches=4.5, fitted=False)
     points = _points(sampling, states, times, panel)
     panel.update_datalim(points.reshape(-1, 2))
-    for shown, colour in ((points[0], figures.TARGET), (points[0], figures.OUTPUT)):
-        figures.cloud(panel, shown, colour)
+    for colour in (figures.TARGET, figures.OUTPUT):
+        figures.cloud(panel, points[0], colour)
     for t, now in zip(times, points, strict=True):
         panel.lines[-1].set_data(*now.T)
         panel.set_title(f"t = {t:.2f}")
@@ -91,13 +89,10 @@ def _states(sampling: SamplingOptions, samples: Samples, times: Sequence[float],
     space, parts = sampling.model.space, list[Tensor]()
     sampling = sampling.of(samples)
     for batch in space.encode_batches(space.accept(samples, sampling.origin), sampling.origin, None):
-        path = next(
-            sampling.at_rows(batch.indices[:most]).paths(
-                times, batch.states[:most], batch.keys[:most], batch.rows_per_key
-            )
-        )
+        of_batch = sampling.at_rows(batch.indices[:most])
+        path = next(of_batch.paths(times, batch.states[:most], batch.keys[:most], batch.rows_per_key))
         if space.on_grid:
-            path = [pictured(space, states) for states in path]
+            path = [space.to_images(states) for states in path]
             shrink = min(1, _WIDTH / math.sqrt(min(most, len(batch.samples))) / max(path[0].shape[2:]))
             size = parts[0].shape[3:] if parts else tuple(math.ceil(n * shrink) for n in path[0].shape[2:])
             path = [resized(states, size) for states in path]
@@ -112,17 +107,12 @@ def _states(sampling: SamplingOptions, samples: Samples, times: Sequence[float],
 def _points(sampling: SamplingOptions, states: Tensor, times: Sequence[float], panel: "Axes") -> np.ndarray:
     """Label `panel`, and return points (times, samples, 2): two coordinates, or time and the only one."""
     space = sampling.model.space
-    assert isinstance(space, VectorSpace)
-    shown = min(2, len(space.offset))
-    rows = np.stack(
-        [space.decode(x, t).reshape(len(x), -1)[:, :shown] for x, t in zip(states, times, strict=True)]
-    )
+    rows = np.stack([as_points(space, x, t) for x, t in zip(states, times, strict=True)])
+    rows = rows[..., : len(space.columns[:2]) if space.columns else 2]  # Categories follow the numbers.
     names = [*(space.columns or ("", ""))][: rows.shape[2]]
     if rows.shape[2] == 1:
-        rows, names = (
-            np.dstack([np.broadcast_to(np.array(times)[:, None, None], rows.shape), rows]),
-            ["t", *names],
-        )
+        rows = np.dstack([np.broadcast_to(np.array(times)[:, None, None], rows.shape), rows])
+        names = ["t", *names]
     panel.set_xlabel(names[0], parse_math=False)
     panel.set_ylabel(names[1], parse_math=False)
     return rows

@@ -1,4 +1,4 @@
-"""Exact answers to hold trained bridges against: NumPy in float64, sharing no code with the solvers."""
+"""Exact answers to test trained bridges against: NumPy in float64, sharing no code with the solvers."""
 
 from ipmf.exact import discrete, finite, gaussian, mixtures
 

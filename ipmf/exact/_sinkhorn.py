@@ -1,4 +1,4 @@
-"""POT's Sinkhorn, kept right where its kernel would underflow."""
+"""POT's Sinkhorn, stabilised for cases where its kernel would underflow."""
 
 import warnings
 

@@ -25,6 +25,7 @@ class Plan:
     source: np.ndarray
     target: np.ndarray
     matrix: np.ndarray
+    """The mass of each pair of rows, (n, m)."""
 
     @property
     def transport_cost(self) -> float:
@@ -45,13 +46,13 @@ class Plan:
         return float(np.exp(entr(self._conditionals()).sum(1).mean()))
 
     def reversed(self) -> "Plan":
+        """Return the same plan with source and target swapped."""
         return Plan(self.target, self.source, self.matrix.T)
 
     def sample(self, count: int, seed: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Draw pairs (x_0, x_1), each (count, d)."""
-        cells = np.random.default_rng(seed).choice(
-            self.matrix.size, count, p=self.matrix.ravel() / self.matrix.sum()
-        )
+        """Draw `count` pairs `(x_0, x_1)`, each (count, d). `seed` fixes the draw."""
+        probabilities = self.matrix.ravel() / self.matrix.sum()
+        cells = np.random.default_rng(seed).choice(self.matrix.size, count, p=probabilities)
         rows, columns = np.divmod(cells, len(self.target))
         return self.source[rows], self.target[columns]
 
@@ -68,10 +69,18 @@ def entropic_plan(
     max_points: int = MAX_POINTS,
     seed: int = 0,
 ) -> Plan:
-    """The plan for the cost |x - y|^2 / 2 at regularisation `epsilon`: the samples' Schrödinger bridge.
+    """Solve entropic OT for the cost |x - y|^2 / 2, which gives the samples' Schrödinger bridge.
 
-    Its marginals are checked to `tolerance` in L1. A side with more than `max_points` rows is
-    subsampled, with a warning.
+    Args:
+        source: Samples (n, ...), each flattened to d values.
+        target: Samples (m, ...), with as many values.
+        epsilon: The regularisation, which is the reference process's variance.
+        tolerance: The largest L1 error in the plan's marginals.
+        max_points: A side with more rows is subsampled, with a warning.
+        seed: Fixes that subsample.
+
+    Returns:
+        The plan between the rows that were used.
     """
     check_positive("epsilon", epsilon)
     check_positive("tolerance", tolerance)
@@ -80,7 +89,7 @@ def entropic_plan(
 
 
 def exact_plan(source: ArrayLike, target: ArrayLike, *, max_points: int = MAX_POINTS, seed: int = 0) -> Plan:
-    """The unregularised plan, which is the limit as epsilon falls to zero."""
+    """Return the unregularised plan, the limit as epsilon falls to 0. Arguments are as in `entropic_plan`."""
     import ot
 
     x, y = _points(source, target, max_points, seed)

@@ -21,6 +21,8 @@ MAX_CELLS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """The result of `Problem.ipmf`."""
+
     plan: np.ndarray
     """The last iterate, (cells, cells), over the flattened grid."""
     distances: np.ndarray
@@ -28,9 +30,13 @@ class Result:
 
 
 class Problem:
-    """Histograms `source` and `target` of one shape, 1-D or 2-D, which are normalised for you.
+    """A Schrödinger bridge problem between two histograms.
 
-    `axes` holds the cells' coordinates along each axis. By default they run evenly from 0 to 1.
+    Args:
+        source: A 1-D or 2-D histogram of at most 4,096 cells. It need not be normalised.
+        target: A histogram of the same shape.
+        epsilon: The reference process's variance.
+        axes: The cells' coordinates, as one array for each axis. By default they run evenly from 0 to 1.
     """
 
     def __init__(
@@ -45,11 +51,9 @@ class Problem:
             )
         if not all(np.isfinite(mass).all() and (mass >= 0).all() and mass.sum() > 0 for mass in (a, b)):
             raise InputError("A histogram must be finite, nowhere negative, and somewhere positive.")
-        lines = (
-            [np.linspace(0, 1, length) for length in a.shape]
-            if axes is None
-            else [as_floats(axis) for axis in axes]
-        )
+        if axes is None:
+            axes = [np.linspace(0, 1, length) for length in a.shape]
+        lines = [as_floats(axis) for axis in axes]
         if [line.shape for line in lines] != [(length,) for length in a.shape]:
             raise InputError(f"axes must be a list of one coordinate array for each axis of {a.shape}.")
         points = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(a.size, -1)
@@ -60,7 +64,7 @@ class Problem:
             raise InputError(f"At epsilon {epsilon:g} the kernel underflows across this grid. Raise epsilon.")
 
     def sinkhorn_plan(self) -> np.ndarray:
-        """POT's plan for the cost -log(K K) at regularisation 1, which is where IPMF must end."""
+        """Return the limit of IPMF, (cells, cells): POT's plan for the cost -log(K K) at regularisation 1."""
         rows, columns = self.source > 0, self.target > 0
         support, plan = np.ix_(rows, columns), np.zeros_like(self._step)
         plan[support] = sinkhorn(
@@ -69,14 +73,23 @@ class Problem:
         return plan
 
     def markovian_projection(self, plan: np.ndarray) -> np.ndarray:
+        """Return the coupling of the Markov chain nearest to the bridges of `plan`, both (cells, cells)."""
         weights = plan / self._two_steps
         first, second = self._step * (weights @ self._step), self._step * (self._step @ weights)
         return first @ _with_row_sums(second, np.ones(len(plan)))
 
     def ipmf(self, start: str | ArrayLike = "independent", iterations: int = 200) -> Result:
-        """Run exact IPMF. `start` is "independent", "reference", "identity", or a plan (cells, cells)."""
+        """Run exact IPMF.
+
+        Args:
+            start: The initial coupling: "independent", "reference", "identity", or a plan (cells, cells).
+            iterations: The number of iterations.
+
+        Returns:
+            The last plan, and each iterate's distance from `sinkhorn_plan`.
+        """
         check_integer("iterations", iterations, 1)
-        plan, answer, distances = self._start(start), self.sinkhorn_plan(), []
+        plan, answer, distances = self._initial_plan(start), self.sinkhorn_plan(), []
         for _ in range(iterations):
             plan = self._ipf_projection(self.markovian_projection(plan).T, self.target).T
             plan = self._ipf_projection(self.markovian_projection(plan), self.source)
@@ -87,7 +100,7 @@ class Problem:
         """Rescale the rows to `marginal`. An empty row has no conditional, so it takes the reference's."""
         return _with_row_sums(np.where(plan.sum(1, keepdims=True) > 0, plan, self._two_steps), marginal)
 
-    def _start(self, start: str | ArrayLike) -> np.ndarray:
+    def _initial_plan(self, start: str | ArrayLike) -> np.ndarray:
         if isinstance(start, str):
             kernels = {
                 "independent": np.outer(np.ones_like(self.source), self.target),
@@ -97,9 +110,8 @@ class Problem:
             check_choice("start", start, kernels)
             start = _with_row_sums(kernels[start], self.source)
         plan = as_floats(start)
-        if plan.shape != self._step.shape or not (
-            np.isfinite(plan).all() and plan.min() >= 0 and plan.sum() > 0
-        ):
+        is_finite = plan.shape == self._step.shape and np.isfinite(plan).all()
+        if not (is_finite and plan.min() >= 0 and plan.sum() > 0):
             raise InputError(f"A start must be a plan of shape {self._step.shape}, with no negative mass.")
         return plan / plan.sum()
 

@@ -12,8 +12,7 @@ from numpy.linalg import norm, solve
 from scipy.integrate import solve_ivp
 
 from ipmf.errors import InputError, check_choice, check_integer, check_positive
-from ipmf.exact._arrays import as_floats, in_order_of
-from ipmf.exact._linalg import root
+from ipmf.exact._arrays import as_floats, in_order_of, root
 
 __all__ = [
     "Coupling",
@@ -32,14 +31,14 @@ Times = int | Sequence[float] | None
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
+    """A Gaussian with a `mean` (d,) and a positive definite `covariance` (d, d)."""
+
     mean: np.ndarray
     covariance: np.ndarray
 
     def __post_init__(self) -> None:
-        mean, covariance = (
-            np.atleast_1d(as_floats(self.mean)),
-            np.atleast_2d(as_floats(self.covariance)),
-        )
+        mean = np.atleast_1d(as_floats(self.mean))
+        covariance = np.atleast_2d(as_floats(self.covariance))
         if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
             raise InputError(
                 f"A Gaussian needs a mean (d,) and a covariance (d, d), "
@@ -47,28 +46,37 @@ class Gaussian:
             )
         if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
             raise InputError("A Gaussian's mean and covariance must be finite.")
-        if (
-            norm(covariance - covariance.T) > 1e-6 * norm(covariance)
-            or np.linalg.eigvalsh(covariance)[0] <= 0
-        ):
+        is_asymmetric = norm(covariance - covariance.T) > 1e-6 * norm(covariance)
+        if is_asymmetric or np.linalg.eigvalsh(covariance)[0] <= 0:
             raise InputError("A Gaussian's covariance must be symmetric and positive definite.")
         object.__setattr__(self, "mean", mean)
         object.__setattr__(self, "covariance", (covariance + covariance.T) / 2)
 
     @classmethod
     def random(cls, dimension: int, seed: int, spread: float = 2.0, shift: float = 1.0) -> "Gaussian":
-        """Draw random axes, log-uniform variances in [1 / spread, spread] and a mean of N(0, shift^2 I)."""
+        """Draw a Gaussian with random principal axes.
+
+        Args:
+            dimension: The number of dimensions, d.
+            seed: Fixes the draw.
+            spread: The variances are log-uniform on [1 / spread, spread].
+            shift: The mean is drawn from N(0, shift^2 I).
+
+        Returns:
+            The Gaussian.
+        """
         random = np.random.default_rng(seed)
         axes = np.linalg.qr(random.standard_normal((dimension, dimension))).Q
         variances = spread ** random.uniform(-1, 1, dimension)
         return cls(shift * random.standard_normal(dimension), (axes * variances) @ axes.T)
 
     def sample(self, count: int, seed: int | None = None) -> np.ndarray:
+        """Draw `count` samples, (count, d). `seed` fixes the draw."""
         noise = np.random.default_rng(seed).standard_normal((count, len(self.mean)))
         return self.mean + noise @ root(self.covariance)
 
     def kl(self, other: "Gaussian") -> float:
-        """KL(self || other), from the difference of the two, so that it stays exact when tiny."""
+        """Return KL(self || other), computed from their difference so that it stays accurate when tiny."""
         lower = np.linalg.cholesky(other.covariance)
         excess = np.linalg.eigvalsh(solve(lower, solve(lower, self.covariance - other.covariance).T))
         terms = np.where(abs(excess) < 1e-5, excess**2 / 2 - excess**3 / 3, excess - np.log1p(excess))
@@ -77,21 +85,22 @@ class Gaussian:
 
 @dataclass(frozen=True, eq=False)
 class Coupling:
-    """A joint Gaussian law of (X_0, X_1)."""
+    """A joint Gaussian law of (X_0, X_1), with the marginals `source` and `target`."""
 
     source: Gaussian
     target: Gaussian
     cross: np.ndarray
-    """P, the covariance of X_0 (rows) with X_1 (columns)."""
+    """P, the covariance of X_0 (rows) with X_1 (columns), (d, d)."""
 
     @classmethod
     def estimate(cls, x_0: np.ndarray, x_1: np.ndarray) -> "Coupling":
-        """Estimate the coupling from the moments of paired samples, each (n, d)."""
+        """Estimate the coupling from the moments of the paired samples `x_0` and `x_1`, each (n, d)."""
         x_0, x_1 = as_floats(x_0), in_order_of(x_1, x_0)
         joint, d = np.cov(np.hstack([x_0, x_1]).T), x_0.shape[1]
         return cls(Gaussian(x_0.mean(0), joint[:d, :d]), Gaussian(x_1.mean(0), joint[d:, d:]), joint[:d, d:])
 
     def reversed(self) -> "Coupling":
+        """Return the same coupling with source and target swapped."""
         return Coupling(self.target, self.source, self.cross.T)
 
     @property
@@ -111,17 +120,18 @@ class Coupling:
 
     @property
     def joint(self) -> Gaussian:
+        """The law of the concatenation (X_0, X_1), in 2d dimensions."""
         covariance = np.block([[self.source.covariance, self.cross], [self.cross.T, self.target.covariance]])
         return Gaussian(np.concatenate([self.source.mean, self.target.mean]), covariance)
 
     def marginal(self, t: float, epsilon: float) -> Gaussian:
-        """The law of X_t, when Brownian bridges join the ends."""
+        """Return the law at time `t`, when Brownian bridges of variance `epsilon` join the ends."""
         ends = (1 - t) ** 2 * self.source.covariance + t**2 * self.target.covariance
         between = t * (1 - t) * (self.cross + self.cross.T + epsilon * np.eye(len(ends)))
         return Gaussian((1 - t) * self.source.mean + t * self.target.mean, ends + between)
 
     def kl(self, epsilon: float) -> float:
-        """The KL divergence of those paths from Brownian motion that begins at the source."""
+        """Return the KL divergence from Brownian motion of variance `epsilon` that begins at the source."""
         mean, q = self.source.mean, self.source.covariance
         return self.joint.kl(Coupling(self.source, Gaussian(mean, q + epsilon * np.eye(len(q))), q).joint)
 
@@ -134,15 +144,17 @@ class Iterate:
     forward_kl: float
     """KL(coupling || bridge)."""
     reverse_kl: float
+    """KL(bridge || coupling)."""
     source_error: float
     """The error in the source's mean and covariance, after the backward half of the iteration."""
     target_error: float
+    """The same for the target, after the forward half."""
     optimality_error: float
     """The spectral norm of the optimality matrix less I / epsilon."""
 
 
 def bridge(source: Gaussian, target: Gaussian, epsilon: float) -> Coupling:
-    """The Schrödinger bridge's coupling (Janati et al. 2020)."""
+    """Return the Schrödinger bridge from `source` to `target` at `epsilon` (Janati et al. 2020)."""
     _check(source, target, epsilon)
     half, eye = root(source.covariance), np.eye(len(source.mean))
     middle = root(4 * half @ target.covariance @ half + epsilon**2 * eye)
@@ -150,7 +162,17 @@ def bridge(source: Gaussian, target: Gaussian, epsilon: float) -> Coupling:
 
 
 def starting_coupling(name: str, source: Gaussian, target: Gaussian, epsilon: float) -> Coupling:
-    """The "independent", "reference" or "identity" start."""
+    """Return an initial coupling by its name.
+
+    Args:
+        name: "independent", "reference" or "identity".
+        source: The law at time 0.
+        target: The law at time 1.
+        epsilon: The reference process's variance.
+
+    Returns:
+        A coupling that begins at `source`. Only the independent one ends at `target`.
+    """
     _check(source, target, epsilon)
     check_choice("start", name, ("independent", "reference", "identity"))
     if name == "independent":
@@ -160,7 +182,16 @@ def starting_coupling(name: str, source: Gaussian, target: Gaussian, epsilon: fl
 
 
 def markovian_projection(coupling: Coupling, epsilon: float, times: Times = 3) -> Coupling:
-    """Join the pairs by Brownian bridges, and take the ends of the nearest Markov process."""
+    """Join the pairs by Brownian bridges, and project onto Markov processes.
+
+    Args:
+        coupling: The law of the pairs.
+        epsilon: The reference process's variance.
+        times: A number of evenly spaced inner times, the inner times themselves, or None for continuous time.
+
+    Returns:
+        The coupling of the nearest Markov process, which has the same marginals.
+    """
     check_positive("epsilon", epsilon)
     q, s, p = coupling.source.covariance, coupling.target.covariance, coupling.cross
     eye = np.eye(len(q))
@@ -187,7 +218,16 @@ def markovian_projection(coupling: Coupling, epsilon: float, times: Times = 3) -
 def ipf_projection(
     coupling: Coupling, *, source: Gaussian | None = None, target: Gaussian | None = None
 ) -> Coupling:
-    """Replace one marginal, and keep the other end's law given it."""
+    """Replace one marginal, and keep the other end's conditional law.
+
+    Args:
+        coupling: The coupling to project.
+        source: The new marginal at time 0.
+        target: The new marginal at time 1. Give either this or `source`.
+
+    Returns:
+        The coupling with that marginal.
+    """
     if (source is None) == (target is None):
         raise InputError("An IPF projection replaces one marginal. Give either source= or target=.")
     if source is None:
@@ -206,7 +246,19 @@ def ipmf(
     iterations: int = 100,
     times: Times = 3,
 ) -> list[Iterate]:
-    """Run exact IPMF, and return one entry for each iteration."""
+    """Run exact IPMF.
+
+    Args:
+        source: The law at time 0.
+        target: The law at time 1.
+        epsilon: The reference process's variance.
+        start: The initial coupling, or a name that `starting_coupling` takes.
+        iterations: The number of iterations.
+        times: As in `markovian_projection`.
+
+    Returns:
+        One entry for each iteration.
+    """
     check_integer("iterations", iterations, 1)
     answer = bridge(source, target, epsilon).joint
     coupling = start if isinstance(start, Coupling) else starting_coupling(start, source, target, epsilon)
@@ -216,9 +268,11 @@ def ipmf(
     for _ in range(iterations):
         backward = ipf_projection(markovian_projection(coupling, epsilon, times), target=target)
         coupling = ipf_projection(markovian_projection(backward, epsilon, times), source=source)
-        joint, gap = coupling.joint, coupling.optimality - np.eye(len(source.mean)) / epsilon
-        errors = _distance(backward.source, source), _distance(coupling.target, target), float(norm(gap, 2))
-        iterates.append(Iterate(coupling, joint.kl(answer), answer.kl(joint), *errors))
+        joint, excess = coupling.joint, coupling.optimality - np.eye(len(source.mean)) / epsilon
+        errors = _distance(backward.source, source), _distance(coupling.target, target)
+        iterates.append(
+            Iterate(coupling, joint.kl(answer), answer.kl(joint), *errors, float(norm(excess, 2)))
+        )
     return iterates
 
 

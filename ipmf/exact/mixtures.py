@@ -12,8 +12,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from ipmf.errors import InputError, check_integer, check_positive
-from ipmf.exact._arrays import as_floats
-from ipmf.exact._linalg import bures_wasserstein
+from ipmf.exact._arrays import as_floats, bures_wasserstein
 
 __all__ = ["Mixtures"]
 
@@ -22,6 +21,14 @@ _SAMPLES_PER_INPUT = 1000
 
 
 class Mixtures:
+    """A source and a target whose Schrödinger bridge is known.
+
+    Args:
+        dimension: The number of values in a sample.
+        epsilon: The reference process's variance.
+        seed: Fixes the centres of the potential's components.
+    """
+
     def __init__(self, dimension: int, epsilon: float, seed: int = 0) -> None:
         check_integer("dimension", dimension, 1)
         check_positive("epsilon", epsilon)
@@ -32,36 +39,40 @@ class Mixtures:
         """The variance of each of the potential's components."""
 
     def sample_source(self, count: int, seed: Seed = None) -> np.ndarray:
+        """Draw `count` source samples, (count, dimension). `seed` fixes the draw."""
         return np.random.default_rng(seed).standard_normal((count, self.dimension)) / 2
 
     def sample_target(self, count: int, seed: Seed = None) -> np.ndarray:
         # Use a separate stream, or the same seed would give the partners of `sample_source`'s points.
+        """Draw `count` target samples, (count, dimension). `seed` fixes the draw."""
         (random,) = np.random.default_rng(seed).spawn(1)
         return self.translate(self.sample_source(count, random), random)
 
     def translate(self, x: np.ndarray, seed: Seed = None) -> np.ndarray:
-        """The true sampler: one draw of X_1 given each row of `x`."""
+        """Draw X_1 from the true bridge for each row of `x`, both (n, dimension). `seed` fixes the draw."""
         x, random = as_floats(x), np.random.default_rng(seed)
         chosen = (random.random((len(x), 1)) > self._weights(x, 0).cumsum(1)[:, :-1]).sum(1)
         pull = self.epsilon / (self.variance + self.epsilon)
-        return (
-            x
-            + pull * (self.centres[chosen] - x)
-            + np.sqrt(pull * self.variance) * random.standard_normal(x.shape)
-        )
+        mean = x + pull * (self.centres[chosen] - x)
+        return mean + np.sqrt(pull * self.variance) * random.standard_normal(x.shape)
 
     def drift(self, x: np.ndarray, t: float) -> np.ndarray:
-        """The true forward drift at states `x` (n, dimension) and time `t`."""
+        """Return the true forward drift at the states `x` and one time `t`, (n, dimension) like `x`."""
         x, pull = as_floats(x), self.epsilon / (self.variance + self.epsilon * (1 - t))
         return pull * (self._weights(x, t) @ self.centres - x)
 
     def cbw_uvp(
         self, translate: Callable[[np.ndarray], np.ndarray], inputs: int = 100, seed: int = 0
     ) -> float:
-        """The error of `translate`'s conditional laws, in % of the target's variance.
+        """Score a sampler's conditional laws by their squared Bures-Wasserstein distance from the true ones.
 
-        It is the squared Bures-Wasserstein distance from the true conditional, estimated on 1,000
-        samples for each of `inputs` source points. `translate` must draw each row independently.
+        Args:
+            translate: Maps source samples (n, dimension) to draws of X_1, each row independently.
+            inputs: The number of source points. Each is translated 1,000 times.
+            seed: Fixes the source points.
+
+        Returns:
+            The cBW-UVP: the mean distance, in % of the target's variance.
         """
         check_integer("inputs", inputs, 1)
         _, random = np.random.default_rng(seed).spawn(2)
@@ -79,19 +90,17 @@ class Mixtures:
         return float(100 * np.mean(errors) / self.sample_target(100_000, random).var(0).sum())
 
     def floor(self, inputs: int = 100, seed: int = 0) -> float:
-        """The true sampler's own cBW-UVP, which is all sampling noise."""
+        """Return the true sampler's score, which is all sampling noise. Arguments are as in `cbw_uvp`."""
         return self.cbw_uvp(lambda x: self.translate(x, seed), inputs, seed)
 
     def _weights(self, x: np.ndarray, t: float) -> np.ndarray:
-        return softmax(
-            -cdist(x, self.centres, "sqeuclidean") / (2 * (self.variance + self.epsilon * (1 - t))), axis=1
-        )
+        variance = self.variance + self.epsilon * (1 - t)
+        return softmax(-cdist(x, self.centres, "sqeuclidean") / (2 * variance), axis=1)
 
     def _conditional(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of X_1 given X_0 = x."""
         (weights,), pull = self._weights(x[None], 0), self.epsilon / (self.variance + self.epsilon)
         centre = weights @ self.centres
         apart = pull * (self.centres - centre)
-        return x + pull * (centre - x), (apart.T * weights) @ apart + pull * self.variance * np.eye(
-            self.dimension
-        )
+        covariance = (apart.T * weights) @ apart + pull * self.variance * np.eye(self.dimension)
+        return x + pull * (centre - x), covariance

@@ -15,6 +15,8 @@ _SLOPE = 0.2
 
 
 class VectorCritic(nn.Module):
+    """An MLP that scores one step of a chain, for samples of a given `shape` or number of values."""
+
     def __init__(self, shape: int | tuple[int, ...]) -> None:
         super().__init__()
         size = shape if isinstance(shape, int) else math.prod(shape)
@@ -25,6 +27,17 @@ class VectorCritic(nn.Module):
         self.leave = nn.Linear(width, 1)
 
     def forward(self, x_u: Tensor, increment: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
+        """Score a batch of steps.
+
+        Args:
+            x_u: The states after the step, (n, *shape), at unit scale.
+            increment: The change over the step, (n, *shape), at unit scale.
+            t: The times before the step, (n,).
+            condition: The features of a condition, (n, k), which `ipmf.fit` supplies.
+
+        Returns:
+            A score for each step, (n,), which is high for real steps and low for generated ones.
+        """
         hidden = self.enter(torch.cat([x_u.flatten(1), increment.flatten(1), self.time(t, condition)], dim=1))
         for block in self.blocks:
             hidden = hidden + block(silu(hidden))
@@ -32,7 +45,10 @@ class VectorCritic(nn.Module):
 
 
 class ImageCritic(nn.Module):
-    """Halves the resolution of a grid down to about 4, and scores the mean of the features there."""
+    """A convolutional network that scores one step of a chain, for samples of `shape` (channels, *grid).
+
+    It halves the resolution down to about 4, and scores the mean of the features there.
+    """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
@@ -49,6 +65,7 @@ class ImageCritic(nn.Module):
         channels_last(self, axes)
 
     def forward(self, x_u: Tensor, increment: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
+        """Return a score for each step, (n,). The arguments are those of `VectorCritic.forward`."""
         both, time = torch.cat([x_u, increment], dim=1), self.time(t, condition)
         hidden = self.enter(laid_out(folded(padded(both, 2), 2))) + everywhere(self.shift(time), both)
         for layer in (*self.down, self.mix):

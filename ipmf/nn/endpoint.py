@@ -1,4 +1,4 @@
-"""Preconditioning: lets a network work at unit scale whatever the data, the time and epsilon."""
+"""Preconditioning, which lets a network work at unit scale whatever the data, the time and epsilon."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ipmf.core.reference import BrownianBridge, as_column
 from ipmf.nn.layers import for_each_row
+from ipmf.nn.potential import Potential
 from ipmf.noise import Noise
 
 
@@ -21,11 +22,12 @@ class Moments:
     @classmethod
     def of(cls, samples: Tensor) -> "Moments":
         # The floor keeps a marginal that is a single point from dividing by zero.
+        """Estimate the moments of `samples` (n, *shape)."""
         return cls(samples.mean(0), samples.var(0, correction=0).mean().clamp_min(1e-6))
 
     @classmethod
     def blank(cls, shape: tuple[int, ...]) -> "Moments":
-        """Return placeholder moments, for use until saved weights are loaded."""
+        """Return placeholder moments for samples of `shape`, for use until saved weights are loaded."""
         return cls(torch.zeros(shape), torch.ones(()))
 
 
@@ -53,9 +55,16 @@ _PLAIN = Wiring()
 
 
 class Endpoint(nn.Module):
-    """Predicts X_1 from X_t: the best guess for independent Gaussian ends, corrected by `network`.
+    """Predicts X_1 from X_t: the conditional mean for independent Gaussian ends, corrected by `network`.
 
     The network's input and output have unit variance. Pass `spread` to a loss as its `unit`.
+
+    Args:
+        network: `network(x, t)` maps (n, *shape) and (n,) to (n, *shape).
+        origin: The moments of the marginal at time 0.
+        destination: The moments of the marginal at time 1.
+        reference: The process that joins the ends.
+        wiring: How the network is called. The default is `network(x, t)`, with no latent.
 
     Example:
         >>> network = Endpoint(MLP(6), Moments.of(source), Moments.of(target), reference)
@@ -85,16 +94,27 @@ class Endpoint(nn.Module):
             self.register_buffer(f"variance_{end}", moments.variance.clone())
 
     def set_moments(self, origin: Moments, destination: Moments) -> None:
+        """Replace the moments at time 0 by `origin`, and those at time 1 by `destination`."""
         for end, moments in enumerate((origin, destination)):
             self.get_buffer(f"mean_{end}").copy_(moments.mean)
             self.get_buffer(f"variance_{end}").copy_(moments.variance)
 
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor, condition: Tensor | None = None) -> Tensor:
-        """Predict X_1. `condition` holds the features of each row's condition, or one row for all."""
+        """Predict X_1.
+
+        Args:
+            x_t: The states, (n, *shape).
+            t: Their times, (n,).
+            *latent: The network's latent, if it takes one.
+            condition: The features of each row's condition, (n, k), or (1, k) for all rows.
+
+        Returns:
+            The predicted states at time 1, (n, *shape).
+        """
         time = as_column(t, x_t)
         if not self.preconditioned:
             return x_t.addcmul(1 - time, self._output(x_t, t, latent, condition))
-        total = self._unexplained(time) + time**2 * self.variance_1
+        total = self._variance_given_end(time) + time**2 * self.variance_1
         centred = x_t - self.mean_0.lerp(self.mean_1, time)
         guess = self.mean_1.addcmul(time * self.variance_1 / total, centred)
         return guess.addcmul(self.spread(time), self._output(centred * total.rsqrt(), t, latent, condition))
@@ -103,19 +123,19 @@ class Endpoint(nn.Module):
         return self.network(x, t + self.wiring.time_shift, *latent, **for_each_row(condition, x)).to(x.dtype)
 
     def spread(self, t: Tensor) -> Tensor:
-        """The standard deviation of X_1 about the Gaussian guess: the natural unit of an error."""
+        """Return the standard deviation of X_1 about the Gaussian prediction, at times `t` (n, 1, ...)."""
         if not self.preconditioned:
             return (1 - t) * (1 + self.reference.epsilon_like(t) * t / (1 - t)).sqrt()
-        unexplained = self._unexplained(t)
+        unexplained = self._variance_given_end(t)
         return (self.variance_1 * unexplained / (unexplained + t**2 * self.variance_1)).sqrt()
 
-    def _unexplained(self, t: Tensor) -> Tensor:
+    def _variance_given_end(self, t: Tensor) -> Tensor:
         """The variance of X_t given X_1."""
         return (1 - t) ** 2 * self.variance_0 + self.reference.variance(t)
 
 
 class BareEndpoint(Endpoint):
-    """Holds a network that was trained elsewhere, and predicts X_1 itself in its owner's units."""
+    """Holds a network that was trained elsewhere, and predicts X_1 directly in the user's units."""
 
     unit: Tensor
     """The length of one unit of state along each coordinate, in the network's own units."""
@@ -126,3 +146,53 @@ class BareEndpoint(Endpoint):
 
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor, condition: Tensor | None = None) -> Tensor:
         return self._output(x_t * self.unit, t, latent, condition) / self.unit
+
+
+class PotentialEndpoint(Endpoint):
+    """Predicts X_1 from X_t: the potential's mean, plus the network's correction."""
+
+    def __init__(self, plain: Endpoint, potential: Potential, gate: float) -> None:
+        """Take over the network of `plain`. Unless that network's output starts at 0, `gate` must be 0."""
+        ends = Moments(plain.mean_0, plain.variance_0), Moments(plain.mean_1, plain.variance_1)
+        super().__init__(plain.network, *ends, plain.reference, plain.wiring)
+        for name, module in plain.named_children():
+            self.add_module(name, module)
+        self.potential = potential.to(plain.mean_0.device)
+        self.gate = nn.Parameter(plain.mean_0.new_tensor(gate))
+        self.train(plain.training)
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether the network adds nothing, so that X_1 can be drawn from the potential in one step."""
+        return not torch.compiler.is_compiling() and bool(self.gate == 0)
+
+    def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor, condition: Tensor | None = None) -> Tensor:
+        return self.potential(x_t, t) + self.correction(x_t, t, *latent, condition=condition)
+
+    def correction(self, x_t: Tensor, t: Tensor, *latent: Tensor, condition: Tensor | None = None) -> Tensor:
+        time = as_column(t, x_t)
+        total = self._variance_given_end(time) + time**2 * self.variance_1
+        normalised = (x_t - self.mean_0.lerp(self.mean_1, time)) * total.rsqrt()
+        return self.gate * self.spread(time) * self._output(normalised, t, latent, condition)
+
+    def spread(self, t: Tensor) -> Tensor:
+        """The standard deviation of X_1 given X_t, on the bridge between Gaussians like the two ends."""
+        epsilon = self.reference.epsilon_like(t)
+        root = (epsilon**2 + 4 * self.variance_0 * self.variance_1).sqrt()
+        gain = 2 * self.variance_1 / (root + epsilon)
+        return (epsilon * (1 - t) * gain / (t * gain + 1 - t)).sqrt()
+
+
+class LinearDrift(nn.Module):
+    """The drift `x @ matrix + shift`, given as the change that it makes to the predicted endpoint."""
+
+    matrix: Tensor
+    shift: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("matrix", torch.zeros(size, size))
+        self.register_buffer("shift", torch.zeros(size))
+
+    def forward(self, x_t: Tensor, t: Tensor) -> Tensor:
+        return ((1 - t[:, None]) * torch.addmm(self.shift, x_t.flatten(1), self.matrix)).view_as(x_t)

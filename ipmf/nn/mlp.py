@@ -15,14 +15,14 @@ _FREQUENCIES = (3, 6, 12, 24, 48)  # In radians for each standard deviation.
 
 
 class MLP(nn.Module):
-    """A residual MLP `network(x, t)`, plus its input under a gate that depends on time. It begins at zero.
+    """A residual MLP `network(x, t)`, with a time-gated skip connection. Its initial output is zero.
 
     Args:
         shape: The shape of one sample, or its number of values.
         width: The size of the hidden layers. By default it suits the shape.
         depth: The number of residual blocks.
         latent: Whether it takes a third argument, a latent (n, values), as a generator does.
-        sharp: How many of the first values it also sees as sines and cosines, with which it learns their fine
+        sharp: How many of the first values also get Fourier features, with which it learns their fine
             structure sooner (Tancik et al. 2020).
 
     Example:
@@ -58,23 +58,38 @@ class MLP(nn.Module):
 
     @staticmethod
     def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+        """Return the default `width` and `depth` for samples of `shape` on `device`.
+
+        A `width` other than None sets the size of the hidden layers.
+        """
         size = math.prod(shape)
-        fitting = next(w for most, w in ((8, 64), (64, 128), (256, 256), (math.inf, 512)) if size <= most)
-        return {"width": width or fitting * by_device(device, cpu=1, mps=2, cuda=2), "depth": 3}
+        usual = next(w for most, w in ((8, 64), (64, 128), (256, 256), (math.inf, 512)) if size <= most)
+        return {"width": width or usual * by_device(device, cpu=1, mps=2, cuda=2), "depth": 3}
 
     def forward(
         self, x: Tensor, t: Tensor, latent: Tensor | None = None, condition: Tensor | None = None
     ) -> Tensor:
+        """Run the network.
+
+        Args:
+            x: The states, (n, *shape).
+            t: Their times, (n,).
+            latent: Noise (n, values), if the network was built with `latent=True`.
+            condition: The features of a condition, (n, k), which `ipmf.fit` supplies.
+
+        Returns:
+            A tensor shaped like `x`.
+        """
         check_latent(self, latent)
         flat, time = x.flatten(1), self.time(t, condition)
-        hidden, passed = self.enter(flat), self.gate(time) * flat
+        hidden, skip = self.enter(flat), self.gate(time) * flat
         if self.sharp:
             angles = torch.cat([flat[:, : self.sharp] * frequency for frequency in _FREQUENCIES], 1)
             hidden = hidden + self.waves(torch.cat([angles.sin(), angles.cos()], 1))
         if latent is not None:
-            hidden, passed = hidden + self.latent_enter(latent), passed + self.latent_gate(time) * latent
+            hidden, skip = hidden + self.latent_enter(latent), skip + self.latent_gate(time) * latent
         gain, shift = self.modulate(time).chunk(2, dim=1)
         hidden = shift.addcmul(hidden, 1 + gain)
         for block in self.blocks:
             hidden = hidden + block(silu(hidden))
-        return (self.leave(silu(hidden)) + passed).view_as(x)
+        return (self.leave(silu(hidden)) + skip).view_as(x)

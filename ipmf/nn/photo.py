@@ -14,7 +14,7 @@ from ipmf.nn.layers import zeroed
 
 _DETAIL = 4  # Detail finer than this many pixels can be strengthened or faded in place.
 _POSITION_GAIN = 4  # Lets the biases of positions learn as fast as the wide layers do.
-_LOUDEST = 4  # The root mean square that a light network's features approach, but never pass.
+_FEATURE_LIMIT = 4  # A soft bound on the root mean square of a light network's features.
 
 
 class PhotoNet(nn.Module):
@@ -40,7 +40,7 @@ class PhotoNet(nn.Module):
         """Build the layers. An `aligned` network learns a bias for each position.
 
         A `light` one, as refiners have, ends its blocks in a 1 x 1 convolution. It also limits its features
-        and ends in an activation that leaks: otherwise one surge in training can silence it for good.
+        and ends in a leaky ReLU: otherwise one large gradient step can kill its units for good.
         """
         super().__init__()
         self.light = light
@@ -72,21 +72,20 @@ class PhotoNet(nn.Module):
         )
         both = pad(torch.cat([x, latent], 1), (0, beside, 0, below), "replicate")
         x = laid_out(both[:, :-1])
-        hidden = self._placed(self.enter(laid_out(pixel_unshuffle(both, 2))), 0)
+        hidden = self._with_positions(self.enter(laid_out(pixel_unshuffle(both, 2))), 0)
         skips = [self.fine(x)]
         for level, (down, block) in enumerate(zip(self.down, self.encoder, strict=True), 1):
             skips.append(hidden)
-            hidden = block(self._placed(down(hidden), level), t, condition)
+            hidden = block(self._with_positions(down(hidden), level), t, condition)
         for block, up in zip(reversed(self.decoder), reversed(self.up), strict=True):
             hidden = block(hidden, t, condition)
             hidden = _enlarged(up(_limited(hidden) if self.light else hidden), 2) + skips.pop()
         out = self.leave(leaky_relu(hidden, 0.2) if self.light else silu(hidden))
         detail = x - _enlarged(avg_pool2d(x, _DETAIL), _DETAIL)
-        return pad(
-            out[:, 1:] + out[:, :1] * detail, (0, -beside, 0, -below)
-        )  # A slice would bind export's sizes.
+        # Negative padding crops. A slice would fix the picture's size in an exported graph.
+        return pad(out[:, 1:] + out[:, :1] * detail, (0, -beside, 0, -below))
 
-    def _placed(self, hidden: Tensor, level: int) -> Tensor:
+    def _with_positions(self, hidden: Tensor, level: int) -> Tensor:
         return hidden + _POSITION_GAIN * self.positions[level].to(hidden.dtype) if self.positions else hidden
 
 
@@ -128,7 +127,7 @@ def padded_channels_last(x: Tensor) -> Tensor:
 def _limited(x: Tensor) -> Tensor:
     """A soft form of pixel normalisation (Karras et al. 2018), which leaves small features as they are."""
     rows = x.movedim(1, -1)  # Otherwise the mean's gradient has channels first, which is five times slower.
-    return (rows * (1 + (rows * rows).mean(-1, keepdim=True) / _LOUDEST**2).rsqrt()).movedim(-1, 1)
+    return (rows * (1 + (rows * rows).mean(-1, keepdim=True) / _FEATURE_LIMIT**2).rsqrt()).movedim(-1, 1)
 
 
 def _enlarged(x: Tensor, factor: int) -> Tensor:

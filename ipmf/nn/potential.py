@@ -22,9 +22,14 @@ MOST_ELLIPSES = 32
 
 
 class Potential(nn.Module, ABC):
-    """A network `potential(x_t, t)` that needs no gradient steps. Get one from `fit_potential`.
+    """A closed-form bridge, called like a network as `potential(x_t, t)`. Get one from `fit_potential`.
 
     It suspends autocast: its exponents are divided by epsilon, so bfloat16 would choose the wrong component.
+
+    Args:
+        components: The number of Gaussians in the mixture.
+        size: The number of values in one sample.
+        epsilon: The reference process's variance.
     """
 
     log_weights: Tensor
@@ -38,12 +43,21 @@ class Potential(nn.Module, ABC):
         self.register_buffer("means", torch.zeros(components, size))
 
     def forward(self, x_t: Tensor, t: Tensor) -> Tensor:
-        """The mean of X_1. `t` is (n,), or (1,) for all rows."""
+        """Return the mean of X_1 given `x_t`, both (n, ...). `t` is (n,), or (1,) for all rows."""
         with full_precision(x_t.device):
             return self._mean(x_t.flatten(1), t[:, None]).view_as(x_t)
 
     def sample(self, x_t: Tensor, noise: Noise, t: float = 0.0) -> Tensor:
-        """An exact draw of X_1."""
+        """Draw X_1 given X_t, exactly.
+
+        Args:
+            x_t: The states, (n, ...).
+            noise: Draws standard normal noise like its argument, as `torch.randn_like` does.
+            t: The time of all the states.
+
+        Returns:
+            The states at time 1, (n, ...).
+        """
         with full_precision(x_t.device):
             return self._draw(x_t.flatten(1), t, noise).view_as(x_t)
 
@@ -55,9 +69,8 @@ class Potential(nn.Module, ABC):
 
     def _weights(self, exponents: Tensor) -> Tensor:
         logits = self.log_weights + exponents / (2 * self.epsilon)
-        return (
-            (logits - logits.amax(1, keepdim=True)).clamp_min(-30).softmax(1)
-        )  # Subnormal numbers are slow.
+        # The clamp avoids subnormal numbers, which are slow.
+        return (logits - logits.amax(1, keepdim=True)).clamp_min(-30).softmax(1)
 
     def _spreads(self, t: float) -> Tensor:
         """The standard deviations of X_1 given X_t and the component, shaped like `gains`."""
@@ -75,12 +88,12 @@ class EllipticalPotential(Potential):
         self.register_buffer("axes", torch.eye(size).repeat(components, 1, 1))
 
     def _mean(self, x: Tensor, t: Tensor) -> Tensor:
-        return self._assembled(*self._components(x, t[..., None]))
+        return self._mix(*self._components(x, t[..., None]))
 
     def _draw(self, x: Tensor, t: float, noise: Noise) -> Tensor:
         weights, ends = self._components(x, t)
-        chosen = one_hot(_chosen(weights, noise), len(self.means))
-        return self._assembled(chosen, ends.addcmul(self._spreads(t), noise(x)[:, None]))
+        chosen = one_hot(_draw_component(weights, noise), len(self.means))
+        return self._mix(chosen, ends.addcmul(self._spreads(t), noise(x)[:, None]))
 
     def _components(self, x: Tensor, t: Tensor | float) -> tuple[Tensor, Tensor]:
         """Return the components of X_1 given X_t: weights (n, k), and means in their axes (n, k, size)."""
@@ -91,7 +104,7 @@ class EllipticalPotential(Potential):
         exponents = exponents - (t * self.means * means + self.epsilon * blend.log()).sum(-1)
         return self._weights(exponents), ((1 - t) * means).addcmul(along, gains)
 
-    def _assembled(self, weights: Tensor, along: Tensor) -> Tensor:
+    def _mix(self, weights: Tensor, along: Tensor) -> Tensor:
         return torch.einsum("nkj,kij->ni", weights[..., None] * along, self.axes)
 
 
@@ -109,7 +122,7 @@ class SphericalPotential(Potential):
 
     def _draw(self, x: Tensor, t: float, noise: Noise) -> Tensor:
         blend = t * self.gains + (1 - t)
-        k = _chosen(self._weights(self._exponents(x, t, blend)), noise)
+        k = _draw_component(self._weights(self._exponents(x, t, blend)), noise)
         centre = ((1 - t) * self.means[k] + self.gains[k, None] * x) / blend[k, None]
         return centre + self._spreads(t)[k, None] * noise(x)
 
@@ -124,6 +137,6 @@ def blank(components: int, size: int, epsilon: float) -> Potential:
     return kind(components, size, epsilon)
 
 
-def _chosen(weights: Tensor, noise: Noise) -> Tensor:
+def _draw_component(weights: Tensor, noise: Noise) -> Tensor:
     uniform = (1 + (noise(weights[:, :1]) / math.sqrt(2)).erf()) / 2
     return (uniform > weights.cumsum(1)[:, :-1]).sum(1)

@@ -23,13 +23,13 @@ _COMPONENTS = (1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 24, MOST_ELLIPSES)
 # Larger numbers of spherical components, tried where the largest of _COMPONENTS fit best.
 _CROWDS, _ROWS_PER_SPHERE = (64, 128, 256), 32
 _MOST_VALUES = 2**19  # The most values in all the components' matrices together.
-_CLUSTERED, _TRIAL_ROWS, _MOST_CHECKED = 2048, 8192, 4096
+_CLUSTERED, _TRIAL_ROWS, _MOST_HELD_OUT = 2048, 8192, 4096
 _TRIAL_ROUNDS, _FINAL_ROUNDS, _PATIENCE = 4, 12, 2
 _TRIAL_TERMS, _FINAL_TERMS = 2**16, 2**19  # Bounds on rows times components, the work of a round.
 # The least fall in the loss that justifies doubling the components, adding some, or another round.
 _WORTH_DOUBLING, _WORTH_A_COMPONENT, _WORTH_A_ROUND = 0.1, 5e-3, 3e-4
 _RIDGE, _NEGLIGIBLE = 1e-6, 1e-4
-_FEWEST_ROWS = 8.0  # Pseudo-rows with the mean variances, which steady a component that has few rows.
+_PRIOR_ROWS = 8.0  # Pseudo-rows with the mean variances, which steady a component that has few rows.
 
 Ends = tuple[Tensor, Tensor]
 
@@ -57,37 +57,46 @@ class _Mixture:
 def fit_potential(
     x: Tensor, y: Tensor, epsilon: float, deadline: float = math.inf, most: float = math.inf
 ) -> Potential:
-    """Fit a bridge in closed form from the rows `x` (n, d) to the rows `y`, which must be shuffled.
+    """Fit a closed-form bridge from `x` to `y`.
 
-    Some rows are set aside, to choose the form of the components and their number, up to `most`. The search
-    ends early at `deadline`, a `time.monotonic`.
+    Some rows are held out, to choose the number of components and the form of their covariances.
+
+    Args:
+        x: Source samples in random order, (n, d).
+        y: Target samples in random order, (m, d).
+        epsilon: The reference process's variance.
+        deadline: A value of `time.monotonic` at which the search ends early.
+        most: The most components to try.
+
+    Returns:
+        The potential that fits the held-out rows best.
     """
-    held = min(_MOST_CHECKED, len(x) // 8, len(y) // 8)
-    checked, ends = (x[:held], y[:held]), (x[held:], y[held:])
+    held = min(_MOST_HELD_OUT, len(x) // 8, len(y) // 8)
+    held_out, ends = (x[:held], y[:held]), (x[held:], y[held:])
     trial = _first(ends, _TRIAL_ROWS)
     tree, rows = linkage(trial[1][:_CLUSTERED].numpy(), "ward"), min(map(len, ends))
 
-    def climbed(counts: Sequence[int], full: bool, share: float) -> _Mixture:
-        ladder = _ladder(trial, tree, counts, full, epsilon)
-        return _best(ladder, checked, _WORTH_A_COMPONENT, _after(share, deadline))
+    def search(counts: Sequence[int], full: bool, share: float) -> _Mixture:
+        candidates = _candidates(trial, tree, counts, full, epsilon)
+        return _best(candidates, held_out, _WORTH_A_COMPONENT, _after(share, deadline))
 
-    def polished(mixture: _Mixture, share: float) -> _Mixture:
+    def refine(mixture: _Mixture, share: float) -> _Mixture:
         count = len(mixture.means)
-        rounds = _rounds(
-            mixture, _first(ends, max(_FINAL_TERMS // count, 2 * _ROWS_PER_SPHERE * count)), _FINAL_ROUNDS
-        )
-        return _best(rounds, checked, _WORTH_A_ROUND, _after(share, deadline))
+        subset = _first(ends, max(_FINAL_TERMS // count, 2 * _ROWS_PER_SPHERE * count))
+        rounds = _rounds(mixture, subset, _FINAL_ROUNDS)
+        return _best(rounds, held_out, _WORTH_A_ROUND, _after(share, deadline))
 
     counts = [count for count in _COMPONENTS if count <= min(most, _MOST_VALUES / x.shape[1] ** 2)]
-    crowds = [count for count in _CROWDS if count <= min(most, rows / _ROWS_PER_SPHERE)]
-    finals = [climbed(counts, False, 0.3)]  # Diagonal matrices come first: they have less to get wrong.
+    sphere_counts = [count for count in _CROWDS if count <= min(most, rows / _ROWS_PER_SPHERE)]
+    finals = [search(counts, False, 0.3)]  # Diagonal matrices come first: they have fewer parameters.
     if len(finals[0].means) >= _COMPONENTS[-2]:
-        ladder = chain(finals, _ladder(trial, tree, crowds, False, epsilon))
-        crowd = _best(ladder, checked, _WORTH_DOUBLING, _after(0.5, deadline))
-        finals += [] if crowd is finals[0] else [polished(crowd, 0.7)]
-    finals[0] = polished(finals[0], 0.3)
-    finals.append(polished(climbed(counts, True, 0.6), 1))
-    return _as_potential(_best(iter(finals), checked, 0))
+        candidates = chain(finals, _candidates(trial, tree, sphere_counts, False, epsilon))
+        spherical = _best(candidates, held_out, _WORTH_DOUBLING, _after(0.5, deadline))
+        if spherical is not finals[0]:
+            finals.append(refine(spherical, 0.7))
+    finals[0] = refine(finals[0], 0.3)
+    finals.append(refine(search(counts, True, 0.6), 1))
+    return _as_potential(_best(iter(finals), held_out, 0))
 
 
 def _after(share: float, deadline: float) -> float:
@@ -99,18 +108,20 @@ def _first(ends: Ends, rows: int) -> Ends:
     return ends[0][:rows], ends[1][:rows]
 
 
-def _best(mixtures: Iterator[_Mixture], checked: Ends, margin: float, deadline: float = math.inf) -> _Mixture:
-    """Return the best mixture on `checked`, stopping once several in a row fail to improve by `margin`."""
+def _best(
+    mixtures: Iterator[_Mixture], held_out: Ends, margin: float, deadline: float = math.inf
+) -> _Mixture:
+    """Return the best mixture on `held_out`, stopping once several in a row fail to improve by `margin`."""
     best, stale = next(mixtures), 0
-    least = _loss(best.exponents(checked))
+    least = _loss(best.exponents(held_out))
     while stale < _PATIENCE and time.monotonic() < deadline and (mixture := next(mixtures, None)):
-        loss, stale = _loss(mixture.exponents(checked)), stale + 1
+        loss, stale = _loss(mixture.exponents(held_out)), stale + 1
         if loss < least - margin:
             best, least, stale = mixture, loss, 0
     return best
 
 
-def _ladder(
+def _candidates(
     trial: Ends, tree: np.ndarray, counts: Sequence[int], full: bool, epsilon: float
 ) -> Iterator[_Mixture]:
     """Yield mixtures of more and more components, each begun from a cut of the target's cluster `tree`."""
@@ -132,29 +143,25 @@ def _ladder(
 
 def _rounds(mixture: _Mixture, ends: Ends, count: int) -> Iterator[_Mixture]:
     """Yield `mixture`, then up to `count` updates that each lower the loss. A step that fails is halved."""
-    exponents, stride = mixture.exponents(ends), 0.7
+    exponents, step_size = mixture.exponents(ends), 0.7
     yield mixture
     for _ in range(count):
         shares = _shares(exponents[0]), _shares(exponents[1])
         means, gains = _bridges(ends, shares, mixture.gains.ndim == 3, mixture.epsilon)
         for _ in range(4):
-            moved = replace(
-                mixture, means=mixture.means.lerp(means, stride), gains=mixture.gains.lerp(gains, stride)
-            )
+            new_means, new_gains = mixture.means.lerp(means, step_size), mixture.gains.lerp(gains, step_size)
+            moved = replace(mixture, means=new_means, gains=new_gains)
             of_x, of_y = moved.exponents(ends)
             kept = (shares[0] * (exponents[0] - of_x)).sum(0) / shares[0].sum(0).clamp_min(1e-12)
             shift = _balance(of_x, shares[1].mean(0), kept)  # From each component's old mean exponent.
             found = of_x + shift, of_y + shift
             if _loss(found) < _loss(exponents):
                 break
-            stride /= 2
+            step_size /= 2
         else:
             return
-        mixture, exponents, stride = (
-            replace(moved, log_weights=moved.log_weights + shift),
-            found,
-            min(1, 1.4 * stride),
-        )
+        mixture = replace(moved, log_weights=moved.log_weights + shift)
+        exponents, step_size = found, min(1, 1.4 * step_size)
         yield mixture
 
 
@@ -189,11 +196,11 @@ def _balance(exponents: Tensor, masses: Tensor, shift: Tensor | None = None) -> 
     value = dual(shift)
     for _ in range(40):  # Damped Newton steps. Sinkhorn's would take thousands at small epsilon.
         shares = _shares(exponents + shift)
-        gap = masses - shares.mean(0)
-        if (size := gap.abs().sum()) < 2e-3:
+        residual = masses - shares.mean(0)
+        if (size := residual.abs().sum()) < 2e-3:
             break
         curvature = shares.mean(0).diag() - shares.T @ shares / len(shares)
-        step = torch.linalg.solve(curvature + damping * size * eye, gap)
+        step = torch.linalg.solve(curvature + damping * size * eye, residual)
         if (found := dual(shift + step)) < value:
             shift, value, damping = shift + step, found, damping / 2
         else:
@@ -203,9 +210,8 @@ def _balance(exponents: Tensor, masses: Tensor, shift: Tensor | None = None) -> 
 
 def _bridges(ends: Ends, shares: Ends, full: bool, epsilon: float) -> Ends:
     """Solve `r + S mean_0 = mean_1` and `S Q S + epsilon S = covariance_1` for each component's r and S."""
-    (mean_0, spread_0), (mean_1, spread_1) = (
-        _moments(*each, full) for each in zip(ends, shares, strict=True)
-    )
+    mean_0, spread_0 = _moments(ends[0], shares[0], full)
+    mean_1, spread_1 = _moments(ends[1], shares[1], full)
     if len(mean_0) > MOST_ELLIPSES:
         spread_0, spread_1 = (each.mean(1, keepdim=True).expand_as(each) for each in (spread_0, spread_1))
     if full:
@@ -227,15 +233,13 @@ def _moments(x: Tensor, shares: Tensor, full: bool) -> Ends:
     masses = shares.sum(0).clamp_min(1e-12)
     means = shares.T @ x.double() / masses[:, None]
     if full:
-        own = (
-            torch.stack([_scatter(x, *each) for each in zip(shares.T, means, strict=True)])
-            / masses[:, None, None]
-        )
+        scatters = [_scatter(x, *each) for each in zip(shares.T, means, strict=True)]
+        own = torch.stack(scatters) / masses[:, None, None]
     else:
         own = (shares.T @ x.double().square() / masses[:, None] - means**2).clamp_min(0)
     usual = masses @ (own.diagonal(dim1=1, dim2=2) if full else own) / masses.sum() + _RIDGE
-    pretended = (_FEWEST_ROWS / (masses + _FEWEST_ROWS)).view(-1, *[1] * (own.ndim - 1))
-    return means, own.lerp(usual.diag() if full else usual, pretended)
+    shrinkage = (_PRIOR_ROWS / (masses + _PRIOR_ROWS)).view(-1, *[1] * (own.ndim - 1))
+    return means, own.lerp(usual.diag() if full else usual, shrinkage)
 
 
 def _scatter(x: Tensor, share: Tensor, mean: Tensor) -> Tensor:

@@ -41,8 +41,5 @@ def config_of(network: nn.Module, shape: tuple[int, ...]) -> NetworkConfig | Non
 
 
 def latent_size(shape: tuple[int, ...], on_grid: bool) -> int:
-    """Return a latent's size: one per coordinate of a vector, but small on a grid.
-
-    There, local variety comes from the state's noise.
-    """
+    """Return a latent's size. It is small on a grid, where the state's noise gives local variety."""
     return LATENT_SIZE if on_grid else math.prod(shape)

@@ -31,27 +31,27 @@ class SpectralPotential(Potential):
         potential = cls(tuple(x.shape[1:]), epsilon)
         varying = [(each - each.mean(0)).movedim(1, 0).flatten(1).double() for each in (x, y)]
         potential.axes.copy_(torch.linalg.eigh(sum(each @ each.T / each.shape[1] for each in varying))[1])
-        (a, start), (b, end) = (torch.var_mean(potential._analysed(each), 0) for each in (x, y))
+        (a, mean_0), (b, mean_1) = (torch.var_mean(potential._to_spectrum(each), 0) for each in (x, y))
         potential.gains[0] = 2 * b / ((epsilon**2 + 4 * a * b).sqrt() + epsilon)
-        potential.means[0] = end - potential.gains[0] * start
+        potential.means[0] = mean_1 - potential.gains[0] * mean_0
         return potential
 
     def _mean(self, x: Tensor, t: Tensor) -> Tensor:
-        return self._synthesised(self._ends(x, t))
+        return self._from_spectrum(self._ends(x, t))
 
     def _draw(self, x: Tensor, t: float, noise: Noise) -> Tensor:
-        return self._synthesised(self._ends(x, t).addcmul(self._spreads(t), noise(x)))
+        return self._from_spectrum(self._ends(x, t).addcmul(self._spreads(t), noise(x)))
 
     def _ends(self, x: Tensor, t: Tensor | float) -> Tensor:
-        return ((1 - t) * self.means + self.gains * self._analysed(x)) / (t * self.gains + (1 - t))
+        return ((1 - t) * self.means + self.gains * self._to_spectrum(x)) / (t * self.gains + (1 - t))
 
-    def _analysed(self, x: Tensor) -> Tensor:
+    def _to_spectrum(self, x: Tensor) -> Tensor:
         x = x.reshape(-1, *self.shape).movedim(1, -1) @ self.axes
         for _ in self.shape[1:]:
             x = _cosine_transform(x.movedim(1, -1))
         return x.flatten(1)
 
-    def _synthesised(self, coefficients: Tensor) -> Tensor:
+    def _from_spectrum(self, coefficients: Tensor) -> Tensor:
         x = coefficients.reshape(-1, *self.shape).movedim(1, -1) @ self.axes.T
         for _ in self.shape[1:]:
             x = _inverse_transform(x.movedim(1, -1))

@@ -50,7 +50,7 @@ class Attention(nn.Module):
 
 
 class UNet(nn.Module):
-    """A U-Net `network(x, t)` for signals (n, c, l), pictures and volumes. It begins at zero.
+    """A U-Net `network(x, t)` for signals (n, c, l), pictures and volumes. Its initial output is zero.
 
     It works at low resolution, by first folding patches into channels. Each further entry of `widths`
     halves the resolution. The mean of the coarsest features joins the time as context on the way
@@ -116,13 +116,17 @@ class UNet(nn.Module):
 
     @staticmethod
     def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+        """Return the default `widths`, `patch`, `depth` and `attention` for samples of `shape` on `device`.
+
+        A `width` other than None sets the first level's channels.
+        """
         side, usual = max(shape[1:]), by_device(device, cpu=32, mps=48, cuda=64)
         patch = 1 if side <= 12 else 2 if side <= by_device(device, cpu=48, mps=64, cuda=128) else 4
         coarsest = by_device(device, cpu=4, mps=4, cuda=8)
         levels = max(2, min(5, round(math.log2(side / patch / coarsest)) + 1))
         if len(shape) == 4:  # A thin volume would be padded many times over.
             levels = max(2, min(levels, (min(shape[1:]) // patch).bit_length()))
-        # If narrower than its folded input, the first level could not even pass the picture on.
+        # A first level that is narrower than its folded input would lose information.
         first = width or max(usual, 16 * math.ceil(shape[0] * patch ** (len(shape) - 1) / 12))
         widths = [max(first, min(first * 2**level, 4 * (width or usual))) for level in range(levels)]
         depth, attention = by_device(device, cpu=(1, False), mps=(2, False), cuda=(2, True))
@@ -131,6 +135,17 @@ class UNet(nn.Module):
     def forward(
         self, x: Tensor, t: Tensor, latent: Tensor | None = None, condition: Tensor | None = None
     ) -> Tensor:
+        """Run the network.
+
+        Args:
+            x: The states, (n, *shape).
+            t: Their times, (n,).
+            latent: Noise (n, 16), if the network was built with `latent=True`.
+            condition: The features of a condition, (n, k), which `ipmf.fit` supplies.
+
+        Returns:
+            A tensor shaped like `x`.
+        """
         check_latent(self, latent)
         hidden = self.enter(laid_out(folded(padded(x, self.multiple), self.patch)))
         context, skips = self.time(t, condition), []

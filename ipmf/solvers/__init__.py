@@ -2,8 +2,7 @@
 
 from ipmf.solvers.adversarial import AdversarialSolver
 from ipmf.solvers.base import Solver
-from ipmf.solvers.diffusion import DiffusionSolver
-from ipmf.solvers.online import OnlineSolver
+from ipmf.solvers.diffusion import DiffusionSolver, OnlineSolver
 
 SOLVERS: dict[str, type[Solver]] = {
     "diffusion": DiffusionSolver,
@@ -11,7 +10,7 @@ SOLVERS: dict[str, type[Solver]] = {
     "online": OnlineSolver,
 }
 CUSTOM = "custom:"
-"""The prefix of the recorded name of a solver or start that was given as an object."""
+"""The prefix of the recorded name of a solver or initial coupling that was given as an object."""
 
 
 def name_of(solver: Solver) -> str:

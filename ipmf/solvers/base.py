@@ -13,7 +13,7 @@ from ipmf.core.process import Network
 from ipmf.errors import InputError
 from ipmf.nn.endpoint import Endpoint
 from ipmf.noise import Noise
-from ipmf.solvers.batch import Batch, Pool
+from ipmf.solvers.batch import Batch, ReplayBuffer
 
 Metrics = dict[str, Tensor]
 """Named scalars, which all go into the run's history."""
@@ -44,17 +44,25 @@ class Solver(ABC):
     """The players, keyed by the name of the loss that each minimises."""
     takes_latent: ClassVar[bool] = False
     """Whether its networks draw an endpoint from a latent, instead of predicting the mean."""
-    pixel_defaults: ClassVar[Mapping[str, Any]] = {}
+    grid_defaults: ClassVar[Mapping[str, Any]] = {}
     vector_defaults: ClassVar[Mapping[str, Any]] = {}
-    """Overrides of the recipe: `pixel_defaults` for a bridge on a grid, `vector_defaults` for any other."""
+    """Overrides of the recipe: `grid_defaults` for a bridge on a grid, `vector_defaults` for any other."""
 
     @abstractmethod
     def losses(
         self, endpoint: Endpoint, critic: nn.Module, batch: Batch, steps: int, warming: bool
     ) -> Metrics:
-        """Compute one direction's losses on a batch, whose `condition` holds features.
+        """Compute one direction's losses.
 
-        `steps` is the model's number of network calls, and `warming` whether the warm-up is under way.
+        Args:
+            endpoint: The direction's network.
+            critic: The module that `critic` built for it.
+            batch: The pairs `x_0` and `x_1`, each (n, ...), and the features of any `condition`.
+            steps: The model's number of network calls.
+            warming: Whether the warm-up is under way.
+
+        Returns:
+            Scalars by name. Those named in `players` are minimised, and all are logged.
         """
 
     def networks(self, build: Callable[[], nn.Module]) -> list[tuple[nn.Module, float]]:
@@ -69,12 +77,12 @@ class Solver(ABC):
         """Return the modules that hold the moving average. A copy keeps the model fixed during a phase."""
         return copy.deepcopy(trained)
 
-    def batches(self, pool: Pool) -> Iterator[Batch]:
-        """Draw the batches of an iteration from a pool of simulated pairs."""
-        return pool.stored()
+    def batches(self, buffer: ReplayBuffer) -> Iterator[Batch]:
+        """Draw the batches of an iteration from the replay `buffer`."""
+        return buffer.stored()
 
-    def diagnose(self, figures: Mapping[str, float]) -> str | None:
-        """Return a warning if the metrics, averaged over a pool of pairs, call for one."""
+    def diagnose(self, metrics: Mapping[str, float]) -> str | None:
+        """Return a warning if the metrics, averaged over a replay buffer, call for one."""
         return None
 
     def bound_settings(self, steps: int) -> dict[str, Any]:
@@ -82,6 +90,7 @@ class Solver(ABC):
         return {}
 
     def check_settings(self, settings: Mapping[str, Any]) -> None:
+        """Refuse training settings that this solver does not support."""
         if settings["warm_up"]:
             raise InputError("warm_up belongs to the adversarial solver. Leave it out.")
 

@@ -1,4 +1,4 @@
-"""Batches and pools of pairs, which carry a coupling's samples to a loss."""
+"""Batches of a coupling's pairs, and the replay buffer that supplies them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -49,7 +49,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Pool:
+class ReplayBuffer:
     """A source of `count * reuse` batches. A solver chooses whether their pairs are stored or streamed."""
 
     draw: Callable[[int], Batch]
@@ -57,7 +57,7 @@ class Pool:
     fresh: int
     """The number of pairs from `draw` in each batch."""
     anchors: Batch | None
-    """Pairs of the starting coupling, enough to fill the rest of `count` batches."""
+    """Pairs of the initial coupling, enough to fill the rest of `count` batches."""
     count: int
     reuse: int
 

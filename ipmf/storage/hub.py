@@ -3,13 +3,11 @@
 import json
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from ipmf.errors import InputError, first_line
 from ipmf.extras import announce_hub
 from ipmf.model import Model
-from ipmf.spaces.descriptions import describe
 from ipmf.storage import atomic, model_file
 
 _REPOSITORY = re.compile(r"(hf://)?(?P<name>\w[\w.-]*/\w[\w.-]*)(@(?P<revision>.+))?")
@@ -60,15 +58,13 @@ def locate(model: str | os.PathLike[str]) -> Path:
 
 
 def export(model: Model, folder: Path, half: bool) -> None:
-    if folder.exists() and (
-        folder.is_file() or any(not each.name.startswith(".") for each in folder.iterdir())
-    ):
+    if folder.is_file() or (folder.exists() and any(not p.name.startswith(".") for p in folder.iterdir())):
         raise InputError(f"{folder} is not empty, and nothing is overwritten. Choose a new or empty folder.")
     description = model_file.describe_for_others(model)
     # A table's range is left out, since in formats 1 and 2 it is two rows' own values.
-    shown = {"data": describe(model.space if model.space.pixels else replace(model.space, range=()))}
+    shown = {"data": model.space.describe(with_range=False)}
     shown |= {name: description[name] for name in ("codec", "network", "iterations", "settings")}
     model_file.save(model, folder / model_file.NAME_IN_RUN, half)
-    tag = "image-to-image" if model.space.pixels else "optimal-transport"
     # JSON escapes line breaks, so no name of the user's can close the fence.
-    atomic.write(folder / "README.md", _CARD.format(tag=tag, description=json.dumps(shown, indent=2)))
+    card = _CARD.format(tag=model.space.hub_tag, description=json.dumps(shown, indent=2))
+    atomic.write(folder / "README.md", card)

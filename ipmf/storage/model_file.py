@@ -10,36 +10,36 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ipmf import codec, correction, dial
+from ipmf import dial
 from ipmf.core.simulation import SAMPLERS
-from ipmf.encoders.pretrained import LOCAL
+from ipmf.data.conditions import Conditions
+from ipmf.data.space import SPACES, Space
+from ipmf.encoders import codec
+from ipmf.encoders.external import LOCAL
 from ipmf.errors import InputError, TrainingError, check_choice, check_integer, check_positive
-from ipmf.hardware import choose_device, memory_advice, own_modes, placed
+from ipmf.hardware import choose_device, memory_advice, module_to_device, own_modes
 from ipmf.model import DIRECTIONS, Model, network_weights
 from ipmf.nn.endpoint import BareEndpoint, Endpoint, Moments
 from ipmf.settings import MAX_DEPTH
 from ipmf.solvers import SOLVERS, Solver, name_of
-from ipmf.spaces.base import Space
-from ipmf.spaces.conditions import Conditions
-from ipmf.spaces.kinds import SPACES
-from ipmf.storage import migrations, tensor_file
-from ipmf.storage.colour_endpoint import ColourEndpoint
-from ipmf.storage.weight_dial import WeightDial
+from ipmf.storage import legacy, tensor_file
+from ipmf.storage.legacy import ColourEndpoint, WeightDial
 from ipmf.version import __version__
 
 KIND = "ipmf model"
 NAME_IN_RUN = "model.safetensors"
-OwnNetwork = nn.Module | Sequence[nn.Module] | None
-"""A module with the architecture of the user's network, or one such module for each direction."""
 MAX_WEIGHTS = 4_000_000_000
 MAX_LEVELS = 10
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+OwnNetwork = nn.Module | Sequence[nn.Module] | None
+"""A module with the architecture of the user's network, or one such module for each direction."""
 
 
 def describe(model: Model) -> dict[str, Any]:
     return {
         "written_by": __version__,
-        "data": {"kind": model.space.kind, **dataclasses.asdict(model.space)},
+        "data": model.space.as_dict(),
         "conditions": dataclasses.asdict(model.conditions) if model.conditions else None,
         "weighted": model.weighted,
         "epsilon": model.epsilon,
@@ -51,8 +51,8 @@ def describe(model: Model) -> dict[str, Any]:
         "potentials": model.components,
         "steps": model.steps,
         "sampler": model.sampler,
-        "dial": model.own_dial.stops if isinstance(model.own_dial, WeightDial) else None,
-        "rungs": [*map(describe_for_others, model.rungs)],
+        "dial": model.legacy_dial.stops if isinstance(model.legacy_dial, WeightDial) else None,
+        "rungs": [*map(describe_for_others, model.dial_levels)],
         "iterations": max(0, len(model.history) - 1),
         "kept_iteration": model.kept_iteration,
         "untrained": model.untrained,
@@ -90,11 +90,11 @@ def tensors_of(model: Model, half: bool) -> dict[str, Tensor]:
         weights[name] = weight.half()
         if not weights[name].isfinite().all():
             raise InputError(f"The weight {name} is too large for 16 bits. Save it without half.")
-    if isinstance(model.own_dial, WeightDial):
-        weights |= {f"dial.{name}": tensor for name, tensor in model.own_dial.tensors.items()}
-    for index, rung in enumerate(model.rungs):
-        weights |= {f"rungs.{index}.{name}": tensor for name, tensor in tensors_of(rung, half).items()}
-    return weights | correction.tensors_of(model.corrections)
+    if isinstance(model.legacy_dial, WeightDial):
+        weights |= tensor_file.under("dial", model.legacy_dial.tensors)
+    for index, level in enumerate(model.dial_levels):
+        weights |= tensor_file.under(f"rungs.{index}", tensors_of(level, half))
+    return weights | nn.ModuleList(model.postprocessors).state_dict(prefix="correction.")
 
 
 @own_modes()
@@ -129,8 +129,8 @@ def is_series(description: dict[str, Any]) -> bool:
 
 
 def gaps_of(description: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the description of each bridge in a series."""
-    return [gap | {"format_version": description["format_version"]} for gap in description["gaps"]]
+    """Return the description of each interval's bridge. A series stores them as "gaps"."""
+    return [each | {"format_version": description["format_version"]} for each in description["gaps"]]
 
 
 def space_of(description: dict[str, Any]) -> Space:
@@ -184,50 +184,51 @@ def restore(
     check_choice("sampler", description["sampler"], SAMPLERS)
     kept = {key: description[key] for key in ("epsilon", "steps", "sampler", "settings", "history")}
     model = Model(space_of(description), solver=solver, network_config=description["network"], **kept)
-    model.settings = migrations.settings(model.settings)
+    model.settings = legacy.settings(model.settings)
     model.codec_config = description.get("codec")
     model.kept_iteration = description.get("kept_iteration")
     model.conditions = conditions_of(description)
     model.weighted = bool(description.get("weighted"))
     model.untrained = untrained_of(description)
-    tensors = migrations.weights(description["format_version"], description["potentials"], tensors)
+    tensors = legacy.weights(description["format_version"], description["potentials"], tensors)
     if description.get("dial"):
-        model.own_dial = WeightDial(tensor_file.below("dial", tensors), description["dial"])
-    model.corrections = correction.from_tensors(tensors, model.space)
+        model.legacy_dial = WeightDial(tensor_file.below("dial", tensors), description["dial"])
+    model.postprocessors = postprocessors_of(tensors, model.space)
     own = [network] if isinstance(network, nn.Module) else list(network or ())
-    kind = (
-        ColourEndpoint
-        if model.settings.get("colour_map")
-        else BareEndpoint
-        if description.get("bare")
-        else Endpoint
-    )
+    kind: type[Endpoint] = BareEndpoint if description.get("bare") else Endpoint
+    if model.settings.get("colour_map"):
+        kind = ColourEndpoint
     _check_request(model, own, kind, description["potentials"], tensors)
     with torch.random.fork_rng(devices=[]):  # Initial weights are drawn only to be replaced.
-        model.build([Moments.blank(model.bridge_space.shape)] * 2, own, kind)
+        model.build([Moments.blank(model.latent_space.shape)] * 2, own, kind)
     model.blank_potentials(description["potentials"])
     model.put_weights(tensors)
-    placed(model.parts, choose_device(device)).requires_grad_(False)
-    model.rungs = rungs_of(description, tensors, model)
+    module_to_device(model.parts, choose_device(device)).requires_grad_(False)
+    model.dial_levels = levels_of(description, tensors, model)
     return model
 
 
-def rungs_of(description: dict[str, Any], tensors: dict[str, Tensor], model: Model) -> list[Model]:
-    """Restore the dial's looser bridges, which have the solver and the architecture of `model`."""
-    rungs = description.get("rungs", [])
-    if len(rungs) not in (0, dial.RUNGS):
+def postprocessors_of(tensors: dict[str, Tensor], space: Space) -> list[nn.Module]:
+    stored = tensor_file.below("correction", tensors)
+    return space.postprocessors(stored) if stored else []
+
+
+def levels_of(description: dict[str, Any], tensors: dict[str, Tensor], model: Model) -> list[Model]:
+    """Restore the dial's epsilon levels, stored as "rungs". They have `model`'s solver and architecture."""
+    levels = description.get("rungs", [])
+    if len(levels) not in (0, dial.LEVELS):
         raise InputError("its similarity dial does not fit the network.")
     found = [
         restore(
-            rung | {"format_version": tensor_file.FORMAT_VERSION, "rungs": []},
+            level | {"format_version": tensor_file.FORMAT_VERSION, "rungs": []},
             tensor_file.below(f"rungs.{index}", tensors),
             str(model.device),
             None if model.network_config else model.endpoint(0).network,
             model.solver,
         )
-        for index, rung in enumerate(rungs)
+        for index, level in enumerate(levels)
     ]
-    if any(rung.space.shape != model.bridge_space.shape for rung in found):
+    if any(level.space.shape != model.latent_space.shape for level in found):
         raise InputError("its similarity dial does not fit the network.")
     return found
 
@@ -249,15 +250,15 @@ def _check_request(
         raise InputError(f"its network is past the limit of depth {MAX_DEPTH} and {MAX_LEVELS} levels.")
     sketch = dataclasses.replace(model, directions=nn.ModuleList())
     with torch.device("meta"):
-        sketch.build([Moments.blank(model.bridge_space.shape)] * 2, own, kind)
+        sketch.build([Moments.blank(model.latent_space.shape)] * 2, own, kind)
         sketch.blank_potentials(components)
     if sketch.weight_count > MAX_WEIGHTS:
         raise InputError(f"it asks for {sketch.weight_count:,} weights, past the limit of {MAX_WEIGHTS:,}.")
     wanted = {name: weight.shape for name, weight in sketch.weights().items()}
-    others = ("dial.",) * bool(model.own_dial) + ("correction.", "rungs.")
+    others = ("dial.",) * bool(model.legacy_dial) + ("correction.", "rungs.")
     found = {name: each.shape for name, each in tensors.items() if not name.startswith(others)}
-    if isinstance(model.own_dial, WeightDial):
-        model.own_dial.check(sketch.weights())
+    if isinstance(model.legacy_dial, WeightDial):
+        model.legacy_dial.check(sketch.weights())
     for name, _ in sorted(wanted.items() ^ found.items())[:1]:
         raise InputError(f"its weights do not fit the network, beginning with {name}.")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):

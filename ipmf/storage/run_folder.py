@@ -11,14 +11,14 @@ import filelock
 import tomli_w
 from torch import Tensor
 
-from ipmf import correction
+from ipmf.data.problem import naming
 from ipmf.errors import InputError
 from ipmf.model import Model
 from ipmf.settings import ADJUSTABLE, LENGTHS, RETIRED
-from ipmf.spaces.naming import naming
-from ipmf.storage import atomic, migrations, model_file, tensor_file
+from ipmf.storage import atomic, legacy, model_file, tensor_file
 
 _STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
+_FREE = {*ADJUSTABLE, *LENGTHS, "tolerance"}  # What may change when a run is resumed.
 
 
 class RunFolder:
@@ -29,28 +29,18 @@ class RunFolder:
     def model_path(self) -> Path:
         return self.path / model_file.NAME_IN_RUN
 
-    def resume(self, model: Model) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
-        """Load any saved run's weights and history into `model`, and return the trainer's state."""
+    def read_state(
+        self, settings: Mapping[str, Any]
+    ) -> tuple[Path, dict[str, Any], dict[str, Tensor]] | None:
+        """Read any saved run for `restore`, and refuse it unless it has these `settings` and this data."""
         if not (self.path / _STATE).exists():
             return None
         description, tensors = _read_state(self.path)
-        before = description["model"]["settings"] | description["fingerprints"]
-        after = model.settings | self.fingerprints
-        kind = {name for name in LENGTHS if (name in before) != (name in after)}  # Timed or counted.
-        version, components = description["format_version"], description["model"]["potentials"]
-        free = {*ADJUSTABLE, *LENGTHS, "tolerance"} - kind
-        check_same(self.path, before, after, free | migrations.incomparable(version, before, after))
-        model.blank_potentials(components)
-        try:
-            model.put_weights(migrations.weights(version, components, tensors))
-        except KeyError as error:
-            raise InputError(f"{self.path} holds a run of another network. Choose a new folder.") from error
-        model.history = description["model"]["history"]
-        model.corrections = correction.from_tensors(tensors, model.space)
-        model.rungs = model_file.rungs_of(description["model"], tensors, model)
-        return migrations.progress(version, components, description["progress"]), tensor_file.below(
-            "loop", tensors
-        )
+        before, after = _identity(description), {**settings, **self.fingerprints}
+        retimed = {name for name in LENGTHS if (name in before) != (name in after)}
+        free = _FREE - retimed | legacy.incomparable(description["format_version"], before, after)
+        check_same(self.path, before, after, free)
+        return self.path, description, tensors
 
     def state_writer(
         self, model: Model, progress: dict[str, Any], state: dict[str, Tensor]
@@ -62,7 +52,7 @@ class RunFolder:
             "defaults": self.defaults,
         }
         tensors = model_file.tensors_of(model, half=False)
-        tensors |= {f"loop.{name}": value for name, value in state.items()}
+        tensors |= tensor_file.under("loop", state)
         return tensor_file.writer(self.path / _STATE, _STATE_KIND, description, tensors)
 
     def write_settings(self, model: Model) -> None:
@@ -77,9 +67,34 @@ class RunFolder:
         if best:
             model_file.save(model, self.path / "best.safetensors")
         atomic.write(self.path / "previews" / f"{name}.png", preview)
-        atomic.write(
-            self.path / "metrics.jsonl", "".join(f"{json.dumps(record)}\n" for record in model.history)
-        )
+        lines = "".join(f"{json.dumps(record)}\n" for record in model.history)
+        atomic.write(self.path / "metrics.jsonl", lines)
+
+
+def restore(
+    model: Model, path: Path, description: dict[str, Any], tensors: dict[str, Tensor]
+) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Load a saved run's weights and history into `model`, and return the trainer's state."""
+    version, components = description["format_version"], description["model"]["potentials"]
+    model.blank_potentials(components)
+    try:
+        model.put_weights(legacy.weights(version, components, tensors))
+    except KeyError as error:
+        raise InputError(f"{path} holds a run of another network. Choose a new folder.") from error
+    model.history = description["model"]["history"]
+    model.postprocessors = model_file.postprocessors_of(tensors, model.space)
+    model.dial_levels = model_file.levels_of(description["model"], tensors, model)
+    return legacy.progress(version, components, description["progress"]), tensor_file.below("loop", tensors)
+
+
+def check_part(path: Path, description: dict[str, Any], known: Mapping[str, Any]) -> None:
+    """Refuse to resume if any of the settings or fingerprints that are `known` so far has changed."""
+    before = {name: each for name, each in _identity(description).items() if name in known}
+    check_same(path, before, known, _FREE)
+
+
+def _identity(description: dict[str, Any]) -> dict[str, Any]:
+    return description["model"]["settings"] | description["fingerprints"]
 
 
 def check_same(
@@ -102,24 +117,18 @@ def inspect(path: Path, sides: Iterable[object]) -> dict[str, Any] | None:
 
 
 def _read_state(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    description, tensors = tensor_file.read(
-        path / _STATE, _STATE_KIND, f"The run cannot resume. {_way_on(path)}"
-    )
+    cure = f"The run cannot resume. {_way_on(path)}"
+    description, tensors = tensor_file.read(path / _STATE, _STATE_KIND, cure)
     model = description["model"]
-    model["settings"] = migrations.settings(model["settings"])
+    model["settings"] = legacy.settings(model["settings"])
     if retired := [name for name in RETIRED if name in model["settings"]]:
         way_on = "Train again in a new folder." if "colour_map" in retired else _way_on(path)
         raise InputError(
             f"{path} was trained with {' and '.join(retired)}, which an encoder and a refiner have replaced, "
             f"so it cannot resume. Its models still translate. {way_on}"
         )
-    if description["format_version"] < 3:  # Older formats have names in the model, but no fingerprint.
-        description["fingerprints"] |= naming(model["data"].get("columns"), model_file.conditions_of(model))
-        description["defaults"] |= {"smooth": False, "dial": False}
-    description["defaults"] = {
-        name: each for name, each in description["defaults"].items() if name not in RETIRED
-    }
-    return description, tensors
+    names = naming(model["data"].get("columns"), model_file.conditions_of(model))
+    return legacy.run_description(description, names), tensors
 
 
 def _way_on(path: Path) -> str:
@@ -128,13 +137,11 @@ def _way_on(path: Path) -> str:
     return "Choose a new or empty folder."
 
 
-def holds(path: Path, record: str, sides: Iterable[object]) -> bool:
+def holds(path: Path, record: str, sides: Iterable[Any]) -> bool:
     """Return whether the folder has the file `record`. Refuse a folder that a new run could harm."""
     for side in sides:
-        if (
-            isinstance(side, str | os.PathLike)
-            and Path(side).expanduser().resolve() in path.resolve().parents
-        ):
+        is_path = isinstance(side, str | os.PathLike)
+        if is_path and Path(side).expanduser().resolve() in path.resolve().parents:
             raise InputError(f"{path} lies inside {side}, so its previews would count as data. Move it out.")
     if (path / record).exists():
         return True

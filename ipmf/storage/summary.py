@@ -4,15 +4,14 @@ from html import escape
 from itertools import pairwise
 from typing import Any
 
-from ipmf import codec
-from ipmf.spaces.descriptions import describe, describe_noise
+from ipmf.encoders import codec
 from ipmf.storage import model_file
 
 
 def as_text(description: dict[str, Any]) -> str:
     if model_file.is_series(description):
-        gaps = zip(pairwise(description["times"]), model_file.gaps_of(description), strict=True)
-        return "\n\n".join(f"From time {early:g} to {late:g}:\n{as_text(gap)}" for (early, late), gap in gaps)
+        intervals = zip(pairwise(description["times"]), model_file.gaps_of(description), strict=True)
+        return "\n\n".join(f"From time {t:g} to {u:g}:\n{as_text(bridge)}" for (t, u), bridge in intervals)
     return "\n".join(f"{name:<12}{value}" for name, value in _lines(description).items())
 
 
@@ -28,16 +27,13 @@ def _lines(description: dict[str, Any]) -> dict[str, Any]:
     potentials = "{} components forward, {} backward, under the networks"
     kept, space = description.get("kept_iteration"), model_file.space_of(description)
     untrained = " and ".join(model_file.untrained_of(description))
+    warning = f"stopped before its first fit ended, with {untrained} untrained or half trained"
     return {
-        **(
-            {"warning": f"stopped before its first fit ended, with {untrained} untrained or half trained"}
-            if untrained
-            else {}
-        ),
-        "data": describe(space),
+        **({"warning": warning} if untrained else {}),
+        "data": space.describe(),
         **({"condition": given.describe()} if (given := model_file.conditions_of(description)) else {}),
         **({"encoder": codec.describe(description["codec"])} if description.get("codec") else {}),
-        "epsilon": describe_noise(space, description["epsilon"]) or f"{description['epsilon']:g}",
+        "epsilon": space.describe_noise(description["epsilon"]) or f"{description['epsilon']:g}",
         "solver": description["solver"],
         "start": description["settings"].get("start", "unknown: its networks were trained elsewhere"),
         "iterations": description["iterations"],
@@ -51,10 +47,9 @@ def _lines(description: dict[str, Any]) -> dict[str, Any]:
 
 
 def _dial(description: dict[str, Any]) -> str:
-    if rungs := description.get("rungs"):
-        return "--similarity 0.25 and 0 have epsilon {:g} and {:g}".format(
-            *(rung["epsilon"] for rung in rungs)
-        )
+    if levels := description.get("rungs"):
+        epsilons = [level["epsilon"] for level in levels]
+        return "--similarity 0.25 and 0 have epsilon {:g} and {:g}".format(*epsilons)
     space = model_file.space_of(description)
-    upper = "from --similarity 0.5 to 1" if space.pixels and not space.from_noise else "none"
+    upper = "from --similarity 0.5 to 1" if space.bounded and not space.from_noise else "none"
     return "yes: see --similarity" if description.get("dial") else upper

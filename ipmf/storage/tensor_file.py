@@ -74,8 +74,10 @@ def read(path: Path, kind: str, cure: str = "Copy it again.") -> tuple[dict[str,
 
 def below(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The tensors named `prefix.*`, without the prefix."""
-    return {
-        key.removeprefix(f"{prefix}."): value
-        for key, value in tensors.items()
-        if key.startswith(f"{prefix}.")
-    }
+    prefix += "."
+    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Undo `below`."""
+    return {f"{prefix}.{key}": value for key, value in tensors.items()}

@@ -1,1 +1,1 @@
-"""The trade-off between similarity and quality: runs over starts, their scores, and a report."""
+"""The trade-off between similarity and quality: runs from several initial couplings, and a report."""

@@ -1,7 +1,10 @@
-"""A study's table, plot and page."""
+"""A study's table, its plot, and its page, which needs no other file and no network."""
 
+import base64
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,10 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ipmf.evaluation import figures
-from ipmf.evaluation.images import small_sample_warnings
-from ipmf.evaluation.tables import text_table
+from ipmf.evaluation.figures import text_table
+from ipmf.evaluation.metrics import small_sample_warnings
 from ipmf.storage import atomic, model_file
-from ipmf.study.page import page
 from ipmf.study.scoring import (
     CLOSED_FORM,
     COPY,
@@ -21,10 +23,10 @@ from ipmf.study.scoring import (
     REAL,
     Point,
     are_told_apart,
+    baseline,
     best_balanced,
     front,
     iterates,
-    reference,
 )
 from ipmf.study.state import StudyState
 
@@ -33,6 +35,58 @@ if TYPE_CHECKING:
 
 _MARKERS = "osD^vP"
 _GREY = "#777777"
+
+
+def page(
+    out: Path,
+    points: Sequence[Point],
+    front: Sequence[Point],
+    labels: dict[str, str],
+    colours: dict[str, str],
+    notes: Sequence[str],
+    input_names: Sequence[str],
+) -> str:
+    def picture(point: Point) -> str:
+        return "data:image/png;base64," + base64.b64encode((out / point.picture).read_bytes()).decode()
+
+    def path(series: str) -> list[int]:
+        return [index for index, point in enumerate(points) if point.series == series]
+
+    runs = dict.fromkeys(point.series for point in iterates(points))
+    nearer = ["more similar", "more real"]
+    paths = [
+        {"name": f"From {run}", "ends": ["first fit", "last iteration"], "points": path(run)} for run in runs
+    ]
+    if front:
+        paths.append({"name": "Along the front", "ends": nearer, "points": [*map(points.index, front)]})
+    paths += [
+        {"name": "Along the dial", "ends": nearer, "points": path(DIAL)[::-1]},
+        {"name": "Along a cross-fade", "ends": nearer, "points": path(FADE)},
+    ]
+
+    data = {
+        "points": [
+            {
+                "series": p.series,
+                "stage": p.stage,
+                "figures": p.figures,
+                "model": p.model,
+                "picture": picture(p),
+            }
+            for p in points
+        ],
+        "paths": paths,
+        "front": [*map(points.index, front)],
+        "inputs": points.index(baseline(points, COPY)),
+        "real": points.index(baseline(points, REAL)),
+        "names": list(input_names),
+        "labels": labels,
+        "colours": colours,
+        "notes": list(notes),
+    }
+    # Without a "<", no file name can end the script. The page sets all text through textContent.
+    text = json.dumps(data).replace("<", "\\u003c")
+    return (files("ipmf.study") / "page.html").read_text("utf-8").replace("$DATA", text)
 
 
 @dataclass(frozen=True)
@@ -60,8 +114,9 @@ def publish(out: Path, record: StudyState, features: str, input_names: Sequence[
     atomic.write(out / "table.md", table + "\n")
     atomic.write(out / "front.png", figures.render(figure, dpi=130))
     atomic.write(out / "report.html", page(out, points, best, labels, colours, notes, input_names))
-    files = {"Page": "report.html", "Plot": "front.png", "Table": "table.md", "Model": model_file.NAME_IN_RUN}
-    text = "\n".join([table, "", *(f"{title + ':':<7}{out / name}" for title, name in files.items())])
+    written = {"Page": "report.html", "Plot": "front.png", "Table": "table.md"}
+    written["Model"] = model_file.NAME_IN_RUN
+    text = "\n".join([table, "", *(f"{title + ':':<7}{out / name}" for title, name in written.items())])
     return Report(points, best, figure, notes, text)
 
 
@@ -77,7 +132,7 @@ def _notes(record: StudyState, has_front: bool) -> list[str]:
         warnings.append(
             "The init model may have trained on these inputs. Check it on others with `ipmf evaluate`."
         )
-    copied, floor = (reference(points, series).figures["frechet"] for series in (COPY, REAL))
+    copied, floor = (baseline(points, series).figures["frechet"] for series in (COPY, REAL))
     if copied < 1.2 * floor:
         warnings.append(
             "These features hardly tell the source from the target. Choose others with --features."
@@ -96,7 +151,9 @@ def _plot(
 ) -> "Figure":
     figure, ((panel,),) = figures.panels(1, 1, inches=6.5)
     if best:
-        panel.plot(*zip(*(p.position for p in best), strict=True), color="#E8E8E8", lw=9, label="the front")
+        panel.plot(
+            *zip(*(p.position for p in best), strict=True), color="#E8E8E8", lw=9, label="Pareto front"
+        )
     for (series, colour), marker in zip(colours.items(), cycle(_MARKERS)):
         path = [point.position for point in points if point.series == series]
         if series in (COPY, CLOSED_FORM, REAL):

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from ipmf.bridge import Bridge
+from ipmf.fitting import parent_of
 from ipmf.storage import model_file
 from ipmf.study.running import study
 from ipmf.study.scoring import iterates
-from ipmf.training.fit import parent_of
 from ipmf.training.request import Request, column_names
 
 if TYPE_CHECKING:
@@ -28,14 +28,15 @@ class Study:
     """The result of `ipmf.tradeoff`."""
 
     table: "DataFrame"
-    """A row for each point: its `series` and `stage`, its figures, and whether it is on the `front`."""
+    """A row for each point: its `series` and `stage`, its metrics, and `front` if it is Pareto-optimal."""
     figure: "Figure"
-    """Quality against similarity, with a path for each start."""
+    """Quality against similarity, with a path for each initial coupling."""
     models: dict[tuple[str, str], Bridge]
     """Each scored iteration, by its series and stage, such as ("identity", "first fit")."""
     bridge: Bridge
     """The best balanced of them, with a dial."""
     notes: list[str]
+    """Remarks and warnings on how to read the table."""
 
 
 def tradeoff(
@@ -52,20 +53,24 @@ def tradeoff(
     progress: bool = True,
     **settings: Any,
 ) -> Study:
-    """Follow each start and epsilon through its iterations, under one encoder and refiner.
+    """Follow each initial coupling and epsilon through its iterations, under one encoder and refiner.
 
     Args:
         source: As in `fit`.
         target: As in `fit`.
-        starts: The names of the starts. By default "ot", "independent", "reference", "identity" and "sdedit".
-        epsilons: The values to try with each start. By default one, scaled to the data.
+        starts: The names of the initial couplings. By default "ot", "independent", "reference", "identity"
+            and "sdedit".
+        epsilons: The values to try with each coupling. By default one, scaled to the data.
         features: What quality is measured in, as in `evaluate`.
         out: A folder for the runs and the report page, which is resumed if it holds this study.
         init: A trained model, whose encoder and refiner are taken as they are.
-        pairs: As in `fit`. They are one more start.
+        pairs: As in `fit`. They are one more initial coupling.
         carry: As in `fit`.
         progress: Whether to report on standard error.
         **settings: As in `fit`. `minutes` is for the whole study, and `iterations` for each run.
+
+    Returns:
+        The table of metrics, its plot, and the trained models.
 
     Example:
         >>> study = ipmf.tradeoff(a, b, starts=["independent", "identity"], minutes=10)

@@ -8,28 +8,27 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ipmf.data.problem import Problem
 from ipmf.evaluation import metrics
-from ipmf.evaluation.features import Features
-from ipmf.evaluation.images import DISTANCES
-from ipmf.evaluation.previews import strip, strip_length
-from ipmf.evaluation.similarity import similarity
+from ipmf.evaluation.figures import strip, strip_length
+from ipmf.evaluation.metrics import DISTANCES
+from ipmf.evaluation.scores import Scores
 from ipmf.gaussians import GaussianBridge
 from ipmf.model import Model
 from ipmf.nn.spectral import SpectralPotential
-from ipmf.spaces.problem import Problem
 from ipmf.storage import atomic
-from ipmf.training.coordinates import encoded
+from ipmf.training.latents import encoded
 
 COPY, CLOSED_FORM, REAL, FADE, DIAL = "copying", "closed-form map", "real samples", "cross-fade", "dial"
 _SLACK = 0.25  # How far a marginal error may exceed the least, as a share of the error of copying.
-_DOUBT = 4  # The standard errors that the models' MSEs must span.
+_STANDARD_ERRORS = 4  # The standard errors that the models' MSEs must span.
 _MOST_FITTED, _MOST_VALUES, _MOST_EXTERNAL = 4096, 2**24, 128
 
 
 @dataclass(frozen=True)
 class Point:
     series: str
-    """The name of the start, dial or reference that the point belongs to."""
+    """The name of the initial coupling, dial or baseline that the point belongs to."""
     stage: str
     figures: dict[str, float]
     model: str | None = None
@@ -42,41 +41,42 @@ class Point:
 
 
 class Scorer:
-    def __init__(self, problem: Problem, features: Features, count: int, folder: Path) -> None:
-        self.space, self.features, self.folder = problem.space, features, folder
+    def __init__(self, problem: Problem, scores: Scores, count: int, folder: Path) -> None:
+        self.space, self.scores, self.features, self.folder = problem.space, scores, scores.features, folder
         self.x, self.real = problem.marginals[0].held_out[:count], problem.marginals[1].held_out
-        self.of_x, self.of_real = features(self.x), features(self.real)
+        self.of_x, self.of_real = self.features(self.x), self.features(self.real)
         self.shown, self.problem = strip_length(self.space, self.x), problem
 
-    def figures(self, y: Tensor) -> dict[str, float]:
+    def measure(self, y: Tensor) -> dict[str, float]:
         of_y, errors = self.features(y), self.space.scale**2 * (y - self.x).flatten(1).square().mean(1)
-        figures = similarity(self.space, self.x, y, self.of_x, of_y)
-        figures["mse_error"] = float(errors.std() / len(y) ** 0.5)
-        figures["marginal_error"] = self.space.scale * metrics.energy_distance(y, self.real)
-        return figures | {name: distance(of_y, self.of_real) for name, distance in DISTANCES.items()}
+        found = self.scores.similarity(self.x, y, self.of_x, of_y)
+        found["mse_error"] = float(errors.std() / len(y) ** 0.5)
+        found["marginal_error"] = self.space.scale * metrics.energy_distance(y, self.real)
+        return found | {name: distance(of_y, self.of_real) for name, distance in DISTANCES.items()}
 
     def point(self, series: str, stage: str, y: Tensor, file: str | None = None) -> Point:
         """Score `y`, the translations of the held-out inputs, and save a picture of them."""
         picture = f"pictures/{series} {stage}".strip().replace(" ", "-") + ".png"
         atomic.write(self.folder / picture, strip(self.space, y, self.shown))
-        return Point(series, stage, self.figures(y), file, picture)
+        return Point(series, stage, self.measure(y), file, picture)
 
-    def translated(self, model: Model) -> Tensor:
-        return model.carry(self.x, 0, seed=0)
+    def translated(self, model: Model, similarity: float | None = None) -> Tensor:
+        model, weight = model.at(similarity, 0)
+        return model.transport_all(self.x, 0, seed=0, weight=weight)
 
     @torch.no_grad()
     def in_closed_form(self, model: Model) -> Tensor:
-        """Apply the optimal map between Gaussians to the model's coordinates; to pixels, the colour map."""
-        if model.bridge_space.pixels:
-            return self.problem.colour_maps[0](self.x)
-        most = min(_MOST_FITTED, max(16, _MOST_VALUES // math.prod(model.bridge_space.shape)))
+        """Apply the optimal map between Gaussians to the model's latents, or else the data's own baseline."""
+        if self.problem.baseline and not model.codec:
+            return self.problem.baseline[0](self.x)
+        most = min(_MOST_FITTED, max(16, _MOST_VALUES // math.prod(model.latent_space.shape)))
         most = min(most, _MOST_EXTERNAL) if model.external else most
         x, y = (
             encoded(model, each.batches(most, "view"), side, most)
             for side, each in enumerate(self.problem.marginals)
         )
         z = encoded(model, [self.x], 0, len(self.x))
-        if model.bridge_space.on_grid:
+        if model.latent_space.on_grid:
             end = SpectralPotential.fitted(x, y, 1e-6)(z, torch.zeros(1))
         else:
             optimal = GaussianBridge.between(
@@ -86,14 +86,11 @@ class Scorer:
         if not model.codec:
             return end
         encoder = model.codec.encoder
-        return (
-            encoder.decode(end.to(model.device), self.x.to(model.device), 0)
-            .clamp(-encoder.limit, encoder.limit)
-            .cpu()
-        )
+        decoded = encoder.decode(end.to(model.device), self.x.to(model.device), 0)
+        return decoded.clamp(-encoder.limit, encoder.limit).cpu()
 
 
-def reference(points: Sequence[Point], series: str) -> Point:
+def baseline(points: Sequence[Point], series: str) -> Point:
     return next(point for point in points if point.series == series)
 
 
@@ -102,11 +99,11 @@ def iterates(points: Sequence[Point]) -> list[Point]:
 
 
 def are_told_apart(points: Sequence[Point]) -> bool:
-    """Whether the runs' models differ in MSE by more than chance, and any comes nearer real than copying."""
-    trained, copied = [point.figures for point in iterates(points)], reference(points, COPY).figures
+    """Whether the runs' models differ in MSE by more than chance, and any beats copying in realism."""
+    trained, copied = [point.figures for point in iterates(points)], baseline(points, COPY).figures
     errors, chance = ([each[name] for each in trained] for name in ("mse", "mse_error"))
     translates = any(each[name] < copied[name] for each in trained for name in ("marginal_error", "frechet"))
-    return translates and max(errors) - min(errors) > _DOUBT * max(chance)
+    return translates and max(errors) - min(errors) > _STANDARD_ERRORS * max(chance)
 
 
 def front(points: Sequence[Point]) -> list[Point]:
@@ -119,18 +116,19 @@ def front(points: Sequence[Point]) -> list[Point]:
 
 
 def best_balanced(points: Sequence[Point]) -> Point:
-    """Choose the model with the least sum of root MSE and root Fréchet distance, scaled by the references.
+    """Choose the model with the least sum of root MSE and root Fréchet distance, scaled by the baselines.
 
     Only models that translate compete. The marginal error decides which those are, since features may
     penalise a soft picture more than an untranslated one.
     """
     trained = iterates(points)
     least = min(point.figures["marginal_error"] for point in trained)
-    most = least + _SLACK * abs(reference(points, COPY).figures["marginal_error"])
-    (_, copied), (unrelated, floor) = (reference(points, series).position for series in (COPY, REAL))
+    most = least + _SLACK * abs(baseline(points, COPY).figures["marginal_error"])
+    (_, copied), (unrelated, floor) = (baseline(points, series).position for series in (COPY, REAL))
 
     def balance(point: Point) -> float:
         mse, frechet = point.position
         return (max(0, frechet - floor) / max(copied - floor, 1e-12)) ** 0.5 + (mse / (unrelated or 1)) ** 0.5
 
-    return min(front([point for point in trained if point.figures["marginal_error"] <= most]), key=balance)
+    candidates = [point for point in trained if point.figures["marginal_error"] <= most]
+    return min(front(candidates), key=balance)

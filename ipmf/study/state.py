@@ -1,21 +1,72 @@
-"""What a study has done so far, kept in its folder so that it resumes, and how its time is shared out."""
+"""A study's runs, and the record of its progress from which it resumes."""
 
 import dataclasses
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ipmf.errors import InputError
+from ipmf.errors import InputError, check_choice, check_positive
+from ipmf.model import Model
+from ipmf.settings import LENGTHS, OF_SDEDIT
+from ipmf.starts import START_NAMES
 from ipmf.storage import atomic
 from ipmf.storage.tensor_file import FORMAT_VERSION
 from ipmf.study.scoring import Point
+from ipmf.training.request import Request, Shared
+
+_DEFAULT_STARTS = ("ot", "independent", "reference", "identity", "sdedit")
+CODEC = "codec"
+"""The name of the run that trains the encoder and the refiner."""
 
 NAME = "tradeoff.json"
 _LEAST_MINUTES = 0.005
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    start: str
+    epsilon: float | None
+
+    def request(self, whole: Request, codec_of: Model | None, minutes: float | None) -> Request:
+        """Derive this run's request from the study's, `whole`. With no `minutes`, it keeps that length."""
+        dropped = (*(LENGTHS if minutes else ()), *(() if self.start == "sdedit" else OF_SDEDIT))
+        settings = {name: value for name, value in whole.settings.items() if name not in dropped}
+        settings |= {"start": self.start, "epsilon": self.epsilon} | ({"minutes": minutes} if minutes else {})
+        assert whole.out is not None
+        return replace(
+            whole,
+            settings=settings | {"potential": False, "dial": False},  # A potential would hide the start.
+            out=whole.out / "runs" / self.name,
+            init=None,
+            pairs=whole.pairs if self.start == "pairs" else None,
+            shared=Shared(codec_of=codec_of, codec_only=self.name == CODEC),
+        )
+
+
+def runs_of(request: Request, starts: Sequence[str], epsilons: Sequence[float]) -> list[Run]:
+    given = {name: value for name, value in request.settings.items() if value is not None}
+    starts = starts or ([given["start"]] if "start" in given else _DEFAULT_STARTS)
+    starts = list(dict.fromkeys([*starts, *(["pairs"] if request.pairs else [])]))
+    usual = given.get("epsilon", request.init.epsilon if request.init else None)
+    values: list[float | None] = list(dict.fromkeys(epsilons)) or [usual]
+    if given.get("potential") or "potential" in starts:
+        raise InputError("A study compares networks, so it fits no potential. Leave out potential.")
+    for start in starts:
+        check_choice("start", start, START_NAMES)
+    for value in epsilons:
+        check_positive("epsilon", value)
+    if "sdedit" not in starts and (name := next(iter(given.keys() & OF_SDEDIT), None)):
+        raise InputError(f"{name} belongs to the sdedit start. Add that start, or leave {name} out.")
+    return [
+        Run(start if len(values) == 1 else f"{start}-epsilon-{value}", start, value)
+        for value in values
+        for start in starts
+    ]
 
 
 @dataclass

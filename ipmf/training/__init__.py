@@ -1,1 +1,1 @@
-"""Carries out the procedure: its setup, its schedule, its pairs and its gradient steps."""
+"""Trains a model on a `Problem`. What depends on the kind of data reaches it through `kind.Kind`."""

@@ -1,6 +1,6 @@
 """Adds a linear term to a direction's drift, until its outputs have the destination's mean and covariance.
 
-At small epsilon an IPF step barely mends a marginal, and a fitted network's outputs stay a few percent
+At small epsilon an IPF step barely corrects a marginal, and a fitted network's outputs stay a few percent
 too narrow. The term is the gradient of a quadratic, and is zero where the marginal is already right.
 """
 
@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ipmf.data.marginal import Marginal
 from ipmf.hardware import autocast
 from ipmf.model import Model
 from ipmf.noise import draw_seed, keyed_noise
-from ipmf.spaces.marginal import Marginal
-from ipmf.training.recipes import ROWS_PER_COLUMN
+from ipmf.training.defaults import ROWS_PER_COLUMN
 
 _REAL_ROWS, _ROWS_PER_CALL = 65536, 2048
 # The rows simulated before and after the share `_LATE` of a run.
@@ -30,7 +30,7 @@ def calibrate(
     model: Model, origin: int, marginals: Sequence[Marginal], run_share: float, precision: str
 ) -> None:
     """Update the linear drift term by one step, and keep the step only if it improves the moments."""
-    size, sides = math.prod(model.bridge_space.shape), (marginals[origin], marginals[1 - origin])
+    size, sides = math.prod(model.latent_space.shape), (marginals[origin], marginals[1 - origin])
     x = sides[0].draw_up_to(_LATE_ROWS if run_share > _LATE else max(_EARLY_ROWS, ROWS_PER_COLUMN * size))
     real = sides[1].draw_up_to(min(_REAL_ROWS, _REAL_VALUES // size))
     if min(len(x), len(real)) < ROWS_PER_COLUMN * size:
@@ -51,18 +51,14 @@ def calibrate(
             outputs = torch.cat([model.simulate(part, origin, noise) for part in x.split(_ROWS_PER_CALL)])
         mean, covariance = moments(outputs)
         half, inverse_half = _power(covariance, 0.5), _power(covariance, -0.5)
-        values, vectors = torch.linalg.eigh(
-            inverse_half @ _power(half @ real_covariance @ half, 0.5) @ inverse_half
-        )
+        optimal = inverse_half @ _power(half @ real_covariance @ half, 0.5) @ inverse_half
+        values, vectors = torch.linalg.eigh(optimal)
         matrix = vectors * (values.clamp(1 / _MOST_STRETCH, _MOST_STRETCH) - 1) @ vectors.T
         gap = real_mean - mean
         # Centre the term on the midpoint, where the states are on average while it acts.
         middle = (mean + x.flatten(1).mean(0)) / 2
-        return (
-            matrix,
-            gap - middle @ matrix,
-            float(gap @ gap + (half @ vectors * (values - 1)).square().sum()),
-        )
+        distance = float(gap @ gap + (half @ vectors * (values - 1)).square().sum())
+        return matrix, gap - middle @ matrix, distance
 
     def put(term: list[Tensor]) -> None:
         drift.matrix.copy_(term[0])
@@ -80,12 +76,8 @@ def calibrate(
         if (afresh := correction())[2] < error:
             term, (*step, error) = zero, afresh
     for share in (1, 0.5) if error > chance else ():  # A flow that expands magnifies the step.
-        put(
-            [
-                old + share * (1 - chance / error) * new.float().to(old.device)
-                for old, new in zip(term, step, strict=True)
-            ]
-        )
+        rate = share * (1 - chance / error)
+        put([old + rate * new.float().to(old.device) for old, new in zip(term, step, strict=True)])
         if correction()[2] < error:
             return
     put(term)

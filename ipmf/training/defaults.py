@@ -1,201 +1,217 @@
-"""Resolves a run's settings: the data's recipe, then its variants, and on top what the user gave."""
+"""The defaults that depend on the data: its recipe, epsilon, and the sizes of the encoder and the network."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeVar
 
+import torch
 from torch import Tensor
 
-from ipmf import codec
-from ipmf.codec import CodecConfig
-from ipmf.core.simulation import whole_steps
-from ipmf.encoders import External
+from ipmf.data.space import Space
+from ipmf.encoders import ENCODERS
+from ipmf.encoders.codec import CodecConfig, latent_space
+from ipmf.encoders.external import External
 from ipmf.errors import InputError
+from ipmf.hardware import by_device
+from ipmf.nn import registry
 from ipmf.nn.potential import FEWEST_SAMPLES, MOST_NUMBERS
-from ipmf.refiner.features import PIXELS, PRETRAINED
-from ipmf.settings import DEFAULTS, OF_PHOTOS, OF_SDEDIT, Settings
-from ipmf.solvers import Solver
-from ipmf.spaces.base import Space
-from ipmf.spaces.descriptions import describe
-from ipmf.spaces.image_survey import SMALLEST_PHOTO
-from ipmf.spaces.images import ImageSpace
-from ipmf.spaces.photos import PhotoSpace
-from ipmf.starts import CLASSICAL_STARTS
-from ipmf.training.recipes import MOST_CALIBRATED, ROWS_PER_COLUMN, SMALL_MIXED_ANCHOR, VARIANTS, Recipe
-from ipmf.training.scales import default_epsilon, recipe_of
+from ipmf.settings import Settings
+from ipmf.training.checks import blaming_network, check_fits
 
-_FEWEST_ENCODED = 16  # The fewest samples a side for fitting a potential to coordinates, or to fields.
+FEW_COLUMNS, MOST_CALIBRATED = 8, 512
+ROWS_PER_COLUMN = 16
+"""With fewer, a covariance is mostly noise, and a table cannot be calibrated."""
+FEWEST_ENCODED = 16  # The fewest samples a side for fitting a potential to latents, or to a grid.
+_Space = TypeVar("_Space", bound=Space)
 
 
 @dataclass(frozen=True)
-class RunContext:
-    """What the defaults depend on, besides the settings that were given."""
+class Recipe:
+    """The defaults for one sort of problem."""
 
-    space: Space
+    network: str
+    noise: float
+    """The factor in its default epsilon. See `Defaults.epsilon`."""
+    settings: Mapping[str, Any]
+    starts_from_potential: bool = True
+    """Whether a potential is also the initial coupling. A Gaussian one may be too far off for IPF."""
+
+    def but(self, noise: float | None = None, **settings: Any) -> "Recipe":
+        """Return this recipe with some changes."""
+        return replace(self, noise=noise or self.noise, settings={**self.settings, **settings})
+
+
+VECTORS = Recipe(
+    "mlp",
+    0.1,
+    {
+        "minutes": 2.0,
+        "first_share": 0.15,
+        "first_steps": 600,
+        "iteration_steps": 100,
+        "batch_size": 512,
+        "reuse": 8,
+        "iteration_rate": 0.02,
+        "match_size": 256,
+        "strength": 0.3,
+        "edits": 32768,
+        "potential": True,
+        "calibrate": True,
+        "smooth": True,
+        "sampler": "splitting",
+        "steps": 16,
+        "simulation_steps": 16,
+    },
+)
+# A step on so few numbers costs about the same at any smaller batch, and few steps fit them well.
+SHORT_VECTORS = VECTORS.but(
+    batch_size=1024, iteration_steps=60, match_size=128, first_share=0.1, steps=32, simulation_steps=32
+)
+ENCODED = VECTORS.but(0.25, components=64)
+GRIDS = replace(VECTORS, network="unet", starts_from_potential=False).but(
+    first_share=0.7,
+    batch_size=32,
+    reuse=2,
+    iteration_rate=0.005,
+    edits=4096,
+    anchor=0.4,
+    calibrate=False,
+    smooth=False,
+    simulation_steps=8,
+)
+NOISE_FROM_NOISE = 0.5
+"""Replaces the `noise` of an encoder's recipe, in a model that generates from noise."""
+
+_UNAIDED = {"potential": False, "calibrate": False, "anchor": 0.0}
+VARIANTS: dict[str, Mapping[str, Any]] = {
+    # An aid that would hide the user's choice is off.
+    "plain": _UNAIDED | {"smooth": False, "dial": False},
+    "one-directional IMF": _UNAIDED,
+    "the start independent, reference or identity": {"potential": False, "anchor": 0.0},
+    "any other start but ot and potential": _UNAIDED,
+    "another network, or no preconditioning": {"potential": False},
+    "a condition": {"potential": False, "calibrate": False},
+    "adam": {"learning_rate": 1e-3, "iteration_rate": 1e-3},
+    # Little may be left to learn, and a pair that is used again then teaches only its noise.
+    "a potential": {"start": "potential", "anchor": 0.0, "reuse": 2, "simulation_steps": 8},
+}
+"""What each choice changes in a recipe. A run prints those changes."""
+
+
+@dataclass(frozen=True)
+class Defaults(Generic[_Space]):
+    """Chooses by the shape of the states alone. A kind of data overrides what it knows better."""
+
+    space: _Space
     real: Sequence[Tensor]
     """Some states of each side."""
-    codec: CodecConfig | None
-    solver: Solver
-    own_network: bool
-    conditioned: bool
-    pretrained: bool
-    """Whether both directions begin from trained weights."""
-    inherits_potential: bool | None
-    """Whether the init model has a potential. None if there is no such model."""
+    codec: CodecConfig | None = None
+
+    recipes: ClassVar[Mapping[str, Recipe]] = {}
+    """The recipes that the manual lists for this kind of data."""
 
     @property
-    def moved(self) -> Space:
-        """The space that the bridge moves in."""
-        return codec.coordinates(self.space, self.codec)
+    def latent_space(self) -> Space:
+        return latent_space(self.space, self.codec)
 
     @property
     def recipe(self) -> Recipe:
-        return recipe_of(self.space, self.codec)
+        encoder = self.codec["encoder"]["name"] if self.codec else "none"
+        return self.recipe_for(encoder, self.latent_space.on_grid)
+
+    def recipe_for(self, encoder: str, on_grid: bool) -> Recipe:
+        """Return the recipe for a bridge behind that `encoder`, whose latents may be `on_grid`."""
+        if on_grid or encoder != "none":
+            return GRIDS if on_grid else ENCODED
+        return SHORT_VECTORS if math.prod(self.space.shape) <= FEW_COLUMNS else VECTORS
+
+    def epsilon(self) -> float:
+        """Return the default epsilon. docs/settings.md has the formulas."""
+        if not self.codec:
+            return self.unencoded_epsilon()
+        return (NOISE_FROM_NOISE if self.space.from_noise else self.recipe.noise) * self.latent_space.scale**2
+
+    def unencoded_epsilon(self) -> float:
+        """Return the default epsilon of a bridge that moves the states themselves."""
+        return self.recipe.noise * self.space.scale**2
+
+    def settings(self) -> dict[str, Any]:
+        """Return the settings that the data and the encoder settle, with unsuitable aids turned off."""
+        found: dict[str, Any] = {"epsilon": float(f"{self.epsilon():.3g}"), "layout": self.space.layout}
+        found |= {} if self.suits_potential else {"potential": False}
+        found |= {} if self.is_narrow(MOST_CALIBRATED) else {"calibrate": False}
+        found |= {"dial": False} if self.space.from_noise else {}
+        if self.codec:
+            name = found["encoder"] = self.codec["encoder"]["name"]
+            found["components"] = None if name == External.name else self.codec["encoder"]["size"]
+            found["refine"] = bool(self.codec["refiner"])
+        return found
+
+    def check(self, settings: Settings, given: Mapping[str, Any]) -> list[str]:
+        """Refuse settings that do not suit the data, and return notices of those that suit it badly."""
+        if bool(settings.standardise) != bool(self.settings().get("standardise")):
+            raise InputError(
+                "standardise is for vectors, and an init model or a resumed run keeps its own. Leave it out."
+            )
+        if settings.calibrate and not self.is_narrow(MOST_CALIBRATED):
+            raise InputError(
+                f"calibrate is for vectors of at most {MOST_CALIBRATED} numbers, and for an encoder's "
+                "latents. Leave it out."
+            )
+        if self.space.from_noise and settings.dial:
+            raise InputError(
+                "Outputs are not meant to be like their noise, so there is no dial. Leave it out."
+            )
+        if settings.smooth and not self.recipe.settings["smooth"]:
+            raise InputError("smooth is for tables. Leave it out.")
+        return []
+
+    def check_memory(self, given: Mapping[str, Any], device: torch.device, encoder: str, ours: bool) -> None:
+        """Refuse sizes that cannot fit, before any state is made. `ours` means ipmf builds the network."""
+        if given.keys() & {"size", "width", "depth", "batch_size"}:
+            sizes = {"batch_size": self.recipe.settings["batch_size"], **given}
+            check_fits(self.space, sizes, device, self.recipe.network if ours else None)
+
+    def codec_config(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Size the encoder of that `name`."""
+        kind, components = ENCODERS[name], given.get("components")
+        most = kind.most_latents(self.space.shape)
+        if components and (components > most or (kind.any_size and components != most)):
+            bound = "exactly" if kind.any_size else "at most"
+            raise InputError(
+                f"For this data the encoder {name} has {bound} {most} components, not {components}."
+            )
+        size = most
+        if not kind.any_size:
+            size = components or min(most, self.recipe_for(name, False).settings["components"])
+        encoder: dict[str, Any] = {"name": name, "size": size, "scale": 1.0}
+        if not kind.any_size:  # It keeps distances, so its latents share the states' variance.
+            variances = [x.var(0, correction=0).sum() for x in self.real[self.space.from_noise :]]
+            variance = max(float(torch.stack(variances).mean()), 1e-4)
+            encoder["scale"] = float(f"{math.sqrt(variance / size):.3g}")
+        if not kind.keeps_residual:
+            device = torch.device(given["device"])
+            encoder["width"] = given.get("width") or by_device(device, cpu=64, mps=96, cuda=128)
+        return {"encoder": encoder, "refiner": None}
+
+    def network_config(self, settings: Settings, rows: int | None) -> registry.NetworkConfig:
+        """Size the bridge's network. The smaller side has `rows` samples, or None if both are endless."""
+        space, name, width = self.latent_space, settings.network or self.recipe.network, settings.width
+        size = math.prod(space.shape)
+        is_default_mlp = name == "mlp" and not (width or space.on_grid)
+        if is_default_mlp and rows and rows < FEWEST_SAMPLES and size > FEW_COLUMNS:
+            # A network with more weights than the data has numbers fits their noise.
+            width = min(256, max(16, 8 * math.ceil(math.sqrt(rows * size / 10) / 8)))
+        with blaming_network(name, space.shape):
+            return registry.configure(name, space.shape, torch.device(settings.device), width, settings.depth)
 
     def is_narrow(self, most: int) -> bool:
         """Whether the bridge moves vectors of at most that many numbers."""
-        return not self.moved.on_grid and math.prod(self.moved.shape) <= most
+        return not self.latent_space.on_grid and math.prod(self.latent_space.shape) <= most
 
     @property
     def suits_potential(self) -> bool:
-        is_field = self.moved.on_grid and not self.moved.pixels
-        enough = min(map(len, self.real)) >= (_FEWEST_ENCODED if self.codec or is_field else FEWEST_SAMPLES)
-        return enough and (is_field or self.is_narrow(MOST_NUMBERS))
-
-
-def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, dict[str, Any]]:
-    """Return the settings, and the defaults that the user's choices have changed."""
-    recipe = {**DEFAULTS, **context.recipe.settings, **_from_data(context)}
-    usual = recipe | dict(
-        VARIANTS["a potential"] if recipe["potential"] and context.recipe.starts_from_potential else {}
-    )
-    varied = _varied(recipe, given, context)
-    implied = {name: value for name, value in varied.items() if value != usual[name] and name not in given}
-    unused = [*(() if given.get("start") == "sdedit" else OF_SDEDIT), *["minutes"] * ("iterations" in given)]
-    settings = replace(Settings(**varied), **{**dict.fromkeys(unused), **given})
-    _check_against_data(settings, given, recipe, context)
-    _check_together(settings)
-    context.solver.check_settings(settings.as_dict())
-    return settings, implied
-
-
-def _from_data(context: RunContext) -> dict[str, Any]:
-    """Return the defaults that the data's survey and the encoder settle, with unsuitable aids turned off."""
-    space, config = context.space, context.codec
-    found: dict[str, Any] = {"epsilon": float(f"{default_epsilon(space, context.real, config):.3g}")}
-    found |= {} if context.suits_potential else {"potential": False}
-    found |= {} if context.is_narrow(MOST_CALIBRATED) else {"calibrate": False}
-    if getattr(space, "choices", None) and min(map(len, context.real)) < ROWS_PER_COLUMN * space.shape[0]:
-        found["anchor"] = 0.0 if config else SMALL_MIXED_ANCHOR
-    found |= {"dial": False} if space.from_noise else {}
-    found["layout"] = getattr(space, "layout", None)
-    if isinstance(space, PhotoSpace):
-        found |= {"photos": True, "working_size": space.working_size, "flip": space.flip}
-    elif isinstance(space, ImageSpace):
-        found["flip"] = space.flip or None
-    elif getattr(space, "scales", None):
-        found["standardise"] = True
-    if config:
-        features = PRETRAINED if min(space.shape[-2:]) >= SMALLEST_PHOTO or space.any_size else PIXELS
-        name = found["encoder"] = config["encoder"]["name"]
-        found["components"] = None if name == External.name else config["encoder"]["size"]
-        found |= {
-            "refine": bool(config["refiner"]),
-            "critic_features": features if config["refiner"] else None,
-        }
-    return found
-
-
-def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContext) -> dict[str, Any]:
-    """Apply the variants that the user's choices call for. Later ones override earlier ones."""
-    solver, start, usual_network = context.solver, given.get("start"), context.recipe.network
-    chosen = {
-        "plain": given.get("plain"),
-        "one-directional IMF": given.get("schedule") == "imf",
-        "the start independent, reference or identity": start in CLASSICAL_STARTS,
-        "any other start but ot and potential": start not in (None, "ot", "potential", *CLASSICAL_STARTS),
-        "another network, or no preconditioning": context.own_network
-        or given.get("network", usual_network) != usual_network
-        or not given.get("precondition", True),
-        "a condition": context.conditioned,
-        "adam": given.get("optimiser") == "adam",
-    }
-    values = recipe | dict(solver.pixel_defaults if context.moved.on_grid else solver.vector_defaults)
-    for name in filter(chosen.get, chosen):
-        values |= VARIANTS[name]
-    if not (chosen["plain"] or context.conditioned):
-        inherited = context.inherits_potential
-        values["potential"] = start == "potential" or (
-            values["potential"] if inherited is None else inherited
-        )
-    has_potential = given.get("potential", values["potential"]) and context.suits_potential
-    if (
-        has_potential
-        and not solver.takes_latent
-        and (context.recipe.starts_from_potential or start == "potential")
-    ):
-        values |= VARIANTS["a potential"]
-    if context.pretrained:
-        values |= {"learning_rate": given.get("iteration_rate", values["iteration_rate"]), "warm_up": 0.0}
-    values["batch_size"] = max(values["batch_size"], 2 * given.get("accumulate", 1))
-    values["steps"] = whole_steps(values["steps"], given.get("sampler"))
-    return values | solver.bound_settings(given.get("steps", values["steps"]))
-
-
-def _check_against_data(
-    settings: Settings, given: Mapping[str, Any], recipe: Mapping[str, Any], context: RunContext
-) -> None:
-    space = context.space
-    if context.conditioned and (
-        settings.potential or settings.calibrate or settings.start in ("sdedit", "pairs")
-    ):
-        raise InputError("A condition goes with none of potential, calibrate, pairs and the sdedit start.")
-    can_fit_potential = context.suits_potential and not context.solver.takes_latent
-    if settings.potential and not (context.inherits_potential or can_fit_potential):
-        raise InputError(
-            f"potential is for vectors of at most {MOST_NUMBERS} numbers, with {FEWEST_SAMPLES} or more a "
-            f"side ({_FEWEST_ENCODED} with an encoder), and for {_FEWEST_ENCODED} or more fields. It is not "
-            "for the adversarial solver. Leave it out."
-        )
-    for name in OF_PHOTOS:
-        if name in given and given[name] != (recipe[name] or False):
-            raise InputError(
-                f"{name} = {given[name]} does not fit this run, which is of {describe(space)}. Leave "
-                "it out. It is for photos, and an init model keeps its own."
-            )
-    if bool(settings.standardise) != bool(recipe["standardise"]):
-        raise InputError(
-            "standardise is for vectors, and an init model or a resumed run keeps its own. Leave it out."
-        )
-    if settings.calibrate and not context.is_narrow(MOST_CALIBRATED):
-        raise InputError(
-            f"calibrate is for vectors of at most {MOST_CALIBRATED} numbers, and for an encoder's "
-            "coordinates. Leave it out."
-        )
-    if space.from_noise and settings.dial:
-        raise InputError("Outputs are not meant to be like their noise, so there is no dial. Leave it out.")
-    if (space.pixels or context.moved.on_grid) and settings.smooth:
-        raise InputError("smooth is for tables. Leave it out.")
-    if not space.pixels and settings.start == "colour":
-        raise InputError("The colour start is for images. Choose another start.")
-    if not space.pixels and settings.prior:
-        raise InputError("A pretrained prior is for images. Leave prior out, and one is trained.")
-    if space.from_noise and (settings.refine or settings.start == "colour") and space.pixels:
-        raise InputError(
-            "The refiner and the colour start need pictures on both sides, not noise. Leave them out."
-        )
-
-
-def _check_together(settings: Settings) -> None:
-    for name in OF_SDEDIT:
-        if settings.start != "sdedit" and getattr(settings, name) is not None:
-            raise InputError(f"{name} belongs to the sdedit start. Choose that start, or leave {name} out.")
-    if settings.start == "potential" and not settings.potential:
-        raise InputError("The potential start needs the setting potential. Leave out one of the two.")
-    if settings.encoder == "none" and (settings.components or settings.refine):
-        raise InputError("components and refine belong to an encoder. Choose one, or leave them out.")
-    if settings.accumulate > max(1, settings.batch_size // 2):
-        raise InputError(
-            f"accumulate splits the batch of {settings.batch_size} into parts of at least 2. Lower it."
-        )
+        is_spectral = self.latent_space.on_grid and not self.latent_space.bounded
+        enough = min(map(len, self.real)) >= (FEWEST_ENCODED if self.codec or is_spectral else FEWEST_SAMPLES)
+        return enough and (is_spectral or self.is_narrow(MOST_NUMBERS))

@@ -1,182 +1,149 @@
-"""Carries out an open run: its encoder, its refiner and then IPMF, with its callbacks."""
+"""Announces a run, and takes it through its stages: the encoder, those of its kind, IPMF, and the dial."""
 
+import json
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import asdict
+from collections.abc import Sequence
 
-from torch import nn
-
-from ipmf import background
-from ipmf.encoders import Autoencoder
+from ipmf.data.problem import SIDES, Problem
+from ipmf.encoders import codec
 from ipmf.errors import TrainingError
-from ipmf.evaluation.diagnostics import summary
-from ipmf.evaluation.validation import Validator
-from ipmf.spaces.problem import Holding, Problem
-from ipmf.starts import Start
-from ipmf.storage import tensor_file
-from ipmf.training import coordinates, dialling, potentials, smoothing
-from ipmf.training.callbacks.base import Callback
-from ipmf.training.callbacks.checkpoint import Checkpoint
-from ipmf.training.callbacks.correcting import Correcting
-from ipmf.training.callbacks.progress import ProgressReport
-from ipmf.training.callbacks.tensorboard import TensorBoard
-from ipmf.training.callbacks.validation import Validation
-from ipmf.training.critics import critics_for
-from ipmf.training.pace import Pace
+from ipmf.noise import reseed
+from ipmf.training import dial, potentials, sdedit
+from ipmf.training.display import Display, clock
+from ipmf.training.hooks import watching
+from ipmf.training.latents import in_latents, precondition
 from ipmf.training.pairs import PairSource, encoded_pairs
-from ipmf.training.run import Run
-from ipmf.training.runtime.display import clock
-from ipmf.training.runtime.seeding import reseed
-from ipmf.training.setup import Prepared
-from ipmf.training.stages.autoencoder import AutoencoderStage
-from ipmf.training.stages.loop import close_stage, train_stage
-from ipmf.training.stages.refiner import RefinerStage
-from ipmf.training.trainer import Trainer
+from ipmf.training.phases import fit_bridge
+from ipmf.training.setup import Setup
+from ipmf.training.smoothing import smoothed
+from ipmf.training.stages import train_encoder
+from ipmf.training.trainer import Hook, Runtime, Trainer
 
-_MEASURED_VALUES_PER_MINUTE = 2**17  # Keeps the measuring of a short run from eating its time.
-_FEWEST_MEASURED, _MOST_MEASURED_VALUES = 8, 2**23
+_MOST_PREPARING = 0.6  # The most of a timed run that preparing may use. Past it, too little is left to train.
 
 
 def launch(
-    run: Run,
-    prepared: Prepared,
-    begin: Callable[[], float],
-    find_starts: Callable[[Problem], list[Start]],
-    callbacks: Sequence[Callback] = (),
-    tensorboard: bool = False,
-) -> None:
-    """Train what is left of a run: its encoder, its refiner and then the bridge.
-
-    `begin` returns the `time.monotonic` from which a new run counts. `find_starts` takes the problem that the
-    bridge sees, and returns each direction's start.
-    """
-    model, progress, settings = run.model, run.progress, prepared.settings
-    distributed, display, folder = run.runtime.distributed, run.runtime.display, run.runtime.folder
-    progress.finished_length = None
-    if run.resumed:
-        place = f"the {progress.stages[0]}" if progress.stages else f"iteration {progress.iteration}"
-        display.say(f"Resuming in {place}, after {clock(progress.seconds)} of training.")
-    if folder:
-        if not run.resumed:
-            # Write the state first, so that the folder is recognised as a run whenever it is killed.
-            folder.state_writer(model, asdict(progress), {})()
-        folder.write_settings(model)
-
-    def restated() -> Problem:
-        reseed(settings.seed, "coordinates", distributed.rank)
-        if model.external:
-            display.say("Encoding the samples, or reading their saved latents.")
-        moved = coordinates.in_coordinates(prepared.problem, model, folder.path if folder else None)
-        return smoothing.smoothed(moved) if settings.smooth else moved
-
-    # With an encoder that is ready, encoding is part of getting ready.
-    ready = None if "encoder" in progress.stages else restated()
-    clock_start = time.monotonic() - progress.seconds if progress.seconds else begin()
-    critics = critics_for(model, run.saved)
-    with ExitStack() as stack:
-        pace = Pace(run, _watchers(run, prepared, critics, stack, callbacks, tensorboard), clock_start)
-        if "encoder" in progress.stages:
-            _train_encoder(prepared, pace)
-        if pace.stopping:
-            return
-        problem = ready or restated()
-        if model.codec and not (progress.has_begun or prepared.inherits):
-            reseed(settings.seed, "moments", distributed.rank)
-            coordinates.precondition(model, problem)
-            distributed.broadcast(list(model.weights().values()))
-        if potentials.are_due(model, settings, progress):
-            potentials.fit(model, problem.marginals, settings, distributed, display)
-        if "refiner" in progress.stages:
-            reseed(settings.seed, "refiner")
-            with RefinerStage(run, prepared, problem) as stage:
-                train_stage(stage, pace)
-        if run.ends_with_stages and folder and not pace.stopping:
-            folder.write_model(run.best_model())
-        if pace.stopping or run.ends_with_stages:
-            return
-
-        starts, stored = find_starts(problem), None
-        if prepared.starts_from_pictures:
-            reseed(settings.seed, "start", distributed.rank)
-            stored = [encoded_pairs(model, prepared.problem, starts, settings, origin) for origin in (0, 1)]
-        pairs = stack.enter_context(
-            PairSource(model, problem, starts, settings, distributed.rank, progress.taken, stored)
-        )
-
-        def add_dial() -> bool:
-            if not settings.dial or pace.stopping:
-                return not settings.dial
-            try:
-                is_whole = dialling.add_rungs(model, problem, settings, run.runtime, pace.interrupts)
-            except TrainingError as error:
-                display.warn(f"The model is whole, but has no dial below 0.5. In training that: {error}")
-                return True
-            pace.tick()
-            return is_whole
-
-        with pace.stoppable():
-            Trainer(pace, critics, pairs).train(add_dial)
-
-
-def _train_encoder(prepared: Prepared, pace: Pace) -> None:
-    run, problem = pace.run, prepared.problem
-    assert run.model.codec is not None
-    encoder, sides = run.model.codec.encoder, [*problem.marginals[problem.space.from_noise :]]
-    if not run.progress.stage_step:
-        reseed(prepared.settings.seed, "encoder")
-        guided = bool(problem.conditions) or prepared.settings.start == "pairs"
-        coordinates.fit_encoder(encoder, sides, prepared.inherits, guided)
-        if encoder.remark:
-            run.runtime.display.say(encoder.remark)
-    if isinstance(encoder, Autoencoder):
-        train_stage(AutoencoderStage(run, encoder, sides), pace)
-    else:
-        close_stage(pace)
-
-
-def _watchers(
-    run: Run,
-    prepared: Prepared,
-    critics: nn.ModuleList,
-    stack: ExitStack,
-    callbacks: Sequence[Callback],
+    trainer: Trainer,
+    setup: Setup,
+    began: float,
+    callbacks: Sequence[Hook],
     tensorboard: bool,
-) -> list[Callback]:
-    validator, folder = _validator(run, prepared), run.runtime.folder
-    watching: list[Callback] = [Validation(run, validator)]
-    if prepared.problem.tables:
-        watching.append(Correcting(run, prepared.problem))
-    if folder:
-        watching.append(
-            Checkpoint(run, folder, validator, critics, stack.enter_context(background.workers()))
-        )
-    if folder and tensorboard:
-        log = TensorBoard(folder.path, validator, run.progress.total_steps)
-        watching.append(stack.enter_context(closing(log)))
-    if run.runtime.distributed.is_main:
-        watching += [ProgressReport(run, validator), *callbacks]
-    return watching
+    codec_only: bool,
+) -> None:
+    """Train what is left of a run. A new run's minutes count from `began`, a `time.monotonic`."""
+    model, progress, problem, kind = trainer.model, trainer.progress, setup.problem, setup.kind
+    trainer.open_folder()
+    # If the encoder needs no training, encoding counts as preparation.
+    latents = None if "encoder" in progress.stages else _latents(trainer, problem)
+    trainer.start_clock(_clock_start(trainer, began))
+    with watching(trainer, problem, kind.validator, kind.hooks(trainer, problem), callbacks, tensorboard):
+        if latents is None:
+            train_encoder(trainer, problem, setup.warm_start, is_last=codec_only and not setup.stages)
+            if trainer.stopping:
+                return
+            latents = _latents(trainer, problem)
+        if model.codec and not (progress.has_begun or setup.warm_start):
+            trainer.reseed("moments")
+            precondition(model, latents)
+            trainer.share_weights()
+        if potentials.are_due(model, trainer.settings, progress):
+            potentials.fit(model, latents.marginals, trainer.settings, trainer.runtime)
+        for stage in setup.stages:
+            reseed(trainer.settings.seed, stage.name)
+            stage.run(trainer, problem, latents, is_last=codec_only and stage is setup.stages[-1])
+            if trainer.stopping:
+                return
+        if not codec_only:
+            _train_bridge(trainer, setup, latents)
+        elif folder := trainer.runtime.folder:
+            folder.write_model(trainer.best_model())
 
 
-def _validator(run: Run, prepared: Prepared) -> Validator:
-    run.progress.measured = run.progress.measured or _measured_count(prepared)
-    reseed(prepared.settings.seed, "monitor")
-    validator = Validator(run.model, prepared.problem, run.progress.measured)
-    saved = list(tensor_file.below("outputs", run.saved).values())
-    # Formats 1 and 2 left out some rows, and so may have held out fewer.
-    validator.outputs = saved if [*map(len, saved)] == [*map(len, validator.held_out)] else []
-    if prepared.problem.colour_maps and not run.resumed:
-        for name, record in validator.baselines().items():
-            run.runtime.display.say(f"Baseline, {name}: {summary(record)}")
-    return validator
+def _latents(trainer: Trainer, problem: Problem) -> Problem:
+    """Return the problem as the bridge sees it."""
+    folder = trainer.runtime.folder
+    trainer.reseed("coordinates")
+    if trainer.model.external:
+        trainer.runtime.display.say("Encoding the samples, or reading their saved latents.")
+    latents = in_latents(problem, trainer.model, folder.path if folder else None)
+    return smoothed(latents) if trainer.settings.smooth else latents
 
 
-def _measured_count(prepared: Prepared) -> int:
-    settings, size = prepared.settings, prepared.problem.marginals[0].held_out[0].numel()
-    most = settings.held_out or Holding().of(None, prepared.model.space)
-    if prepared.model.external and prepared.model.external.is_slow and prepared.model.device.type == "cpu":
-        return settings.held_out or _FEWEST_MEASURED // 2  # A picture may take a second to decode.
-    if settings.minutes:
-        return min(most, max(_FEWEST_MEASURED, int(_MEASURED_VALUES_PER_MINUTE * settings.minutes / size)))
-    return settings.held_out or min(most, max(_FEWEST_MEASURED, _MOST_MEASURED_VALUES // size))
+def _clock_start(trainer: Trainer, began: float) -> float:
+    """Return when a new run's clock starts: at `began`, or now if preparing took too long."""
+    now, minutes = time.monotonic(), trainer.settings.minutes
+    if trainer.progress.seconds or minutes is None or now - began <= _MOST_PREPARING * 60 * minutes:
+        return began
+    trainer.runtime.display.say(
+        f"Getting ready took {clock(now - began)}, so the {minutes:g} minutes count from now."
+    )
+    return now
+
+
+def _train_bridge(trainer: Trainer, setup: Setup, latents: Problem) -> None:
+    model, settings, runtime = trainer.model, trainer.settings, trainer.runtime
+    starts, stored = setup.starts, None
+    if not starts:
+        starts = sdedit.edited_starts(trainer, setup.problem if setup.editor else latents, setup.editor)
+    if setup.pairs_before_encoding:
+        trainer.reseed("start")
+        stored = [encoded_pairs(model, setup.problem, starts, settings, origin) for origin in (0, 1)]
+
+    def add_dial() -> bool:
+        if not settings.dial or trainer.stopping:
+            return not settings.dial
+        try:
+            is_whole = dial.add_levels(model, latents, settings, runtime, trainer.interrupts)
+        except TrainingError as error:
+            runtime.display.warn(f"The model is whole, but has no dial below 0.5. In training that: {error}")
+            return True
+        trainer.tick()
+        return is_whole
+
+    with PairSource(trainer, latents, starts, stored) as pairs, trainer.stoppable():
+        fit_bridge(trainer, pairs, add_dial)
+
+
+def announce_data(setup: Setup, display: Display) -> None:
+    problem = setup.problem
+    for name, marginal in zip(SIDES, problem.marginals, strict=True):
+        held = len(marginal.held_out)
+        count = "drawn from a callable" if marginal.count is None else f"{marginal.count + held:,} samples"
+        is_noise = problem.space.from_noise and name == "source"
+        summary = "Gaussian noise" if is_noise else f"{count}, {held:,} held out"
+        display.say(f"{name.capitalize()}: {summary}")
+    display.say(f"Data: {problem.space.describe()}")
+    for line in setup.kind.describe(problem):
+        display.say(line)
+    if problem.conditions:
+        display.say(f"Condition: {problem.conditions.describe()}")
+    for notice in problem.notices:
+        display.warn(notice, "Note")
+
+
+def announce_training(setup: Setup, runtime: Runtime) -> None:
+    model, settings, say = setup.model, setup.settings, runtime.display.say
+    network = model.network_config["name"] if model.network_config else "your own"
+    count = sum(weight.numel() for weight in model.directions.parameters())
+    weights = f"{count // 2:,} weights each way"
+    if model.shares_network:
+        weights = f"{count:,} weights for both ways"
+    if model.codec_config:
+        features = settings.critic_features if setup.stages else None
+        say(f"Encoder: {codec.describe(model.codec_config)}{f', judged in {features}' if features else ''}")
+    place = f"in {settings.precision} on {runtime.distributed.describe()}"
+    say(f"Network: {network}, {weights}{', from init' * setup.warm_start}, {place}")
+    minutes = settings.minutes
+    length = f"{settings.iterations} iterations" if minutes is None else f"{minutes:g} minutes"
+    chosen = " (scaled to the data)" if "epsilon" in setup.defaults and not setup.warm_start else ""
+    say(
+        f"Training: epsilon {settings.epsilon:g}{chosen}, {settings.solver} solver, "
+        f"{'one-directional IMF, ' if settings.schedule == 'imf' else ''}{settings.start} start, "
+        f"anchor {settings.anchor:g}, {'calibrated, ' if settings.calibrate else ''}{length}"
+    )
+    if setup.implied:
+        changes = ", ".join(f"{name} = {json.dumps(value)}" for name, value in setup.implied.items())
+        say(f"Your choices also set: {changes}")
+    if noise := model.space.describe_noise(settings.epsilon):
+        say(f"Reference noise: {noise}.")
+    say("Metrics are on held-out samples, forward / backward.")

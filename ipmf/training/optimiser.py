@@ -1,16 +1,74 @@
-"""Updates weights, with Muon for the wide layers and Adam for the rest, and keeps their moving average."""
+"""Updates weights, with Muon for the wide layers and Adam for the rest, and keeps their moving average.
+
+Muon (Jordan et al. 2024) is momentum whose matrix has its singular values pushed towards one. It needs
+several times fewer steps than Adam on these networks. torch's own leaves out convolutions.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from ipmf.nn.grids import CONVOLUTIONS, TRANSPOSED
 from ipmf.settings import Settings
 from ipmf.storage import tensor_file
-from ipmf.training import muon
+
+_ROUNDS = 4
+_QUINTIC = (3.4445, -4.775, 2.0315)
+_NARROWEST = 32
+
+
+def _suits_muon(module: nn.Module) -> bool:
+    """Whether the module's weight joins two wide layers. Others are better left to Adam."""
+    layers = (nn.Linear, *CONVOLUTIONS.values(), *TRANSPOSED.values())
+    return isinstance(module, layers) and min(module.weight.shape[:2]) >= _NARROWEST  # type: ignore[index]
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(
+        self, weights: Iterable[Tensor], momentum: float, dtype: torch.dtype, weight_decay: float
+    ) -> None:
+        super().__init__([{"params": list(weights)}], {"lr": 0.0})
+        self.momentum, self.dtype, self.weight_decay = momentum, dtype, weight_decay
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        by_shape = defaultdict(list)  # Matrices of one shape share their matrix products.
+        for weight in group["params"]:
+            if weight.grad is None:
+                continue
+            state, gradient = self.state[weight], _as_matrix(weight.grad)
+            if not state:
+                state["momentum"] = torch.zeros_like(gradient, memory_format=torch.contiguous_format)
+            momentum = state["momentum"].lerp_(gradient, 1 - self.momentum)
+            by_shape[momentum.shape].append((weight, gradient.lerp(momentum, self.momentum).to(self.dtype)))
+        for members in by_shape.values():
+            updates = _orthogonalised(torch.stack([matrix for _, matrix in members]))
+            for (weight, _), update in zip(members, updates, strict=True):
+                view = weight.movedim(1, -1)
+                if self.weight_decay:
+                    view.mul_(1 - group["lr"] * self.weight_decay)
+                view.sub_(update.reshape(view.shape), alpha=group["lr"])
+
+
+def _as_matrix(weight: Tensor) -> Tensor:
+    return weight.movedim(1, -1).flatten(1)  # No copy for channels-last kernels.
+
+
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Roughly orthogonalise a batch of matrices (n, rows, columns) by a few Newton-Schulz rounds."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT).mT
+    a, b, c = _QUINTIC
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
+    for _ in range(_ROUNDS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
 
 
 class Optimiser:
@@ -20,14 +78,10 @@ class Optimiser:
         """Divide the weights between Muon and Adam. `adam_rate` is Adam's learning rate over Muon's."""
         self.weights = [weight for weight in module.parameters() if weight.requires_grad]
         layers = module.modules() if settings.optimiser == "muon" else ()
-        wide = {id(layer.weight) for layer in layers if muon.suits(layer)}
+        wide = {id(layer.weight) for layer in layers if _suits_muon(layer)}
         self.adam_share = adam_rate if settings.optimiser == "muon" else 1
-        self.muon = muon.Muon(
-            (w for w in self.weights if id(w) in wide),
-            momentum,
-            getattr(torch, settings.precision),
-            settings.weight_decay,
-        )
+        matrices = [weight for weight in self.weights if id(weight) in wide]
+        self.muon = Muon(matrices, momentum, getattr(torch, settings.precision), settings.weight_decay)
         self.adam = torch.optim.AdamW(
             [{"params": [weight for weight in self.weights if id(weight) not in wide]}],
             betas=(momentum, 0.99),

@@ -1,8 +1,11 @@
-"""Makes pairs a pool at a time, so that memory is bounded and no pair is seen more than `reuse` times."""
+"""Supplies the training pairs, one replay buffer at a time, from streams that are prefetched and seeded."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -10,69 +13,119 @@ from torch import Tensor
 
 from ipmf import background
 from ipmf.core.loop import Coupling
-from ipmf.hardware import autocast, batch_multiplier, rows_per_call, sent
+from ipmf.data.marginal import Marginal
+from ipmf.data.problem import Problem
+from ipmf.data.space import Extent, Space
+from ipmf.hardware import autocast, batch_multiplier, rows_per_call, to_device
 from ipmf.model import Model, in_batches
-from ipmf.noise import derive_seed, generator
+from ipmf.noise import borrowed_generators, derive_seed, generator, own_generator, reseed
 from ipmf.settings import Settings
-from ipmf.solvers.batch import Batch, Pool
-from ipmf.spaces.base import Extent, Space
-from ipmf.spaces.marginal import Marginal
-from ipmf.spaces.problem import Problem
-from ipmf.starts import START_NAMES, Start
-from ipmf.starts.stored import StoredPairs
-from ipmf.training.coordinates import encoded
-from ipmf.training.streams import Rows, Stream
+from ipmf.solvers.batch import Batch, ReplayBuffer
+from ipmf.starts import START_NAMES, Start, StoredPairs
+from ipmf.training.latents import encoded
+from ipmf.training.trainer import Trainer
 
-_POOL_BATCHES = 32
+_BUFFER_BATCHES = 32
 _SPARE = 4  # A small match has chance imbalances, which a network would learn. So match more than is used.
-_BANDS = 16  # The number of bands that the start cuts a covariate with many values into.
-_POOL_VALUES = 2**26  # The most values in one end of a pool, or of a match: 256 MiB.
+_BANDS = 16  # The number of bands that a continuous covariate is cut into, for the initial coupling.
+_BUFFER_VALUES = 2**26  # The most values in one end of a replay buffer, or of a match: 256 MiB.
 _MOST_ENCODED = 4096
 _CHUNK_VALUES = 2**22  # The most values in a chunk of real samples that are loaded together.
 
+Rows = Sequence[Tensor]
+"""Tensors of one length, whose rows belong together."""
+
+
+@dataclass
+class Stream:
+    """An endless sequence of rows, in chunks that are each seeded by their number.
+
+    So a row depends neither on when it was made nor on how many are taken at a time, and a count of those
+    taken is all that resuming needs.
+    """
+
+    name: str
+    make: Callable[[int], Rows]
+    size: int
+    """The number of rows in a chunk."""
+    seed: int
+    taken: dict[str, int]
+    """The number of rows taken from each stream of the run, by name."""
+    device: torch.device
+    worker: Executor | None
+    """Prefetches chunks. If None, each is made on demand, with global generators seeded for user code."""
+    pending: deque[Callable[[], Rows]] = field(default_factory=deque)
+    """The chunks from the one in use onwards."""
+
+    def expect(self, count: int) -> None:
+        """Prefetch the next `count` rows."""
+        taken = self.taken.setdefault(self.name, 0)
+        for number in range(taken // self.size + len(self.pending), -(-(taken + count) // self.size)):
+            seed = derive_seed(self.seed, self.name, number)
+            if self.worker:
+                self.pending.append(self.worker.submit(self._make, seed).result)
+            else:
+                self.pending.append(partial(self._make_on_demand, seed))
+
+    def take(self, count: int) -> Rows:
+        """Take the next `count` rows, on the device."""
+        self.expect(count)
+        parts = []
+        while count:
+            chunk = [to_device(each, self.device) for each in self.pending.popleft()()]
+            first = self.taken[self.name] % self.size
+            last = min(self.size, first + count)
+            parts.append([each[first:last] for each in chunk])
+            self.taken[self.name], count = self.taken[self.name] + last - first, count - (last - first)
+            if last < self.size:
+                self.pending.appendleft(chunk.copy)
+        return parts[0] if len(parts) == 1 else [torch.cat(each) for each in zip(*parts, strict=True)]
+
+    def _make(self, seed: int) -> Rows:
+        with own_generator(seed):
+            return self.make(self.size)
+
+    def _make_on_demand(self, seed: int) -> Rows:
+        with borrowed_generators():
+            reseed(seed, "user")
+            return self._make(seed)
+
 
 class PairSource(ExitStack):
-    """Supplies real samples and the start's pairs, which it makes in the background until it is closed."""
+    """Supplies real samples and initial pairs, which it prefetches in threads until it is closed."""
 
     def __init__(
         self,
-        model: Model,
+        trainer: Trainer,
         problem: Problem,
         starts: Sequence[Start],
-        settings: Settings,
-        rank: int,
-        taken: dict[str, int],
         stored: Sequence[Rows] | None = None,
     ) -> None:
-        """Open the streams of real samples and of starting pairs.
-
-        `starts` holds each direction's start, and `stored` its starting pairs if they were made beforehand.
-        `taken`, the run's count of rows taken from each stream, is updated in place.
-        """
+        """`starts` holds each direction's initial coupling, and `stored` any pairs made beforehand."""
         super().__init__()
+        model, settings, taken = trainer.model, trainer.settings, trainer.progress.taken
         self.model, self.marginals, self.starts, self.settings = model, problem.marginals, starts, settings
         self.stored = stored
-        # Only CUDA lets several threads give it work. A start then pairs pictures there.
+        # Only CUDA lets several threads give it work. The initial coupling then runs there.
         self.pairing_device = model.device if model.device.type == "cuda" else torch.device("cpu")
 
-        def streams(name: str, make: Callable[[int, int], Rows], size: int, apart: bool) -> list[Stream]:
-            seed, apart = derive_seed(settings.seed, rank), apart and not problem.runs_user_code
-            threads = (self.enter_context(background.workers()) if apart else None for _ in range(2))
+        def streams(name: str, make: Callable[[int, int], Rows], size: int, threaded: bool) -> list[Stream]:
+            seed = derive_seed(settings.seed, trainer.runtime.distributed.rank)
+            threaded = threaded and not problem.runs_user_code
+            threads = (self.enter_context(background.workers()) if threaded else None for _ in range(2))
             return [
                 Stream(f"{name}.{side}", partial(make, side), size, seed, taken, model.device, thread)
                 for side, thread in enumerate(threads)
             ]
 
-        pool = settings.batch_size * self._batch_count(settings.first_steps)
-        loaded = min(pool, max(1, _CHUNK_VALUES // math.prod(model.bridge_space.shape)))
-        matched = min(
-            settings.match_size * max(1, model.condition_size), _SPARE * pool, _room(model.bridge_space)
-        )
+        buffered = settings.batch_size * self._batch_count(settings.first_steps)
+        loaded = min(buffered, max(1, _CHUNK_VALUES // math.prod(model.latent_space.shape)))
+        wanted = settings.match_size * max(1, model.condition_size)
+        matched = min(wanted, _SPARE * buffered, _room(model.latent_space))
         self.real = streams("real", self._real, loaded, True)
-        # A custom start runs user code, and a potential is part of the model, so neither gets a thread.
-        self.started = streams(
-            "start", self._started, matched, settings.start in {*START_NAMES} - {"potential"}
-        )
+        # A custom coupling runs user code, and a potential is part of the model, so neither gets a thread.
+        threaded = settings.start in START_NAMES and settings.start != "potential"
+        self.initial = streams("start", self._initial, matched, threaded)
 
     def draw(self, side: int, count: int) -> tuple[Tensor, ...]:
         """Take `count` real samples, with any conditions, and prefetch the next `count`."""
@@ -81,13 +134,13 @@ class PairSource(ExitStack):
         return rows
 
     def start(self, origin: int, count: int) -> tuple[Tensor, ...]:
-        """Take `count` pairs of the starting coupling."""
-        return _take_in_turn(self.started, origin, count)
+        """Take `count` pairs of the initial coupling."""
+        return _take_in_turn(self.initial, origin, count)
 
     @torch.no_grad()
     def simulate(self, origin: int, x: Tensor, condition: Tensor | None = None) -> Tensor:
         model, settings = self.model, self.settings
-        most = rows_per_call(model.bridge_space.shape) * batch_multiplier(model.device)
+        most = rows_per_call(model.latent_space.shape) * batch_multiplier(model.device)
         parts = in_batches(x, condition, max(settings.batch_size // settings.accumulate, most))
         # With no sampler named, the model would wait for the device to learn whether its gate is closed.
         how = torch.randn_like, settings.simulation_steps, model.sampler
@@ -95,54 +148,56 @@ class PairSource(ExitStack):
             return torch.cat([model.simulate(part, origin, *how, condition=codes) for part, codes in parts])
 
     def batches(self, coupling: Coupling, origin: int, first_fit: bool, steps_left: int) -> Iterator[Batch]:
-        """Yield one pool's batches, for the direction that leaves from `origin`."""
+        """Yield one replay buffer's batches, for the direction that leaves from `origin`."""
         size, reuse, count = self.settings.batch_size, self.settings.reuse, self._batch_count(steps_left)
         anchored = 0 if first_fit else min(size - 1, round(self.settings.anchor * size))
         anchors = Batch(*self.start(origin, count * anchored)) if anchored else None
-        pool = Pool(lambda rows: Batch(*coupling(origin, rows)), size - anchored, anchors, count, reuse)
-        batches = pool.stored() if first_fit else self.model.solver.batches(pool)
-        del anchors, pool  # Or they would be held twice.
+        buffer = ReplayBuffer(
+            lambda rows: Batch(*coupling(origin, rows)), size - anchored, anchors, count, reuse
+        )
+        batches = buffer.stored() if first_fit else self.model.solver.batches(buffer)
+        del anchors, buffer  # Or they would be held twice.
         if steps_left > count * reuse:
             following = self._batch_count(steps_left - count * reuse)
-            self.started[origin].expect(following * (size if first_fit else anchored))
+            self.initial[origin].expect(following * (size if first_fit else anchored))
         elif self.settings.anchor and self.settings.iterations != 0:  # For this direction's next phase.
-            self.started[origin].expect(round(count * self.settings.anchor * size))
+            self.initial[origin].expect(round(count * self.settings.anchor * size))
         yield from batches
 
     def _batch_count(self, steps: int) -> int:
-        """Return the number of batches in a pool, when `steps` steps are left."""
-        size, room = self.settings.batch_size, _room(self.model.bridge_space)
-        wanted = max(_POOL_BATCHES, self.settings.match_size // size)
+        """Return the number of batches in a replay buffer, when `steps` steps are left."""
+        size, room = self.settings.batch_size, _room(self.model.latent_space)
+        wanted = max(_BUFFER_BATCHES, self.settings.match_size // size)
         return max(1, min(wanted, room // size, math.ceil(steps / self.settings.reuse)))
 
     # What the streams make.
 
     def _real(self, side: int, count: int) -> Rows:
         drawn = self.marginals[side].draw_labelled(count)
-        return [sent(each, self.pairing_device) for each in drawn if each is not None]
+        return [to_device(each, self.pairing_device) for each in drawn if each is not None]
 
-    def _started(self, origin: int, count: int) -> Rows:
+    def _initial(self, origin: int, count: int) -> Rows:
         if self.stored:
             rows = torch.randint(len(self.stored[origin][0]), (count,), generator=generator())
             return [each[rows] for each in self.stored[origin]]
         # The OT solver runs on the host. The costs of vectors are not worth a wait for the device.
-        on_host = self.settings.start == "ot" and not self.model.bridge_space.on_grid
+        on_host = self.settings.start == "ot" and not self.model.latent_space.on_grid
         device = torch.device("cpu") if on_host else self.pairing_device
-        unrelated = [sent(each, device) for each in _unrelated(self.marginals, origin, count)]
+        unrelated = [to_device(each, device) for each in _unrelated(self.marginals, origin, count)]
         return _paired(self.model, self.starts[origin], unrelated, self.settings.match_size)
 
 
 def encoded_pairs(
     model: Model, problem: Problem, starts: Sequence[Start], settings: Settings, origin: int
 ) -> Rows:
-    """Draw pairs from a start that works on pictures, and encode them as coordinates."""
+    """Draw pairs from an initial coupling that works on states, and encode them as latents."""
     count = min(_MOST_ENCODED, settings.first_steps * settings.batch_size)
     if model.external:  # It is slow, so encode no more pairs than a side has samples.
         count = min(count, max(each.count or count for each in problem.marginals))
-    room = _POOL_VALUES // problem.marginals[0].held_out[0].numel()
+    room = _BUFFER_VALUES // problem.marginals[0].held_out[0].numel()
     size, start, parts = max(1, min(count, settings.match_size, room)), starts[origin], []
     # The statistics of a crop are not those of its photo.
-    start = start.as_views() if isinstance(start, StoredPairs) and settings.start == "pairs" else start
+    start = StoredPairs(problem.pairs, origin, "view") if problem.pairs else start
     for _ in range(math.ceil(count / size)):
         x_0, x_1, *codes = _paired(model, start, _unrelated(problem.marginals, origin, size, "view"), size)
         parts.append(
@@ -170,7 +225,7 @@ def _paired(model: Model, start: Start, unrelated: Rows, match_size: int) -> Row
 
 
 def match_notices(settings: Settings, space: Space, condition_size: int) -> list[str]:
-    """Return a notice if a start that matches samples has no room for `match_size` of them."""
+    """Return a notice if a coupling that matches samples has no room for `match_size` of them."""
     matches = settings.start == "ot" or settings.start not in START_NAMES
     room = _room(space) // max(1, condition_size)  # For each label.
     notice = (
@@ -181,7 +236,7 @@ def match_notices(settings: Settings, space: Space, condition_size: int) -> list
 
 
 def _room(space: Space) -> int:
-    return max(1, _POOL_VALUES // math.prod(space.shape))
+    return max(1, _BUFFER_VALUES // math.prod(space.shape))
 
 
 def _take_in_turn(streams: Sequence[Stream], side: int, count: int) -> tuple[Tensor, ...]:

@@ -9,17 +9,16 @@ from torch import Tensor
 
 from ipmf.core.couplings import Pairs
 from ipmf.core.reference import BrownianBridge
+from ipmf.data.marginal import Marginal
 from ipmf.model import Model
 from ipmf.nn.potential import Potential
 from ipmf.nn.potential_fitting import fit_potential
 from ipmf.nn.spectral import SpectralPotential
+from ipmf.noise import reseed
 from ipmf.settings import Settings
-from ipmf.spaces.marginal import Marginal
-from ipmf.training.recipes import ROWS_PER_COLUMN
-from ipmf.training.runtime.display import Display
-from ipmf.training.runtime.distributed import Distributed
-from ipmf.training.runtime.seeding import reseed
+from ipmf.training.defaults import ROWS_PER_COLUMN
 from ipmf.training.schedule import Progress
+from ipmf.training.trainer import Runtime
 
 _FITTED_ROWS, _FITTED_VALUES = 65536, 2**24
 # The largest share of a timed run that fitting both potentials may take, and the forward one's part of it.
@@ -27,10 +26,7 @@ _TIME_SHARE, _FORWARD_SHARE = 0.3, 0.7
 
 
 def are_due(model: Model, settings: Settings, progress: Progress) -> bool:
-    """Whether to fit potentials now, before the first step.
-
-    An init model's are kept, unless they are to be the start.
-    """
+    """Whether to fit potentials now. An init model's are kept, unless they are the initial coupling."""
     return (
         settings.potential
         and not progress.has_begun
@@ -38,18 +34,12 @@ def are_due(model: Model, settings: Settings, progress: Progress) -> bool:
     )
 
 
-def fit(
-    model: Model,
-    marginals: Sequence[Marginal],
-    settings: Settings,
-    distributed: Distributed,
-    display: Display,
-) -> None:
+def fit(model: Model, marginals: Sequence[Marginal], settings: Settings, runtime: Runtime) -> None:
     """Give each direction a potential."""
 
     def fitted() -> list[Potential]:
         reseed(settings.seed, "potentials")
-        if (space := model.bridge_space).on_grid:
+        if (space := model.latent_space).on_grid:
             x, y = (each.draw_up_to(max(16, _FITTED_VALUES // math.prod(space.shape))) for each in marginals)
             return [SpectralPotential.fitted(*pair, model.state_epsilon) for pair in ((x, y), (y, x))]
         ends = [marginal.draw_up_to(_FITTED_ROWS).flatten(1) for marginal in marginals]
@@ -63,16 +53,16 @@ def fit(
             for (x, y), share in ((ends, _FORWARD_SHARE), (ends[::-1], 1))
         ]
 
-    for origin, potential in enumerate(distributed.on_rank_zero(fitted)):
+    for origin, potential in enumerate(runtime.distributed.on_rank_zero(fitted)):
         model.put_potential(origin, potential, _gate(model, origin))
     mixtures = "mixture potentials of {} / {} components".format(*model.components)
-    display.say(f"Fitted {'spectral potentials' if model.bridge_space.on_grid else mixtures}.")
+    runtime.display.say(f"Fitted {'spectral potentials' if model.latent_space.on_grid else mixtures}.")
 
 
 def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
     """Pair each real sample `x_1` with where the opposite direction's potential takes it."""
     based = model.on_potentials.get(1 - origin)
-    if based is None:  # In the rehearsal, which comes before the fit.
+    if based is None:  # In the dry run, which comes before the fit.
         return x_0, x_1
     return based.potential.sample(x_1.to(model.device), torch.randn_like).to(x_1.device), x_1
 
@@ -85,5 +75,5 @@ def _gate(model: Model, origin: int) -> float:
     """
     if origin in model.on_potentials:
         return float(model.on_potentials[origin].gate)
-    endpoint, x = model.endpoint(origin), torch.ones(2, *model.bridge_space.shape, device=model.device)
+    endpoint, x = model.endpoint(origin), torch.ones(2, *model.latent_space.shape, device=model.device)
     return float(not endpoint.network(x, x.new_zeros(2), *endpoint.latents(x, torch.ones_like)).any())

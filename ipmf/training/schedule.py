@@ -1,6 +1,6 @@
 """Which direction trains next, on which pairs, for how long and how fast.
 
-Iteration 0 is the first fit, in which both directions learn from the start's pairs. In each later one
+Iteration 0 is the first fit, in which both directions learn from the initial coupling. In each later one
 they learn from simulated pairs. An iteration has a phase for each of its turns: the forward network's
 and then the backward one's, or a single turn in which both learn at once.
 """
@@ -13,7 +13,7 @@ from ipmf.solvers.base import TOGETHER, Turns
 
 FEWEST_ITERATIONS, MOST_ITERATIONS = 2, 60
 DIAL_SHARE = 0.05
-"""The share of a timed run that is left for the dial's looser bridges."""
+"""The share of a timed run that is left for the dial's epsilon levels."""
 _WARM_UP_STEPS = 10
 _FINAL_RATE = 0.1  # The peak rate at the end of the run, as a share of iteration_rate.
 _MOST_OVERHEAD = 0.15  # The share of an iteration that may go to measuring and saving it.
@@ -31,7 +31,7 @@ class Progress:
     iteration: int = 0
     turn: int = 0
     pool: int = 0
-    """Pools of pairs used up in this phase."""
+    """The number of replay buffers used up in this phase."""
     step: int = 0
     """Gradient steps taken in this phase."""
     total_steps: int = 0
@@ -50,9 +50,9 @@ class Progress:
     measured: int = 0
     """The most held-out samples that an iteration is measured on."""
     figures: list[dict[str, float]] = field(default_factory=lambda: [{}, {}])
-    """The solver's mean metrics on each direction's last pool."""
+    """The solver's mean metrics on each direction's last replay buffer."""
     best_iteration: int | None = None
-    """For images, the iteration whose model the run hands back."""
+    """For images, the iteration whose model the run returns."""
     finished_length: float | None = None
     """The minutes or iterations that the run was given, once it has ended."""
 
@@ -102,9 +102,9 @@ class Schedule:
         return progress.total_steps / (progress.total_steps + left or 1)
 
     def open_phase(self) -> None:
-        """Called before a phase's first pool."""
+        """Called before a phase's first replay buffer."""
 
-    def close_pool(self) -> None:
+    def close_buffer(self) -> None:
         self.progress.pool += 1
 
     def close_phase(self) -> None:
@@ -124,21 +124,15 @@ class Schedule:
 
     def run_share(self) -> float:
         first, later = self.settings.first_steps, 2 * self.settings.iteration_steps  # Simulating doubles it.
-        iteration, share = (
-            self.progress.iteration,
-            (self.progress.turn + self.phase_share()) / len(self.turns),
-        )
+        iteration = self.progress.iteration
+        share = (self.progress.turn + self.phase_share()) / len(self.turns)
         done = first + (iteration - 1 + share) * later if iteration else share * first
         return done / (first + self.length * later)
 
     def learning_rate(self) -> float:
         """Return this step's learning rate. The phases' peak rate falls late in the run."""
-        settling = min(1, _FINAL_RATE + (1 - self.run_share()) / 0.5)
-        peak = (
-            self.settings.iteration_rate * settling
-            if self.progress.iteration
-            else self.settings.learning_rate
-        )
+        settings, settling = self.settings, min(1, _FINAL_RATE + (1 - self.run_share()) / 0.5)
+        peak = settings.iteration_rate * settling if self.progress.iteration else settings.learning_rate
         return peak * rate_share(self.progress.step, self.phase_share())
 
     def _phase_steps(self) -> int:
@@ -153,9 +147,8 @@ class TimedSchedule(Schedule):
         if progress.planned_minutes != self.length:  # Resumed with another length.
             progress.planned_minutes, progress.iteration_seconds = self.length, 0.0
             if progress.pool:
-                progress.window[1] = min(
-                    progress.window[1], progress.seconds + max(0, self._seconds_left()) / 4
-                )
+                latest_end = progress.seconds + max(0, self._seconds_left()) / 4
+                progress.window[1] = min(progress.window[1], latest_end)
 
     @property
     def length(self) -> float:
@@ -165,9 +158,8 @@ class TimedSchedule(Schedule):
     def is_over(self) -> bool:
         if self.progress.iteration <= (FEWEST_ITERATIONS if self.settings.first_share < 1 else 0):
             return False
-        return self._seconds_left() < max(
-            self.progress.iteration_seconds / 4, 1.5 * self.progress.overhead_seconds
-        )
+        shortest = max(self.progress.iteration_seconds / 4, 1.5 * self.progress.overhead_seconds)
+        return self._seconds_left() < shortest
 
     def open_phase(self) -> None:
         progress, left = self.progress, self._seconds_left()
@@ -178,17 +170,15 @@ class TimedSchedule(Schedule):
             seconds = self.settings.first_share * left / len(self.turns)
         else:
             progress.iteration_seconds = progress.iteration_seconds or self._plan_iteration()
-            count = max(
-                1, round(left / progress.iteration_seconds), FEWEST_ITERATIONS + 1 - progress.iteration
-            )
+            owed = FEWEST_ITERATIONS + 1 - progress.iteration
+            count = max(1, round(left / progress.iteration_seconds), owed)
             seconds = (left / count - progress.overhead_seconds) / len(self.turns)
         progress.window = [progress.seconds, progress.seconds + max(seconds, 1e-3)]
 
-    def close_pool(self) -> None:
-        super().close_pool()
-        self.progress.seconds_per_step = (
-            self.progress.seconds - self.progress.window[0]
-        ) / self.progress.step
+    def close_buffer(self) -> None:
+        super().close_buffer()
+        elapsed = self.progress.seconds - self.progress.window[0]
+        self.progress.seconds_per_step = elapsed / self.progress.step
 
     def phase_share(self) -> float:
         begin, end = self.progress.window
@@ -198,9 +188,8 @@ class TimedSchedule(Schedule):
     def steps_left(self) -> int:
         if not self.progress.seconds_per_step:
             return 1
-        return max(
-            1, math.ceil((self.progress.window[1] - self.progress.seconds) / self.progress.seconds_per_step)
-        )
+        left = self.progress.window[1] - self.progress.seconds
+        return max(1, math.ceil(left / self.progress.seconds_per_step))
 
     def run_share(self) -> float:
         began = self.progress.stage_began
@@ -225,9 +214,8 @@ class TimedSchedule(Schedule):
         # A network call costs about a third of a gradient step, and each pair is used `reuse` times.
         reuse = 1 if self.turns == TOGETHER else settings.reuse
         simulating = (1 - settings.anchor) * settings.simulation_steps / (3 * reuse)
-        wanted = (
-            len(self.turns) * settings.iteration_steps * self.progress.seconds_per_step * (1 + simulating)
-        )
+        steps = len(self.turns) * settings.iteration_steps
+        wanted = steps * self.progress.seconds_per_step * (1 + simulating)
         wanted = max(wanted, self.progress.overhead_seconds / _MOST_OVERHEAD, left / MOST_ITERATIONS)
         return max(1e-3, min(wanted, left / FEWEST_ITERATIONS))
 

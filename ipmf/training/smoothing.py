@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from ipmf.data.marginal import Marginal
+from ipmf.data.problem import Problem
+from ipmf.data.space import Extent
 from ipmf.noise import generator
-from ipmf.spaces.base import Extent
-from ipmf.spaces.marginal import Marginal
-from ipmf.spaces.problem import Problem
 
 _NEIGHBOURS, _BANDWIDTH = 12, 0.5
 _FEW_VALUES = 16  # A column with no more distinct values than this is left as it is.
@@ -19,9 +19,9 @@ _MOST_ROWS = 4096
 
 
 def smoothed(problem: Problem) -> Problem:
-    """Return the problem with each of its small sides smoothed. A Dataset's own transforms take its place."""
+    """Smooth each small side of the problem, unless it is noise or a Dataset with its own transforms."""
     labelled = bool(problem.conditions and problem.conditions.labels)
-    varies = [problem.runs_user_code and table.runs_user_code for table in problem.tables] or [False, False]
+    varies = [problem.runs_user_code and side.runs_user_code for side in problem.samples]
     varies[0] |= problem.space.from_noise
     marginals = tuple(
         _among_neighbours(each, labelled) if (each.count or math.inf) <= _MOST_ROWS and not fresh else each
@@ -34,7 +34,7 @@ def _among_neighbours(marginal: Marginal, labelled: bool) -> Marginal:
     """Replace each row by a Gaussian with the shape of its neighbourhood.
 
     The noise lies in the span of the neighbours, so it keeps clusters and linear relations. The row is drawn
-    towards their mean by as much as keeps the variance.
+    towards their mean just enough to preserve the variance.
     """
     assert marginal.rows is not None
     rows = np.sort(marginal.rows)
@@ -50,8 +50,9 @@ def _among_neighbours(marginal: Marginal, labelled: bool) -> Marginal:
     is_varied = (x.sort(0).values.diff(dim=0) > 0).sum(0) >= min(_FEW_VALUES, len(x) // 2)
 
     def load(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
-        near = neighbours[rows.searchsorted(indices)]
-        own, count = torch.from_numpy(rows.searchsorted(indices)), near.shape[1]
+        own = torch.from_numpy(rows.searchsorted(indices))
+        near = neighbours[own]
+        count = near.shape[1]
         weights = _BANDWIDTH * torch.randn(near.shape, generator=generator()) / math.sqrt(count)
         kept = math.sqrt(1 - _BANDWIDTH**2)
         weights += (1 - kept) / count - weights.mean(1, keepdim=True)

@@ -1,132 +1,307 @@
-"""Runs `core.alternate` for a run: at the schedule's pace, with its callbacks, and resumably."""
+"""The one training loop, with a run's state, its clock and its reasons to stop."""
 
+import copy
+import signal
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from types import FrameType
+from typing import Any, ClassVar
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from ipmf.core.loop import Coupling, alternate
-from ipmf.errors import TrainingError
-from ipmf.evaluation.diagnostics import has_converged
-from ipmf.model import DIRECTIONS
-from ipmf.solvers.base import Metrics
-from ipmf.starts import CLASSICAL_STARTS
-from ipmf.storage import tensor_file
-from ipmf.training.calibration import calibrate
-from ipmf.training.learner import Learner
-from ipmf.training.pace import Pace
-from ipmf.training.pairs import PairSource
-from ipmf.training.runtime.seeding import reseed
+from ipmf.hardware import module_to_device
+from ipmf.model import DIRECTIONS, Model
+from ipmf.nn.layers import conditioned
+from ipmf.noise import borrowed_generators, reseed
+from ipmf.settings import Settings
+from ipmf.solvers.base import Metrics, Turns
+from ipmf.storage import run_folder, tensor_file
+from ipmf.storage.run_folder import RunFolder
+from ipmf.training.display import Display, clock
+from ipmf.training.distributed import Distributed
+from ipmf.training.schedule import Progress, schedule_for
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A run's processes, console and folder."""
+
+    distributed: Distributed
+    display: Display
+    folder: RunFolder | None
+
+
+@contextmanager
+def open_runtime(
+    distributed: Distributed,
+    shown: bool,
+    out: Path | None,
+    fingerprints: dict[str, str],
+    defaults: dict[str, Any],
+) -> Iterator[Runtime]:
+    """Open a run's console and lock its folder. Only rank 0 gets either."""
+    is_main = distributed.is_main
+    claim = run_folder.claim(out, fingerprints, defaults) if out and is_main else nullcontext()
+    with claim as folder, Display(shown, is_main) as display, torch.enable_grad():
+        yield Runtime(distributed, display, folder)
+
+
+class Stage(ABC):
+    """Something that the trainer optimises: an encoder, a refiner, or one Markovian projection.
+
+    It takes its steps in blocks. Each block is seeded by its number, so a run resumes exactly between blocks.
+    """
+
+    prefix: ClassVar[str]
+    """The prefix of its tensors in a run's saved state."""
+    single_steps: ClassVar[bool]
+    """Whether each block is one step, so that a stop never cuts one short."""
+
+    @abstractmethod
+    def open(self, saved: Mapping[str, Tensor]) -> None:
+        """Get ready for the first step, or restore the `saved` result of `state_dict` if it has begun."""
+
+    @abstractmethod
+    def is_done(self) -> bool: ...
+
+    @abstractmethod
+    def block(self) -> Iterator[list[Metrics]]:
+        """Take the next block's gradient steps, and yield each direction's losses after each."""
+
+    @abstractmethod
+    def close_block(self) -> None:
+        """Raise a `TrainingError` if the block has diverged."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Tensor]: ...
+
+    def update(self, directions: nn.ModuleList) -> None:
+        """Give `directions` any averaged weights that the model does not hold yet."""
+        return
+
+
+class Hook:
+    """Watches a `Trainer` from inside the package. Users write an `ipmf.Callback`, which has fewer events."""
+
+    def on_step(self) -> None: ...
+
+    def on_phase_end(self) -> None: ...
+
+    def on_iteration_end(self) -> None: ...
+
+    def on_resumable(self) -> None:
+        """Called at each point from which a saved run would resume exactly."""
+
+    def on_trained(self) -> None:
+        """Called after the last iteration, before the state is last saved."""
+
+    def on_finish(self) -> None:
+        """Called before `on_end` if the run finished."""
+
+    def on_stop(self) -> None:
+        """Called before `on_end` if the run was stopped early."""
+
+    def on_end(self) -> None: ...
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return tensors to save with the run. A resumed run has them in `Trainer.saved`."""
+        return {}
 
 
 class Trainer:
-    def __init__(self, pace: Pace, critics: nn.ModuleList, pairs: PairSource) -> None:
-        self.pace, self.critics, self.pairs, self.run = pace, critics, pairs, pace.run
-        self.model, self.schedule, self.progress = self.run.model, self.run.schedule, self.run.progress
-        self.settings, self.runtime = self.schedule.settings, self.run.runtime
+    """Trains one model's stages, and holds all that resuming needs besides the model."""
 
-    def train(self, lastly: Callable[[], bool] = lambda: True) -> None:
-        """Train from wherever the run has got to, until it is over or is stopped.
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        runtime: Runtime,
+        stages: Sequence[str] = (),
+        turns: Turns | None = None,
+    ) -> None:
+        """Begin a new run. `stages` names those that come before the bridge."""
+        self.model, self.settings, self.runtime = model, settings, runtime
+        self.schedule = schedule_for(settings, Progress([*stages]), turns or model.solver.turns)
+        self.critics = _critics(model)
+        self.hooks: list[Hook] = []
+        self.saved: dict[str, Tensor] = {}
+        """The tensors that a resumed run's folder held."""
+        self.best: dict[str, Tensor] = {}
+        """The weights of `progress.best_iteration`."""
+        self.stage: Stage | None = None
+        self.losses: list[Metrics] = []
+        """Each direction's losses, during `on_step`."""
+        self.phase: tuple[int, tuple[int, ...]] = 0, (0, 1)
+        """The iteration and the origins of the latest phase."""
+        self.resumed = self.stop_requested = False
+        self.stopping = False
+        """Whether every rank knows of a signal, or of a callback's request to stop."""
+        self.interrupts: list[int] = []
+        self.clock_start = time.monotonic()
+        """The `time.monotonic` at which an unbroken run would have begun."""
 
-        `lastly` is any work that follows the iterations. It returns False if it was stopped.
-        """
-        pairs, bidirectional = self.pairs, self.settings.schedule == "ipmf"
-        alternate(pairs.draw, pairs.simulate, self._project, self._phases(), pairs.start, bidirectional)
-        if not (self._is_over() and lastly()):
-            # The saved state stays between two pools, from where resuming is exact.
-            self.pace.notify("_on_stop", "on_end")
-            return
-        if has_converged(self.model.history, self.settings.tolerance):
-            self.runtime.display.say("Converged: the coupling changed by less than the tolerance.")
-        if self.schedule.is_over():  # A run that converged early may go on under a lower tolerance.
-            self.progress.finished_length = self.schedule.length
-        self.pace.notify("_on_trained", "_on_resumable", "_on_finish", "on_end")
+    def train(self, stage: Stage) -> None:
+        """Take the stage's steps from wherever the run has got to, until it is done or the run is stopped."""
+        stage.open(tensor_file.below(stage.prefix, self.saved))
+        self.stage = stage
+        while not (self.stopping or stage.is_done()):
+            for losses in stage.block():
+                self.progress.total_steps += 1
+                self.losses = losses
+                self.notify("on_step")
+                self.losses = []
+                self.tick()
+                if self.stopping or stage.is_done():
+                    break
+            stage.close_block()
+            if stage.single_steps or not self.stopping:
+                self.notify("on_resumable")
+        stage.update(self.model.directions)
+        self.stage = None
 
-    def _phases(self) -> Iterator[tuple[int, tuple[int, ...]]]:
-        while True:
-            self.pace.tick()
-            if self.pace.stopping or self._is_over():
-                return
-            yield self.progress.iteration, self.schedule.origins
+    @property
+    def progress(self) -> Progress:
+        return self.schedule.progress
 
-    def _is_over(self) -> bool:
-        is_between_iterations = not (self.progress.turn or self.progress.pool)
-        converged = has_converged(self.model.history, self.settings.tolerance)
-        return is_between_iterations and (converged or self.schedule.is_over())
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has already run for as long as it is asked to, and has any dial that is asked for."""
+        length, lacks_dial = self.progress.finished_length, self.settings.dial and not self.model.dial_levels
+        return length is not None and self.schedule.length <= length and not lacks_dial
 
-    def _project(self, origins: Sequence[int], coupling: Coupling) -> None:
-        """Take the Markovian projection: train copies of these directions, and commit their average."""
-        learner = Learner(self.model, self.critics, self.schedule, self.runtime.distributed)
-        if self.progress.pool:
-            learner.restore(tensor_file.below("learner", self.run.saved))
-        else:
-            self.schedule.open_phase()
-        self.run.learner, self.run.phase = learner, (self.progress.iteration, tuple(origins))
-        while not self._is_phase_over():
-            self._learn_a_pool(learner, origins, coupling)
-            if not self.pace.stopping:
-                self.pace.notify("_on_resumable")
-        learner.commit()
-        self.run.learner = None
-        if not self.pace.stopping:
-            self._close_phase()
+    def notify(self, *events: str) -> None:
+        for event in events:
+            for hook in self.hooks:
+                getattr(hook, event)()
 
-    def _learn_a_pool(self, learner: Learner, origins: Sequence[int], coupling: Coupling) -> None:
-        progress, steps_left = self.progress, self.schedule.steps_left()
-        reseed(
-            self.settings.seed,
-            progress.iteration,
-            progress.turn,
-            progress.pool,
-            self.runtime.distributed.rank,
-        )
-        pools = [
-            self.pairs.batches(coupling, origin, not progress.iteration, steps_left) for origin in origins
-        ]
-        for batches in zip(*pools, strict=True):
-            learner.step(batches)
-            progress.step += 1
-            progress.total_steps += 1
-            self.pace.notify("on_step")
-            self.pace.tick()
-            if self._is_phase_over():
-                break
-        for origin, means in zip(origins, learner.close_pool(), strict=True):
-            self._check_health(learner, origin, means)
-        self.schedule.close_pool()
+    # Saving and resuming.
 
-    def _is_phase_over(self) -> bool:
-        return self.pace.stopping or self.schedule.phase_share() >= 1
+    def state_dict(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """Return the progress and the tensors that a run folder stores beside the model."""
+        tensors = self.critics.state_dict(prefix="critics.") | tensor_file.under("best", self.best)
+        if self.stage:
+            tensors |= tensor_file.under(self.stage.prefix, self.stage.state_dict())
+        for hook in self.hooks:
+            tensors |= hook.state_dict()
+        return asdict(self.progress), tensors
 
-    def _check_health(self, learner: Learner, origin: int, means: Metrics) -> None:
+    def load_state_dict(self, progress: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        """Undo `state_dict`. A stage or a hook takes its own tensors from `saved` when it opens."""
+        self.schedule = schedule_for(self.settings, Progress(**progress), self.schedule.turns)
+        self.resumed, self.saved, self.best = True, tensors, tensor_file.below("best", tensors)
+        if tensors:
+            self.critics.load_state_dict(tensor_file.below("critics", tensors))
+        if not self.progress.stages:
+            self.phase = max(0, len(self.model.history) - 1), self.schedule.turns[-1]
+
+    def resume(self) -> None:
+        """Load any run that the folder holds, and give every rank the same state."""
+        model, distributed, folder = self.model, self.runtime.distributed, self.runtime.folder
+        state = distributed.on_rank_zero(lambda: folder.read_state(model.settings) if folder else None)
+        if state:
+            self.load_state_dict(*run_folder.restore(model, *state))
+        self.share_weights()
+
+    def open_folder(self) -> None:
+        """Mark the run as under way, and save enough that it can resume if it is killed at any point."""
         progress, folder = self.progress, self.runtime.folder
-        weights = torch.stack([weight.sum() for weight in learner.average.parameters()]).sum()
-        broken = [name for name, value in (means | {"weights": weights}).items() if not value.isfinite()]
-        if broken:
-            rate = "iteration_rate" if progress.iteration else "learning_rate"
-            kept = f" What {folder.path} holds is from before that." if folder else ""
-            raise TrainingError(
-                f"Training diverged: the {DIRECTIONS[origin]} {broken[0].replace('_', ' ')} stopped being "
-                f"finite in iteration {progress.iteration}.{kept} Try a lower {rate}, or precision='float32'."
-            )
-        before, progress.figures[origin] = progress.figures[origin], {k: float(v) for k, v in means.items()}
-        fault = self.model.solver.diagnose(progress.figures[origin])
-        if fault and not self.model.solver.diagnose(before):
-            self.runtime.display.warn(f"In iteration {progress.iteration}, the {DIRECTIONS[origin]} {fault}")
+        progress.finished_length = None
+        if self.resumed:
+            place = f"the {progress.stages[0]}" if progress.stages else f"iteration {progress.iteration}"
+            self.runtime.display.say(f"Resuming in {place}, after {clock(progress.seconds)} of training.")
+        elif folder:
+            folder.state_writer(self.model, *self.state_dict())()
+        if folder:
+            folder.write_settings(self.model)
 
-    def _close_phase(self) -> None:
-        schedule, progress, distributed = self.schedule, self.progress, self.runtime.distributed
-        began = time.monotonic()
-        shows_start = progress.iteration == 0 and self.settings.start in CLASSICAL_STARTS
-        for origin in schedule.origins if self.settings.calibrate and not shows_start else ():
-            reseed(self.settings.seed, progress.iteration, origin, "calibration")
-            calibrate(self.model, origin, self.pairs.marginals, schedule.run_share(), self.settings.precision)
-        distributed.broadcast(list(self.model.weights().values()))  # Buffers may differ between the ranks.
-        self.pace.notify("on_phase_end")
-        if schedule.closes_iteration:
-            self.pace.notify("on_iteration_end")
-            self.pace.tick()
-            (progress.overhead_seconds,) = distributed.all_max(time.monotonic() - began)
-        schedule.close_phase()
-        self.pace.notify("_on_resumable")
+    def start_clock(self, began: float) -> None:
+        """Count from `began`, a `time.monotonic`, or go on from where a resumed run's clock stood."""
+        self.clock_start = time.monotonic() - self.progress.seconds if self.progress.seconds else began
+
+    # Agreement between the ranks.
+
+    def share_weights(self) -> None:
+        """Give every rank the weights of rank 0."""
+        self.runtime.distributed.broadcast(list(self.model.weights().values()))
+
+    def reseed(self, *parts: object) -> None:
+        """Seed the global generators for this run and this rank."""
+        reseed(self.settings.seed, *parts, self.runtime.distributed.rank)
+
+    def tick(self) -> None:
+        """Share the clock and any reason to stop among the ranks, so that all take the same decisions."""
+        self.progress.seconds, number, requested = self.runtime.distributed.all_max(
+            time.monotonic() - self.clock_start, max(self.interrupts, default=0), self.stop_requested
+        )
+        self.stopping = bool(number or requested)
+        if number and not self.interrupts:
+            self.interrupts.append(int(number))
+
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Defer signals: the next `tick` notices one, and it ends the program when the block is left."""
+        with deferred_interrupts() as self.interrupts:
+            yield
+
+    # The model as it is now.
+
+    def best_model(self) -> Model:
+        """Return the best iteration's model, with a record of any direction that is not trained yet."""
+        progress = self.progress
+        waiting = () if progress.iteration or self.model.history else self.schedule.turns[progress.turn :]
+        untrained = [
+            DIRECTIONS[origin]
+            for turn in waiting
+            for origin in turn
+            if progress.stages or origin not in self.model.on_potentials
+        ]
+        return replace(self.model.with_weights(self.best, progress.best_iteration), untrained=untrained)
+
+    def snapshot(self) -> Model:
+        """Return a copy of the model with the latest averaged weights, which training leaves alone."""
+        directions = copy.deepcopy(self.model.directions).requires_grad_(False)
+        if self.stage:
+            self.stage.update(directions)
+        codec = copy.deepcopy(self.model.codec) if self.progress.stages else self.model.codec
+        return replace(self.model, directions=directions, codec=codec, history=list(self.model.history))
+
+
+@borrowed_generators()
+def _critics(model: Model) -> nn.ModuleList:
+    """Build the solver's critic for each direction. A run keeps them, and a model file leaves them out."""
+    reseed(model.settings["seed"], "critics")
+    space = model.latent_space
+    critics = nn.ModuleList(
+        conditioned(model.solver.critic(space.shape, space.on_grid), model.condition_size) for _ in range(2)
+    )
+    return module_to_device(critics, model.device)
+
+
+@contextmanager
+def deferred_interrupts() -> Iterator[list[int]]:
+    """Defer signals, and yield a list that receives them. A second Ctrl-C stops the program at once.
+
+    A second SIGTERM does not: torchrun passes on one that its workers may already have had.
+    """
+    received: list[int] = []
+
+    def note(number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+    if received:
+        raise KeyboardInterrupt if received[0] == signal.SIGINT else SystemExit(128 + received[0])

@@ -1,1 +1,0 @@
-"""Image files, to and from pictures."""

@@ -1,1 +1,0 @@
-"""Table files, to and from arrays with their columns and labels."""

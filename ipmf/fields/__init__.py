@@ -1,0 +1,1 @@
+"""Signals, volumes and latents on a grid: their space, defaults and scores."""

@@ -1,0 +1,1 @@
+"""Images: their files, space, encoder, refiner, defaults and scores."""

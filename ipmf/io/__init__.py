@@ -1,0 +1,1 @@
+"""Reads what users pass, of whatever kind, and writes their results to files."""

@@ -1,0 +1,99 @@
+"""Quantities computed from a bridge's drifts: the KL divergence of its paths, and its marginals' scores."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ipmf.data.annotations import as_accepted
+from ipmf.data.arrays import ArraySpace, check_finite
+from ipmf.data.samples import Samples, Table
+from ipmf.data.space import Space
+from ipmf.errors import InputError
+from ipmf.hardware import memory_advice, own_modes, rows_per_call
+from ipmf.model import Model
+from ipmf.noise import derive_seed, keyed_noise
+from ipmf.sampling.options import SamplingOptions, checked_times
+from ipmf.sampling.samples import LESS_MEMORY, warn_of
+
+_INTERVALS = 32
+
+
+def check_has_drift(model: Model, what: str) -> None:
+    if model.solver.takes_latent:
+        raise InputError(f"An adversarial model is a chain of a few steps, and has no {what}. Use sample.")
+
+
+@own_modes()
+@memory_advice(LESS_MEMORY)
+@torch.no_grad()
+def control_energies(sampling: SamplingOptions, samples: Samples) -> Tensor:
+    """Draw a path from each sample, and integrate |drift|^2 / (2 epsilon) along it by the midpoint rule."""
+    model, origin, found = sampling.model, sampling.origin, [torch.empty(0).double()]
+    accepted = model.space.accept(samples, origin)
+    sampling = sampling.of(as_accepted(samples, accepted))
+    notices = [*sampling.notices, *accepted.notices]
+    for batch in model.space.encode_batches(accepted, origin, sampling.batch_size):
+        notices += model.space.notices(batch)
+        codes = sampling.at_rows(batch.indices).codes
+        noise = keyed_noise(derive_seed(sampling.seed, origin), batch.keys, batch.rows_per_key)
+        z, process = model.encode(batch.states, origin).to(model.device), model.process(origin, codes)
+        end = model.simulate(z, origin, noise, sampling.steps, sampling.sampler, condition=codes)
+        total, now = z.new_zeros(len(z)), 0.0
+        for t in ((np.arange(_INTERVALS) + 0.5) / _INTERVALS).tolist():
+            z, now = model.reference.step(z, end, now, t, noise(z)), t
+            total += process.drift(z, t).flatten(1).square().sum(1)
+        found.append(total.cpu().double() / (2 * model.state_epsilon * _INTERVALS))
+    warn_of(notices)
+    return torch.cat(found)
+
+
+@own_modes()
+@memory_advice(LESS_MEMORY)
+def scores(sampling: SamplingOptions, given: Samples, t: Any) -> Any:
+    """Return the gradient of the log density at each point, in the kind and shape that the points came in."""
+    model, space = sampling.model, sampling.model.latent_space
+    table = _points(given, space)
+    sampling = sampling.of(as_accepted(given, table))
+    times = np.array(checked_times(t if np.ndim(t) else [float(t)]))
+    if len(times) not in (1, len(table)):
+        raise InputError(f"t must be one time, or one for each of the {len(table)} points, not {len(times)}.")
+    found = np.empty(table.values.shape)
+    for time in np.unique(times).tolist():
+        rows = np.flatnonzero(np.broadcast_to(times == time, len(table)))
+        for part in np.split(rows, range(0, len(rows), rows_per_call(space.shape)))[1:]:
+            values = torch.from_numpy(np.array(table.values[part], float))
+            found[part] = _score(model, values, time, sampling.at_rows(part.tolist()).codes).numpy()
+    warn_of([*sampling.notices, *table.notices])
+    return table.convert(table.restore(table.in_result_type(found)))
+
+
+def _points(given: Samples, space: Space) -> Table:
+    """Accept points as the latents of `Bridge.encode`, or as samples if the bridge moves those."""
+    size = math.prod(space.shape)
+    if isinstance(given, Table):
+        shape = given.values.shape
+        if len(space.shape) > 1 and shape[1:] == (size,):
+            check_finite(given, "a point needs all its coordinates")
+            on_grid = given.values.reshape(-1, *space.shape)
+            return given.reshaped(on_grid, lambda result: result.reshape(shape))
+        if isinstance(space, ArraySpace):
+            check_finite(table := space.accept(given, 0), "a point needs all its coordinates")
+            return table
+    raise InputError(f"x_t must hold this model's latents, (n, {size}), such as `encode` returns.")
+
+
+def _score(model: Model, values: Tensor, t: float, codes: Tensor | None) -> Tensor:
+    """The two drifts add up to epsilon times the states' score, which is then changed to the user's units."""
+    space = model.latent_space
+    with torch.enable_grad():
+        values.requires_grad_()
+        states = space.from_units(values, t)
+        (slope,) = torch.autograd.grad(states.sum(), values, create_graph=True)
+        (bend,) = torch.autograd.grad((slope + 0 * values).sum(), values)
+    with torch.no_grad():
+        x = states.float().to(model.device)
+        drifts = model.process(0, codes).drift(x, t) + model.process(1, codes).drift(x, 1 - t)
+        return drifts.cpu().double() / model.state_epsilon * slope + bend / slope.where(slope > 0, 1)

@@ -1,1 +1,0 @@
-"""Converts users' data to the states that a bridge moves, with one `Space` for each kind of data."""

@@ -1,0 +1,1 @@
+"""Tables and plain vectors: their files, space, defaults, postprocessing and scores."""

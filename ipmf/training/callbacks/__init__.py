@@ -1,1 +1,0 @@
-"""What watches a run: the protocol, the callbacks that every run has, and loggers."""

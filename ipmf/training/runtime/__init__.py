@@ -1,1 +1,0 @@
-"""What surrounds a run: its processes, its console, its random generators and its signals."""
