@@ -29,6 +29,7 @@ def slow_machine(monkeypatch):
             return measure(self)
 
         monkeypatch.setattr(time, "monotonic", lambda: now[0])
+        monkeypatch.setattr("ipmf.cli.training.monotonic", time.monotonic)
         monkeypatch.setattr(Learner, "step", slow_step)
         monkeypatch.setattr(validation.Validator, "measure", slow_measure)
         return now, rates
