@@ -98,6 +98,7 @@ def test_from_one_file_to_a_series_a_translation_and_fates_that_agree_with_pot(c
     np.testing.assert_allclose(obs.groupby("cell_type", observed=True).fate_B.mean(), [1 / 3, 1], atol=0.04)
 
 
+@pytest.mark.slow
 def test_a_series_from_a_frame_resumes_exactly_and_keeps_its_labels(tmp_path, random):
     frame = pd.DataFrame(
         {"t": np.repeat([0, 2, 3], 100), "kind": ["a", "b"] * 150, "v": random.normal(size=300)}

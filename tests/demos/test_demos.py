@@ -12,6 +12,7 @@ from ipmf.demos import convergence, gaussian, injected_errors, planar, shoes, wr
 
 
 @pytest.mark.parametrize("name", mostly_slow(["gaussian", "sinkhorn"]))
+@pytest.mark.slow
 def test_the_exact_demos_converge(cli, tmp_path, name, monkeypatch):
     monkeypatch.setattr(gaussian, "DIMENSION", 16)
     result = cli("demo", name, "--out", tmp_path)

@@ -193,6 +193,7 @@ def test_fields_are_generated_from_noise_in_their_layout():
     assert np.diff(found, axis=1).std() == pytest.approx(np.diff(y, axis=1).std(), rel=0.3)
 
 
+@pytest.mark.slow
 def test_files_train_resume_translate_and_are_scored(cli, tiny_config, tmp_path):
     paths = tmp_path / "a.npy", tmp_path / "b.npy"
     for path, side in zip(paths, sides((3, 20)), strict=True):

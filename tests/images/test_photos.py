@@ -58,6 +58,7 @@ def test_the_space_is_chosen_from_the_data(source, target, settings, kind, crop)
     assert (space.kind, space.crop) == (kind, crop)
 
 
+@pytest.mark.slow
 def test_plain_turns_every_aid_off(cli, tiny_config, tmp_path):
     for name, images in (("trainA", SHARP), ("trainB", SOFT)):
         (tmp_path / name).mkdir()

@@ -131,6 +131,7 @@ def test_missing_pixels_mirror_their_neighbours():
 
 
 @pytest.mark.filterwarnings("error")
+@pytest.mark.slow
 def test_pixels_on_another_scale_are_noticed():
     x = textures(170, 20, channels=[3]).clip(100, 255)
     of_bytes, of_floats = (ipmf.fit(each, each[::-1], **TINY) for each in (x.astype(np.uint8), x))
@@ -156,6 +157,7 @@ def sparse(kind):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", ["stars", "a few bright", "saturated", "bands"])
+@pytest.mark.slow
 def test_sparse_signal_is_not_clipped(kind):
     x = sparse(kind)
     given = {"layout": "n h w c", "photos": False} if kind == "bands" else {}

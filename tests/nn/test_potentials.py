@@ -49,6 +49,7 @@ def test_the_drift_and_the_draws_of_a_known_potential_are_the_true_ones(kind):
 
 
 @pytest.mark.parametrize("sampler", mostly_slow([None, "half-noise"]))
+@pytest.mark.slow
 def test_a_default_run_finds_the_bridge_to_a_mixture_at_small_epsilon(mixture_run, sampler):
     trained = ipmf.load(mixture_run)
     assert TRUTH.cbw_uvp(lambda x: trained.sample(x, steps=16, seed=0, sampler=sampler), 40) < 0.6
@@ -104,6 +105,7 @@ def test_a_draw_does_not_depend_on_its_batch_and_ends_the_trajectory(mixture_run
     np.testing.assert_allclose(trained.trajectory(x, [1], seed=1)[0], y, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_with_potentials_resumes_exactly(tmp_path, cli):
     data = blobs(1200)
     ipmf.fit(*data, out=tmp_path / "whole", **TINY)

@@ -110,6 +110,7 @@ def test_models_are_told_apart_only_beyond_chance_and_if_they_translate(errors, 
     assert are_told_apart([*points, Point(COPY, "", copied)]) == expected
 
 
+@pytest.mark.slow
 def test_python_gets_the_table_the_figure_and_models_that_share_only_their_codec():
     found = ipmf.tradeoff(
         squares(0), squares(1), starts=["independent", "identity"], **TINY | {"first_steps": 2}

@@ -38,6 +38,7 @@ def moved(run):
     return ipmf.load(run).sample(counts(400, 0), seed=0)
 
 
+@pytest.mark.slow
 def test_counts_come_back_as_sparse_counts_of_the_same_cell_types(run, moved):
     y, real = moved.X.toarray(), counts(600, 1).X.toarray()
     assert ipmf.load(run).encode(counts(400, 0)).shape == (400, 4)
