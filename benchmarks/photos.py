@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import ot
 import torch
-from contenders import with_gaussian_map
+from contenders import with_gaussian_map, with_map
 from PIL import Image
 from reporting import add_arguments, publish
 
@@ -18,7 +18,8 @@ from ipmf.images.features import choose_features
 from ipmf.images.pixels import structure
 from ipmf.model import DIRECTIONS
 
-MOST_TESTED, MOST_REFERENCES = 300, 600
+MOST_TESTED, MOST_REFERENCES, MOST_ENCODED = 300, 600, 100
+FIRST_STEPS = 600
 FIGURES = ["DINOv2 distance", "read as target", "edges", "MSE"]
 
 
@@ -51,6 +52,22 @@ def without_refiner(bridge):
     return ipmf.Bridge(model)
 
 
+def ablations(bridge, sides):
+    """The model with each part taken out. Patches are nothing without a decoder, so their bridge varies."""
+    if bridge._model.settings["encoder"] != "patches":
+        return {
+            "without the refiner": without_refiner(bridge),
+            "the Gaussian map for the bridge": with_gaussian_map(bridge, sides),
+        }
+    few = [side[:MOST_ENCODED] for side in sides]
+    short = {"iterations": 0, "first_steps": FIRST_STEPS, "held_out": 2, "progress": False}
+    return {
+        "no move": with_map(bridge, [lambda z: z] * 2),
+        "the Gaussian map for the bridge": with_gaussian_map(bridge, few),
+        "the first fit from identity": ipmf.tradeoff(*few, starts="identity", init=bridge, **short).bridge,
+    }
+
+
 def read_as_target(outputs, origin, destination):
     """The share of features that a ridge discriminant between the real sides takes for the destination."""
     covariance = torch.cat([origin, destination]).T.cov()
@@ -69,6 +86,7 @@ def main():
     )
     parser.add_argument("--ablate", action="store_true", help="also take each part out of the last model")
     parser.add_argument("--features", default="facebook/dinov2-small", help="add @112 for small pictures")
+    parser.add_argument("--fid", action="store_true", help="also give FID, to the destination's test set")
     parser.add_argument("--table", default="seasons", help="the one that --write replaces")
     args = parser.parse_args()
     training, testing = (
@@ -89,12 +107,13 @@ def main():
             if args.fade and (similarity or 0) > 0.5:
                 methods[f"a cross-fade like {similarity:g}"] = partial(by_fading, bridge, similarity)
     if args.ablate:
-        methods["without the refiner"] = partial(by_bridge, without_refiner(bridge), None)
-        methods["the Gaussian map for the bridge"] = partial(
-            by_bridge, with_gaussian_map(bridge, sides), None
-        )
+        methods |= {name: partial(by_bridge, each, None) for name, each in ablations(bridge, sides).items()}
     features = choose_features(bridge._model.space, args.features, bridge._model.device)
     real = [features(2 * side - 1) for side in sides]
+    inception = (
+        choose_features(bridge._model.space, "inception-tv", bridge._model.device) if args.fid else None
+    )
+    for_fid = [inception(2 * read(paths[:MOST_REFERENCES]) - 1) for paths in testing if inception]
 
     def realism(y, origin):
         found, ends = features(y), (real[origin], real[1 - origin])
@@ -103,13 +122,15 @@ def main():
     def figures(method, origin):
         saved = (255 * method(tests[origin], origin).clamp(0, 1)).round() / 255
         x, y = 2 * tests[origin] - 1, 2 * saved - 1
-        return [*realism(y, origin), f"{structure(x, y):.2f}", f"{mse(x, y):.3f}"]
+        fid = [f"{frechet_distance(inception(y), for_fid[1 - origin]):.0f}"] if inception else []
+        return [*realism(y, origin), f"{structure(x, y):.2f}", f"{mse(x, y):.3f}", *fid]
 
     rows = [[name, *figures(method, 0), *figures(method, 1)] for name, method in methods.items()]
+    blank = [""] * (2 + args.fid)
     rows.append(
-        ["real pictures", *realism(2 * tests[1] - 1, 0), "", "", *realism(2 * tests[0] - 1, 1), "", ""]
+        ["real pictures", *realism(2 * tests[1] - 1, 0), *blank, *realism(2 * tests[0] - 1, 1), *blank]
     )
-    columns = [[f"{way}: {FIGURES[0]}", *FIGURES[1:]] for way in ("forward", "backward")]
+    columns = [[f"{way}: {FIGURES[0]}", *FIGURES[1:], *["FID"] * args.fid] for way in ("forward", "backward")]
     publish(args, args.table, ["", *columns[0], *columns[1]], rows)
 
 

@@ -71,11 +71,12 @@ def fit(
             direction. By default it suits the data. Giving one makes the default encoder "none".
         layout: What the axes of an array mean, in einops' notation: "n c l" for signals, "n c h w" or
             "n h w c" for pictures and latents, "n c d h w" for volumes, or "n d" for vectors.
-        encoder: Gives the latents that the bridge moves: "pca", "autoencoder", "colours", or "none" for the
-            pixels or columns; or the hub id or folder of a diffusers AutoencoderKL; or any object with
-            `encode` and `decode`. By default it suits the data.
+        encoder: Gives the latents that the bridge moves: "patches", "pca", "autoencoder", "colours", or
+            "none" for the pixels or columns; or the hub id or folder of a diffusers AutoencoderKL; or any
+            object with `encode` and `decode`. By default it suits the data.
         components: The number of those latents.
-        refine: Whether a refiner makes the decoded pictures look real. By default, after "pca" and "colours".
+        refine: Whether a refiner makes the decoded pictures look real. By default there is one after
+            "patches", "pca" and "colours".
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
         pairs: Your own initial coupling, (inputs, outputs): two folders with matching names, or two arrays.
         condition: A label or a number for each sample, with a bridge for each: a pair of arrays, a column's
@@ -177,8 +178,8 @@ def evaluate(
         steps: Network calls for each sample. By default, the model's own number.
         seed: Fixes the noise and the choice of samples.
         similarity: The position of the dial, if the model has one.
-        features: For images: "edges" (built in, the default), "inception", the hub id or folder of a
-            vision model, or a function from images (n, c, h, w) on [-1, 1] to features (n, d).
+        features: For images: "edges" (built in, the default), "inception-tv", "inception", the hub id or
+            folder of a vision model, or a function from images (n, c, h, w) on [-1, 1] to features (n, d).
         max_points: The most samples of a side to use: by default 10,000 images, or 1,000 vectors in a plan.
         condition: For a model that has one, the label or number that all these samples share.
 

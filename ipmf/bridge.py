@@ -149,7 +149,7 @@ class Bridge:
 
         Returns:
             The latents (n, d): a tensor for a tensor, and otherwise an array. With no encoder they are the
-                columns of `x`, or its pixels on [-1, 1].
+                columns of `x`, or its pixels on [-1, 1]. With "patches", each patch of a picture has a row.
         """
         found = latents(self._model, read_for(self._model.space, x, "x"), origin_of(direction))
         return found.to(x.device) if isinstance(x, Tensor) else found.numpy()

@@ -100,6 +100,10 @@ class Model:
         return self.codec.encoder if self.codec and isinstance(self.codec.encoder, External) else None
 
     @property
+    def has_slow_encoder(self) -> bool:
+        return bool(self.codec and self.codec.encoder.is_slow)
+
+    @property
     def is_bare(self) -> bool:
         """Whether its networks were trained elsewhere, and predict the far end with no preconditioning."""
         return isinstance(self.endpoint(0), BareEndpoint)
@@ -268,6 +272,15 @@ class Model:
         """Map states of `space` to states of `latent_space`."""
         return self.codec.encode(x.to(self.device), side) if self.codec else x
 
+    def for_latents(self, x: Tensor, noise: Noise, condition: Tensor | None) -> tuple[Noise, Tensor | None]:
+        """Adapt the noise and the conditions of the states `x` to their latents, which may have more rows."""
+        if not self.codec:
+            return noise, condition
+        encoder = self.codec.encoder
+        if condition is not None and len(condition) > 1:
+            condition = for_each_row(condition, x)["condition"].repeat_interleave(encoder.rows_per_sample(x))
+        return encoder.latent_noise(noise, x), condition
+
     def simulate(
         self,
         x: Tensor,
@@ -293,6 +306,7 @@ class Model:
     def decoder(
         self,
         x: Tensor,
+        start: Tensor,
         end: Tensor,
         origin: int,
         noise: Noise,
@@ -300,11 +314,11 @@ class Model:
         weight: float = 1.0,
         in_tiles: bool = True,
     ) -> Decoder:
-        """Return the decoder back to `space`, for the states `x` whose latents arrive at `end`."""
+        """Return the decoder back to `space`, for the states `x` whose latents move from `start` to `end`."""
         if not self.codec:
             return lambda z, t: z
-        given = for_each_row(self.features(condition), end)
-        return self.codec.decoder(x.to(self.device), end, origin, noise, weight, in_tiles, **given)
+        given = for_each_row(self.features(condition), x)
+        return self.codec.decoder(x.to(self.device), start, end, origin, noise, weight, in_tiles, **given)
 
     def transport(
         self,
@@ -327,20 +341,24 @@ class Model:
         interpolation weight. `deterministic` follows the probability-flow ODE, or zeroes a chain's noise.
         """
         z, noise = self.encode(x, origin).to(self.device), torch.zeros_like if deterministic else noise
+        latent_noise, codes = self.for_latents(x, noise, condition)
         if deterministic and not self.endpoint(origin).draws:
-            ahead, back = (self.process(side, condition, in_tiles) for side in (origin, 1 - origin))
+            ahead, back = (self.process(side, codes, in_tiles) for side in (origin, 1 - origin))
             states = flow.probability_flow(ahead, back, z, steps or flow.CALLS, [*times, 1], since)
             path = dict(zip([*times, 1], states, strict=True))
         else:
-            path = {since: z, 1: self.simulate(z, origin, noise, steps, sampler, since, condition, in_tiles)}
+            path = {
+                since: z,
+                1: self.simulate(z, origin, latent_noise, steps, sampler, since, codes, in_tiles),
+            }
 
         def interpolated(t: float) -> Tensor:
             return path[t] if weight == 1 else z.to(path[t]).lerp(path[t], weight)
 
-        decode = self.decoder(x, interpolated(1), origin, noise, condition, weight * (1 - since), in_tiles)
+        decode = self.decoder(x, z, interpolated(1), origin, noise, condition, weight * (1 - since), in_tiles)
         # Given its two ends, the process is a Brownian bridge, so the times between are drawn exactly.
         for t, u in pairwise([since, *sorted(set(times) - set(path))]):
-            path[u] = self.reference.step(path[t], path[1], t, u, noise(z))
+            path[u] = self.reference.step(path[t], path[1], t, u, latent_noise(z))
         return [decode(interpolated(t), (t - since) / (1 - since)) for t in times]
 
     @torch.no_grad()

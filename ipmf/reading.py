@@ -141,7 +141,10 @@ def _read_sides(
     """Read each side that is not noise, and choose the first of `kinds` that claims them."""
     on_grid = bool(options.layout and grid_axes(options.layout))
     read = [_look_at(sides[name], name, options.carried, on_grid) for name in SIDES[options.from_noise :]]
-    return next((kind, claimed) for kind in kinds if (claimed := kind.claim(read, options)))
+    kind, claimed = next((kind, claimed) for kind in kinds if (claimed := kind.claim(read, options)))
+    for samples in () if kind.cuts_crops else claimed:
+        _check_count(samples)
+    return kind, claimed
 
 
 def _fit_space(kind: Kind, sides: Sequence[Samples], options: DataOptions) -> Fitted:
@@ -196,7 +199,8 @@ def _is_supplier(data: Any) -> bool:
 
 def _look_at(data: Any, name: str, as_text: Collection[str], on_grid: bool) -> Samples:
     samples = _call(data, _FIRST_DRAWN, name) if _is_supplier(data) else inputs.read(data, name, as_text)
-    _check_count(samples)
+    if not len(samples):  # Whether one is enough depends on the kind.
+        _check_count(samples)
     is_small = isinstance(samples, Table) and not (on_grid or holds_images(samples.values))
     return _call(data, _VECTORS_DRAWN, name) if is_small and _is_supplier(data) else samples
 

@@ -169,7 +169,7 @@ class _Images:
     """Images"""
 
     encoder: str = _setting(
-        "What the bridge moves: pca, autoencoder, colours, none, or an AutoencoderKL's hub id or folder.",
+        "What the bridge moves: patches, pca, autoencoder, colours, none, or a pretrained AutoencoderKL.",
         "none",
         more="photos.md#how-pictures-are-treated",
         choices="ipmf.kinds:ENCODER_NAMES",

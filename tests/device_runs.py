@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from safetensors.torch import save_file
-from support import PHOTO, TINY, bars, blobs, keep_runs_small, scenes, squares
+from support import PATCHES, PHOTO, TINY, bars, blobs, keep_runs_small, scenes, squares
 
 import ipmf
 
@@ -33,6 +33,10 @@ CASES = {
     "shapes": lambda _: ((bars(24, 0, False), bars(24, 1, True)), {}),
     "aligned": lambda _: ((squares(0), squares(1)), {"encoder": "pca", "components": 4}),
     "photos": photos,
+    "patches": lambda _: (
+        (scenes(24, 0, (32, 40)), scenes(24, 1, (32, 40))),
+        PATCHES | {"condition": LABELS},
+    ),
 }
 
 

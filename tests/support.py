@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -15,6 +16,7 @@ from scipy.ndimage import gaussian_filter
 
 from ipmf import fitting
 from ipmf.data.problem import HoldOut
+from ipmf.images.patches import dinov2
 from ipmf.nn import potential_fitting
 from ipmf.noise import borrowed_generators
 from ipmf.reading import read_problem
@@ -40,9 +42,31 @@ TINY = {
 }
 
 PHOTO = TINY | {"photos": True, "size": 32, "critic_features": "pixels", "batch_size": 4}
+PATCHES = PHOTO | {"encoder": "patches", "components": 8, "width": 4}
 PIXELS = TINY | {"encoder": "none"}
 
 _WHOLE_SEARCH = {name: getattr(potential_fitting, name) for name in ("_COMPONENTS", "_CROWDS")}
+
+
+download_dinov2 = dinov2.load_weights
+
+
+@cache
+def tiny_dinov2(*source):
+    """Seeded weights for one narrow block. Fixtures depend on them, so they never change."""
+    random, width, block = np.random.RandomState(0), dinov2.WIDTH, "encoder.layer.0"
+    layers = {f"{block}.attention.attention.{name}": (width, width) for name in ("query", "key", "value")}
+    layers |= {f"{block}.attention.output.dense": (width, width)}
+    layers |= {f"{block}.mlp.fc1": (width, width), f"{block}.mlp.fc2": (width, width)}
+    layers |= {"embeddings.patch_embeddings.projection": (width, 3, 14, 14)}
+    weights = {f"{name}.weight": random.normal(0, 0.05, shape) for name, shape in layers.items()}
+    norms = f"{block}.norm1", f"{block}.norm2", "layernorm"
+    weights |= {f"{name}.weight": random.uniform(0.5, 1.5, width) for name in norms}
+    weights |= {f"{name}.bias": random.normal(0, 1, width) for name in (*layers, *norms)}
+    weights |= {f"{block}.layer_scale{index}.lambda1": random.uniform(0, 0.1, width) for index in (1, 2)}
+    for name, count in (("cls_token", 1), ("mask_token", 0), ("position_embeddings", 1 + 5**2)):
+        weights[f"embeddings.{name}"] = random.normal(0, 0.1, (1, count, width) if count else (1, width))
+    return {name: torch.tensor(each).float() for name, each in weights.items()}
 
 
 def keep_runs_small():
@@ -51,6 +75,7 @@ def keep_runs_small():
     gc.set_threshold(100_000)  # Each full collection walks all of torch.
     potential_fitting._COMPONENTS, potential_fitting._CROWDS = (1, 2, 4), ()
     setup.has_fast_bfloat16 = lambda device: device.type == "cuda"  # Seeded results are alike on every CPU.
+    dinov2.load_weights = tiny_dinov2
     for absent in (each for each in (torch.cuda, torch.xpu) if not each.is_available()):
         absent.manual_seed_all = lambda seed: None  # It would record a stack trace for each seed.
 

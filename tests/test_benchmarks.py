@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, TINY, blobs, scenes
+from support import PATCHES, ROOT, TINY, blobs, scenes
 
 import ipmf
 from ipmf.exact.mixtures import Mixtures
@@ -34,6 +34,7 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "mixtures": ("--dimensions 2 --epsilons 1", {"SAMPLES": 50}),
     "photo_speed": ("MODEL DATA/trainA/0.png --count 1", {"LARGE": (80, 60)}),
     "photos": ("DATA MODEL --features edges --ablate --similarity 0.75 --fade", {}),
+    "photos patches": ("DATA DATA/patches --features edges --ablate --table zebras", {"FIRST_STEPS": 2}),
     "shapes": ("", {"DIMENSION": 2}),
     "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
     "tables": ("DATA/table", {}),
@@ -64,6 +65,7 @@ def data(tmp_path_factory):
         )
     (root / "tiny.toml").write_text("iterations = 0\nfirst_steps = 2\nbatch_size = 8\nsteps = 2")
     ipmf.fit(root / "trainA", root / "trainB", out=root / "run", **TINY)
+    ipmf.fit(root / "trainA", root / "trainB", out=root / "patches", **PATCHES)
     return root
 
 

@@ -26,7 +26,7 @@ Network = Annotated[str | None, flag("network", usually="by the data")]
 Layout = Annotated[str | None, flag("layout", usually="by the shape, if that is clear")]
 Encoder = Annotated[str | None, flag("encoder", usually="by the data")]
 Components = Annotated[int | None, flag("components", usually="by the encoder")]
-Refine = Annotated[bool | None, flag("refine", usually="after pca and colours")]
+Refine = Annotated[bool | None, flag("refine", usually="after patches, pca and colours")]
 Dial = Annotated[bool | None, flag("dial", usually="for images")]
 Strength = Annotated[float | None, flag("strength", usually="0.3")]
 Prior = Annotated[str | None, flag("prior", usually="train one")]
@@ -62,7 +62,7 @@ Similarity = Annotated[
 ]
 Features = Annotated[
     str | None,
-    Option(help="For images: edges (the default), inception, or a hub id such as facebook/dinov2-small."),
+    Option(help="For images: edges (the default), inception-tv, or a hub id like facebook/dinov2-small."),
 ]
 Steps = Annotated[int | None, Option(help="Network calls for each sample. Default: the model's.")]
 SamplingSeed = Annotated[int, Option(help="Another seed gives other results.")]

@@ -8,6 +8,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from ipmf.data.marginal import Marginal
+from ipmf.noise import Noise
 
 
 class Encoder(nn.Module, ABC):
@@ -23,6 +24,10 @@ class Encoder(nn.Module, ABC):
     """Whether an input's residual, which its latents leave out, is added to its output."""
     any_size: ClassVar[bool] = False
     """Whether it takes pictures of any height and width, and not only those of `shape`."""
+    exact_size: ClassVar[bool] = False
+    """Whether it always has `most_latents`."""
+    is_slow: ClassVar[bool] = False
+    """Whether it runs a large pretrained network, so that few samples should go through it."""
 
     def __init__(self, shape: tuple[int, ...], size: int, scale: float) -> None:
         super().__init__()
@@ -41,6 +46,22 @@ class Encoder(nn.Module, ABC):
         If `inherited` from a trained model, the latents keep their meaning. If `guided`, the bridge knows
         more than the two sets of pictures: their conditions, or the user's pairs.
         """
+
+    def load(self) -> None:
+        """Fetch any weights that a model file does not hold."""
+        return
+
+    def rows_per_sample(self, x: Tensor) -> int:
+        """Return how many rows of latents each of the states `x` has."""
+        return 1
+
+    def latent_noise(self, noise: Noise, x: Tensor) -> Noise:
+        """Adapt `noise`, which has a stream for each of the states `x`, to the rows of their latents."""
+        return noise
+
+    def guide(self, x: Tensor, start: Tensor, end: Tensor) -> dict[str, Tensor]:
+        """Return any further arguments of the refiner, for the states `x` whose latents have moved."""
+        return {}
 
     def scatter(self, origin: int) -> Tensor | None:
         """The standard deviation of any noise that is added to what is decoded from side `origin`."""

@@ -31,7 +31,7 @@ def check(config: CodecConfig, shape: tuple[int, ...], most: int) -> None:
     check_positive("the latents' scale", encoder["scale"])
     kind = ENCODERS.get(encoder["name"], External)
     room = math.prod(encoder["latent"]) if kind is External else kind.most_latents(shape)
-    fits = encoder["size"] == room if kind.any_size or kind is External else encoder["size"] <= room
+    fits = encoder["size"] == room if kind.exact_size else encoder["size"] <= room
     if not fits or encoder["size"] > most:
         raise InputError("its encoder does not fit its pictures.")
 
@@ -77,6 +77,7 @@ class Codec(nn.Module):
     def decoder(
         self,
         x: Tensor,
+        start: Tensor,
         end: Tensor,
         origin: int,
         noise: Noise,
@@ -84,7 +85,7 @@ class Codec(nn.Module):
         in_tiles: bool,
         **given: Tensor,
     ) -> Decoder:
-        """Return a decoder for the paths of the states `x`, whose latents arrive at `end`.
+        """Return a decoder for the paths of the states `x`, whose latents move from `start` to `end`.
 
         The residual, which the latents leave out, shifts linearly in time, by `weight` times its full shift.
         `given` holds the condition, if there is one.
@@ -96,6 +97,7 @@ class Codec(nn.Module):
             last = self.encoder.decode(end, x, origin, weight).clamp(-limit, limit)
         change: Tensor | float = 0.0
         if self.refiners:
+            given |= self.encoder.guide(x, start, end)
             change = weight * self.refiners[origin](last, noise(x[:, :1]), whole=not in_tiles, **given)
             last = (last + change).clamp(-limit, limit)
         elif (scatter := self.encoder.scatter(origin)) is not None:

@@ -142,7 +142,7 @@ class External(Encoder):
     """A pretrained encoder. Its latents have the shape `latent`, and `scale` is in their own units."""
 
     name, summary = "external", "{size} latents of {source}"
-    keeps_residual = False
+    keeps_residual, exact_size, is_slow = False, True, True
 
     def __init__(
         self,

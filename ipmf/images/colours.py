@@ -101,7 +101,7 @@ def sampled_pixels(picture: Tensor, count: int) -> Tensor:
 
 
 def flat_curves(channels: int) -> Tensor:
-    flat = torch.stack([torch.linspace(-1, 1, SEGMENTS + 1), torch.zeros(SEGMENTS + 1)])
+    flat = torch.stack([torch.arange(SEGMENTS + 1) * (2 / SEGMENTS) - 1, torch.zeros(SEGMENTS + 1)])
     return flat[:, None].expand(-1, channels, -1)
 
 

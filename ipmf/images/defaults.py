@@ -11,6 +11,8 @@ from ipmf.encoders import ENCODERS
 from ipmf.errors import InputError
 from ipmf.hardware import by_device
 from ipmf.images.framing import SMALLEST_PHOTO
+from ipmf.images.patches import dinov2
+from ipmf.images.patches.encoder import Patches
 from ipmf.images.pixels import contrast
 from ipmf.images.refiner.features import PIXELS, PRETRAINED
 from ipmf.images.space import ImageSpace, PhotoSpace
@@ -22,6 +24,7 @@ from ipmf.training.defaults import GRIDS, VECTORS, Defaults, Recipe
 _LATENT = VECTORS.but(0.01, minutes=10.0, first_steps=2000, edits=4096, smooth=False, dial=True)
 _RECIPES = {
     "pca": _LATENT.but(components=64),
+    "patches": _LATENT.but(0.02, components=32, potential=False, steps=8, simulation_steps=8),
     "colours": _LATENT,
     "autoencoder": _LATENT.but(0.06, components=32),
     "pixels": replace(GRIDS, starts_from_potential=True).but(
@@ -40,6 +43,7 @@ _RECIPES = {
     "latents": replace(GRIDS, starts_from_potential=True).but(0.02, dial=True, minutes=10.0),
 }
 _CODE_WIDTH = 256  # The bridge network's width behind an autoencoder, whose few latents would undersize it.
+_LARGE_VIEW = 128  # Smaller pictures are enlarged for DINOv2, and have smaller patches.
 _ENCODED_BATCH = 6  # With an encoder, batch_size counts latents, and pictures come in small batches.
 _CRITIC_KEPT = 32  # Memory that a refiner's critic keeps for an output and a real picture, in pictures.
 
@@ -91,17 +95,29 @@ class ImageDefaults(Defaults[ImageSpace]):
     def codec_config(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
         """Size the refiner too."""
         config, encoder = super().codec_config(name, given), ENCODERS[name]
+        width = given.get("width") or by_device(torch.device(given["device"]), cpu=32, mps=48, cuda=64)
+        if encoder is Patches:
+            return self._patches_config(config["encoder"], width, given.get("refine", True))
         if not given.get("refine", encoder.keeps_residual and not given.get("plain")):
             return config
-        width = given.get("width") or by_device(torch.device(given["device"]), cpu=32, mps=48, cuda=64)
         # Scenes gain mostly texture, which the first level makes.
         first = width * 3 // 2 if encoder.any_size else width
         widths = [first, 2 * width, 3 * width, 4 * width][: 4 if max(self.space.shape[1:]) > 16 else 2]
         return config | {"refiner": {"widths": widths, "aligned": not encoder.any_size}}
+
+    def _patches_config(self, encoder: dict[str, Any], width: int, refine: bool) -> dict[str, Any]:
+        if not refine:
+            raise InputError("Only its refiner draws what the encoder patches moves. Leave out refine.")
+        view = self.space.view if isinstance(self.space, PhotoSpace) else min(self.space.shape[1:])
+        pretrained = {"source": dinov2.SOURCE, "revision": dinov2.REVISION}
+        return {
+            "encoder": encoder | {"stride": 16 if view >= _LARGE_VIEW else 8} | pretrained,
+            "refiner": {"widths": [width * level for level in (1, 2, 3, 4)], "latents": encoder["size"]},
+        }
 
     def network_config(self, settings: Settings, rows: int | None) -> registry.NetworkConfig:
         """With one of ipmf's encoders, the setting `width` is the autoencoder's or the refiner's."""
         if settings.encoder in ENCODERS:
             width = _CODE_WIDTH if self.recipe is _RECIPES["autoencoder"] else None
             settings = replace(settings, width=width)
-        return super().network_config(settings, rows)
+        return super().network_config(settings, None if settings.encoder == Patches.name else rows)

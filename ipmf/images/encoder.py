@@ -26,7 +26,7 @@ class ColourStatistics(Encoder):
     """
 
     name, summary = "colours", "{size} colour statistics of each picture"
-    any_size = True
+    any_size = exact_size = True
 
     axes: Tensor
     floor: Tensor

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
@@ -14,8 +15,10 @@ from ipmf.errors import InputError, first_line
 from ipmf.evaluation.metrics import Features
 from ipmf.evaluation.scores import FeatureChoice
 from ipmf.extras import announce_hub, check_loaded, import_extra
+from ipmf.images.pretrained import download
 
 _SIDES, _GRID, _ORIENTATIONS = (64, 32, 16, 8), 4, 4
+_TORCHVISION_INCEPTION = "inception-tv"
 _GAIN = 4  # Brings typical features near 1, where the kernel distance's kernel is meant to work.
 
 
@@ -45,6 +48,8 @@ def choose_features(space: Space, choice: FeatureChoice, device: torch.device) -
         return EDGES
     if space.shape[0] not in (1, 3):
         raise InputError(f"{choice} takes grey or RGB images, not {space.shape[0]} channels. Use edges.")
+    if choice == _TORCHVISION_INCEPTION:
+        return _torchvision_inception(device)
     kind, _, weights = str(choice).partition(":")
     return _inception(weights, device) if kind == "inception" else _from_hub(str(choice), device)
 
@@ -67,14 +72,33 @@ def _inception(weights: str, device: torch.device) -> Features:
     return Features("inception", embed)
 
 
+def _torchvision_inception(device: torch.device) -> Features:
+    """Load Inception-v3 with torchvision's weights, whose distances are near the usual FID but not equal."""
+    from torchvision.models import inception_v3
+
+    network = inception_v3(init_weights=False, aux_logits=False)
+    try:
+        weights = load_file(download("timm/inception_v3.tv_in1k"))
+    except Exception as error:  # huggingface_hub raises its own errors, and those of its HTTP client.
+        raise InputError(f"Cannot get Inception's weights ({first_line(error)}). Connect once.") from error
+    network.load_state_dict({name: weights[name] for name in network.state_dict()})
+    network.fc = torch.nn.Identity()
+    network.eval().to(device, memory_format=torch.channels_last)
+
+    def embed(images: Tensor) -> Tensor:
+        return network(interpolate(2 * _as_rgb(images.to(device)) - 1, 299, mode="bilinear"))
+
+    return Features(_TORCHVISION_INCEPTION, embed)
+
+
 def _from_hub(choice: str, device: torch.device) -> Features:
     """Load a vision model by hub id or folder. A suffix such as "@112" overrides its input size in px."""
     match = re.fullmatch(r"(.+)@([1-9][0-9]*)", choice)
     name, folder = (match[1], Path(match[1]).expanduser()) if match else (choice, Path(choice).expanduser())
     if "/" not in name and not folder.is_dir():
         raise InputError(
-            f"Unknown features {choice!r}. Choose edges, inception, a folder, or a hub id such as "
-            "facebook/dinov2-small."
+            f"Unknown features {choice!r}. Choose edges, inception-tv, inception, a folder, or a hub id "
+            "such as facebook/dinov2-small."
         )
     transformers = import_extra("transformers", "features", "A pretrained model's features")
     place = str(folder) if folder.is_dir() else name

@@ -14,6 +14,8 @@ from ipmf.images.units import NOISE, Units, reconciled
 from ipmf.training.kind import DataOptions
 
 SMALLEST_PHOTO, _LARGEST_SMALL, _LARGEST_VIEW = 48, 64, 256
+FOR_SCENES = ("patches", "colours")
+"""The encoders that take pictures of any size."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Framing:
     """The longest side that is trained on, unless `size` is given."""
     encoder: str | None
     """The encoder's name, or None to choose one from the pictures."""
+    suits_patches: bool
+    """False if a setting asks for what only `colours` does: working offline, or learning from pairs."""
 
     @classmethod
     def of(cls, options: DataOptions) -> "Framing":
@@ -41,6 +45,9 @@ class Framing:
             given.get("flip"),
             largest=by_device(options.device, cpu=64, mps=64, cuda=largest),
             encoder=options.encoder,
+            suits_patches=given.get("refine", True)
+            and "critic_features" not in given
+            and given.get("start") != "pairs",
         )
 
 
@@ -48,12 +55,14 @@ def choose_encoder(source: ImageStatistics, target: ImageStatistics, framing: Fr
     """Choose the encoder from the settings and the pictures. The choice does not depend on the device."""
     if framing.encoder:
         return framing.encoder
+    is_scene = framing.photos or _are_photos(source, target, replace(framing, encoder="colours"))
+    for_scenes = "patches" if is_scene and framing.suits_patches else "colours"
     if framing.photos:
-        return "colours"
+        return for_scenes
     side = framing.size or statistics.median_low(map(min, _sizes(source, target).elements()))
     if side < SMALLEST_PHOTO and source.traits.are_shapes and target.traits.are_shapes:
         return "autoencoder"
-    return "pca" if source.traits.are_aligned or target.traits.are_aligned else "colours"
+    return "pca" if source.traits.are_aligned or target.traits.are_aligned else for_scenes
 
 
 def choose_space(
@@ -94,7 +103,7 @@ def choose_space(
         )
     units = reconciled([source.units, target.units])
     common = (max(channels), height, width), channels, (units[0].black, units[0].white), crop
-    keeps_residual = framing.encoder in ("pca", "colours")
+    keeps_residual = framing.encoder in ("pca", *FOR_SCENES)
     flip = framing.flip
     if flip is None:
         flip = (photos or keeps_residual) and source.traits.can_be_mirrored and target.traits.can_be_mirrored
@@ -111,13 +120,13 @@ def _sizes(source: ImageStatistics, target: ImageStatistics) -> Counter[tuple[in
 
 def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> bool:
     """Whether to treat the images as photos: by default, if they are large, or mid-sized and not aligned."""
-    if framing.encoder not in ("colours", "none"):
+    if framing.encoder not in (*FOR_SCENES, "none"):
         if framing.photos or framing.crop:
             raise InputError(
                 f"The encoder {framing.encoder} takes whole pictures. Leave out photos and crop."
             )
         return False
-    if framing.crop and framing.encoder == "colours":
+    if framing.crop and framing.encoder in FOR_SCENES:
         return True
     if framing.photos is not None or framing.size or framing.crop:
         return bool(framing.photos)

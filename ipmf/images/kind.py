@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import cast
 
 import numpy as np
@@ -22,7 +22,10 @@ from ipmf.images.dataset import ImageDataset, as_pictures, guessed, look_like_pi
 from ipmf.images.defaults import ImageDefaults
 from ipmf.images.encoder import ColourStatistics
 from ipmf.images.files.picture import Picture
-from ipmf.images.framing import Framing, choose_encoder, choose_space, fit_into
+from ipmf.images.framing import FOR_SCENES, Framing, choose_encoder, choose_space, fit_into
+from ipmf.images.patches.encoder import Patches
+from ipmf.images.patches.marginals import in_patches
+from ipmf.images.patches.stage import DecoderStage
 from ipmf.images.prior import from_diffusers
 from ipmf.images.refiner.stage import RefinerStage
 from ipmf.images.scores import ImageScores
@@ -38,13 +41,15 @@ from ipmf.training.sdedit import Editor
 from ipmf.training.stages import Pretraining
 
 _MOST_NAMED = 5
+_FEWEST_CROPS = 4  # A picture can be a side by itself if it holds so many.
 
 
 class Images(Kind):
     """Image files, PIL images, and arrays whose shape or layout says that they are pictures."""
 
-    name, spaces, encoders = "images", (ImageSpace, PhotoSpace), (ColourStatistics,)
+    name, spaces, encoders = "images", (ImageSpace, PhotoSpace), (ColourStatistics, Patches)
     defaults, validator, scores = ImageDefaults, ImageValidator, ImageScores
+    cuts_crops = True
 
     def claim(self, sides: Sequence[Samples], options: DataOptions) -> Sequence[Samples] | None:
         if layout := options.layout:
@@ -82,6 +87,10 @@ class Images(Kind):
             space, notices = choose_space(source, target, replace(framing, encoder=encoder))
         datasets, checksums = [source.dataset, target.dataset], [source.fingerprint, target.fingerprint]
         notices = source.notices + target.notices + notices
+        for side, each in enumerate((source, target)):
+            if len(each.dataset) == 1 and _holds_crops(space, *each.sizes):
+                datasets[side] = each.dataset.select([0, 0])  # One of the two is held out.
+                notices.append(f"{each.dataset.name} is one picture, so it is both trained on and scored")
         return Fitted(replace(space, layout=options.layout), encoder, datasets, checksums, notices)
 
     def describe(self, problem: Problem) -> list[str]:
@@ -110,8 +119,17 @@ class Images(Kind):
             return None
         return from_diffusers(settings.prior, settings.strength, model.space.shape[0], model.device)
 
+    def latents(self, problem: Problem, model: Model, folder: Path | None) -> Problem:
+        if model.codec and isinstance(model.codec.encoder, Patches):
+            return in_patches(problem, model)
+        return super().latents(problem, model, folder)
+
     def stages(self, settings: Settings) -> Sequence[type[Pretraining]]:
-        return [RefinerStage] if settings.refine else []
+        return [DecoderStage if settings.encoder == Patches.name else RefinerStage] if settings.refine else []
+
+
+def _holds_crops(space: ImageSpace, size: tuple[int, int]) -> bool:
+    return space.crop and math.prod(space.working_shape(size)) >= _FEWEST_CROPS * math.prod(space.shape[1:])
 
 
 def _are_pictures(sides: Sequence[Samples], layout: str, options: DataOptions) -> bool:
@@ -120,7 +138,7 @@ def _are_pictures(sides: Sequence[Samples], layout: str, options: DataOptions) -
     if options.like:
         return isinstance(options.like, ImageSpace)
     has_image_setting = given.get("crop") or given.keys() & {"size", "photos", "flip", "no_data"}
-    if has_image_setting or options.encoder == "colours":
+    if has_image_setting or options.encoder in FOR_SCENES:
         return True
     return "standardise" not in given and all(look_like_pictures(each, layout) for each in sides)
 

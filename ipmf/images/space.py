@@ -16,8 +16,9 @@ from ipmf.data.space import Encoded, Extent, Loader, OnFault, Postprocess, Space
 from ipmf.errors import InputError
 from ipmf.images.dataset import ImageDataset, StateCache, as_pictures, grouped, noise_pictures
 from ipmf.images.files.picture import Picture
+from ipmf.images.patches.decoder import PatchDecoder
 from ipmf.images.pixels import padded, random_crop, with_detail
-from ipmf.images.refiner.network import Refiner
+from ipmf.images.refiner.network import PhotoRefiner
 from ipmf.images.units import NOISE, Units
 from ipmf.nn.grids import resized, with_channels
 from ipmf.noise import generator
@@ -223,7 +224,7 @@ class ImageSpace(Space):
         return self.shape[1:]
 
     def refiner(self, **config: Any) -> nn.Module:
-        return Refiner(self.shape, **config)
+        return (PatchDecoder if "latents" in config else PhotoRefiner)(self.shape, **config)
 
     def to_images(self, states: Tensor) -> Tensor:
         return states

@@ -63,7 +63,7 @@ class Traits:
         pictures = np.stack(self.thumbnails)
         along = pictures - pictures.mean(2, keepdims=True)
         by_chance = along.var(0).mean() / max(1, len(pictures) - 1)
-        return bool(along.mean(0).var() - 2 * by_chance > _ALIGNED * pictures.var())
+        return len(pictures) > 1 and bool(along.mean(0).var() - 2 * by_chance > _ALIGNED * pictures.var())
 
     @property
     def can_be_mirrored(self) -> bool:

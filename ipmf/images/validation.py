@@ -37,7 +37,7 @@ class ImageValidator(Validator):
 
     @classmethod
     def count(cls, model: Model, problem: Problem, settings: Settings) -> int:
-        if model.external and model.device.type == "cpu":  # A picture may take a second to decode.
+        if model.has_slow_encoder and model.device.type == "cpu":  # A picture may take a second.
             return settings.held_out or FEWEST_MEASURED // 2
         return super().count(model, problem, settings)
 

@@ -21,7 +21,7 @@ SEGMENTS = 16
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _Network = Callable[..., Tensor]
-_PIXELS_PER_CALL = 2**17
+_VALUES_PER_CALL = 3 * 2**17
 
 
 def channels_last(module: _Module, axes: int) -> _Module:
@@ -106,12 +106,13 @@ def tiled(network: _Network, largest: tuple[int, ...]) -> _Network:
             return network(x, *conditions)
         windows = [(..., rows, columns) for rows, columns in product(*map(_spans, x.shape[2:], size))]
         taper = torch.outer(*map(_taper, size)).to(x)
-        total, weight = torch.zeros_like(x), x.new_zeros(x.shape[2:])
-        per_call = max(1, batch_multiplier(x.device) * _PIXELS_PER_CALL // (len(x) * math.prod(size)))
+        total, weight = x[:, :0], x.new_zeros(x.shape[2:])
+        per_call = max(1, batch_multiplier(x.device) * _VALUES_PER_CALL // math.prod([*x.shape[:2], *size]))
         for first in range(0, len(windows), per_call):
             group = windows[first : first + per_call]
             parts = ([each[w] if each.ndim == 4 else each for w in group] for each in (x, *conditions))
             tiles = network(*map(torch.cat, parts))
+            total = total if first else x.new_zeros(len(x), tiles.shape[1], *x.shape[2:])
             for window, tile in zip(group, tiles.split(len(x)), strict=True):
                 total[window] += taper * tile
                 weight[window] += taper

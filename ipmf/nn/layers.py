@@ -39,7 +39,7 @@ def for_each_row(condition: Tensor | None, x: Tensor) -> dict[str, Tensor]:
     """Return the `condition` keyword for the batch `x`, repeated where tiles or draws repeat its rows."""
     if condition is None:
         return {}
-    return {"condition": condition[torch.arange(x.shape[0], device=x.device) % len(condition)]}
+    return {"condition": condition[torch.arange(x.shape[0], device=condition.device) % len(condition)]}
 
 
 class TimeEmbedding(nn.Module):

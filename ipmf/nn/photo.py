@@ -45,12 +45,12 @@ class PhotoNet(nn.Module):
         super().__init__()
         self.light = light
         channels, self.multiple = shape[0], max(_DETAIL, 2 ** len(widths))
-        self.enter = _Conv(4 * (channels + 1), widths[0])
+        self.enter = Conv(4 * (channels + 1), widths[0])
         self.down = nn.ModuleList(nn.Conv2d(narrow, wide, 2, 2) for narrow, wide in pairwise(widths))
         self.encoder = nn.ModuleList(_Block(width, light) for width in widths[1:])
         self.up = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in pairwise([fine, *widths]))
         self.decoder = nn.ModuleList(_Block(width, light) for width in widths)
-        self.fine = _Conv(channels, fine)
+        self.fine = Conv(channels, fine)
         self.leave = zeroed(nn.Conv2d(fine, channels + 1, 1))
         padded = [math.ceil(side / self.multiple) * self.multiple for side in shape[1:]]
         self.positions = nn.ParameterList(
@@ -79,11 +79,10 @@ class PhotoNet(nn.Module):
             hidden = block(self._with_positions(down(hidden), level), t, condition)
         for block, up in zip(reversed(self.decoder), reversed(self.up), strict=True):
             hidden = block(hidden, t, condition)
-            hidden = _enlarged(up(_limited(hidden) if self.light else hidden), 2) + skips.pop()
+            hidden = enlarged(up(limited(hidden) if self.light else hidden), 2) + skips.pop()
         out = self.leave(leaky_relu(hidden, 0.2) if self.light else silu(hidden))
-        detail = x - _enlarged(avg_pool2d(x, _DETAIL), _DETAIL)
         # Negative padding crops. A slice would fix the picture's size in an exported graph.
-        return pad(out[:, 1:] + out[:, :1] * detail, (0, -beside, 0, -below))
+        return pad(out[:, 1:] + out[:, :1] * fine_detail(x), (0, -beside, 0, -below))
 
     def _with_positions(self, hidden: Tensor, level: int) -> Tensor:
         return hidden + _POSITION_GAIN * self.positions[level].to(hidden.dtype) if self.positions else hidden
@@ -94,8 +93,8 @@ class _Block(nn.Module):
 
     def __init__(self, width: int, light: bool) -> None:
         super().__init__()
-        self.first = _Conv(width, width)
-        self.second = zeroed(nn.Conv2d(width, width, 1) if light else _Conv(width, width))
+        self.first = Conv(width, width)
+        self.second = zeroed(nn.Conv2d(width, width, 1) if light else Conv(width, width))
         self.shift = nn.Parameter(torch.zeros(width))
 
     def take_condition(self, size: int) -> None:
@@ -107,7 +106,7 @@ class _Block(nn.Module):
         return x + self.second(silu(hidden + shift.to(hidden.dtype)[..., None, None]))
 
 
-class _Conv(nn.Conv2d):
+class Conv(nn.Conv2d):
     """A 3 x 3 convolution that pads by repeating the border."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -124,12 +123,16 @@ def padded_channels_last(x: Tensor) -> Tensor:
     return pad(x.movedim(1, -1)[:, None], (0, 0, 1, 1, 1, 1), "replicate")[:, 0].movedim(-1, 1)
 
 
-def _limited(x: Tensor) -> Tensor:
+def limited(x: Tensor) -> Tensor:
     """A soft form of pixel normalisation (Karras et al. 2018), which leaves small features as they are."""
     rows = x.movedim(1, -1)  # Otherwise the mean's gradient has channels first, which is five times slower.
     return (rows * (1 + (rows * rows).mean(-1, keepdim=True) / _FEATURE_LIMIT**2).rsqrt()).movedim(-1, 1)
 
 
-def _enlarged(x: Tensor, factor: int) -> Tensor:
+def fine_detail(x: Tensor) -> Tensor:
+    return x - enlarged(avg_pool2d(x, _DETAIL), _DETAIL)
+
+
+def enlarged(x: Tensor, factor: int) -> Tensor:
     with full_precision(x.device):  # On CUDA, autocast would enlarge in float32.
         return interpolate(x, scale_factor=factor, mode="bilinear")

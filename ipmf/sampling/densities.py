@@ -39,12 +39,14 @@ def control_energies(sampling: SamplingOptions, samples: Samples) -> Tensor:
         notices += model.space.notices(batch)
         codes = sampling.at_rows(batch.indices).codes
         noise = keyed_noise(derive_seed(sampling.seed, origin), batch.keys, batch.rows_per_key)
+        noise, codes = model.for_latents(batch.states, noise, codes)
         z, process = model.encode(batch.states, origin).to(model.device), model.process(origin, codes)
         end = model.simulate(z, origin, noise, sampling.steps, sampling.sampler, condition=codes)
         total, now = z.new_zeros(len(z)), 0.0
         for t in ((np.arange(_INTERVALS) + 0.5) / _INTERVALS).tolist():
             z, now = model.reference.step(z, end, now, t, noise(z)), t
             total += process.drift(z, t).flatten(1).square().sum(1)
+        total = total.view(len(batch.states), -1).sum(1)
         found.append(total.cpu().double() / (2 * model.state_epsilon * _INTERVALS))
     warn_of(notices)
     return torch.cat(found)

@@ -26,6 +26,8 @@ class Translator(nn.Module):
         sampling = sampling.of(None)
         model = sampling.model
         self.autoencoder = model.external.opened().autoencoder if model.external else None
+        if model.codec:
+            model.codec.encoder.load()
         self.directions, self.codec = copy.deepcopy((model.directions, model.codec))
         bare = replace(model, directions=nn.ModuleList(), codec=None, dial_levels=[], legacy_dial=None)
         self.sampling = replace(sampling, model=bare)

@@ -14,7 +14,7 @@ from torch import Tensor
 from ipmf.errors import InputError
 from ipmf.storage import atomic
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _FIRST_WITH_CHECKSUM = 3
 
 

@@ -30,7 +30,6 @@ from ipmf.training.dial import add_levels
 from ipmf.training.display import Display, stage_name
 from ipmf.training.distributed import Distributed
 from ipmf.training.inheritance import inherit
-from ipmf.training.latents import in_latents
 from ipmf.training.launch import announce_data
 from ipmf.training.request import Request
 from ipmf.training.schedule import DIAL_SHARE
@@ -115,7 +114,7 @@ class Stages:
         model = replace(model, legacy_dial=None)
         settings = replace(self.settings, minutes=minutes and minutes / DIAL_SHARE)
         reseed(settings.seed, "coordinates")
-        problem = in_latents(self.problem, model)
+        problem = kind_of(model.space).latents(self.problem, model, None)
         add_levels(
             model, smoothing.smoothed(problem) if settings.smooth else problem, settings, self.runtime, []
         )

@@ -22,7 +22,7 @@ from ipmf.training.latents import encoded
 COPY, CLOSED_FORM, REAL, FADE, DIAL = "copying", "closed-form map", "real samples", "cross-fade", "dial"
 _SLACK = 0.25  # How far a marginal error may exceed the least, as a share of the error of copying.
 _STANDARD_ERRORS = 4  # The standard errors that the models' MSEs must span.
-_MOST_FITTED, _MOST_VALUES, _MOST_EXTERNAL = 4096, 2**24, 128
+_MOST_FITTED, _MOST_VALUES, _MOST_SLOW = 4096, 2**24, 128
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Scorer:
         if self.problem.baseline and not model.codec:
             return self.problem.baseline[0](self.x)
         most = min(_MOST_FITTED, max(16, _MOST_VALUES // math.prod(model.latent_space.shape)))
-        most = min(most, _MOST_EXTERNAL) if model.external else most
+        most = min(most, _MOST_SLOW) if model.has_slow_encoder else most
         x, y = (
             encoded(model, each.batches(most, "view"), side, most)
             for side, each in enumerate(self.problem.marginals)
@@ -86,8 +86,20 @@ class Scorer:
         if not model.codec:
             return end
         encoder = model.codec.encoder
+        if encoder.rows_per_sample(self.x) > 1:  # Only the decoder can show that patches have moved.
+            return torch.cat(
+                [
+                    self._decoded(model, *each)
+                    for each in zip(self.x, z.chunk(len(self.x)), end.chunk(len(self.x)), strict=True)
+                ]
+            )
         decoded = encoder.decode(end.to(model.device), self.x.to(model.device), 0)
         return decoded.clamp(-encoder.limit, encoder.limit).cpu()
+
+    @staticmethod
+    def _decoded(model: Model, x: Tensor, *latents: Tensor) -> Tensor:
+        start, end = (each.to(model.device) for each in latents)
+        return model.decoder(x[None], start, end, 0, torch.randn_like)(end, 1).cpu()
 
 
 def baseline(points: Sequence[Point], series: str) -> Point:

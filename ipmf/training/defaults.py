@@ -177,13 +177,13 @@ class Defaults(Generic[_Space]):
         """Size the encoder of that `name`."""
         kind, components = ENCODERS[name], given.get("components")
         most = kind.most_latents(self.space.shape)
-        if components and (components > most or (kind.any_size and components != most)):
-            bound = "exactly" if kind.any_size else "at most"
+        if components and (components > most or (kind.exact_size and components != most)):
+            bound = "exactly" if kind.exact_size else "at most"
             raise InputError(
                 f"For this data the encoder {name} has {bound} {most} components, not {components}."
             )
         size = most
-        if not kind.any_size:
+        if not kind.exact_size:
             size = components or min(most, self.recipe_for(name, False).settings["components"])
         encoder: dict[str, Any] = {"name": name, "size": size, "scale": 1.0}
         if not kind.any_size:  # It keeps distances, so its latents share the states' variance.

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -20,6 +21,7 @@ from ipmf.model import Model
 from ipmf.settings import Settings
 from ipmf.starts import Start
 from ipmf.training.defaults import Defaults
+from ipmf.training.latents import in_latents
 from ipmf.training.sdedit import Editor
 from ipmf.training.stages import Pretraining
 from ipmf.training.trainer import Hook, Trainer
@@ -69,6 +71,8 @@ class Kind(ABC):
     spaces: ClassVar[Sequence[type[Space]]]
     encoders: ClassVar[Sequence[type[Encoder]]] = ()
     """Its own encoders, besides those that all kinds share."""
+    cuts_crops: ClassVar[bool] = False
+    """Whether one sample may hold many to train on. If so, `fit` also gets sides of a single sample."""
     defaults: ClassVar[type[Defaults]] = Defaults
     validator: ClassVar[type[Validator]] = Validator
     scores: ClassVar[type[Scores]] = Scores
@@ -100,6 +104,10 @@ class Kind(ABC):
     def editor(self, settings: Settings, model: Model) -> Editor | None:
         """Load the pretrained model that SDEdit edits with, or return None to have one trained."""
         return None
+
+    def latents(self, problem: Problem, model: Model, folder: Path | None) -> Problem:
+        """Restate the problem as the bridge sees it. Slow work may be kept in the run's `folder`."""
+        return in_latents(problem, model, folder)
 
     def stages(self, settings: Settings) -> Sequence[type[Pretraining]]:
         """Return the stages to train after the encoder and before the bridge."""

@@ -46,10 +46,12 @@ def precondition(model: Model, problem: Problem) -> None:
 @torch.no_grad()
 def encoded(model: Model, batches: Iterable[Tensor], side: int, most: int) -> Tensor:
     """Encode up to `most` samples into one tensor. Small results kept apart would fragment the heap."""
-    table, count = torch.empty(most, *model.latent_space.shape), 0
+    table, count = torch.empty(0, *model.latent_space.shape), 0
     for x in batches:
-        table[count : count + len(x)] = model.encode(to_device(x, model.device), side)
-        count += len(x)
+        z = model.encode(to_device(x, model.device), side)
+        table = table if count else torch.empty(most * len(z) // max(1, len(x)), *z.shape[1:])
+        table[count : count + len(z)] = z
+        count += len(z)
     return table[:count]
 
 

@@ -11,7 +11,7 @@ from ipmf.noise import reseed
 from ipmf.training import dial, potentials, sdedit
 from ipmf.training.display import Display, clock
 from ipmf.training.hooks import watching
-from ipmf.training.latents import in_latents, precondition
+from ipmf.training.latents import precondition
 from ipmf.training.pairs import PairSource, encoded_pairs
 from ipmf.training.phases import fit_bridge
 from ipmf.training.setup import Setup
@@ -34,14 +34,14 @@ def launch(
     model, progress, problem, kind = trainer.model, trainer.progress, setup.problem, setup.kind
     trainer.open_folder()
     # If the encoder needs no training, encoding counts as preparation.
-    latents = None if "encoder" in progress.stages else _latents(trainer, problem)
+    latents = None if "encoder" in progress.stages else _latents(trainer, setup)
     trainer.start_clock(_clock_start(trainer, began))
     with watching(trainer, problem, kind.validator, kind.hooks(trainer, problem), callbacks, tensorboard):
         if latents is None:
             train_encoder(trainer, problem, setup.warm_start, is_last=codec_only and not setup.stages)
             if trainer.stopping:
                 return
-            latents = _latents(trainer, problem)
+            latents = _latents(trainer, setup)
         if model.codec and not (progress.has_begun or setup.warm_start):
             trainer.reseed("moments")
             precondition(model, latents)
@@ -59,13 +59,13 @@ def launch(
             folder.write_model(trainer.best_model())
 
 
-def _latents(trainer: Trainer, problem: Problem) -> Problem:
+def _latents(trainer: Trainer, setup: Setup) -> Problem:
     """Return the problem as the bridge sees it."""
     folder = trainer.runtime.folder
     trainer.reseed("coordinates")
-    if trainer.model.external:
-        trainer.runtime.display.say("Encoding the samples, or reading their saved latents.")
-    latents = in_latents(problem, trainer.model, folder.path if folder else None)
+    if trainer.model.has_slow_encoder:
+        trainer.runtime.display.say("Encoding the samples.")
+    latents = setup.kind.latents(setup.problem, trainer.model, folder.path if folder else None)
     return smoothed(latents) if trainer.settings.smooth else latents
 
 

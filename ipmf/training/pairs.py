@@ -192,14 +192,19 @@ def encoded_pairs(
 ) -> Rows:
     """Draw pairs from an initial coupling that works on states, and encode them as latents."""
     count = min(_MOST_ENCODED, settings.first_steps * settings.batch_size)
-    if model.external:  # It is slow, so encode no more pairs than a side has samples.
-        count = min(count, max(each.count or count for each in problem.marginals))
+    assert model.codec is not None
+    rows = model.codec.encoder.rows_per_sample(problem.marginals[0].held_out)
+    if model.has_slow_encoder:  # Encode no more pairs than a side has samples, or than give enough rows.
+        count = min(
+            count, max(each.count or count for each in problem.marginals), 4 * _MOST_ENCODED // rows + 1
+        )
     room = _BUFFER_VALUES // problem.marginals[0].held_out[0].numel()
     size, start, parts = max(1, min(count, settings.match_size, room)), starts[origin], []
     # The statistics of a crop are not those of its photo.
     start = StoredPairs(problem.pairs, origin, "view") if problem.pairs else start
     for _ in range(math.ceil(count / size)):
         x_0, x_1, *codes = _paired(model, start, _unrelated(problem.marginals, origin, size, "view"), size)
+        codes = [each.repeat_interleave(rows) for each in codes]
         parts.append(
             [encoded(model, [x_0], origin, len(x_0)), encoded(model, [x_1], 1 - origin, len(x_1)), *codes]
         )

@@ -101,6 +101,8 @@ def prepare(
     module_to_device(model.parts, distributed.device)
     if model.external:
         model.external.opened(external)
+    elif model.codec:
+        distributed.on_every_rank(model.codec.encoder.load)
     load_weights(model, inherited)
     notices += [*match_notices(settings, model.latent_space, model.condition_size), *filter(None, [warning])]
     checksums = {"encoder's checksum": external.checksum} if external and external.checksum else {}

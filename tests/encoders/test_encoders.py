@@ -53,6 +53,7 @@ SIDES = {
     "autoencoder": (np.float32(bars(24, 0, False) / 255), np.float32(bars(24, 1, True) / 255)),
     "colours": (scenes(24, 0, (16, 16)), scenes(24, 1, (16, 16)) ** 2),
 }
+SIDES["patches"] = SIDES["colours"]
 
 
 def fitted(encoder, *sides):
@@ -203,7 +204,7 @@ def test_settings_that_do_not_go_together(sides, settings, message):
 @pytest.fixture(scope="module", params=mostly_slow(ENCODERS))
 def run(request, tmp_path_factory):
     sides, folder = SIDES[request.param], tmp_path_factory.mktemp("run")
-    settings = TINY | {"encoder": request.param, "components": 6, "refine": True}
+    settings = TINY | {"encoder": request.param, "components": 6, "refine": True, "potential": True}
     return ipmf.fit(*sides, out=folder, **settings), sides, settings, folder
 
 
@@ -219,9 +220,10 @@ def test_a_path_runs_from_the_input_to_its_sample(run):
 
 
 def test_the_sde_moves_the_latents(run):
-    bridge, (x, y), _, _ = run
+    bridge, (x, y), settings, _ = run
     z, wanted = bridge.encode(torch.from_numpy(x)).repeat(20, 1), bridge.encode(y, "backward")
-    assert (z.shape, wanted.shape) == ((480, 6), (24, 6))
+    rows = 24 * (4 if settings["encoder"] == "patches" else 1)
+    assert (z.shape, wanted.shape) == ((20 * rows, 6), (rows, 6))
     noise = torchsde.BrownianInterval(0, 1, z.shape, entropy=0)
     ends = torchsde.sdeint(bridge.sde(), z, torch.tensor([0.0, 1]), noise, "euler", 1 / 32)[-1]
     before, after = (np.linalg.norm(each.mean(0).numpy() - wanted.mean(0)) for each in (z, ends))

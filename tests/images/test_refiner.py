@@ -17,7 +17,7 @@ from ipmf.data.marginal import split
 from ipmf.gaussians import matrix_power
 from ipmf.images.refiner import cost, critic, features
 from ipmf.images.refiner.exemplars import Exemplars, strength
-from ipmf.images.refiner.network import Refiner
+from ipmf.images.refiner.network import PhotoRefiner
 
 
 def blurred(images):
@@ -52,6 +52,7 @@ def test_the_features_are_torchvisions(resnet):
 @pytest.mark.parametrize(
     "channels", [(1, 3), *(pytest.param(each, marks=pytest.mark.slow) for each in [(1, 1), (5, 5)])]
 )
+@pytest.mark.slow
 def test_any_channels_train_and_translating_needs_no_features(resnet, tmp_path, channels):
     (weights := tmp_path / "weights.safetensors").symlink_to(resnet[1] / "model.safetensors")
     x, y = (np.tile(side[:12], 2)[..., :count] for side, count in zip((SHARP, SOFT), channels, strict=True))
@@ -66,7 +67,7 @@ def test_any_channels_train_and_translating_needs_no_features(resnet, tmp_path, 
 
 def test_a_surge_in_the_features_neither_silences_a_refiner_nor_stops_its_learning():
     torch.manual_seed(0)
-    refiner, x = Refiner((3, 16, 16), [8, 8], aligned=False), torch.randn(2, 3, 16, 16)
+    refiner, x = PhotoRefiner((3, 16, 16), [8, 8], aligned=False), torch.randn(2, 3, 16, 16)
     torch.nn.init.normal_(refiner.unet.leave.weight)
     torch.nn.init.constant_(refiner.unet.up[0].weight, -1)
     torch.nn.init.constant_(refiner.unet.decoder[0].second.bias, 1e6)
@@ -93,7 +94,7 @@ def test_a_hub_that_never_answers_is_not_waited_for(tmp_path, monkeypatch):
     released, began = threading.Event(), time.monotonic()
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: released.wait(600))
-    monkeypatch.setattr(features, "_PATIENCE", 0.01)
+    monkeypatch.setattr("ipmf.images.pretrained._PATIENCE", 0.01)
     with pytest.raises(InputError, match="no answer"):
         features.load_features(features.PRETRAINED)
     released.set()
@@ -168,7 +169,7 @@ def test_a_streak_costs_far_more_in_a_clear_sky_than_on_rock():
     torch.manual_seed(0)
     streak = 0.1 * (torch.arange(16.0) % 2)
     sky, rock = (
-        cost._new_texture(x, x + streak) for x in (torch.zeros(1, 3, 16, 16), torch.randn(1, 3, 16, 16))
+        cost.new_texture(x, x + streak) for x in (torch.zeros(1, 3, 16, 16), torch.randn(1, 3, 16, 16))
     )
     assert sky.mean() > 4
     assert not rock.any()

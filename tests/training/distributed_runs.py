@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from scipy.ndimage import gaussian_filter
-from support import PHOTO, TINY, bars, blobs, keep_runs_small, scenes, squares
+from support import PATCHES, PHOTO, TINY, bars, blobs, keep_runs_small, scenes, squares
 
 import ipmf
 from ipmf.images.refiner.stage import RefinerStage
@@ -62,6 +62,7 @@ runs["timed"] = (
 )
 runs["potential"] = (blobs(1200), {"iterations": 2, "potential": True})
 runs["photos"] = ((own_scenes, gaussian_filter(scenes(40, 1), (0, 1, 1, 0))), PHOTO | {"iterations": 2})
+runs["patches"] = ((own_scenes, scenes(20, 1, (40, 40))), PATCHES | {"iterations": 2})
 runs["shapes"] = ((bars(24, 0, False), bars(24, 1, True)), {"iterations": 2, "dial": True})
 runs["unused"] = (
     (lambda count: random.normal(0, 1 + int(rank), (count, 3)), blobs()[1]),

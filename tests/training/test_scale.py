@@ -26,7 +26,7 @@ def distributed_runs(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*SOLVERS, "timed", "potential", "photos", "shapes", "unused"])
+@pytest.mark.parametrize("name", [*SOLVERS, "timed", "potential", "photos", "patches", "shapes", "unused"])
 def test_two_processes_draw_different_data_and_keep_equal_weights(distributed_runs, name):
     first, second = (load_file(distributed_runs / f"{name}.{rank}") for rank in (0, 1))
     assert not first.pop("batch").equal(second.pop("batch"))

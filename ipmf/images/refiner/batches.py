@@ -29,6 +29,12 @@ class Examples:
     real: Tensor
     condition: Tensor | None
     """The features of the condition that `x`, `base` and `real` share."""
+    start: Tensor | None = None
+    end: Tensor | None = None
+    real_latents: Tensor | None = None
+    """With the encoder `patches`: the latents of `x`, where they move to, and those of `real`."""
+    paired: "Examples | None" = None
+    """Some of the user's own pairs."""
 
     def cropped(self, size: Sequence[int]) -> "Examples":
         x, base = cropped(torch.cat([self.x, self.base], 1), size).chunk(2, 1)

@@ -19,12 +19,12 @@ def change_cost(x: Tensor, base: Tensor, y: Tensor, spread: Tensor, aligned: boo
     base, output = (avg_pool2d(each / spread, 2, ceil_mode=True) for each in (base, y))
     cost = of_change / boldness**2 * (output - base).square().mean()
     cost = cost + of_colour * _new_colour(base, output).square().mean()
-    cost = cost + of_texture * _new_texture(base, output).square().mean()
+    cost = cost + of_texture * new_texture(base, output).square().mean()
     kept = structure(x, y)
     return cost + of_layout * (1 - kept) + _BARRIER * (_LEAST_STRUCTURE - kept).relu()
 
 
-def _new_texture(base: Tensor, output: Tensor) -> Tensor:
+def new_texture(base: Tensor, output: Tensor) -> Tensor:
     """Return the log of the rise in local contrast, which a streak raises most where all was smooth."""
 
     def contrast(x: Tensor) -> Tensor:

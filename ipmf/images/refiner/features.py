@@ -9,18 +9,14 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, pad, pixel_unshuffle, relu
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ipmf import background
 from ipmf.errors import InputError, first_line
-from ipmf.extras import announce_hub
 from ipmf.hardware import laid_out
+from ipmf.images.pretrained import FILE, IMAGENET, download
 from ipmf.nn.grids import with_channels
 
 PRETRAINED, PIXELS = "timm/resnet18.a1_in1k", "pixels"
 PATCH = 4
 """Pixels are judged in squares of this side, and a picture's sides must be multiples of it."""
-_FILE = "model.safetensors"
-_PATIENCE = 15  # Seconds to wait for the Hub to answer.
-_IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))  # The mean and spread that the weights expect.
 
 
 class FrozenFeatures(nn.Module):
@@ -49,7 +45,7 @@ class ResNetFeatures(FrozenFeatures):
         kernel, bias = (resnet.get_parameter(f"conv1.{name}").detach() for name in ("weight", "bias"))
         self.register_buffer("kernel", pixel_unshuffle(pad(kernel, (1, 0, 1, 0)), 2))
         self.register_buffer("bias", bias)
-        self.register_buffer("imagenet", torch.tensor(_IMAGENET))
+        self.register_buffer("imagenet", torch.tensor(IMAGENET))
         self.pool = resnet.get_submodule("maxpool")
         self.stages = nn.ModuleList(resnet.get_submodule(f"layer{index}") for index in (1, 2, 3))
         self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -80,28 +76,21 @@ def load_features(name: str) -> FrozenFeatures:
     except (OSError, RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(
             f"{file} does not hold ResNet-18's weights ({first_line(error)}). For critic_features, "
-            f"name a folder that holds the {_FILE} of {PRETRAINED}."
+            f"name a folder that holds the {FILE} of {PRETRAINED}."
         ) from error
     return ResNetFeatures(resnet)
 
 
 def _locate(name: str) -> Path:
     if (path := Path(name).expanduser()).exists():
-        return path / _FILE if path.is_dir() else path
-    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
-
+        return path / FILE if path.is_dir() else path
     try:
-        if isinstance(cached := try_to_load_from_cache(name, _FILE), str):
-            return Path(cached)
-        announce_hub(name)
-        # A download behind a firewall that drops packets would retry for minutes.
-        background.within(_PATIENCE, lambda: get_hf_file_metadata(hf_hub_url(name, _FILE), timeout=_PATIENCE))
-        return Path(hf_hub_download(name, _FILE))
+        return download(name)
     except Exception as error:  # huggingface_hub raises its own errors, and those of its HTTP client.
         reason = str(error).strip().partition("\n")[0] or "no answer"
         raise InputError(
             f"The refiner's pretrained features {name} are not a folder here, and cannot be downloaded "
-            f"({reason}). Connect once; or copy their {_FILE} from huggingface.co into a folder, and set "
+            f"({reason}). Connect once; or copy their {FILE} from huggingface.co into a folder, and set "
             "critic_features to that folder. With critic_features='pixels' the refiner needs none, and "
             "translates less; with refine=False (--no-refine) there is no refiner."
         ) from error

@@ -23,17 +23,27 @@ class Refiner(nn.Module):
     spread: Tensor
     """The destination's pixel mean and spread, so that the network works at one scale at any contrast."""
 
-    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], aligned: bool) -> None:
+    aligned = False
+    """Whether pictures have a fixed size, and a fixed place for their subject."""
+
+    def __init__(self, channels: int) -> None:
         super().__init__()
-        self.aligned = aligned
-        self.unet = PhotoNet(shape, widths, max(widths[0] // 2, 2 * shape[0]), light=True, aligned=aligned)
         self.register_buffer("strength", torch.ones(()))
-        self.register_buffer("centre", torch.zeros(shape[0], 1, 1))
+        self.register_buffer("centre", torch.zeros(channels, 1, 1))
         self.register_buffer("spread", torch.ones(()))
 
     def fit(self, real: Tensor) -> None:
         self.centre.copy_(real.mean((0, 2, 3))[:, None, None])
         self.spread.copy_((real - self.centre).square().mean().sqrt().clamp_min(1e-3))
+
+
+class PhotoRefiner(Refiner):
+    """Sees only the decoded picture."""
+
+    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], aligned: bool) -> None:
+        super().__init__(shape[0])
+        self.aligned = aligned
+        self.unet = PhotoNet(shape, widths, max(widths[0] // 2, 2 * shape[0]), light=True, aligned=aligned)
 
     def forward(
         self, base: Tensor, noise: Tensor, condition: Tensor | None = None, whole: bool = False
@@ -45,11 +55,11 @@ class Refiner(nn.Module):
     def change(self, base: Tensor, noise: Tensor, condition: Tensor | None = None) -> Tensor:
         """Compute the change at full strength."""
         seen, t = (base - self.centre) / self.spread, base.new_ones(base.shape[0])
-        latent = noise if self.aligned else _with_blotches(noise)
+        latent = noise if self.aligned else with_blotches(noise)
         return 2 * self.spread * self.unet(seen, t, latent, condition).to(base.dtype)
 
 
-def _with_blotches(noise: Tensor) -> Tensor:
+def with_blotches(noise: Tensor) -> Tensor:
     """Strengthen the wavelengths near 9 pixels. From white noise, a network is slow to learn a pattern."""
 
     def blurred(x: Tensor, side: int) -> Tensor:

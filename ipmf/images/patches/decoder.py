@@ -1,0 +1,162 @@
+"""One direction's decoder, which redraws a picture wherever the bridge has moved its patches."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, interpolate, leaky_relu, pad, pixel_shuffle, pixel_unshuffle, silu
+
+from ipmf.hardware import full_precision, laid_out
+from ipmf.images.colours import flat_curves, recoloured
+from ipmf.images.patches.encoder import to_multiple
+from ipmf.images.refiner.network import Refiner, with_blotches
+from ipmf.nn.grids import tiled
+from ipmf.nn.layers import zeroed
+from ipmf.nn.photo import Conv, enlarged, fine_detail, limited
+
+_TILE = 1024  # The longest side that the network takes in one call.
+_GUIDE_WIDTH = _GRAIN = 128
+_OPENING = 0.3  # The gate is 63% open at this share of the mean squared move.
+
+
+class PatchDecoder(Refiner):
+    """Adds a change that is gated by each patch's move, so a picture that does not move stays as it is."""
+
+    mean_move: Tensor
+    """The mean square of the training latents' moves."""
+    tone: Tensor
+    """The share of the colour map that is applied first. `gain`, `shift` and `curves` hold that map."""
+    chance: Tensor
+    """The share of the moves that training puts down to the choice of pictures."""
+    gain: Tensor
+    shift: Tensor
+    curves: Tensor
+    grain: Tensor
+    """A fixed tile of noise, for deterministic sampling. The network draws its textures from noise."""
+
+    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], latents: int) -> None:
+        super().__init__(channels := shape[0])
+        self.unet = GuidedNet(channels, widths, 2 * latents)
+        self.register_buffer("mean_move", torch.ones(()))
+        self.register_buffer("tone", torch.zeros(()))
+        self.register_buffer("chance", torch.zeros(()))
+        self.register_buffer("gain", torch.eye(channels))
+        self.register_buffer("shift", torch.zeros(channels))
+        self.register_buffer("curves", flat_curves(channels).clone())
+        self.register_buffer("grain", torch.randn(_GRAIN, _GRAIN))
+
+    def forward(
+        self,
+        x: Tensor,
+        noise: Tensor,
+        start: Tensor,
+        end: Tensor,
+        condition: Tensor | None = None,
+        whole: bool = False,
+    ) -> Tensor:
+        """Compute the change to pictures `x`, whose latents (n, size, *grid) move from `start` to `end`."""
+        rows, columns = (torch.arange(side, device=x.device) % _GRAIN for side in x.shape[2:])
+        noise = noise.where(noise.abs().amax((2, 3), keepdim=True) > 0, self.grain[rows][:, columns])
+        base = self.toned(x)
+        both = to_multiple(torch.cat([base, noise], 1))
+        stride = round(both.shape[2] / start.shape[2]) if not whole else 0
+
+        def tile(folded: Tensor, *given: Tensor) -> Tensor:
+            pixels = pixel_shuffle(folded, stride)
+            return pixel_unshuffle(self.change(pixels[:, :-1], pixels[:, -1:], *given), stride)
+
+        given = [start, end, *([] if condition is None else [condition])]
+        if whole:
+            change = self.change(both[:, :-1], both[:, -1:], *given)
+        else:
+            change = pixel_shuffle(
+                tiled(tile, (_TILE // stride,) * 2)(pixel_unshuffle(both, stride), *given), stride
+            )
+        # Negative padding crops. A slice would fix the picture's size in an exported graph.
+        change = pad(change, (0, x.shape[3] - both.shape[3], 0, x.shape[2] - both.shape[2]))
+        has_moved = self.relative_move(start, end).amax((2, 3), keepdim=True) > 0
+        # Where held-out pictures do not bear the network out, the colour map takes its place.
+        mapped = recoloured(x, self.gain, self.shift, self.curves)
+        return has_moved * (mapped.lerp(base + change, self.strength) - x)
+
+    def toned(self, x: Tensor) -> Tensor:
+        return x.lerp(recoloured(x, self.gain, self.shift, self.curves), self.tone)
+
+    def relative_move(self, start: Tensor, end: Tensor) -> Tensor:
+        """Return each patch's squared move over the mean in training, (n, 1, *grid)."""
+        return (end - start).square().mean(1, keepdim=True) / self.mean_move
+
+    def change(
+        self, base: Tensor, noise: Tensor, start: Tensor, end: Tensor, condition: Tensor | None = None
+    ) -> Tensor:
+        """Compute the change to the `toned` pictures at full strength."""
+        guide = torch.cat([start, (end - start) / self.mean_move.sqrt()], 1)
+        drawn = self.unet((base - self.centre) / self.spread, noise, guide, condition).to(base.dtype)
+        gate = 1 - (-self.relative_move(start, end) / _OPENING).exp()
+        return 2 * self.spread * drawn * spread_over(gate, base)
+
+
+class GuidedNet(nn.Module):
+    """A local U-Net like `PhotoNet`, whose blocks are scaled and shifted by a coarse map, the guide."""
+
+    def __init__(self, channels: int, widths: Sequence[int], guide: int) -> None:
+        super().__init__()
+        fine = max(widths[0] // 2, 2 * channels)
+        self.guide = nn.ModuleList([Conv(guide, _GUIDE_WIDTH), nn.Conv2d(_GUIDE_WIDTH, _GUIDE_WIDTH, 1)])
+        self.modulations = nn.ModuleList(nn.Conv2d(_GUIDE_WIDTH, 2 * width, 1) for width in widths)
+        self.noise_gains = nn.ParameterList(torch.randn(width, 1, 1) / 5 for width in widths[1:])
+        self.enter, self.fine = Conv(4 * (channels + 1), widths[0]), Conv(channels, fine)
+        self.down = nn.ModuleList(nn.Conv2d(narrow, wide, 2, 2) for narrow, wide in pairwise(widths))
+        self.encoder, self.decoder = (
+            nn.ModuleList(map(_Block, widths[1:])),
+            nn.ModuleList(map(_Block, widths)),
+        )
+        self.up = nn.ModuleList(nn.Conv2d(wide, narrow, 1) for narrow, wide in pairwise([fine, *widths]))
+        self.leave = zeroed(nn.Conv2d(fine, channels + 3, 1))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def take_condition(self, size: int) -> None:
+        self.given = nn.Parameter(torch.randn(size, _GUIDE_WIDTH) / 2)
+
+    def forward(self, x: Tensor, noise: Tensor, guide: Tensor, condition: Tensor | None) -> Tensor:
+        x, guide = laid_out(x), self.guide[0](laid_out(guide))
+        guide = guide if condition is None else guide + (condition @ self.given)[..., None, None]
+        guide = silu(self.guide[1](silu(guide)))
+        hidden = self.enter(laid_out(pixel_unshuffle(torch.cat([x, with_blotches(noise)], 1), 2)))
+        skips, modulations = [self.fine(x)], [spread_over(self.modulations[0](guide), hidden)]
+        for level, (down, block, gain) in enumerate(
+            zip(self.down, self.encoder, self.noise_gains, strict=True), 1
+        ):
+            skips.append(hidden)
+            side, hidden = 2 ** (level + 1), down(hidden)
+            modulations.append(spread_over(self.modulations[level](guide), hidden))
+            hidden = block(hidden + (gain * side * avg_pool2d(noise, side)).to(hidden.dtype), modulations[-1])
+        for block, up in zip(reversed(self.decoder), reversed(self.up), strict=True):
+            hidden = enlarged(up(limited(block(hidden, modulations.pop()))), 2) + skips.pop()
+        out = self.leave(leaky_relu(hidden, 0.2))
+        # Gains on the input let it fade what is there, which adding alone is slow to learn.
+        of_detail, of_all, of_colour = out[:, :3].chunk(3, 1)
+        return (
+            out[:, 3:]
+            + of_detail * fine_detail(x)
+            + of_all * x
+            + 2 * of_colour * (x - x.mean(1, keepdim=True))
+        )
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = Conv(width, width), zeroed(Conv(width, width))
+
+    def forward(self, x: Tensor, modulation: Tensor) -> Tensor:
+        scale, shift = modulation.chunk(2, 1)
+        hidden = self.first(silu(x))
+        return x + self.second(silu((hidden + shift).addcmul(hidden, scale)))
+
+
+def spread_over(coarse: Tensor, like: Tensor) -> Tensor:
+    """Interpolate a map (n, c, *grid) to the height and width of `like`."""
+    with full_precision(coarse.device):  # On CUDA, autocast would enlarge in float32.
+        return interpolate(coarse, like.shape[2:], mode="bilinear")
