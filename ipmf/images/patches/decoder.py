@@ -58,27 +58,27 @@ class PatchDecoder(Refiner):
         """Compute the change to pictures `x`, whose latents (n, size, *grid) move from `start` to `end`."""
         rows, columns = (torch.arange(side, device=x.device) % _GRAIN for side in x.shape[2:])
         noise = noise.where(noise.abs().amax((2, 3), keepdim=True) > 0, self.grain[rows][:, columns])
-        base = self.toned(x)
+        mapped = recoloured(x, self.gain, self.shift, self.curves)
+        base = x.lerp(mapped, self.tone)
         both = to_multiple(torch.cat([base, noise], 1))
-        stride = round(both.shape[2] / start.shape[2]) if not whole else 0
-
-        def tile(folded: Tensor, *given: Tensor) -> Tensor:
-            pixels = pixel_shuffle(folded, stride)
-            return pixel_unshuffle(self.change(pixels[:, :-1], pixels[:, -1:], *given), stride)
-
         given = [start, end, *([] if condition is None else [condition])]
-        if whole:
-            change = self.change(both[:, :-1], both[:, -1:], *given)
-        else:
-            change = pixel_shuffle(
-                tiled(tile, (_TILE // stride,) * 2)(pixel_unshuffle(both, stride), *given), stride
-            )
+        change = self.change(both[:, :-1], both[:, -1:], *given) if whole else self._in_tiles(both, *given)
         # Negative padding crops. A slice would fix the picture's size in an exported graph.
         change = pad(change, (0, x.shape[3] - both.shape[3], 0, x.shape[2] - both.shape[2]))
         has_moved = self.relative_move(start, end).amax((2, 3), keepdim=True) > 0
         # Where held-out pictures do not bear the network out, the colour map takes its place.
-        mapped = recoloured(x, self.gain, self.shift, self.curves)
         return has_moved * (mapped.lerp(base + change, self.strength) - x)
+
+    def _in_tiles(self, both: Tensor, *given: Tensor) -> Tensor:
+        """Compute `change` in tiles. Pixels and noise are folded onto the latents' grid, to be cut alike."""
+        stride = both.shape[2] // given[0].shape[2]
+
+        def tile(folded: Tensor, *parts: Tensor) -> Tensor:
+            pixels = pixel_shuffle(folded, stride)
+            return pixel_unshuffle(self.change(pixels[:, :-1], pixels[:, -1:], *parts), stride)
+
+        folded = tiled(tile, (_TILE // stride,) * 2)(pixel_unshuffle(both, stride), *given)
+        return pixel_shuffle(folded, stride)
 
     def toned(self, x: Tensor) -> Tensor:
         return x.lerp(recoloured(x, self.gain, self.shift, self.curves), self.tone)

@@ -65,9 +65,8 @@ def _log_scalings(x: Tensor, y: Tensor, entropy: float, penalty: float = math.in
     log = sinkhorn_unbalanced(
         *masses, cost.numpy(), 1, (math.inf, penalty / entropy), numItermax=60, log=True
     )[1]
-    return (torch.from_numpy(log["logu"]).flatten() + least).float(), torch.from_numpy(
-        log["logv"]
-    ).flatten().float()
+    log_u, log_v = (torch.from_numpy(log[name]).flatten() for name in ("logu", "logv"))
+    return (log_u + least).float(), log_v.float()
 
 
 def _logits(rows: Tensor, ends: Tensor, log_scaling: Tensor, entropy: float) -> Tensor:

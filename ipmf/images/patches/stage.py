@@ -172,7 +172,8 @@ class PatchDirection(Direction):
 
     def choose_strength(self) -> float:
         """A gap that no colour map closes is evidence enough, however few pictures are held out."""
-        found = max(super().choose_strength(), 1 - float(self.average.tone))
+        least = 1 - float(self.average.tone)
+        found = least if least == 1 else max(least, super().choose_strength())
         return float(self.average.strength.fill_(found))
 
     def _encoded(self, x: Tensor) -> Tensor:
