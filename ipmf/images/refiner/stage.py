@@ -90,7 +90,7 @@ class RefinerStage(Pretraining):
 
     def finish(self, display: Display) -> None:
         found = self._each(lambda each: each.choose_strength(), self.draws_apart)
-        display.say("Held-out pictures set the refiner's strength to {:.2g} / {:.2g}.".format(*found))
+        display.say("The refiner's strength is {:.2g} / {:.2g}.".format(*found))
 
     def _each(self, work: Callable[["Direction"], _Result], apart: bool = True) -> list[_Result]:
         def seeded(direction: Direction, seed: int) -> _Result:
