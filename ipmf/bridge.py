@@ -340,17 +340,21 @@ class Bridge:
         densities.check_has_drift(self._model, "SDE")
         space, device = self._model.latent_space, self._model.device
         sampling = SamplingOptions.checked(self._model, direction, condition=condition).of(None)
-        process = sampling.model.process(sampling.origin, sampling.codes)
+        origin, process = sampling.origin, sampling.model.process(sampling.origin, sampling.codes)
 
-        def slopes(y: Tensor) -> list[Tensor]:
+        def slopes(y: Tensor, t: Tensor) -> list[Tensor]:
             values = y.reshape(-1, *space.shape)
             first, second = (each + torch.zeros_like(values) for each in space.slopes(values))
+            first = 1 + abs(t - origin) * (first - 1) if space.from_noise else first
             return [first.flatten(1) / space.scale, second.flatten(1) / space.scale**2]
 
         def drift(y: Tensor, t: Tensor) -> Tensor:
-            states = space.from_units(y.reshape(-1, *space.shape)).float().to(device)
-            scale = space.scale * slopes(y)[0]
-            return scale * process.drift(states, t.float().to(device)).flatten(1).to(y.device).to(y.dtype)
+            states = space.from_units(y.reshape(-1, *space.shape), abs(float(t) - origin))
+            found = process.drift(states.float().to(device), t.float().to(device)).to(y.device).to(y.dtype)
+            of_units = space.to_units(states, 1 - origin) - space.to_units(
+                states, origin
+            )  # From noise, they change.
+            return space.scale * slopes(y, t)[0] * found.flatten(1) + of_units.flatten(1)
 
         return SDE(drift, self.epsilon, slopes)
 

@@ -1,9 +1,14 @@
-"""The two errors that a user is meant to see, and the checks that every layer shares."""
+"""The errors and warnings that a user is meant to see, and the checks that every layer shares."""
 
 import difflib
 import math
 import numbers
+import sys
+import traceback
+import warnings
 from collections.abc import Collection
+
+_NOT_CALLERS = ("ipmf", "contextlib", "torch")  # The last two wrap some of the package's functions.
 
 
 class InputError(ValueError):
@@ -12,6 +17,13 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """Training had to stop. The files in the run folder are still intact."""
+
+
+def warn(text: str) -> None:
+    """Issue a warning that points at the line which called the package, however deep the call has gone."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    outside = (level for level, name in enumerate(modules, 1) if name.partition(".")[0] not in _NOT_CALLERS)
+    warnings.warn(text, stacklevel=next(outside, 1))
 
 
 def check_choice(what: str, name: object, choices: Collection[str]) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -11,7 +10,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from ipmf.errors import InputError, TrainingError, first_line
+from ipmf.errors import InputError, TrainingError, first_line, warn
 
 _Value = TypeVar("_Value")
 _Module = TypeVar("_Module", bound=nn.Module)
@@ -30,9 +29,7 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
             return choose_device(best_device_type())
         except InputError as error:  # Such as a card that this build of torch has no kernels for.
             reason = first_line(error.__cause__ or error)
-            warnings.warn(
-                f"The {best_device_type()} device cannot be used ({reason}), so the CPU is.", stacklevel=2
-            )
+            warn(f"The {best_device_type()} device cannot be used ({reason}), so the CPU is.")
             return torch.device("cpu")
     try:
         return torch.ones(1, device=name).add(1).device

@@ -130,6 +130,7 @@ class Model:
                 module.add_module("tilt", LinearDrift(math.prod(shape)))
         if self.codec_config:
             self.codec = Codec(self.codec_config, self.space, self.condition_size).requires_grad_(False)
+            self.codec.encoder.batch_size = self.settings["batch_size"]
         self.parts.eval()
 
     def put_potential(self, origin: int, potential: Potential, gate: float) -> None:

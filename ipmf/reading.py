@@ -1,6 +1,6 @@
 """Builds a `Problem` from the user's data: reads both sides, chooses their kind, and fits their space."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from ipmf.data.layouts import grid_axes, holds_images
 from ipmf.data.marginal import Marginal, gaussian, noise_loader, split
 from ipmf.data.problem import SIDES, HoldOut, Paired, Problem, naming
-from ipmf.data.samples import Samples, Table
+from ipmf.data.samples import UNKNOWN, Samples, Schema, Table
 from ipmf.data.sides import Annotations, SideAnnotations, growth
 from ipmf.data.space import Loader, Space
 from ipmf.encoders import ENCODERS
@@ -100,7 +100,8 @@ def with_pairs(problem: Problem, pairs: Any) -> Problem:
         return problem
     if not (isinstance(pairs, tuple | list) and len(pairs) == 2):
         raise InputError("pairs must be (inputs, outputs): two folders with matching names, or two arrays.")
-    read = [inputs.read(pairs[0], "the pairs' inputs"), inputs.read(pairs[1], "the pairs' outputs")]
+    names = "the pairs' inputs", "the pairs' outputs"
+    read = [inputs.read_for(problem.space, *each) for each in zip(pairs, names, strict=True)]
     (first, second), checksums = kind_of(problem.space).align_pairs(problem.space, read)
     if len(first) != len(second) or len(first) == 0:
         raise InputError(
@@ -140,7 +141,8 @@ def _read_sides(
 ) -> tuple[Kind, Sequence[Samples]]:
     """Read each side that is not noise, and choose the first of `kinds` that claims them."""
     on_grid = bool(options.layout and grid_axes(options.layout))
-    read = [_look_at(sides[name], name, options.carried, on_grid) for name in SIDES[options.from_noise :]]
+    schema = replace(options.like.schema if options.like else UNKNOWN, carried=options.carried)
+    read = [_look_at(sides[name], name, schema, on_grid) for name in SIDES[options.from_noise :]]
     kind, claimed = next((kind, claimed) for kind in kinds if (claimed := kind.claim(read, options)))
     for samples in () if kind.cuts_crops else claimed:
         _check_count(samples)
@@ -197,8 +199,8 @@ def _is_supplier(data: Any) -> bool:
     return callable(data) and not hasattr(data, "__len__")
 
 
-def _look_at(data: Any, name: str, as_text: Collection[str], on_grid: bool) -> Samples:
-    samples = _call(data, _FIRST_DRAWN, name) if _is_supplier(data) else inputs.read(data, name, as_text)
+def _look_at(data: Any, name: str, schema: Schema, on_grid: bool) -> Samples:
+    samples = _call(data, _FIRST_DRAWN, name) if _is_supplier(data) else inputs.read(data, name, schema)
     if not len(samples):  # Whether one is enough depends on the kind.
         _check_count(samples)
     is_small = isinstance(samples, Table) and not (on_grid or holds_images(samples.values))

@@ -179,6 +179,7 @@ class SeriesOptions:
                     y = model.postprocess(ends.double(), round(until)).numpy()
                 else:
                     y = space.decode(ends)
+                y = space.rows_with_gaps(y, x.reshape(-1, *x.shape[2:]))
                 values[draws, rows[leaving[rows]]] = y.reshape(x.shape)[:, leaving[rows]]
 
 

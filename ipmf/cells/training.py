@@ -20,7 +20,7 @@ from ipmf.data.annotations import annotation, as_numbers
 from ipmf.data.arrays import align, fingerprint, with_rows
 from ipmf.data.conditions import Conditions
 from ipmf.data.layouts import grid_axes, holds_images
-from ipmf.data.samples import Table
+from ipmf.data.samples import Schema, Table
 from ipmf.data.sides import Annotations
 from ipmf.errors import InputError
 from ipmf.fitting import train
@@ -190,7 +190,7 @@ def _check_count(count: int) -> None:
 
 
 def _table(data: Any, name: str, carry: Sequence[str]) -> Table:
-    samples = inputs.read(data, name, carry)
+    samples = inputs.read(data, name, Schema(carry))
     if not isinstance(samples, Table) or holds_images(samples.values):
         raise InputError(f"{samples.name} holds images, and a series is of vectors. Fit each pair of times.")
     if len(samples) < 2:
@@ -217,9 +217,9 @@ def _of_interval(request: Request, tables: dict[float, Table], early: float, lat
 @contextmanager
 def _claimed(out: Path, record: dict[str, Any], source: Any) -> Iterator[None]:
     """Hold the folder for this series. Each interval's own run checks its settings."""
-    path, resumed = out / _RECORD, run_folder.holds(out, _RECORD, [source])
-    with run_folder.claim(out, {}, {}):
-        if resumed:
+    run_folder.holds(out, _RECORD, [source])
+    with run_folder.claim(out, {}, {}, _RECORD):
+        if (path := out / _RECORD).exists():
             try:
                 before = dict(json.loads(path.read_text("utf-8")))
             except (ValueError, TypeError) as error:

@@ -87,7 +87,7 @@ def export(
             deterministic=deterministic,
             condition=condition,
         )
-        job = Job(sampling, out, author_of(model, [bridge._model]), overwrite)
+        job = Job(sampling, out, [bridge._model], overwrite)
         job.write(lambda: as_onnx(Translator(sampling)))
         echo(f'Wrote {out}. Its input is "x", and its output "y".', err=True)
     elif direction or deterministic or steps or overwrite or condition or similarity is not None:

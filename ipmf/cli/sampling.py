@@ -69,7 +69,6 @@ def translate(
     from ipmf.data.samples import Table
     from ipmf.io.inputs import read_for
     from ipmf.io.jobs import Job, for_files
-    from ipmf.io.manifest import author_of
     from ipmf.sampling.options import SamplingOptions
     from ipmf.tables.files.formats import split_selector
 
@@ -88,7 +87,7 @@ def translate(
     if is_series:
         samples = for_files(read_for(trained.gaps[0].space, source, "the input"))
         series = SeriesOptions.checked(trained, samples, start, end, **common)
-        job = Job(series.sampling, out, author_of(model, trained.gaps), overwrite)
+        job = Job(series.sampling, out, trained.gaps, overwrite)
         job.check_apart_from(place)
         job.write_results(series.samples, series.accepted, series.parts)
         _report(job)
@@ -96,7 +95,7 @@ def translate(
         sampling = SamplingOptions.checked(
             trained, direction, batch_size=batch_size, similarity=similarity, **common
         )
-        job = Job(sampling, out, author_of(model, [trained]), overwrite, time)
+        job = Job(sampling, out, [trained], overwrite, time)
         samples = read_for(trained.space, source, "the input")
         job.check_apart_from(place)
         _run(job, samples, place.is_dir() and not isinstance(samples, Table), place)
@@ -121,7 +120,6 @@ def generate(
     """Draw new samples from a bridge that was trained with --from-noise."""
     from ipmf.images.space import ImageSpace
     from ipmf.io.jobs import Job, is_folder_for
-    from ipmf.io.manifest import author_of
     from ipmf.sampling.options import SamplingOptions
     from ipmf.storage import model_file
 
@@ -138,7 +136,7 @@ def generate(
         condition=condition,
     )
     noise = sampling.noise(count, held=bool(out.suffix) or not isinstance(trained.space, ImageSpace))
-    job = Job(sampling, out, author_of(model, [trained]), overwrite)
+    job = Job(sampling, out, [trained], overwrite)
     _run(job, noise, is_folder_for(out, noise))
 
 
@@ -161,7 +159,7 @@ def fates(
     from ipmf.cells.fates import chain_of
     from ipmf.evaluation import figures
     from ipmf.io.inputs import read_for
-    from ipmf.io.manifest import OutputManifest, author_of
+    from ipmf.io.manifest import OutputManifest
     from ipmf.tables.files.anndata import with_obs
     from ipmf.tables.files.delimited import encode_frame
 
@@ -179,7 +177,7 @@ def fates(
         "plan.csv": None if found.plan is None else encode_frame(found.plan, "from"),
         "annotated.h5ad": with_obs(samples, found.probabilities.add_prefix("fate_")),
     }
-    manifest = OutputManifest(out, author_of(model, chain_of(trained).gaps), overwrite)
+    manifest = OutputManifest(out, chain_of(trained).gaps, overwrite)
     written = {out / name: each for name, each in files.items() if each}
     manifest.check(written)
     for path, content in written.items():

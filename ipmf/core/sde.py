@@ -18,7 +18,7 @@ METHODS = {
     "srk": ("ito", 2),
 }
 """Each method's calculus, and its number of drift calls per step."""
-Slopes = Callable[[Tensor], list[Tensor]]
+Slopes = Callable[[Tensor, Tensor], list[Tensor]]
 
 
 class SDE(nn.Module):
@@ -27,17 +27,17 @@ class SDE(nn.Module):
     noise_type = "diagonal"
 
     def __init__(self, drift: Callable[[Tensor, Tensor], Tensor], epsilon: float, slopes: Slopes) -> None:
-        """`drift` is in Stratonovich form. `slopes(y)` gives two derivatives of `y` by the noise."""
+        """`drift` is in Stratonovich form. `slopes(y, t)` gives two derivatives of `y` by the noise."""
         super().__init__()
         self.drift, self.epsilon, self.slopes = drift, epsilon, slopes
         self.sde_type = "ito"
 
     def f(self, t: Tensor, y: Tensor) -> Tensor:
-        ito_correction = self.epsilon * self.slopes(y)[1] / 2 if self.sde_type == "ito" else 0
+        ito_correction = self.epsilon * self.slopes(y, t)[1] / 2 if self.sde_type == "ito" else 0
         return self.drift(y, torch.as_tensor(t)) + ito_correction
 
     def g(self, t: Tensor, y: Tensor) -> Tensor:
-        return self.epsilon**0.5 * self.slopes(y)[0]
+        return self.epsilon**0.5 * self.slopes(y, t)[0]
 
 
 def solve(process: Process, x: Tensor, steps: int, noise: Noise, *, method: str) -> Tensor:

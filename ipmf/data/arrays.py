@@ -185,11 +185,17 @@ class ArraySpace(Space):
         if not states.isfinite().all():
             raise InputError(f"The results for {table.name} overflow. It is too far from the training data.")
         if postprocess and t in (None, side):
-            rows = postprocess(states.double(), side).numpy()
+            rows = self.rows_with_gaps(postprocess(states.double(), side).numpy(), batch.originals)
             return iter([table.as_stored(rows) if t is None else table.in_result_type(rows)])
         is_input = t == batch.side and not (self.from_noise and self.relaxed is not self)
         rows = batch.originals if is_input else self.decode(states, side if t is None else t)
-        return iter([table.in_result_type(rows)])
+        return iter([table.in_result_type(self.rows_with_gaps(rows, batch.originals))])
+
+    def rows_with_gaps(self, rows: np.ndarray, originals: np.ndarray) -> np.ndarray:
+        """`keeping_gaps`, for arrays."""
+        if rows is originals or not np.isnan(originals).any():
+            return rows
+        return self.keeping_gaps(torch.from_numpy(rows), torch.tensor(np.array(originals, float))).numpy()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The containers that input is read into. Each remembers how to give results back in the input's form."""
 
 import re
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
@@ -11,11 +11,39 @@ from ipmf.data.sparse import SparseRows, as_matrix, is_sparse, joined
 from ipmf.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0(\.\d+)*|.*[_ .-]id)|.*[a-z]I[dD]")
+# Words that end as PERSONID does.
+_NOT_AN_ID = re.compile(
+    r"(^|[\W_])[abmk]id$|(ac|lip|flu|liqu|sol|val|hum|gr|hybr|rap|cov|pa|morb|grav|rig|turb|plasm|[rn]o)id$"
+)
 _MOST_CODES = 32
 
 
 def names_an_id(column: str) -> bool:
     return _ID_NAME.fullmatch(column) is not None
+
+
+def may_name_an_id(column: str) -> bool:
+    """Whether the name ends in "id" with nothing to mark that off. Fractions would show it to be no id."""
+    return column.lower().endswith("id") and not _NOT_AN_ID.search(column.lower())
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What is known of a table before it is read, from the user or from a model's training."""
+
+    carried: Collection[str] = ()
+    """Columns to keep as they are, whatever they hold."""
+    numbers: Collection[str] = ()
+    categories: Collection[str] = ()
+    dialect: Sequence[str] = ()
+    """The delimiter and the decimal mark of the training files."""
+
+    @property
+    def texts(self) -> set[str]:
+        return {*self.carried, *self.categories}
+
+
+UNKNOWN = Schema()
 
 
 @dataclass(frozen=True)
@@ -27,6 +55,8 @@ class Layout:
     """Id and text columns, by name."""
     delimiter: str = ","
     decimal: str = "."
+    dialect: tuple[str, ...] = ()
+    """Of delimited text: its delimiter, and then its decimal mark if any number has shown that."""
     original: Any = None
     """Anything else that a reader keeps for the writer of the same format."""
     extras: tuple[str, ...] = ()
@@ -138,7 +168,8 @@ class Table:
 
     @property
     def ids(self) -> list[str]:
-        return [name for name in self.column_names if names_an_id(name) and name not in (self.columns or ())]
+        others = (name for name in self.column_names if name not in (*(self.columns or ()), *self.words))
+        return [name for name in others if names_an_id(name) or may_name_an_id(name)]
 
     def part(self, chosen: np.ndarray, name: str) -> "Table":
         """Return a table of only the `chosen` rows, to train on."""

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, Protocol, cast
 import numpy as np
 from torch import Tensor, nn
 
-from ipmf.data.samples import Samples
+from ipmf.data.samples import Samples, Schema
 from ipmf.errors import InputError
 
 Extent = Literal["crop", "view", "whole"]
@@ -99,6 +99,16 @@ class Space(ABC):
         """The space that a bridge with no encoder moves in, where one-hot columns are continuous."""
         return self
 
+    @property
+    def invertible(self) -> "Space":
+        """This space, with results that hold the whole state, where they would otherwise round it."""
+        return self
+
+    @property
+    def schema(self) -> Schema:
+        """What a reader should know of this model's columns, so that it need not guess."""
+        return Schema(self.carried, self.columns or ())
+
     # Samples as users give them.
 
     @abstractmethod
@@ -147,6 +157,10 @@ class Space(ABC):
     @abstractmethod
     def decode_tensor(self, states: Tensor, x: Tensor, origin: int) -> Tensor:
         """Decode the translated states of `x` into the destination's units."""
+
+    def keeping_gaps(self, y: Tensor, x: Tensor) -> Tensor:
+        """Make the results `y` miss whatever their inputs `x` miss, where the model cannot fill it in."""
+        return y
 
     def to_units(self, states: Tensor, t: float = 1) -> Tensor:
         """Convert states to the values that a user's own initial coupling and an SDE see."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 _BLOCK = 2**14  # The rows that are copied at a time.
 
@@ -53,11 +54,19 @@ class SparseRows:
 
 
 def is_sparse(values: Any) -> bool:
-    return hasattr(values, "tocsr")
+    return values.layout != torch.strided if isinstance(values, torch.Tensor) else hasattr(values, "tocsr")
 
 
 def as_values(matrix: Any) -> Any:
     """Return the `values` of a table that holds this matrix, which may be sparse."""
+    if isinstance(matrix, torch.Tensor):
+        from scipy.sparse import csr_matrix
+
+        cells = matrix.detach().cpu().to_sparse_coo().coalesce()
+        if cells.dense_dim():  # Its rows are dense.
+            cells = cells.to_dense().to_sparse_coo()
+        values = cells.values().float() if cells.dtype in (torch.half, torch.bfloat16) else cells.values()
+        matrix = csr_matrix((values.numpy(), cells.indices().numpy()), cells.shape)
     return SparseRows(matrix.tocsr()) if is_sparse(matrix) else np.asarray(matrix)
 
 
@@ -81,10 +90,17 @@ def joined(parts: list[Any]) -> Any:
 
 
 def in_format_of(matrix: Any, result: Any) -> Any:
-    """Give a sparse result the sparse format of its input `matrix`."""
-    if not is_sparse(result):
-        return result
+    """Give a sparse result the library and the format of its input `matrix`, if that is SciPy or torch."""
     from scipy import sparse
 
+    if isinstance(matrix, torch.Tensor):
+        if not is_sparse(result):
+            return torch.from_numpy(result).to(matrix.device)
+        cells = result.tocoo()
+        places = torch.from_numpy(np.stack([cells.row, cells.col]))
+        found = torch.sparse_coo_tensor(places, cells.data, cells.shape, check_invariants=True).coalesce()
+        return (found.to_sparse_csr() if matrix.layout == torch.sparse_csr else found).to(matrix.device)
+    if not (is_sparse(result) and sparse.issparse(matrix)):
+        return result
     kind = sparse.csr_array if isinstance(matrix, sparse.sparray) else sparse.csr_matrix
     return kind(result).asformat(matrix.format)

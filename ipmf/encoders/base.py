@@ -1,6 +1,7 @@
 """The base class of encoders."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
@@ -34,6 +35,8 @@ class Encoder(nn.Module, ABC):
         self.shape, self.size, self.scale = shape, size, scale
         self.limit = 1.0
         """The magnitude that decoded values are clipped to. For anything but pictures it is infinite."""
+        self.batch_size = sys.maxsize
+        """The most samples that a pretrained network takes in one call."""
 
     @staticmethod
     def most_latents(shape: tuple[int, ...]) -> int:

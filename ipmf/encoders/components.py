@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import interpolate
 
 from ipmf import gaussians
 from ipmf.data.marginal import Marginal
@@ -14,6 +14,7 @@ from ipmf.encoders.base import Encoder
 _GRID = 1024  # Components are smooth: they interpolate a grid with at most so many points.
 _BASES = ("rows", "columns", "layers")  # The buffers that hold that interpolation along each axis.
 _MOST_MAPPED, _SAMPLES_PER_MAPPED = 512, 8
+_LEAST_KEPT = 0.5  # An axis holds for other samples if they have this share of the variance along it.
 _MOST_SAMPLES, _MOST_VALUES = 8192, 2**24  # The most that is drawn from a side for the fit.
 
 
@@ -70,9 +71,14 @@ class PrincipalComponents(Encoder):
     def _fit_axes(self, ends: list[Tensor]) -> None:
         self.centre.copy_((ends[0].mean(0) + ends[1].mean(0)) / 2)
         pooled = torch.cat(ends).sub_(self.centre)
-        if len(pooled) < len(self.axes):  # Rows of zeros let few samples give as many orthonormal axes.
-            pooled = pad(pooled, (0, 0, 0, len(self.axes) - len(pooled)))
-        self.axes.copy_(torch.svd_lowrank(pooled, len(self.axes), niter=1)[2].T)
+        if len(pooled) >= len(self.centre):
+            self.axes.copy_(torch.svd_lowrank(pooled, len(self.axes), niter=1)[2].T)
+            return
+        # So few samples span only a part of the space, and axes within it would tell who they are.
+        shift = ends[1].mean(0) - ends[0].mean(0)
+        within = torch.cat([end - end.mean(0) for end in ends]).unique(dim=0)
+        found = [shift[None] + 1e-12, _general_axes(within), torch.randn(self.axes.shape)]
+        self.axes.copy_(torch.linalg.qr(torch.cat(found)[: len(self.axes)].T).Q.T)
 
     def _fit_maps(self, ends: list[Tensor]) -> None:
         self.gains.zero_()
@@ -114,6 +120,16 @@ class PrincipalComponents(Encoder):
 
     def _on_grid(self, x: Tensor) -> Tensor:
         return _along_axes(x, self._bases).flatten(1)
+
+
+def _general_axes(rows: Tensor) -> Tensor:
+    """Return as many of the centred rows' leading principal axes as hold for rows that they have not seen."""
+    held, fitted = rows[torch.randperm(len(rows))].tensor_split([len(rows) // 4 + 1])
+    if not len(fitted):
+        return rows[:0]
+    _, values, axes = torch.linalg.svd(fitted, full_matrices=False)
+    kept = (held @ axes.T).square().mean(0) > _LEAST_KEPT * values**2 / len(fitted)
+    return torch.linalg.svd(rows, full_matrices=False).Vh[: int((kept & (values > 1e-4 * values[0])).sum())]
 
 
 def _along_axes(x: Tensor, matrices: list[Tensor]) -> Tensor:

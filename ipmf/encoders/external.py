@@ -4,10 +4,13 @@ A model file names it, and does not hold its weights.
 """
 
 import copy
+import inspect
+import json
 import math
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +29,7 @@ LOCAL, OWN = "a local copy", "your own"
 """The sources that are not hub ids. A model file holds no local path."""
 
 _TRIED = 4  # The samples of each side that show the latent's shape and scale.
+_RECORDED, _TOLERANCE = 16, 0.01  # The values of a response that are kept, and room for a device's rounding.
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class Pretrained:
     source: str
     revision: str | None
     checksum: str | None
-    """The checksum of its weights, or None if it is not a torch module."""
+    """The checksum of its weights, and then of any configuration. None if it is not a torch module."""
+    folder: Path | None = None
 
     def __deepcopy__(self, memo: object) -> "Pretrained":
         return self
@@ -76,9 +81,7 @@ def open_autoencoder(given: Any) -> Pretrained:
     if is_autoencoder(given):
         return _frozen(copy.deepcopy(given) if isinstance(given, nn.Module) else given, OWN, None)
     if (folder := Path(given).expanduser()).is_dir():
-        opened = _frozen(_load(str(folder), None), LOCAL, None)
-        _record_of(opened.checksum).write_text(str(folder.resolve()), "utf-8")
-        return opened
+        return replace(_frozen(_load(str(folder), None), LOCAL, None), folder=folder.resolve())
     announce_hub(str(given))
     name, _, revision = str(given).partition("@")
     return _from_hub(name, revision or None)
@@ -128,11 +131,28 @@ def _frozen(autoencoder: Any, source: str, revision: str | None) -> Pretrained:
     checksum = 0
     for _, tensor in sorted(autoencoder.float().eval().requires_grad_(False).state_dict().items()):
         checksum = zlib.crc32(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data, checksum)
-    return Pretrained(autoencoder, source, revision, f"{checksum:08x}")
+    return Pretrained(autoencoder, source, revision, f"{checksum:08x}{_config_checksum(autoencoder)}")
+
+
+def _config_checksum(autoencoder: nn.Module) -> str:
+    """Hash a diffusers model's configuration, without the defaults, which later versions add to."""
+    if not _is_of_diffusers(autoencoder):
+        return ""
+    defaults = {name: each.default for name, each in inspect.signature(type(autoencoder)).parameters.items()}
+    chosen = {
+        name: value
+        for name, value in sorted(autoencoder.config.items())  # type: ignore[operator, union-attr]
+        if name[0] != "_" and json.dumps(value) != json.dumps(defaults.get(name), default=str)
+    }
+    return f"{zlib.crc32(json.dumps(chosen).encode()):08x}"
+
+
+def _is_of_diffusers(autoencoder: object) -> bool:
+    return any(each.__module__.startswith("diffusers.") for each in type(autoencoder).__mro__)
 
 
 def _record_of(checksum: str | None) -> Path:
-    """Return the file in which this machine remembers the folder of the weights with that checksum."""
+    """Return the file in which this machine remembers the folder of the encoder with that checksum."""
     from huggingface_hub import cached_assets_path
 
     return cached_assets_path("ipmf", subfolder="encoders") / f"{int(checksum or '0', 16):08x}"
@@ -144,6 +164,9 @@ class External(Encoder):
     name, summary = "external", "{size} latents of {source}"
     keeps_residual, exact_size, is_slow = False, True, True
 
+    place: Tensor
+    """Empty, and on the model's device."""
+
     def __init__(
         self,
         space: Space,
@@ -153,15 +176,19 @@ class External(Encoder):
         source: str,
         revision: str | None,
         checksum: str | None,
+        response: Sequence[Sequence[float]] | None = None,
     ) -> None:
         super().__init__(space.shape, size, scale)
         self.space, self.latent, self.identity = space, tuple(latent), (source, revision, checksum)
+        self.register_buffer("place", torch.empty(0), persistent=False)
+        self.response = response
+        """Some of what an encoder of the user's own gives for a fixed input. No checksum covers its code."""
         self._opened: Pretrained | None = None
 
     @staticmethod
     @torch.no_grad()
     def configured(
-        opened: Pretrained, space: Space, real: Sequence[Tensor], device: torch.device
+        opened: Pretrained, space: Space, real: Sequence[Tensor], device: torch.device, batch_size: int
     ) -> dict[str, Any]:
         """Try the autoencoder on a few states, and return the configuration that a model file stores."""
         if opened.config and not (space.bounded and space.shape[0] in (1, 3, opened.config.in_channels)):
@@ -170,10 +197,14 @@ class External(Encoder):
                 "pictures, say so with photos=False."
             )
         x = space.to_units(torch.cat([each[:_TRIED] for each in real])).to(device)
+        is_own = opened.source == OWN and not opened.config
         form = f"encode must map a tensor {tuple(x.shape)} to finite latents, and decode must undo that."
         try:
-            z = opened.encode(x)
+            z = _in_batches(opened.encode, x, batch_size)
             fits = opened.decode(z[:1], space.shape).shape == x[:1].shape and len(z) == len(x)
+            first, second = (_response(opened, space, device) for _ in range(2)) if is_own else (None, None)
+        except (MemoryError, torch.cuda.OutOfMemoryError):
+            raise
         except Exception as error:  # The user's code may raise anything.
             raise InputError(
                 f"The encoder failed on a trial batch ({first_line(error)}). Its {form}"
@@ -188,13 +219,23 @@ class External(Encoder):
             "source": opened.source,
             "revision": opened.revision,
             "checksum": opened.checksum,
+            "response": first if first and second and _agree(first, second) else None,  # It may sample.
         }
 
     def opened(self, given: Pretrained | None = None) -> Pretrained:
         """Return the autoencoder, which is `given`, or else opened by its name when it is first needed."""
-        found = given or self._opened or reopen(*self.identity)
-        if found.checksum != self.identity[2]:
-            raise InputError("This encoder's weights are not those that the model was trained with.")
+        found, checksum = given or self._opened or reopen(*self.identity), self.identity[2]
+        if found is self._opened:
+            return found
+        # A model of format 3 knows only the first part of a checksum.
+        if (found.checksum and found.checksum[: len(checksum or "")]) != checksum or (
+            self.response and not _agree(self.response, _response(found, self.space, self.place.device))
+        ):
+            raise InputError(
+                "This encoder's weights or settings are not those that the model was trained with."
+            )
+        if found.folder:
+            _record_of(checksum).write_text(str(found.folder), "utf-8")
         self._opened = found
         return found
 
@@ -202,7 +243,34 @@ class External(Encoder):
         return
 
     def encode(self, x: Tensor) -> Tensor:
-        return self.opened().encode(self.space.to_units(x)).to(x.dtype) / self.scale
+        return (
+            _in_batches(self.opened().encode, self.space.to_units(x), self.batch_size).to(x.dtype)
+            / self.scale
+        )
 
     def decode(self, z: Tensor, x: Tensor, origin: int, t: float = 1.0) -> Tensor:
-        return self.space.from_units(self.opened().decode(z * self.scale, self.shape).to(z.dtype))
+        decode = partial(self.opened().decode, shape=self.shape)
+        return self.space.from_units(_in_batches(decode, z * self.scale, self.batch_size).to(z.dtype))
+
+
+def _in_batches(call: Callable[[Tensor], Tensor], x: Tensor, size: int) -> Tensor:
+    """Call a network on at most `size` samples at a time. A traced graph takes any number in one call."""
+    return (
+        call(x) if torch.compiler.is_compiling() or len(x) <= size else torch.cat([*map(call, x.split(size))])
+    )
+
+
+@torch.no_grad()
+def _response(opened: Pretrained, space: Space, device: torch.device) -> list[list[float]]:
+    """Encode and decode a fixed state, and return some evenly spaced values of each result."""
+    x = torch.arange(math.prod(space.shape)).sin().view(1, *space.shape) / 2
+    z = opened.encode(space.to_units(x).to(device))
+    results = (each.flatten().float().nan_to_num().cpu() for each in (z, opened.decode(z, space.shape)))
+    return [each[:: len(each) // _RECORDED | 1].tolist() for each in results]
+
+
+def _agree(first: Sequence[Sequence[float]], second: Sequence[Sequence[float]]) -> bool:
+    return all(
+        len(a) == len(b) and math.dist(a, b) <= _TOLERANCE * math.hypot(*a)
+        for a, b in zip(first, second, strict=True)
+    )

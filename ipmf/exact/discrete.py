@@ -1,6 +1,5 @@
 """The discrete baseline: POT's entropic and exact plans between two samples."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 from scipy.special import entr
 
-from ipmf.errors import InputError, check_integer, check_positive
+from ipmf.errors import InputError, check_integer, check_positive, warn
 from ipmf.exact._arrays import as_floats, in_order_of
 from ipmf.exact._sinkhorn import sinkhorn
 
@@ -119,9 +118,7 @@ def _points(
         if samples.ndim == 0 or samples.size == 0 or not np.isfinite(samples).all():
             raise InputError(f"The {name} must be an array (samples, ...) of finite numbers, and not empty.")
         if len(samples) > max_points:
-            warnings.warn(
-                f"Using {max_points} of the {name}'s {len(samples)} points; see max_points.", stacklevel=3
-            )
+            warn(f"Using {max_points} of the {name}'s {len(samples)} points; see max_points.")
             samples = samples[random.choice(len(samples), max_points, replace=False)]
         sides.append(samples.reshape(len(samples), -1).copy())
     if sides[0].shape[1] != sides[1].shape[1]:

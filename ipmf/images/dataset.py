@@ -6,9 +6,10 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from io import BufferedRandom
+from io import FileIO
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ _CHOICES = {
 }
 _PIXELS_PER_BATCH = 2**17
 MEMORY_BYTES, _DISK_BYTES = 2**25, 2**35
-_DISK_SHARE = 0.25  # The largest share of the free disk space that the cache may take.
+_DISK_SHARE = 0.25  # The largest share of the free disk space that the caches may take between them.
 
 
 @dataclass(frozen=True)
@@ -241,11 +242,11 @@ class StateCache:
         self.kept: dict[int, Tensor] = {}
         self.places: dict[int, tuple[int, torch.Size]] = {}
         self.memory_left, self.written, self.lock = MEMORY_BYTES, 0, threading.Lock()
-        self.disk_bytes = min(_DISK_BYTES, _DISK_SHARE * shutil.disk_usage(tempfile.gettempdir()).free)
+        self.least_free = (1 - _DISK_SHARE) * _free_bytes()
 
     @cached_property
-    def file(self) -> BufferedRandom:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
+    def file(self) -> FileIO:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file
 
@@ -264,8 +265,14 @@ class StateCache:
             if state.nbytes <= self.memory_left:
                 self.kept[index] = state.clone(memory_format=torch.contiguous_format)
                 self.memory_left -= state.nbytes
-            elif self.written + state.nbytes <= self.disk_bytes:
-                self.file.seek(self.written)
-                self.file.write(state.numpy().tobytes())
-                self.places[index] = self.written, state.shape
-                self.written += state.nbytes
+            elif state.nbytes <= min(_DISK_BYTES - self.written, _free_bytes() - self.least_free):
+                with suppress(OSError):  # With a full disk or quota, the picture is simply decoded again.
+                    self.file.seek(self.written)
+                    if self.file.write(state.numpy().tobytes()) == state.nbytes:
+                        self.places[index] = self.written, state.shape
+                        self.written += state.nbytes
+
+
+def _free_bytes() -> int:
+    """Ask the disk, which knows what the other side's cache and other processes have taken."""
+    return shutil.disk_usage(tempfile.gettempdir()).free

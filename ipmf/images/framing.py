@@ -111,7 +111,10 @@ def choose_space(
         return ImageSpace(*common, units=units, flip=flip, keeps_detail=keeps_residual), notices
     shorter = sorted(map(min, sizes.elements()))
     view = max(height, width, min(_LARGEST_VIEW, working_size, shorter[len(shorter) // 10]))
-    return PhotoSpace(*common, working_size, view, framing.encoder == "none", units=units, flip=flip), notices
+    in_tiles = framing.encoder == "none"
+    return PhotoSpace(
+        *common, working_size, view, in_tiles, units=units, flip=flip, shrinks_maps=False
+    ), notices
 
 
 def _sizes(source: ImageStatistics, target: ImageStatistics) -> Counter[tuple[int, int]]:

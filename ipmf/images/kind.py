@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import cast
 
 import numpy as np
@@ -39,6 +39,7 @@ from ipmf.starts import Start
 from ipmf.training.kind import DataOptions, Fitted, Kind
 from ipmf.training.sdedit import Editor
 from ipmf.training.stages import Pretraining
+from ipmf.training.trainer import Runtime
 
 _MOST_NAMED = 5
 _FEWEST_CROPS = 4  # A picture can be a side by itself if it holds so many.
@@ -88,7 +89,7 @@ class Images(Kind):
         datasets, checksums = [source.dataset, target.dataset], [source.fingerprint, target.fingerprint]
         notices = source.notices + target.notices + notices
         for side, each in enumerate((source, target)):
-            if len(each.dataset) == 1 and _holds_crops(space, *each.sizes):
+            if len(each.dataset) == 1 and _holds_crops(space, each.dataset.load(0)):
                 datasets[side] = each.dataset.select([0, 0])  # One of the two is held out.
                 notices.append(f"{each.dataset.name} is one picture, so it is both trained on and scored")
         return Fitted(replace(space, layout=options.layout), encoder, datasets, checksums, notices)
@@ -119,17 +120,19 @@ class Images(Kind):
             return None
         return from_diffusers(settings.prior, settings.strength, model.space.shape[0], model.device)
 
-    def latents(self, problem: Problem, model: Model, folder: Path | None) -> Problem:
+    def latents(self, problem: Problem, model: Model, runtime: Runtime) -> Problem:
         if model.codec and isinstance(model.codec.encoder, Patches):
             return in_patches(problem, model)
-        return super().latents(problem, model, folder)
+        return super().latents(problem, model, runtime)
 
     def stages(self, settings: Settings) -> Sequence[type[Pretraining]]:
         return [DecoderStage if settings.encoder == Patches.name else RefinerStage] if settings.refine else []
 
 
-def _holds_crops(space: ImageSpace, size: tuple[int, int]) -> bool:
-    return space.crop and math.prod(space.working_shape(size)) >= _FEWEST_CROPS * math.prod(space.shape[1:])
+def _holds_crops(space: ImageSpace, picture: Picture) -> bool:
+    return space.crop and math.prod(space.working_shape(picture)) >= _FEWEST_CROPS * math.prod(
+        space.shape[1:]
+    )
 
 
 def _are_pictures(sides: Sequence[Samples], layout: str, options: DataOptions) -> bool:

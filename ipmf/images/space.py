@@ -16,6 +16,7 @@ from ipmf.data.space import Encoded, Extent, Loader, OnFault, Postprocess, Space
 from ipmf.errors import InputError
 from ipmf.images.dataset import ImageDataset, StateCache, as_pictures, grouped, noise_pictures
 from ipmf.images.files.picture import Picture
+from ipmf.images.files.profiles import differs_from_srgb, from_srgb, to_srgb
 from ipmf.images.patches.decoder import PatchDecoder
 from ipmf.images.pixels import padded, random_crop, with_detail
 from ipmf.images.refiner.network import PhotoRefiner
@@ -74,7 +75,7 @@ class ImageSpace(Space):
 
     def encode(self, picture: Picture, side: int, name: str) -> Tensor:
         """Encode a picture at its working shape, padded to at least the training `shape`."""
-        state = resized(self.at_full_size(picture, side, name), self.working_shape(picture.size))
+        state = resized(self.at_full_size(picture, side, name), self.working_shape(picture))
         return padded(state, self.shape[1:])
 
     def at_full_size(self, picture: Picture, side: int, name: str) -> Tensor:
@@ -83,10 +84,18 @@ class ImageSpace(Space):
         if picture.channels != own and {picture.channels, own} != {1, 3}:
             raise InputError(f"{name} has {picture.channels} channel(s), but the model takes {own}.")
         pixels = self.units_of(side).encode(picture, name)
+        if profile := self._profile(picture):
+            pixels = 2 * torch.from_numpy(to_srgb((pixels / 2 + 0.5).numpy(), profile)) - 1
         # Alpha goes over white, since what lies under a clear pixel is often rubbish.
         if (opacity := picture.opacity) is not None:
             pixels.mul_(torch.from_numpy(opacity)).add_(torch.from_numpy(1 - opacity))
         return with_channels(with_channels(pixels.permute(2, 0, 1), own), self.shape[0])
+
+    def _profile(self, picture: Picture) -> bytes | None:
+        """Return the picture's ICC profile, if it must be applied. Measurements have no colours."""
+        are_colours = not any(each.measured for each in self.units)
+        profile = picture.metadata.profile
+        return profile if are_colours and differs_from_srgb(profile, picture.channels) else None
 
     def decode(
         self, state: Tensor, like: Picture, origin: int, t: float, clip: bool = True, as_pil: bool = False
@@ -97,7 +106,7 @@ class ImageSpace(Space):
         At the far end it has the destination's units. Without `clip`, pixels are floats that may leave their
         range on the way.
         """
-        height, width = self.working_shape(like.size)
+        height, width = self.working_shape(like)
         state = self.enlarged(state.cpu()[:, :height, :width], like, origin)
         if like.opacity is not None:  # Take the white out again, or a cut-out would get a pale rim.
             opacity = torch.from_numpy(like.opacity[..., 0])
@@ -108,8 +117,16 @@ class ImageSpace(Space):
         units, dtype = source.towards(destination, abs(t - origin), like.pixels.dtype)
         if as_pil and _is_narrowed(like, len(state), dtype):
             dtype = like.pixels.dtype
-        pixels = units.decode(rearrange(state, "c h w -> h w c"), dtype, clip, t == 1 - origin)
-        result = like.with_pixels(pixels)
+        state = rearrange(state, "c h w -> h w c")
+        if (profile := self._profile(like)) and state.shape[2] == like.channels:
+            state = 2 * torch.from_numpy(from_srgb((state / 2 + 0.5).clamp(0, 1).numpy(), profile)) - 1
+        result = like.with_pixels(units.decode(state, dtype, clip, t == 1 - origin))
+        if (
+            units.calibration
+            or source.calibration
+            or (dtype, state.shape[2]) != (like.pixels.dtype, like.channels)
+        ):
+            result = replace(result, metadata=replace(result.metadata, calibration=units.calibration))
         like = like.declaring(source.no_data)
         if like.no_data is None:
             return result
@@ -118,20 +135,20 @@ class ImageSpace(Space):
     def result_channels(self, like: Picture, origin: int) -> int:
         return like.channels if self.channels[0] == self.channels[1] else self.channels[1 - origin]
 
-    def working_shape(self, size: tuple[int, ...]) -> tuple[int, ...]:
-        """The height and width at which a picture of this `size` is translated."""
-        return size if self.crop else self.shape[1:]
+    def working_shape(self, picture: Picture) -> tuple[int, ...]:
+        """The height and width at which a picture is translated."""
+        return picture.size if self.crop else self.shape[1:]
 
     def enlarged(self, state: Tensor, like: Picture, origin: int) -> Tensor:
         """Resize a state from the working shape to the size of its input `like`."""
-        if not self.restores_detail(like.size):
+        if not self.restores_detail(like):
             return resized(state, like.size)
         large = self.at_full_size(like, origin, "the input")
         detailed = with_detail(with_channels(state, len(large)), resized(large, state.shape[1:]), large)
         return with_channels(detailed, len(state))
 
-    def restores_detail(self, size: tuple[int, ...]) -> bool:
-        return self.keeps_detail and math.prod(size) > math.prod(self.working_shape(size))
+    def restores_detail(self, picture: Picture) -> bool:
+        return self.keeps_detail and math.prod(picture.size) > math.prod(self.working_shape(picture))
 
     def cropped(self, state: Tensor, extent: Extent) -> Tensor:
         """Cut the state to `extent`. Random crops and mirroring are drawn from `noise.generator`."""
@@ -203,7 +220,7 @@ class ImageSpace(Space):
         return padded(states if self.crop else resized(states, self.shape[1:]), self.shape[1:])
 
     def decode_tensor(self, states: Tensor, x: Tensor, origin: int) -> Tensor:
-        if not self.crop and self.restores_detail(x.shape[2:]):
+        if not self.crop and self.keeps_detail and math.prod(x.shape[2:]) > math.prod(self.shape[1:]):
             large = self._scaled(x, origin)
             pictures = zip(states, resized(large, self.shape[1:]), large, strict=True)
             states = torch.stack([with_detail(*each) for each in pictures])
@@ -256,11 +273,9 @@ class ImageSpace(Space):
         if picture.channels != self.channels[side]:
             found.append(f"{picture.channels} channel(s) shown to the model as {self.channels[side]}")
         if not self.crop and picture.size != self.shape[1:]:
-            how = "given its own detail back" if self.restores_detail(picture.size) else "resized back"
+            how = "given its own detail back" if self.restores_detail(picture) else "resized back"
             found.append(f"translated at {self.shape[2]} x {self.shape[1]} and {how}")
         channels = self.result_channels(picture, side)
-        if picture.metadata.profile and channels != picture.channels:
-            found.append("ICC profile not copied, since the channels change")
         units, dtype = self.units_of(side).towards(self.units_of(1 - side), 1, picture.pixels.dtype)
         if dataset.as_pil and _is_narrowed(picture, channels, dtype):
             found.append(f"{units.describe()} returned in 8 bits, which is all that PIL holds; pass an array")
@@ -289,12 +304,15 @@ class PhotoSpace(ImageSpace):
     in_tiles: bool
     """Whether pictures are translated in tiles of the training shape, as a bridge in pixels needs."""
     keeps_detail: bool = field(default=True, kw_only=True)
+    shrinks_maps: bool = field(default=True, kw_only=True)
+    """Whether `working_size` applies to georeferenced pictures too, as it did up to format 3."""
 
     kind: ClassVar[str] = "photos"
 
-    def working_shape(self, size: tuple[int, ...]) -> tuple[int, ...]:
-        shorter = min(size)
-        return tuple(round(length * min(1, self.working_size / shorter)) for length in size)
+    def working_shape(self, picture: Picture) -> tuple[int, ...]:
+        if picture.metadata.georeference and not self.shrinks_maps:  # Its pixels have a size on the ground.
+            return picture.size
+        return tuple(round(length * min(1, self.working_size / min(picture.size))) for length in picture.size)
 
     def cropped(self, state: Tensor, extent: Extent) -> Tensor:
         if extent == "view":
@@ -316,4 +334,4 @@ class PhotoSpace(ImageSpace):
     def _conversions(self, picture: Picture, side: int, dataset: ImageDataset, index: int) -> list[str]:
         shrunk = f"translated with a shorter side of {self.working_size} px, and given its own detail back"
         found = super()._conversions(picture, side, dataset, index)
-        return [*found, shrunk] if min(picture.size) > self.working_size else found
+        return [*found, shrunk] if self.working_shape(picture) != picture.size else found

@@ -136,7 +136,6 @@ def image_statistics(
             picture.notice: picture.notice,
             "alpha composited over white": picture.alpha is not None,
             "no-data replaced by the pixels around it": missing is not None,
-            "ICC profile not applied": picture.metadata.profile,
         }
         conversions.update(str(what) for what, applies in found.items() if applies)
     if not (good or faults):

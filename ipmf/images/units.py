@@ -1,5 +1,6 @@
 """What one side's pixel values mean (their type, range and no-data mark), and how that is estimated."""
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -40,6 +41,8 @@ class Units:
     """The limits that results are clipped to, as fractions of the range, which both sides may share."""
     no_data: str | None = None
     """The value that marks missing pixels. It is stored as text, since it may be NaN."""
+    calibration: str | None = None
+    """The scale, offset and unit of each band, if the side's files state them."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "bounds", self.bounds and tuple(self.bounds))  # A model file gives a list.
@@ -65,12 +68,20 @@ class Units:
 
     def encode(self, picture: Picture, name: str) -> Tensor:
         """Scale pixels to [-1, 1] as (h, w, c), filling in missing ones and clipping outliers."""
+        self.check_calibration(picture.metadata.calibration, name)
         picture = picture.declaring(self.no_data)
         black, white = self.limits(picture.pixels.dtype)
         values = picture.filled(black)
         outliers = self._outliers(values, name)
         pixels = torch.from_numpy(values.astype(np.float32)).sub_(black).mul_(2 / (white - black)).sub_(1)
         return pixels if outliers is None else pixels.where(torch.from_numpy(~outliers), pixels.sign())
+
+    def check_calibration(self, calibration: str | None, name: str) -> None:
+        if self.calibration and calibration not in (None, self.calibration):
+            raise InputError(
+                f"{name} has another scale, offset or unit than the other pictures of its side, which have "
+                f"{self.calibration}. Convert it to theirs."
+            )
 
     def notices(self, picture: Picture, name: str) -> list[str]:
         """Warn of values that `encode` clips or that suggest another scale. Raises where `encode` would."""
@@ -174,7 +185,7 @@ class Units:
     def continued(self, found: "Units") -> "Units":
         """Choose the units for further training: these if they suit the new data, else its `found` ones."""
         kept = self if self.is_typed_like(found) and self.measured == found.measured else found
-        return replace(kept, no_data=found.no_data or kept.no_data)
+        return replace(kept, no_data=found.no_data or kept.no_data, calibration=found.calibration)
 
 
 NOISE = Units("float32", -1.0, 1.0, measured=True, bounds=None)
@@ -196,6 +207,7 @@ class UnitStatistics:
 
     types: Counter[np.dtype] = field(default_factory=Counter)
     no_data: Counter[str] = field(default_factory=Counter)
+    calibrations: dict[int, str] = field(default_factory=dict)
     extremes: dict[np.dtype, dict[int, tuple[float, float]]] = field(
         default_factory=lambda: defaultdict(dict)
     )
@@ -211,10 +223,21 @@ class UnitStatistics:
             if len(self.sampled[dtype]) < _MOST_SAMPLED:
                 self.sampled[dtype].append(values.flat[:: values.size // _SAMPLED_VALUES | 1])
         self.types[dtype] += 1
+        self.calibrations |= {index: picture.metadata.calibration} if picture.metadata.calibration else {}
         self.no_data.update([] if picture.no_data is None else [str(picture.no_data)])
 
     def conclude(self, dataset: ImageDataset) -> tuple[Units, list[str], dict[int, str]]:
         """Return the units, notices, and the error of each picture that does not fit the units, by index."""
+        units, notices, faults = self._range(dataset)
+        units = replace(units, calibration=statistics.mode(self.calibrations.values() or [None]))
+        for index, calibration in self.calibrations.items():
+            try:
+                units.check_calibration(calibration, dataset.describe(index))
+            except InputError as error:
+                faults[index] = str(error)
+        return units, notices, faults
+
+    def _range(self, dataset: ImageDataset) -> tuple[Units, list[str], dict[int, str]]:
         ((dtype, _),) = self.types.most_common(1)
         no_data = max(self.no_data, key=self.no_data.__getitem__, default=None)
         units = Units(dtype.name, 0.0, 1.0, no_data=no_data)

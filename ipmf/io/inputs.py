@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from ipmf.data.layouts import holds_images
-from ipmf.data.samples import Samples, Table, listed
+from ipmf.data.samples import UNKNOWN, Samples, Schema, Table, listed
 from ipmf.data.space import Space
 from ipmf.data.sparse import as_values, in_format_of, is_sparse
 from ipmf.errors import InputError
@@ -31,38 +31,38 @@ _FROM_PANDAS = {"polars": "from_pandas", "pyarrow": "table"}
 _SAMPLE_KEYS = ("image", "img", "pixel_values", "x", "data", "features", "input")
 
 
-def read(data: Any, name: str, as_text: Collection[str] = ()) -> Samples:
+def read(data: Any, name: str, schema: Schema = UNKNOWN) -> Samples:
     """Read `data` as a table or as images. Messages call it `name`, or give its path if it is one.
 
-    A table's columns `as_text` are kept as they are, whatever they hold.
+    What `schema` says of a table's columns is not guessed again.
     """
     pandas, anndata = map(sys.modules.get, ("pandas", "anndata"))  # Already imported if `data` is theirs.
     if isinstance(data, Table):
         return data
     if isinstance(data, _PATH):
-        return _read_path(Path(data).expanduser(), as_text)
+        return _read_path(Path(data).expanduser(), schema)
+    if is_sparse(data):
+        return _read_sparse(data, name)
     if isinstance(data, np.ndarray | torch.Tensor):
-        return _read_array(data, name)
+        return _read_array(data, name, schema)
     if isinstance(data, Image.Image):
         return ImageDataset(name, [0], lambda _: from_pil(data), _as_pil)
     if pandas and isinstance(data, pandas.DataFrame):
-        return frames.read_frame(data, name, as_text)
+        return frames.read_frame(data, name, schema)
     if pandas and isinstance(data, pandas.Series):
-        return frames.read_series(data, name, as_text)
+        return frames.read_series(data, name, schema)
     if anndata and isinstance(data, anndata.AnnData):
         return read_cells(data, name)
     library = type(data).__module__.partition(".")[0]
     if library in _FROM_PANDAS and hasattr(data, "to_pandas") and hasattr(data, "columns"):
-        table = frames.read_frame(data.to_pandas(**frames.UNCHANGED), name, as_text)
+        table = frames.read_frame(data.to_pandas(**frames.UNCHANGED), name, schema)
         return replace(table, convert=getattr(sys.modules[library], _FROM_PANDAS[library]))
     if isinstance(data, np.void):
-        return _read_array(np.atleast_1d(data), name)
+        return _read_array(np.atleast_1d(data), name, schema)
     if (named := _by_name(data)) is not None:
-        return _read_columns([named] if all(map(_is_scalar, named.values())) else named, name, as_text)
-    if is_sparse(data):
-        return Table(name, as_values(data), restore=partial(in_format_of, data))
+        return _read_columns([named] if all(map(_is_scalar, named.values())) else named, name, schema)
     if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
-        return _read_items(data, name, as_text)
+        return _read_items(data, name, schema)
     raise InputError(
         f"{name} is a {type(data).__name__}. Pass a path, an array, a tensor, a DataFrame, an AnnData, PIL "
         "images or a Dataset that has a length; for training, a callable n -> samples serves too."
@@ -71,15 +71,15 @@ def read(data: Any, name: str, as_text: Collection[str] = ()) -> Samples:
 
 def read_for(space: Space, data: Any, name: str) -> Samples:
     """Read `data` as input to a model of that `space`."""
-    return read(data, name, space.carried)
+    return read(data, name, space.schema)
 
 
-def _read_path(path: Path, as_text: Collection[str]) -> Samples:
+def _read_path(path: Path, schema: Schema) -> Samples:
     path, selector = table_files.split_selector(path)
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_dir() and frames.is_parquet_folder(path):
-        return frames.read_parquet(path, as_text)
+        return frames.read_parquet(path, schema)
     if path.is_dir():
         files = image_files.find_images(path)
         keys = [file.relative_to(path).as_posix() for file in files]
@@ -87,16 +87,28 @@ def _read_path(path: Path, as_text: Collection[str]) -> Samples:
     if image_files.is_image(path):
         picture = image_files.read_picture(path)
         return ImageDataset(str(path.parent), [path.name], lambda _: picture, _as_pil)
-    return table_files.format_of(path).read(path, selector, as_text)
+    return table_files.format_of(path).read(path, selector, schema)
 
 
-def _read_array(array: np.ndarray | torch.Tensor, name: str) -> Table:
+def _read_sparse(matrix: Any, name: str) -> Table:
+    """Read a sparse matrix of SciPy or torch, or of another library that converts to SciPy's."""
+    if matrix.ndim != 2:
+        raise InputError(
+            f"{name} is sparse, with shape {tuple(matrix.shape)}. Reshape it to (samples, columns), or make "
+            "it dense."
+        )
+    return Table(name, as_values(matrix), restore=partial(in_format_of, matrix))
+
+
+def _read_array(array: np.ndarray | torch.Tensor, name: str, schema: Schema = UNKNOWN) -> Table:
     if isinstance(array, np.ndarray):
         if np.ma.is_masked(array):
             raise InputError(f"{name} has masked values. Fill them in, or remove those rows.")
         if not array.dtype.names:
             return Table(name, np.asarray(array), restore=np.ascontiguousarray)
-        return replace(_read_columns(array, name), convert=lambda frame: frame.to_records(index=False))
+        return replace(
+            _read_columns(array, name, schema), convert=lambda frame: frame.to_records(index=False)
+        )
 
     def restore(result: np.ndarray) -> torch.Tensor:
         dtype = array.dtype if array.is_floating_point() and result.dtype.kind == "f" else None
@@ -124,7 +136,7 @@ def _as_array(tensor: torch.Tensor) -> np.ndarray:
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
-def _read_columns(columns: Any, name: str, as_text: Collection[str] = ()) -> Table:
+def _read_columns(columns: Any, name: str, schema: Schema = UNKNOWN) -> Table:
     """Read a dict of columns, or a list of rows as dicts. Results come back as DataFrames."""
     import pandas as pd
 
@@ -132,7 +144,7 @@ def _read_columns(columns: Any, name: str, as_text: Collection[str] = ()) -> Tab
         frame = pd.DataFrame(columns)
     except ValueError as error:
         raise InputError(f"{name} is a dict, but not one of columns of one length ({error}).") from error
-    return frames.read_frame(frame, name, as_text)
+    return frames.read_frame(frame, name, schema)
 
 
 def _sample_key(item: Mapping[Any, Any], name: str) -> Any:
@@ -149,15 +161,15 @@ def _sample_key(item: Mapping[Any, Any], name: str) -> Any:
     return keys[0] if keys else None
 
 
-def _read_items(items: Sequence[Any], name: str, as_text: Collection[str]) -> Samples:
+def _read_items(items: Sequence[Any], name: str, schema: Schema) -> Samples:
     """Read a list or a Dataset. If a Dataset gives (sample, label) pairs, the label is dropped."""
     if len(items) == 0:
         raise InputError(f"{name} is empty.")
 
-    head, key, notices = _by_name(items[0]), None, tuple[str, ...]()
+    head, key, notices = None if is_sparse(items[0]) else _by_name(items[0]), None, tuple[str, ...]()
     if head is not None:
         if (key := _sample_key(head, name)) is None:
-            return _read_columns([_by_name(items[index]) for index in range(len(items))], name, as_text)
+            return _read_columns([_by_name(items[index]) for index in range(len(items))], name, schema)
         notices = (f"{name}: of each item, only {key!r} is used",) if len(head) > 1 else ()
 
     def item(index: int) -> Any:
@@ -201,6 +213,8 @@ def _read_items(items: Sequence[Any], name: str, as_text: Collection[str]) -> Sa
 def _stack(rows: list[Any], name: str) -> Table:
     if any(map(np.ma.is_masked, rows)):
         raise InputError(f"{name} has masked values. Fill them in, or remove those rows.")
+    if is_sparse(rows[0]):
+        raise InputError(f"The items of {name} are sparse. Join them into one matrix, of a row for each.")
     try:
         stacked = torch.stack(rows) if isinstance(rows[0], torch.Tensor) else np.stack(rows)
     except (ValueError, RuntimeError, TypeError) as error:

@@ -1,8 +1,9 @@
 """Translates a file to a file, or a folder to a folder with the same relative names."""
 
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -20,6 +21,7 @@ from ipmf.images.dataset import ImageDataset
 from ipmf.images.files import formats as image_files
 from ipmf.images.files.picture import Picture
 from ipmf.io.manifest import OutputManifest
+from ipmf.model import Model
 from ipmf.sampling.options import SamplingOptions
 from ipmf.sampling.samples import LESS_MEMORY, Notify, collect, translated_batches
 from ipmf.tables.files import formats as table_files
@@ -46,6 +48,13 @@ def numbered(path: Path, draws: int | None) -> list[Path]:
     if draws is None:
         return [path]
     return [path.with_stem(f"{path.stem}-{draw:0{len(str(draws - 1))}d}") for draw in range(draws)]
+
+
+def earlier_draws(paths: Iterable[Path]) -> list[Path]:
+    """Find the files that are named as `numbered` names the draws of any of `paths`."""
+    wanted = set(paths)
+    files = (file for folder in {path.parent for path in wanted} for file in folder.glob("*-[0-9]*"))
+    return [file for file in files if file.with_name(re.sub(r"-\d+(\.\w+)$", r"\1", file.name)) in wanted]
 
 
 def planned(path: Path, like: Samples, draws: int | None) -> list[Path]:
@@ -87,8 +96,8 @@ class Job:
 
     sampling: SamplingOptions
     out: Path
-    author: Sequence[str]
-    """The model's names, from `author_of`. Only its own results are replaced without `overwrite`."""
+    models: Sequence[Model]
+    """The whole model, or those of a series. Only its own results are replaced without `overwrite`."""
     overwrite: bool = False
     time: float | None = None
     """The time on the path to write, or None for the far end."""
@@ -100,8 +109,8 @@ class Job:
         self.time = None if self.time == 1 - self.sampling.origin else self.time
 
     def check_apart_from(self, source: Path) -> None:
-        draws = None if source.is_dir() else self.sampling.draws
-        for out in {self.out, *numbered(self.out.resolve(), draws)}:
+        is_numbered = self.sampling.draws and image_files.is_image(source)
+        for out in {self.out, *(earlier_draws([self.out.resolve()]) if is_numbered else ())}:
             if out.resolve().is_relative_to(source.resolve()) or (out.exists() and out.samefile(source)):
                 raise InputError(f"{out} is the input, or lies inside it. Choose an output elsewhere.")
 
@@ -113,8 +122,9 @@ class Job:
 
     @memory_advice(LESS_MEMORY)
     def to_file(self, samples: Samples) -> None:
-        sampling = self.sampling.of(samples)
+        sampling = (self.sampling.for_results() if self.time is None else self.sampling).of(samples)
         accepted = sampling.model.space.accept(sampling.labelling(for_files(samples)), sampling.origin)
+        sampling.check_room(accepted)
         self.notices.update(sampling.notices)
         self.write_results(
             samples,
@@ -129,17 +139,20 @@ class Job:
         draws, notices = self.sampling.draws, [*accepted.notices]
         paths = planned(self.out, samples, draws)
         manifest = self._manifest(paths, folder=False)
+        stale = self._stale(manifest, [self.out] * (paths != [self.out]), paths)
         files = encoded(paths, samples, accepted, make(notices.extend), draws is not None)
         for path, (content, lost) in zip(paths, files, strict=True):
             manifest.write(path, content)
             notices += lost
         self.written += len(paths)
+        self._remove(stale)
         self.notices.update(dict.fromkeys(notices, 1))
 
     @memory_advice(LESS_MEMORY)
     def to_folder(self, samples: Samples, source: Path | None, advance: Callable[[int, int], None]) -> None:
         """Translate pictures into the folder `out`, reporting progress as `advance(done, total)`."""
         sampling, names = self.sampling.of(samples), [str(key) for key in samples.keys]
+        sampling.check_room(samples, held=False)
         self.notices.update(sampling.notices)
         accepted = sampling.model.space.accept(for_files(samples), sampling.origin)
         taken = {(source / name).resolve() for name in names} if source else set()
@@ -154,6 +167,7 @@ class Job:
 
         paths = [[*map(reserve, numbered(self.out / name, sampling.draws))] for name in names]
         manifest = self._manifest([path for each in paths for path in each], folder=True)
+        stale = self._stale(manifest, [self.out / name for name in names if sampling.draws], taken)
 
         def save(path: Path, picture: Picture) -> list[str] | InputError:
             """Write one picture, and return its notices, or the error that prevented it."""
@@ -184,11 +198,26 @@ class Job:
                 self.notices.update(outcome)
                 self.written += 1
             advance(index + 1, len(samples))
+        self._remove(() if self.faults else stale)
+
+    def _stale(self, manifest: OutputManifest, outputs: list[Path], kept: Iterable[Path]) -> list[Path]:
+        """Find another model's draws of these `outputs`, which would pass for more of this one's."""
+        spared = {path.resolve() for path in kept}
+        found = manifest.of_other_models(
+            each for each in earlier_draws(outputs) if each.resolve() not in spared
+        )
+        manifest.check(found)
+        return found
+
+    def _remove(self, stale: Iterable[Path]) -> None:
+        for path in stale:
+            path.unlink(missing_ok=True)
+            self.notices.update(["a further draw by the model that is overwritten was removed"])
 
     def _manifest(self, paths: list[Path], folder: bool) -> OutputManifest:
         if self.out.exists() and self.out.is_dir() != folder:
             kind = "folder" if folder else "file"
             raise InputError(f"The output must be a {kind}, and {self.out} is not.")
-        manifest = OutputManifest(self.out, self.author, self.overwrite)
+        manifest = OutputManifest(self.out, self.models, self.overwrite)
         manifest.check(paths)
         return manifest

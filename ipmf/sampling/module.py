@@ -2,7 +2,6 @@
 
 import copy
 import logging
-import warnings
 from dataclasses import replace
 
 import torch
@@ -12,6 +11,7 @@ from ipmf.errors import InputError
 from ipmf.extras import import_extra
 from ipmf.hardware import own_modes
 from ipmf.sampling.options import SamplingOptions
+from ipmf.sampling.samples import warn_of
 
 # Sizes to trace with, by axis. They differ, since tracing assumes that equal sizes, or 1, stay so.
 _UNLIKE_ANY = {0: 5, 2: 83, 3: 107}
@@ -32,8 +32,7 @@ class Translator(nn.Module):
         bare = replace(model, directions=nn.ModuleList(), codec=None, dial_levels=[], legacy_dial=None)
         self.sampling = replace(sampling, model=bare)
         self.requires_grad_(False).eval()
-        for notice in sampling.notices:
-            warnings.warn(notice, stacklevel=4)
+        warn_of(sampling.notices)
 
     def forward(self, x: Tensor) -> Tensor:
         if not x.is_floating_point():
@@ -45,8 +44,8 @@ class Translator(nn.Module):
             states, torch.randn_like, in_tiles=not model.space.any_size
         )
         if sampling.keep_bounds:
-            return model.postprocess(states.to(x), 1 - origin)
-        return model.space.decode_tensor(states.to(x), x, origin)
+            return model.space.keeping_gaps(model.postprocess(states.to(x), 1 - origin), x)
+        return model.space.keeping_gaps(model.space.decode_tensor(states.to(x), x, origin), x)
 
 
 @own_modes()

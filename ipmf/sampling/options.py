@@ -19,7 +19,7 @@ from ipmf.hardware import batch_multiplier, rows_per_call, total_memory
 from ipmf.model import DIRECTIONS, Model, origin_of
 from ipmf.noise import Noise, derive_seed, keyed_noise, side_by_side
 
-_BYTES_PER_NAME = 256  # The memory that each planned output file takes.
+_BYTES_PER_NAME = 1024  # The memory that each planned output file takes, or the list of a draw's results.
 _BEYOND = 1.1  # A covariate whose code exceeds this in size is outside the training range.
 
 
@@ -64,6 +64,7 @@ class SamplingOptions:
         for name, value in counts.items():
             if value is not None:
                 check_integer(name, value, 0 if name == "seed" else 1)
+        _check_room(draws or 1, _BYTES_PER_NAME, "draws")
         if sampler is not None:
             check_choice("sampler", sampler, SAMPLERS)
         model.solver.check_sampling(model.steps, steps, sampler)
@@ -88,6 +89,12 @@ class SamplingOptions:
         if not (conditions := self.model.conditions):
             return self
         return replace(self, codes=conditions.codes(conditions.values_for(samples, self.condition)))
+
+    def for_results(self) -> "SamplingOptions":
+        """Make raw deterministic results hold all that the way back needs."""
+        if self.keep_bounds or not self.deterministic or self.weight < 1:
+            return self
+        return replace(self, model=replace(self.model, space=self.model.space.invertible))
 
     def labelling(self, samples: Samples) -> Samples:
         """Make the results of `samples` name the condition that is given, if it overrules their own."""
@@ -159,11 +166,12 @@ class SamplingOptions:
         """Draw a path from each state of `x`, and return it on the CPU at each time. Time 0 is the source."""
         return [states.cpu() for states in self.transport(x, noise, [abs(t - self.origin) for t in times])]
 
-    def check_room(self, samples: Samples) -> None:
-        """Refuse more results than memory could hold at once."""
+    def check_room(self, samples: Samples, held: bool = True) -> None:
+        """Refuse more results than memory could hold at once, or if they are not `held`, their names."""
         values = as_matrix(getattr(samples, "values", None))
         each = values.data.nbytes // max(1, len(samples)) if is_sparse(values) and self.keep_bounds else None
-        _check_room((self.draws or 1) * len(samples), each or self._result_bytes, "draws")
+        each = (each or self._result_bytes) if held else _BYTES_PER_NAME
+        _check_room((self.draws or 1) * len(samples), each, "draws")
 
     @property
     def _result_bytes(self) -> int:

@@ -1,7 +1,6 @@
 """Translates samples, and returns the results in the kind and shape that the samples came in."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from ipmf import background
 from ipmf.data.annotations import as_accepted
 from ipmf.data.samples import Samples
 from ipmf.data.space import Encoded, OnFault
-from ipmf.errors import InputError
+from ipmf.errors import InputError, warn
 from ipmf.hardware import batch_multiplier, memory_advice, own_modes
 from ipmf.model import Model
 from ipmf.sampling.options import SamplingOptions
@@ -59,6 +58,7 @@ def collect(
 @memory_advice(LESS_MEMORY)
 def translate(sampling: SamplingOptions, samples: Samples, times: Sequence[float] | None = None) -> Any:
     """Translate `samples`, with leading axes for any draws and then any `times`. Notices become warnings."""
+    sampling = sampling if times else sampling.for_results()
     accepted = sampling.model.space.accept(samples, sampling.origin)
     sampling = sampling.of(given := as_accepted(samples, accepted))
     if (labelled := sampling.labelling(given)) is not given:
@@ -78,7 +78,7 @@ def latents(model: Model, samples: Samples, side: int) -> Tensor:
     """Return the latents (n, d) that the bridge moves, in the units of `Bridge.sde`."""
     accepted, space = model.space.accept(samples, side), model.latent_space
     parts = [
-        space.to_units(model.encode(batch.states, side).cpu().double()).flatten(1).float()
+        space.to_units(model.encode(batch.states, side).cpu().double(), side).flatten(1).float()
         for batch in model.space.encode_batches(accepted, side, None)
     ]
     if len({part.shape[1] for part in parts}) > 1:
@@ -88,7 +88,7 @@ def latents(model: Model, samples: Samples, side: int) -> Tensor:
 
 def warn_of(notices: Sequence[str]) -> None:
     for notice in dict.fromkeys(notices):
-        warnings.warn(notice, stacklevel=6)
+        warn(notice)
 
 
 def stacked(results: list[Any]) -> Any:

@@ -1,6 +1,7 @@
 """The model file: one safetensors file that needs no flags, no data and no pickle to load."""
 
 import dataclasses
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -66,6 +67,14 @@ def describe_for_others(model: Model) -> dict[str, Any]:
     local = [name for name in ("critic_features", "prior") if _is_local(model.settings.get(name))]
     named = dict.fromkeys(local, LOCAL) | ({"encoder": model.external.identity[0]} if model.external else {})
     return describe(model) | {"settings": model.settings | named}
+
+
+def checksum(model: Model) -> str:
+    """Hash all that decides a model's outputs. The record of its training is left out."""
+    description = describe(model)
+    deciding = "data", "conditions", "epsilon", "solver", "network", "codec", "steps", "sampler", "dial"
+    tensors = {name: each.cpu().contiguous() for name, each in tensors_of(model, half=False).items()}
+    return tensor_file.checksum(json.dumps([description[name] for name in deciding]), tensors)
 
 
 def _is_local(name: str | None) -> bool:
@@ -254,9 +263,13 @@ def _check_request(
         sketch.blank_potentials(components)
     if sketch.weight_count > MAX_WEIGHTS:
         raise InputError(f"it asks for {sketch.weight_count:,} weights, past the limit of {MAX_WEIGHTS:,}.")
-    wanted = {name: weight.shape for name, weight in sketch.weights().items()}
+    wanted = {name: (each.shape, each.is_floating_point()) for name, each in sketch.weights().items()}
     others = ("dial.",) * bool(model.legacy_dial) + ("correction.", "rungs.")
-    found = {name: each.shape for name, each in tensors.items() if not name.startswith(others)}
+    found = {
+        name: (each.shape, each.is_floating_point())
+        for name, each in tensors.items()
+        if not name.startswith(others)
+    }
     if isinstance(model.legacy_dial, WeightDial):
         model.legacy_dial.check(sketch.weights())
     for name, _ in sorted(wanted.items() ^ found.items())[:1]:

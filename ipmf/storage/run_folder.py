@@ -1,5 +1,6 @@
 """The run folder. `state.safetensors` is the record that resuming trusts; the rest is for reading."""
 
+import errno
 import json
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -17,7 +18,9 @@ from ipmf.model import Model
 from ipmf.settings import ADJUSTABLE, LENGTHS, RETIRED
 from ipmf.storage import atomic, legacy, model_file, tensor_file
 
-_STATE_KIND, _STATE, _LOCK = "ipmf run state", "state.safetensors", ".lock"
+LEASE_SECONDS = 15.0
+"""On a file system with no locks, a run that has been silent for so long is taken for dead."""
+_STATE_KIND, _STATE, _LOCK, _LEASE = "ipmf run state", "state.safetensors", ".lock", ".lease"
 _FREE = {*ADJUSTABLE, *LENGTHS, "tolerance"}  # What may change when a run is resumed.
 
 
@@ -153,16 +156,31 @@ def holds(path: Path, record: str, sides: Iterable[Any]) -> bool:
 
 
 @contextmanager
-def claim(path: Path, fingerprints: dict[str, str], defaults: dict[str, Any]) -> Iterator[RunFolder]:
-    """Lock the folder against other runs. The system frees the lock when its holder dies."""
+def claim(
+    path: Path, fingerprints: dict[str, str], defaults: dict[str, Any], record: str = _STATE
+) -> Iterator[RunFolder]:
+    """Lock the folder against other runs. It must be empty, or have this kind of run's `record`."""
     path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / _LOCK)
     try:
-        lock.acquire(timeout=0)
+        lock = _locked(path)
     except filelock.Timeout as error:
         raise InputError(f"Another run is using {path}. Wait for it, or choose a new folder.") from error
     try:
+        holds(path, record, ())  # Another run may have come and gone while this one read its data.
         atomic.sweep(path)
         yield RunFolder(path, fingerprints, defaults)
     finally:
         lock.release()
+
+
+def _locked(path: Path) -> filelock.BaseFileLock:
+    """Take a lock that its holder's death frees: the system's, or else a lease that is renewed as it runs."""
+    lock: filelock.BaseFileLock = filelock.FileLock(path / _LOCK, fallback_to_soft=False)
+    try:
+        lock.acquire(timeout=0)
+    except OSError as error:
+        if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        lock = filelock.SoftFileLease(path / _LEASE, lease_duration=LEASE_SECONDS)
+        lock.acquire(timeout=1.5 * LEASE_SECONDS)
+    return lock

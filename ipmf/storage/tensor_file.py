@@ -15,7 +15,7 @@ from ipmf.errors import InputError
 from ipmf.storage import atomic
 
 FORMAT_VERSION = 4
-_FIRST_WITH_CHECKSUM = 3
+_FIRST_WITH_CHECKSUM, _FIRST_WITH_TYPES = 3, 4
 
 
 def write(path: Path, kind: str, description: dict[str, Any], tensors: Mapping[str, Tensor]) -> None:
@@ -34,17 +34,18 @@ def writer(
     metadata = {"format": kind, "format_version": str(FORMAT_VERSION), "description": json.dumps(description)}
 
     def write_copies() -> None:
-        checksum = _checksum(metadata["description"], plain)
-        atomic.write(path, safetensors.torch.save(plain, metadata | {"checksum": checksum}))
+        checked = metadata | {"checksum": checksum(metadata["description"], plain)}
+        atomic.write(path, safetensors.torch.save(plain, checked))
 
     return write_copies
 
 
-def _checksum(description: str, tensors: Mapping[str, Tensor]) -> str:
-    """The CRC-32 of the description, and of each tensor's name, shape and bytes in order of name."""
+def checksum(description: str, tensors: Mapping[str, Tensor], version: int = FORMAT_VERSION) -> str:
+    """The CRC-32 of the description, and of each tensor's name, shape, type and bytes in order of name."""
     value = zlib.crc32(description.encode())
     for name, tensor in sorted(tensors.items()):
-        value = zlib.crc32(f"{name}{list(tensor.shape)}".encode(), value)
+        dtype = tensor.dtype if version >= _FIRST_WITH_TYPES else ""
+        value = zlib.crc32(f"{name}{list(tensor.shape)}{dtype}".encode(), value)
         value = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, value)
     return f"{value:08x}"
 
@@ -62,8 +63,8 @@ def read(path: Path, kind: str, cure: str = "Copy it again.") -> tuple[dict[str,
                 )
             names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
-            checksum = metadata["checksum"] if version >= _FIRST_WITH_CHECKSUM else metadata.get("checksum")
-            if checksum and checksum != _checksum(metadata["description"], tensors):
+            stored = metadata["checksum"] if version >= _FIRST_WITH_CHECKSUM else metadata.get("checksum")
+            if stored and stored != checksum(metadata["description"], tensors, version):
                 raise ValueError("its checksum does not match")
             return json.loads(metadata["description"]) | {"format_version": version}, tensors
     except InputError:

@@ -114,7 +114,7 @@ class Stages:
         model = replace(model, legacy_dial=None)
         settings = replace(self.settings, minutes=minutes and minutes / DIAL_SHARE)
         reseed(settings.seed, "coordinates")
-        problem = kind_of(model.space).latents(self.problem, model, None)
+        problem = kind_of(model.space).latents(self.problem, model, self.runtime)
         add_levels(
             model, smoothing.smoothed(problem) if settings.smooth else problem, settings, self.runtime, []
         )
@@ -167,7 +167,6 @@ def study(
     resumed = run_folder.holds(out, NAME, request.folders)
     runs = runs_of(request, starts, epsilons)
     begun = [out / "runs" / name for name in (CODEC, runs[0].name) if resumed]
-    record = StudyState.read(out) if resumed else None
     earlier = next(filter(None, (run_folder.inspect(folder, ()) for folder in begun)), None)
     with borrowed_generators():
         reading = replace(runs[0].request(request, None, None), init=request.init)
@@ -192,8 +191,8 @@ def study(
         plan |= {"init": request.init.checksum()} if request.init else {}
         for dry_run in dry_runs:
             plan |= dry_run.problem.fingerprints
-        with run_folder.claim(out, {}, {}), torch.enable_grad():
-            record = record or StudyState(plan)
+        with run_folder.claim(out, {}, {}, NAME), torch.enable_grad():
+            record = StudyState.read(out) if (out / NAME).exists() else StudyState(plan)
             run_folder.check_same(out, record.plan, plan, ADJUSTABLE)
             announce_data(first, display)
             record.scored = record.scored or _affordable_count(first, chosen, minutes, len(runs))

@@ -22,6 +22,7 @@ _LEAST_REPEATED = 0.9  # The least share of a category's filled cells whose leve
 @dataclass(frozen=True)
 class OneHotColumns:
     """A row holds its numbers and then a code for each category: its level's index, or -1 if unknown.
+    The code is NaN for a missing cell, unless that is one of the levels.
 
     A state holds its numbers, a one-hot column for each level, and a flag for each column in `gaps`.
     """
@@ -30,6 +31,8 @@ class OneHotColumns:
     """The levels of each category. The empty one stands for a missing cell."""
     gaps: Sequence[int] = ()
     """The columns of numbers that had missing cells in training."""
+    complete: Sequence[str] = ()
+    """The categories that had none. Format 3 does not say."""
 
     def __bool__(self) -> bool:
         return bool(self.categories or self.gaps)
@@ -39,6 +42,11 @@ class OneHotColumns:
         """The number of one-hot columns of each category, and then the number of missing flags."""
         return [*map(len, self.categories.values()), len(self.gaps)]
 
+    @property
+    def level_columns(self) -> list[str]:
+        """What a raw result calls each level's one-hot column."""
+        return [f"{name}[{level}]" for name, levels in self.categories.items() for level in levels]
+
     def names(self, numbers: Sequence[str]) -> list[str]:
         """Name the one-hot columns, given the names of the numbers."""
         levels = [
@@ -47,6 +55,11 @@ class OneHotColumns:
             for level in each
         ]
         return levels + [f"missing {numbers[column]}" for column in self.gaps]
+
+    def never_missing(self, numbers: int) -> list[bool]:
+        """Whether each cell of a row with so many `numbers` was filled throughout training."""
+        of_numbers = [column not in self.gaps for column in range(numbers)]
+        return of_numbers + [name in self.complete for name in self.categories]
 
     def coordinates(self, numbers: Tensor, codes: Tensor) -> Tensor:
         levels = [
@@ -129,8 +142,9 @@ def codes_of(
         folded = Counter(level.casefold() for level in levels)  # Case matters only if it tells two apart.
         spelling = {level.casefold(): level for level in levels if folded[level.casefold()] == 1}
         cells = np.array([spelling.get(cell.casefold(), cell) for cell in cells], object)
-        codes[name] = pd.Index(levels, dtype=object).get_indexer(cells)
-        if unknown := sorted({*cells[codes[name] < 0]} - {""}):
+        found = pd.Index(levels, dtype=object).get_indexer(cells)
+        codes[name] = np.where((found < 0) & (cells == ""), np.nan, found)
+        if unknown := sorted({*cells[codes[name] < 0]}):
             notices.append(
                 f"{table.name}: the model knows no {listed(unknown)} in {name!r}, and picks a level"
             )

@@ -23,7 +23,7 @@ from ipmf.tables.postprocessing import Postprocessing
 from ipmf.tables.scales import ColumnScales
 from ipmf.tables.scores import TableScores
 from ipmf.tables.space import VectorSpace
-from ipmf.tables.statistics import check_one_hot_columns, fit_vector_space, is_wide, with_codes_as_numbers
+from ipmf.tables.statistics import check_one_hot_columns, fit_vector_space, is_wide
 from ipmf.tables.validation import TableValidator
 from ipmf.training.defaults import ENCODED, ROWS_PER_COLUMN, SHORT_VECTORS, VECTORS, Defaults, Recipe
 from ipmf.training.kind import DataOptions, Fitted, Kind
@@ -113,10 +113,7 @@ class Tables(Kind):
         return as_tables(sides, options.layout)
 
     def fit(self, sides: Sequence[Samples], options: DataOptions) -> Fitted:
-        given, categories = [*map(as_table, sides)], None
-        if isinstance(like := options.like, VectorSpace):
-            given = [with_codes_as_numbers(each, like) for each in given]
-            categories = [*like.choices.categories]
+        given, categories = [*map(as_table, sides)], options.like.schema.categories if options.like else None
         standardise = self.scales or standardising(options.given)
         space, tables, notices = fit_vector_space(
             given[0], given[1], standardise, options.aside, [] if self.copies_text else categories

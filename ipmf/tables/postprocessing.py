@@ -24,7 +24,9 @@ _NEVER = 1e6  # A bias large enough to force a level on or off.
 _FAR = 1e6  # A heavy tail is extrapolated to this multiple of the last knot.
 _SWEEPS = 8
 
-_ROWS, _FINAL_ROWS = 2048, 32768  # The outputs that a correction is fitted to.
+_FEWEST_OUTPUTS, _ROWS, _FINAL_ROWS = 256, 2048, 32768  # The outputs that a correction is fitted to.
+_SHARE, _FINAL_SHARE = 0.005, 0.025  # The most of a timed run that simulating them may take, each way.
+_CLOSING = 2.5  # The last correction and the closing report simulate about so many times its rows.
 
 
 class Destination:
@@ -99,7 +101,9 @@ class Destination:
         sizes = self.space.choices.sizes
         shares = torch.from_numpy(self.shares).split(sizes)
         *levels, (flags, missing) = zip(one_hot.split(sizes, 1), shares, strict=True)
-        of_flags = [_bias(x - CHOSEN / 2, float(share)) for x, share in zip(flags.T, missing, strict=True)]
+        of_flags = [
+            _bias(x - CHOSEN / 2, float(share)) for x, share in zip(flags.T.numpy(), missing, strict=True)
+        ]
         return torch.cat([*(_balanced(*each, self.count) for each in levels), one_hot.new_tensor(of_flags)])
 
 
@@ -136,9 +140,9 @@ def _are_alike(found: np.ndarray, shares: np.ndarray, count: int) -> bool:
     return bool((abs(found / found.sum() - shares) <= 2 * np.sqrt(shares * (1 - shares) / count)).all())
 
 
-def _bias(margins: Tensor, share: float) -> float:
+def _bias(margins: np.ndarray, share: float) -> float:
     """Return what to add to `margins` so that this `share` of them is positive."""
-    return -float(margins.quantile(1 - share)) if 0 < share < 1 else _NEVER if share else -_NEVER
+    return -float(np.quantile(margins, 1 - share)) if 0 < share < 1 else _NEVER if share else -_NEVER
 
 
 def _balanced(scores: Tensor, shares: Tensor, count: int) -> Tensor:
@@ -147,10 +151,15 @@ def _balanced(scores: Tensor, shares: Tensor, count: int) -> Tensor:
     found = (scores + biases).argmax(1).bincount(minlength=len(shares))
     if _are_alike(found.numpy(), shares.numpy(), count):
         return biases
+    raw, added = np.asfortranarray(scores), biases.numpy()
+    best, winners = (raw + added).max(1), (raw + added).argmax(1)
     for level in possible * _SWEEPS if len(possible) > 1 else ():
-        biases[level] = -_NEVER
-        margins = scores[:, level] - (scores + biases).amax(1)
-        biases[level] = _bias(margins, float(shares[level] / shares.sum()))
+        added[level], own = -_NEVER, winners == level
+        others = raw[own] + added  # Only the rows that this level wins need their runner-up.
+        best[own], winners[own] = others.max(1), others.argmax(1)
+        added[level] = _bias(raw[:, level] - best, float(shares[level] / shares.sum()))
+        won = raw[:, level] + added[level] > best
+        best[won], winners[won] = raw[won, level] + added[level], level
     return biases
 
 
@@ -167,10 +176,18 @@ class Postprocessing(Hook):
         return [Destination(self.problem, side) for side in sides]
 
     def on_iteration_end(self) -> None:
-        self._refit(_ROWS)
+        trainer = self.trainer
+        self._refit(max(_FEWEST_OUTPUTS, trainer.affordable(_ROWS, _SHARE)))
+        if self.settings.minutes:
+            trainer.progress.closing_seconds = _CLOSING * self._final_rows * trainer.seconds_per_row
 
     def on_trained(self) -> None:
-        self._refit(_FINAL_ROWS)
+        if self._final_rows > _FEWEST_OUTPUTS:
+            self._refit(self._final_rows)
+
+    @property
+    def _final_rows(self) -> int:
+        return self.trainer.affordable(_FINAL_ROWS, _FINAL_SHARE)
 
     def _refit(self, count: int) -> None:
         model, settings = self.trainer.model, self.settings

@@ -16,14 +16,22 @@ from ipmf.data.annotations import annotation
 from ipmf.data.arrays import ArraySpace, LatentSpace, align, check_finite, sampled, with_rows
 from ipmf.data.layouts import as_table
 from ipmf.data.ranges import rounded_outwards
-from ipmf.data.samples import Samples, Table
+from ipmf.data.samples import Samples, Schema, Table
 from ipmf.data.space import Encoded, Postprocess, Space
 from ipmf.data.sparse import SparseRows
 from ipmf.errors import InputError
 from ipmf.storage import tensor_file
 from ipmf.tables.categories import OneHotColumns, codes_of
 from ipmf.tables.files.frames import with_labels
-from ipmf.tables.files.text import example_of, texts, with_cells, with_codes, with_levels, with_numbers
+from ipmf.tables.files.text import (
+    example_of,
+    texts,
+    with_cells,
+    with_codes,
+    with_columns,
+    with_levels,
+    with_numbers,
+)
 from ipmf.tables.marginals import MarginalMaps
 from ipmf.tables.scales import ColumnScales
 from ipmf.tables.summary import Bounds, ColumnSummary, column_moments, filled_in
@@ -57,6 +65,8 @@ class VectorSpace(ArraySpace):
     choices: OneHotColumns = field(default_factory=OneHotColumns, repr=False)
     fills: tuple[Sequence[float], ...] = field(default=(), repr=False)
     """The mean of each side, which stands in for a missing number. Formats 1 and 2 have none."""
+    dialect: tuple[str, ...] = ()
+    """The delimiter and the decimal mark, if it was trained on delimited text."""
     kind: ClassVar[str] = "vectors"
 
     def __post_init__(self) -> None:
@@ -92,6 +102,15 @@ class VectorSpace(ArraySpace):
         return LatentSpace(self.shape, self.scale) if self.choices else self
 
     @property
+    def invertible(self) -> Space:
+        has_levels = self.choices.categories and not self.from_noise
+        return RawVectorSpace(**vars(self)) if has_levels else self
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(self.carried, self.columns or (), (*self.choices.categories,), self.dialect)
+
+    @property
     def plot_limits(self) -> tuple[float, ...]:
         return self.range
 
@@ -111,6 +130,9 @@ class VectorSpace(ArraySpace):
             return self.numbers_of(samples)
         if samples.values.ndim == 1:
             samples = self.numbers_of(samples)
+        for name in self.choices.level_columns:  # Those of a raw result would now be out of date.
+            if name in (samples.columns or ()) and name not in (self.columns or ()):
+                samples = with_cells(samples, name, np.full(len(samples), np.nan)).without([name])
         codes, notices = codes_of(samples, categories)
         table = with_codes(self.numbers_of(samples.without(codes)), codes, [*categories.values()])
         return replace(table, notices=(*table.notices, *notices))
@@ -156,6 +178,12 @@ class VectorSpace(ArraySpace):
             return self._to_numbers(states, t)
         numbers, rest = states.tensor_split([len(self.offset)], 1)
         return self.choices.rows(self._to_numbers(numbers, t), rest)
+
+    def keeping_gaps(self, y: Tensor, x: Tensor) -> Tensor:
+        if self.on_grid or self.from_noise or not self.fills:
+            return y
+        unknown = torch.tensor(self.choices.never_missing(len(self.offset)), device=x.device)
+        return y.masked_fill(x.isnan() & unknown.view(x.shape[1:]), torch.nan)
 
     def _to_numbers(self, states: Tensor, t: float) -> Tensor:
         offset, scale = self._units_at(t, states)
@@ -298,6 +326,35 @@ class VectorSpace(ArraySpace):
         return [
             f"{table.name} holds {value:.10g}, far outside the model's {self.describe()}" for value in far
         ]
+
+
+class RawVectorSpace(VectorSpace):
+    """Its rows end in their categories' one-hot columns. A level alone does not tell where it came from."""
+
+    def accept(self, samples: Samples, side: int) -> Table:
+        names, table = self.choices.level_columns, super().accept(samples, side)
+        given = [np.nan if (column := samples.column(name)) is None else column for name in names]
+        raw = np.column_stack([np.broadcast_to(np.asarray(each, float), len(table)) for each in given])
+        return with_columns(table, names, raw)
+
+    def to_units(self, states: Tensor, t: float = 1) -> Tensor:
+        return torch.cat([super().to_units(states, t), states[:, self._levels]], 1)
+
+    def from_units(self, values: Tensor, t: float = 1) -> Tensor:
+        rows, raw = values.tensor_split([-len(self.choices.level_columns)], 1)
+        states, sizes = super().from_units(rows, t), self.choices.sizes[:-1]
+        for rounded, exact in zip(states[:, self._levels].split(sizes, 1), raw.split(sizes, 1), strict=True):
+            agrees = exact.isfinite().all(1) & (exact.argmax(1) == rounded.argmax(1))  # Unless it was edited.
+            rounded[agrees] = exact[agrees]
+        return states
+
+    def keeping_gaps(self, y: Tensor, x: Tensor) -> Tensor:
+        count = len(self.choices.level_columns)
+        return torch.cat([super().keeping_gaps(y[:, :-count], x[:, :-count]), y[:, -count:]], 1)
+
+    @property
+    def _levels(self) -> slice:
+        return slice(len(self.offset), len(self.offset) + len(self.choices.level_columns))
 
 
 def typical_spread(rows: np.ndarray) -> float:

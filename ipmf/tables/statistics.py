@@ -13,8 +13,7 @@ from ipmf.data.samples import Table, listed
 from ipmf.errors import InputError
 from ipmf.nn.potential import MOST_NUMBERS
 from ipmf.tables.categories import OneHotColumns, Roles
-from ipmf.tables.files.cells import is_code
-from ipmf.tables.files.text import texts, with_numbers
+from ipmf.tables.files.text import texts
 from ipmf.tables.outliers import clip_outliers
 from ipmf.tables.scales import ColumnScales
 from ipmf.tables.space import VectorSpace
@@ -43,7 +42,10 @@ def fit_vector_space(
     tables, summaries, outliers = zip(*map(clip_outliers, aligned), strict=True)
     rows, shape = filled_in([each.rows for each in summaries]), tables[0].values.shape[1:]
     missing = np.flatnonzero(summaries[0].has_missing | summaries[1].has_missing).tolist()
-    one_hot = OneHotColumns(roles.categories, missing)
+    complete = [
+        name for name in roles.categories if all(all(texts(each.column(name))) for each in (source, target))
+    ]
+    one_hot = OneHotColumns(roles.categories, missing, complete)
     means, variances = column_moments(summaries)
     space = VectorSpace(
         (shape[0] + sum(one_hot.sizes),) if one_hot else shape,
@@ -54,6 +56,7 @@ def fit_vector_space(
         aside=(*aside, *roles.copied),
         carried=(*roles.copied,),
         choices=one_hot,
+        dialect=source.layout.dialect if source.layout.dialect == target.layout.dialect else (),
     )
     if scales := _scales_for(rows, standardise):
         bent = [scales.bent(torch.from_numpy(each)) for each in rows]
@@ -71,16 +74,6 @@ def check_one_hot_columns(trained: VectorSpace, fresh: VectorSpace) -> None:
         raise InputError(
             f"The init model knows no {', '.join(new[:3])}, so it could never give any. Leave out init."
         )
-
-
-def with_codes_as_numbers(table: Table, trained: VectorSpace) -> Table:
-    """Read codes such as 08840 as numbers if a `trained` model does, as those of formats 1 and 2 may."""
-    known = trained.columns or ()
-    codes = [name for name in table.words if name in known and any(map(is_code, texts(table.column(name))))]
-    if not codes:
-        return table
-    table = align(with_numbers(table, codes), trained.number_shape, known, "the model")
-    return replace(table, words=tuple(name for name in table.words if name not in codes))
 
 
 def fit_snapshot_space(

@@ -28,7 +28,7 @@ class TableValidator(Validator):
             own, other, side = self.marginals[origin], self.marginals[1 - origin], 1 - origin
             x, codes = own.held_out, own.held_out_conditions
             real = other.held_out if codes is None else other.draw_given(codes)
-            if min(len(x), len(real)) > 1:
+            if min(len(x), len(real)) > 1 and not display.console.quiet:
                 states = model.transport_all(x, origin, 0, codes)
                 y = space.encode(model.postprocess(states.double(), side), side)
                 training = [each.draw_up_to(rows) for each in (own, other)]

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from ipmf.data.marginal import Marginal
 from ipmf.hardware import autocast
-from ipmf.model import Model
 from ipmf.noise import draw_seed, keyed_noise
 from ipmf.training.defaults import ROWS_PER_COLUMN
+from ipmf.training.trainer import Trainer
 
 _REAL_ROWS, _ROWS_PER_CALL = 65536, 2048
 # The rows simulated before and after the share `_LATE` of a run.
 _EARLY_ROWS, _LATE_ROWS, _LATE = 4096, 16384, 0.75
+_SHARE, _MOST_SHARE = 0.01, 0.04  # Of a timed run, for one simulation of those rows, and of the fewest.
 _REAL_VALUES = 2**23
 _TAIL = 0.001  # The share clipped from each end of each coordinate, so that outliers do not steer the term.
 _RIDGE = 1e-4
@@ -26,14 +27,20 @@ _MOST_STRETCH = 1.2
 
 
 @torch.no_grad()
-def calibrate(
-    model: Model, origin: int, marginals: Sequence[Marginal], run_share: float, precision: str
-) -> None:
+def calibrate(trainer: Trainer, origin: int, marginals: Sequence[Marginal]) -> None:
     """Update the linear drift term by one step, and keep the step only if it improves the moments."""
+    model, precision, is_late = (
+        trainer.model,
+        trainer.settings.precision,
+        trainer.schedule.run_share() > _LATE,
+    )
     size, sides = math.prod(model.latent_space.shape), (marginals[origin], marginals[1 - origin])
-    x = sides[0].draw_up_to(_LATE_ROWS if run_share > _LATE else max(_EARLY_ROWS, ROWS_PER_COLUMN * size))
+    fewest = ROWS_PER_COLUMN * size
+    if trainer.affordable(fewest, _MOST_SHARE) < fewest:
+        return
+    x = sides[0].draw_up_to(max(fewest, trainer.affordable(_LATE_ROWS if is_late else _EARLY_ROWS, _SHARE)))
     real = sides[1].draw_up_to(min(_REAL_ROWS, _REAL_VALUES // size))
-    if min(len(x), len(real)) < ROWS_PER_COLUMN * size:
+    if min(len(x), len(real)) < fewest:
         return
     cut, seed = int(_TAIL * len(real)), draw_seed()
     low, high = (real.flatten(1).topk(cut + 1, 0, largest).values[-1] for largest in (False, True))

@@ -3,11 +3,12 @@
 import html
 import math
 import time
-import warnings
 from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+
+from ipmf.errors import warn
 
 _CELL_SECONDS = 0.5
 _LINE_SECONDS = 30  # The time between lines of progress, where there is no terminal to redraw a bar in.
@@ -53,7 +54,7 @@ class Display:
 
     def warn(self, text: str, label: str = "Warning") -> None:
         if self.console.quiet and self.is_main:
-            warnings.warn(text, stacklevel=2)
+            warn(text)
         self.say(f"{label}: {text}")
 
     def advance(self, stage: str, share: float, seconds: float) -> None:

@@ -45,7 +45,7 @@ class Distributed:
         if not distributed.is_initialized():
             has_nccl = not on_cpu and distributed.is_nccl_available()  # Windows lacks NCCL.
             try:
-                distributed.init_process_group("nccl" if has_nccl else "gloo")
+                distributed.init_process_group("nccl" if has_nccl else "gloo", timeout=_PATIENCE)
             except ValueError as error:
                 raise InputError(f"WORLD_SIZE asks for several processes ({error}). Use torchrun.") from error
         self.rank, self.world_size = distributed.get_rank(), distributed.get_world_size()
@@ -92,6 +92,9 @@ class Distributed:
         shared = torch.tensor(values, dtype=torch.float64)
         distributed.all_reduce(shared, distributed.ReduceOp.MAX, self._hosts)
         return shared.tolist()
+
+    def wait_for_all(self) -> None:
+        self.all_max(0)
 
     def on_rank_zero(self, call: Callable[[], _Result]) -> _Result:
         """Call `call` on rank 0, and return its result or raise its `InputError` on every rank."""

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -24,7 +23,7 @@ from ipmf.training.defaults import Defaults
 from ipmf.training.latents import in_latents
 from ipmf.training.sdedit import Editor
 from ipmf.training.stages import Pretraining
-from ipmf.training.trainer import Hook, Trainer
+from ipmf.training.trainer import Hook, Runtime, Trainer
 from ipmf.training.validation import Validator
 
 
@@ -105,9 +104,9 @@ class Kind(ABC):
         """Load the pretrained model that SDEdit edits with, or return None to have one trained."""
         return None
 
-    def latents(self, problem: Problem, model: Model, folder: Path | None) -> Problem:
-        """Restate the problem as the bridge sees it. Slow work may be kept in the run's `folder`."""
-        return in_latents(problem, model, folder)
+    def latents(self, problem: Problem, model: Model, runtime: Runtime) -> Problem:
+        """Restate the problem as the bridge sees it. Slow work may be kept in the run's folder."""
+        return in_latents(problem, model, runtime)
 
     def stages(self, settings: Settings) -> Sequence[type[Pretraining]]:
         """Return the stages to train after the encoder and before the bridge."""

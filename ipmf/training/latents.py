@@ -17,22 +17,26 @@ from ipmf.model import Model
 from ipmf.nn.endpoint import Moments
 from ipmf.noise import generator
 from ipmf.storage import tensor_file
+from ipmf.training.distributed import Distributed
+from ipmf.training.trainer import Runtime
 
 _MOST_FROM_CALLABLE, _MOMENT_ROWS = 4096, 16384
 _KIND = "ipmf latents"
 _TOLERANCE = 0.1  # Room for another device's rounding, and for the noise of an encoder that samples.
 
 
-def in_latents(problem: Problem, model: Model, folder: Path | None = None) -> Problem:
+def in_latents(problem: Problem, model: Model, runtime: Runtime) -> Problem:
     """Restate the problem in latents, encoding each sample once. With no encoder, return it as it is.
 
-    An external encoder is slow, so its latents are kept in the run's `folder`.
+    An external encoder is slow, so rank 0 keeps its latents in the run's folder, and shares them.
     """
     if not model.codec:
         return problem
-    folder = problem.latents_folder or folder
+    folder = problem.latents_folder or (runtime.folder.path if runtime.folder else None)
     paths = [folder / f"latents-{name}.safetensors" if folder and model.external else None for name in SIDES]
-    marginals = tuple(_marginal(model, side, problem.marginals[side], paths[side]) for side in (0, 1))
+    marginals = tuple(
+        _marginal(model, side, problem.marginals[side], paths[side], runtime.distributed) for side in (0, 1)
+    )
     return replace(problem, space=model.latent_space, marginals=marginals, runs_user_code=False, baseline=())
 
 
@@ -55,7 +59,9 @@ def encoded(model: Model, batches: Iterable[Tensor], side: int, most: int) -> Te
     return table[:count]
 
 
-def _marginal(model: Model, side: int, marginal: Marginal, cache: Path | None) -> Marginal:
+def _marginal(
+    model: Model, side: int, marginal: Marginal, cache: Path | None, distributed: Distributed
+) -> Marginal:
     assert model.codec is not None
     space, held_out = model.space, encoded(model, marginal.held_out.split(8), side, len(marginal.held_out))
     if space.from_noise and side == 0:
@@ -72,12 +78,16 @@ def _marginal(model: Model, side: int, marginal: Marginal, cache: Path | None) -
     mirrors = bool(model.settings.get("flip")) and not model.codec.encoder.any_size
     batches = (load(rows[first : first + size], "whole") for first in range(0, len(rows), size))
     versions = (torch.stack([x, x.flip(3)], 1).flatten(0, 1) if mirrors else x for x in batches)
-    if cache and cache.exists():
-        table = _cached(cache, held_out, len(rows))
-    else:
+
+    def read_or_encode() -> Tensor:
+        if cache and cache.exists():
+            return _cached(cache, held_out, len(rows))
         table = encoded(model, versions, side, len(rows) * (1 + mirrors)).unflatten(0, (len(rows), -1))
         if cache:
             tensor_file.write(cache, _KIND, {}, {"latents": table, "held_out": held_out})
+        return table
+
+    table = distributed.on_rank_zero(read_or_encode)
 
     def look_up(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
         version = torch.randint(table.shape[1], (len(indices),), generator=generator())

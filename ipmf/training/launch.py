@@ -61,11 +61,11 @@ def launch(
 
 def _latents(trainer: Trainer, setup: Setup) -> Problem:
     """Return the problem as the bridge sees it."""
-    folder = trainer.runtime.folder
     trainer.reseed("coordinates")
     if trainer.model.has_slow_encoder:
         trainer.runtime.display.say("Encoding the samples.")
-    latents = setup.kind.latents(setup.problem, trainer.model, folder.path if folder else None)
+    latents = setup.kind.latents(setup.problem, trainer.model, trainer.runtime)
+    trainer.runtime.distributed.wait_for_all()  # Before a resumed run's clock goes on.
     return smoothed(latents) if trainer.settings.smooth else latents
 
 

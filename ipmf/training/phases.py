@@ -186,7 +186,7 @@ class Phase(Stage):
         shows_start = progress.iteration == 0 and settings.start in CLASSICAL_STARTS
         for origin in self.origins if settings.calibrate and not shows_start else ():
             reseed(settings.seed, progress.iteration, origin, "calibration")
-            calibrate(trainer.model, origin, self.pairs.marginals, schedule.run_share(), settings.precision)
+            calibrate(trainer, origin, self.pairs.marginals)
         trainer.share_weights()  # Buffers may differ between the ranks.
         trainer.notify("on_phase_end")
         if schedule.closes_iteration:

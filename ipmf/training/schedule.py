@@ -47,6 +47,8 @@ class Progress:
     planned_minutes: float = 0.0
     iteration_seconds: float = 0.0
     """In a timed run, the planned length of an iteration."""
+    closing_seconds: float = 0.0
+    """In a timed run, the time that is kept for the work after the last iteration."""
     measured: int = 0
     """The most held-out samples that an iteration is measured on."""
     figures: list[dict[str, float]] = field(default_factory=lambda: [{}, {}])
@@ -203,7 +205,7 @@ class TimedSchedule(Schedule):
 
     @property
     def _seconds(self) -> float:
-        return 60 * self.length * (1 - DIAL_SHARE * self.settings.dial)
+        return 60 * self.length * (1 - DIAL_SHARE * self.settings.dial) - self.progress.closing_seconds
 
     def _seconds_left(self) -> float:
         return self._seconds - self.progress.seconds

@@ -1,6 +1,7 @@
 """Builds a run's settings, model and initial couplings, and refuses whatever would fail later."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -105,7 +106,11 @@ def prepare(
         distributed.on_every_rank(model.codec.encoder.load)
     load_weights(model, inherited)
     notices += [*match_notices(settings, model.latent_space, model.condition_size), *filter(None, [warning])]
-    checksums = {"encoder's checksum": external.checksum} if external and external.checksum else {}
+    checksums = (
+        {"encoder's checksum": checksum}
+        if (checksum := model.external and model.external.identity[2])
+        else {}
+    )
     checksums |= {"init": f"weights with checksum {parent.checksum()}"} if parent else {}
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*given, "minutes")}
     return Setup(
@@ -142,7 +147,8 @@ def _codec_config(
     if external is None:
         return defaults.codec_config(name, given)
     real, device = defaults.real[defaults.space.from_noise :], torch.device(given["device"])
-    return {"encoder": External.configured(external, defaults.space, real, device), "refiner": None}
+    config = External.configured(external, defaults.space, real, device, given.get("batch_size", sys.maxsize))
+    return {"encoder": config, "refiner": None}
 
 
 def _model(

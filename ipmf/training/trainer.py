@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from types import FrameType
 from typing import Any, ClassVar
@@ -15,7 +16,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ipmf.hardware import module_to_device
+from ipmf.hardware import module_to_device, rows_per_call
 from ipmf.model import DIRECTIONS, Model
 from ipmf.nn.layers import conditioned
 from ipmf.noise import borrowed_generators, reseed
@@ -26,6 +27,8 @@ from ipmf.storage.run_folder import RunFolder
 from ipmf.training.display import Display, clock
 from ipmf.training.distributed import Distributed
 from ipmf.training.schedule import Progress, schedule_for
+
+_TIMED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -223,6 +226,22 @@ class Trainer:
     def start_clock(self, began: float) -> None:
         """Count from `began`, a `time.monotonic`, or go on from where a resumed run's clock stood."""
         self.clock_start = time.monotonic() - self.progress.seconds if self.progress.seconds else began
+
+    def affordable(self, rows: int, share: float) -> int:
+        """Return how many of so many rows the bridge can simulate within that share of a timed run."""
+        if self.settings.minutes is None:
+            return rows
+        return int(min(rows, 60 * self.settings.minutes * share / self.seconds_per_row))
+
+    @cached_property
+    @torch.no_grad()
+    def seconds_per_row(self) -> float:
+        x = torch.zeros(min(_TIMED_ROWS, rows_per_call(shape := self.model.latent_space.shape)), *shape)
+        began = time.monotonic()
+        self.model.simulate(
+            x, 0, torch.zeros_like, sampler=self.model.sampler, condition=torch.zeros(1)
+        ).cpu()
+        return max(1e-9, *self.runtime.distributed.all_max((time.monotonic() - began) / len(x)))
 
     # Agreement between the ranks.
 

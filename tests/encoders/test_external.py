@@ -142,12 +142,52 @@ def test_a_hub_model_is_pinned_to_its_revision(tmp_path):
     np.testing.assert_array_equal(ipmf.load(tmp_path / "run").sample(x, seed=0), bridge.sample(x, seed=0))
 
 
-def test_a_run_refuses_the_latents_of_another_encoder(tmp_path):
+@pytest.mark.parametrize("method", ["encode", "decode"])
+def test_a_run_and_its_model_refuse_another_encoder_of_ones_own(method, tmp_path):
     ipmf.fit(squares(0), squares(1), encoder=Folding(), out=tmp_path, **TINY)
     other = Folding()
-    other.encode = lambda x: -Folding().encode(x)
-    with pytest.raises(InputError, match="another encoder's latents"):
-        ipmf.fit(squares(0), squares(1), encoder=other, out=tmp_path, **TINY | {"iterations": 2})
+    setattr(other, method, lambda x: 1.1 * getattr(Folding(), method)(x))
+    for iterations in (1, 2):
+        with pytest.raises(InputError, match="not those that the model was trained with"):
+            ipmf.fit(squares(0), squares(1), encoder=other, out=tmp_path, **TINY | {"iterations": iterations})
+    with pytest.raises(InputError, match="not those that the model was trained with"):
+        ipmf.load(tmp_path, encoder=other)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("digits", [8, 16], ids=["format 3", "format 4"])
+def test_the_same_weights_under_another_configuration_leave_a_model_alone(digits, tmp_path):
+    save_autoencoder(one := tmp_path / "one", 0)
+    config = shutil.copytree(one, two := tmp_path / "two") / "config.json"
+    config.write_text(config.read_text().replace("0.18215", "1.0"))
+    x, y, path = squares(0), squares(1), tmp_path / "model.safetensors"
+    bridge = ipmf.fit(x, y, encoder=one, **TINY)
+    named = bridge._model.codec_config["encoder"]
+    named["checksum"] = named["checksum"][:digits]
+    bridge.save(path)
+    ipmf.load(path, encoder=one)
+    ipmf.fit(x, y, encoder=two, **TINY)
+    np.testing.assert_array_equal(ipmf.load(path).sample(x, seed=0), bridge.sample(x, seed=0))
+    if digits == 16:
+        with pytest.raises(InputError, match="weights or settings"):
+            ipmf.load(path, encoder=two)
+
+
+def test_an_encoder_gets_at_most_batch_size_samples():
+    sizes = []
+
+    class Watched(Folding):
+        def encode(self, x):
+            sizes.append(len(x))
+            return super().encode(x)
+
+        def decode(self, z):
+            sizes.append(len(z))
+            return super().decode(z)
+
+    x = squares(0)
+    bridge = ipmf.fit(x, squares(1), encoder=Watched(), held_out=10, **TINY | {"batch_size": 2})
+    assert (bridge.sample(x).shape, max(sizes)) == (x.shape, 2)
 
 
 def test_an_autoencoder_of_pictures_refuses_other_units(tmp_path):

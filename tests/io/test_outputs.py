@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageCms, JpegImagePlugin
-from support import TINY, squares
+from support import TINY, blobs, squares
 
 import ipmf
 from ipmf import InputError
@@ -117,7 +117,7 @@ def test_another_jobs_files_are_left_alone(image_model, pixel_bridge, folders, t
     assert contents(out) == first
 
 
-def test_a_model_replaces_its_own_results_after_it_is_moved_or_retrained(
+def test_a_model_replaces_its_own_results_after_it_is_moved_but_not_once_retrained(
     image_model, pixel_bridge, folders, tmp_path, cli
 ):
     command, moved = (folders[0], "--out", tmp_path / "out"), tmp_path / "moved.safetensors"
@@ -126,8 +126,37 @@ def test_a_model_replaces_its_own_results_after_it_is_moved_or_retrained(
     ipmf.load(image_model).save(moved)
     assert cli("translate", moved, *command).status == 0
     pixel_bridge.save(moved)
-    assert cli("translate", moved, *command).status == 0
-    assert contents(tmp_path / "out") != first
+    assert (cli("translate", moved, *command).status, contents(tmp_path / "out")) == (2, first)
+
+
+def test_equal_weights_in_other_units_are_another_model(tmp_path, cli):
+    x, y = (np.round(8 * side) for side in blobs(256))
+    np.save(tmp_path / "x.npy", x)
+    statuses = []
+    for factor in (1, 1, 2):
+        ipmf.fit(factor * x, factor * y, plain=True, **TINY).save(model := tmp_path / "model.safetensors")
+        statuses.append(cli("translate", model, tmp_path / "x.npy", "--out", tmp_path / "y.npy").status)
+    assert statuses == [0, 0, 2]
+
+
+@pytest.mark.parametrize("name", ["", "0.png"])
+def test_two_models_draws_are_never_mixed(name, image_model, pixel_bridge, folders, tmp_path, cli):
+    pixel_bridge.save(other := tmp_path / "other.safetensors")
+    paths = folders[0] / name, "--out", tmp_path / "out" / name
+    assert cli("translate", image_model, *paths, "--draws", 11).status == 0
+    (tmp_path / "out" / "0-99.png").write_text("the user's own")
+    assert cli("translate", other, *paths, "--draws", 2).status == 2
+    assert not (tmp_path / "out" / "0-0.png").exists()
+    assert cli("translate", other, *paths, "--draws", 2, "--overwrite").status == 0
+    assert sorted(each.name for each in (tmp_path / "out").glob("0-*")) == ["0-0.png", "0-1.png", "0-99.png"]
+
+
+@pytest.mark.parametrize("name", ["", "0.png"])
+def test_more_draws_than_memory_holds_are_refused_at_once(name, image_model, folders, tmp_path, cli):
+    done = cli(
+        "translate", image_model, folders[0] / name, "--out", tmp_path / "out" / name, "--draws", 10**10
+    )
+    assert (done.status, "Lower draws" in done.err) == (2, True)
 
 
 def test_a_size_that_a_format_cannot_hold_is_named(tmp_path):
@@ -167,8 +196,11 @@ def test_a_tilde_is_the_home_folder(image_model, folders, tmp_path, cli, monkeyp
     assert len(contents(tmp_path / "new")) == 6
 
 
-def test_two_models_that_began_together_do_not_replace_each_others_results(tmp_path):
-    first, twin, other = (OutputManifest(tmp_path / "out", [name]) for name in ("a", "a", "b"))
+def test_two_models_that_began_together_do_not_replace_each_others_results(
+    image_bridge, pixel_bridge, tmp_path
+):
+    bridges = image_bridge, image_bridge, pixel_bridge
+    first, twin, other = (OutputManifest(tmp_path / "out", [each._model]) for each in bridges)
     for each in (first, twin, other):
         each.check([path := tmp_path / "out" / "0.png"])
     twin.write(path.with_name("1.png"), b"another picture")

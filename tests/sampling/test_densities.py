@@ -82,3 +82,19 @@ def test_a_chain_has_neither():
     for call in (lambda x: chain.kl(x), lambda x: chain.score(x, 0.5)):
         with pytest.raises(InputError, match="has no drift"):
             call(blobs()[0])
+
+
+def test_from_noise_encode_score_and_sde_share_the_users_units():
+    import torchsde
+
+    target = 50 + 10 * np.random.default_rng(0).standard_normal((30_000, 2))
+    prior, noise = ipmf.fit(None, target, **BRIEF), torch.randn(2000, 2, generator=torch.manual_seed(0))
+    torch.testing.assert_close(points := prior.encode(noise), noise)
+    assert relative_error(prior.score(points, 0).numpy(), -noise.numpy()) < 0.2
+    assert (
+        relative_error(prior.score(prior.encode(target[:500], "backward"), 1), (50 - target[:500]) / 100)
+        < 0.2
+    )
+    motion = torchsde.BrownianInterval(0.0, 1.0, size=noise.shape, entropy=0)
+    ends = torchsde.sdeint(prior.sde(), points, torch.tensor([0.0, 1.0]), motion, "euler", dt=1 / 64)[-1]
+    assert (float(ends.mean()), float(ends.std())) == pytest.approx((50, 10), abs=0.7)

@@ -132,3 +132,12 @@ def test_trained_models_give_what_they_gave_and_only_with_their_networks(path, d
         weight.zero_()
     with pytest.raises(AssertionError):
         assert_same(bridge.sample(x, direction, seed=0), expected)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_header_that_names_another_type_is_refused(version, tmp_path):
+    whole = (FIXTURES / f"format-{version}" / "run" / "model.safetensors").read_bytes()
+    entry = b'"forward.variance_0":{"dtype":"%s32"'
+    (tmp_path / "model.safetensors").write_bytes(whole.replace(entry % b"F", entry % b"I"))
+    with pytest.raises(InputError, match="checksum does not match" if version > 3 else "do not fit"):
+        ipmf.load(tmp_path)

@@ -6,6 +6,7 @@ import os
 import signal
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -179,3 +180,28 @@ def test_a_full_disk_leaves_the_last_model_whole(monkeypatch, tmp_path, folders,
     assert "No space left" in result.err
     assert len(ipmf.load(tmp_path / "run").history) == 1
     assert not list(tmp_path.rglob("*.partial"))
+
+
+def test_without_flock_a_dead_runs_lock_lapses_and_a_live_ones_holds(tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", mock.Mock(side_effect=OSError(errno.ENOSYS, "not implemented")))
+    monkeypatch.setattr(run_folder, "LEASE_SECONDS", 1.0)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setattr("socket.gethostname", lambda: "another-node")
+        with run_folder.claim(tmp_path, {}, {}):
+            left = (tmp_path / ".lease").read_bytes()
+            with pytest.raises(InputError, match="Another run"):
+                ipmf.fit(*blobs(), out=tmp_path, **TINY)
+    (tmp_path / ".lease").write_bytes(left)
+    assert len(ipmf.fit(*blobs(), out=tmp_path, **TINY).history) == 2
+
+
+def test_a_folder_that_a_series_took_meanwhile_is_refused(tmp_path):
+    x, y = blobs()
+
+    def slow_source(count):
+        ipmf.fit_series({0: x, 1: y}, out=tmp_path, **TINY)
+        return np.resize(x, (count, 3))
+
+    with pytest.raises(InputError, match="holds other files"):
+        ipmf.fit(slow_source, y, out=tmp_path, **TINY)
+    assert isinstance(ipmf.load(tmp_path), ipmf.Series)

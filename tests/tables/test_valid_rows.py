@@ -79,7 +79,8 @@ def test_cells_are_missing_as_often_as_in_the_destination(run, moved):
     back = ipmf.load(run).sample(patients(3000, 1).assign(visits=None), "backward", seed=0)
     for found, side in ((moved, 1), (back, 0)):
         assert found.age.isna().mean() == pytest.approx(patients(900, side).age.isna().mean(), abs=0.03)
-        assert found.drop(columns="age").notna().all(axis=None)
+        assert found.drop(columns=["age", "visits"]).notna().all(axis=None)
+    assert moved.visits.notna().all() and back.visits.isna().all()
 
 
 def test_raw_values_come_on_request(run):

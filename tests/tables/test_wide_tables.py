@@ -118,3 +118,21 @@ def test_the_extremes_of_a_large_sparse_table_come_from_all_its_rows(monkeypatch
     x[19_000, 100], x[18_001, 101] = 9, -2
     found = ColumnSummary.of(read(x, "x"))
     np.testing.assert_array_equal([found.least, found.most], [x.toarray().min(0), x.toarray().max(0)])
+
+
+def test_the_axes_of_a_small_table_keep_its_structure_and_do_not_span_its_rows():
+    random = np.random.default_rng(0)
+    factors = random.normal(size=(3, 1000))
+    a, b, strangers = (
+        random.normal(size=(60, 3)) @ factors + random.normal(mean, 1, (60, 1000)) for mean in (0, 0.3, 0.3)
+    )
+    model = ipmf.fit(a, b, **TINY)._model
+    axes = model.codec.encoder.axes.numpy()
+
+    def left(rows, axes=axes):
+        return np.square(rows - rows @ axes.T @ axes).sum(1) / np.square(rows).sum(1)
+
+    members, others = (left(model.space.encode(each).numpy()) for each in (b, strangers))
+    assert members.mean() == pytest.approx(others.mean(), rel=0.2)
+    assert left(factors, axes[:4]).max() < 0.05
+    assert left(np.ones((1, 1000)), axes[:4]) < 0.4, "the shift between the sides"

@@ -79,3 +79,26 @@ for name, (data, settings) in runs.items():
     )
     (root / f"{name}.{rank}.json").write_text(json.dumps([bridge._model.settings, repr(bridge._model.space)]))
     seen.clear()
+
+
+class Counting:
+    count = 0
+
+    def encode(self, x):
+        self.count += len(x)
+        return x
+
+    def decode(self, z):
+        return z
+
+
+encoders = Counting(), Counting()
+for iterations, encoder in enumerate(encoders):
+    ipmf.fit(
+        *blobs(),
+        encoder=encoder,
+        out=root / "external",
+        held_out=2,
+        **TINY | {"iterations": iterations, "plain": True},
+    )
+(root / f"encoded.{rank}").write_text(json.dumps([each.count for each in encoders]))

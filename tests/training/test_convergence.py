@@ -9,7 +9,9 @@ import ipmf
 from ipmf.data.marginal import split
 from ipmf.exact.gaussian import Coupling, Gaussian, bridge
 from ipmf.nn.mlp import MLP
+from ipmf.settings import Settings
 from ipmf.training.calibration import calibrate
+from ipmf.training.trainer import Trainer
 
 SOURCE = Gaussian([0.5, -0.5], [[1.0, 0.6], [0.6, 0.8]])
 TARGET = Gaussian([0.0, 0.5], [[2.0, -0.9], [-0.9, 0.9]])
@@ -112,7 +114,7 @@ def test_calibration_drops_a_term_that_the_network_no_longer_needs():
     marginals = [split(lambda rows, extent="crop", x=x: x[rows], len(x), 0) for x in sides]
     model.linear_drift(0).matrix += torch.eye(sides[0].shape[1])
     model.linear_drift(0).shift += 1
-    calibrate(model, 0, marginals, 0.0, "float32")
+    calibrate(Trainer(model, Settings(**model.settings), None), 0, marginals)
     y = ipmf.Bridge(model).sample(SOURCE.sample(20_000, 2), seed=0, keep_bounds=False)
     assert relative_error(np.cov(y.T), TARGET.covariance) < 0.15
 

@@ -1,5 +1,6 @@
 """Several processes, large images and much data, as far as a CPU can show them."""
 
+import json
 from functools import partial
 from pathlib import Path
 
@@ -46,6 +47,12 @@ def test_the_refiner_was_trained_in_both_processes(distributed_runs):
         assert load_file(distributed_runs / f"photos.{rank}")["refiner.0.0.unet.leave.weight"].any()
 
 
+@pytest.mark.slow
+def test_only_the_first_process_encodes_and_only_once(distributed_runs):
+    counts = [json.loads((distributed_runs / f"encoded.{rank}").read_text()) for rank in (0, 1)]
+    assert [[count >= 380 for count in each] for each in counts] == [[True, False], [False, False]]
+
+
 @pytest.fixture
 def join(monkeypatch):
     """Joins a mock group as rank 1, and returns the devices tried, the back end and the threads set."""
@@ -57,7 +64,9 @@ def join(monkeypatch):
             environment | {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
         ).items():
             monkeypatch.setenv(name, value)
-        monkeypatch.setattr("torch.distributed.init_process_group", backends.append)
+        monkeypatch.setattr(
+            "torch.distributed.init_process_group", lambda name, timeout: backends.append(name)
+        )
         monkeypatch.setattr("torch.distributed.get_rank", lambda: 1)
         monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
         monkeypatch.setattr("torch.cuda.device_count", lambda: 2)

@@ -7,6 +7,7 @@ import pytest
 from support import TINY, blobs, mostly_slow
 
 import ipmf
+from ipmf.model import Model
 from ipmf.training import validation
 from ipmf.training.phases import Learner
 
@@ -117,3 +118,16 @@ def test_a_growing_marginal_error_is_warned_of_once(monkeypatch, recwarn, errors
     monkeypatch.setattr(validation, "energy_distance", lambda *_: next(both_ways))
     ipmf.fit(*blobs(), **TINY | {"iterations": 4})
     assert sum("forward marginal error keeps growing" in str(each.message) for each in recwarn) == warned
+
+
+@pytest.mark.slow
+def test_calibration_and_postprocessing_keep_within_a_timed_run(slow_machine, monkeypatch):
+    (now, _), simulate = slow_machine(0.1, 0), Model.simulate
+
+    def slow_simulate(model, x, *arguments, **options):
+        now[0] += 1e-3 * len(x)
+        return simulate(model, x, *arguments, **options)
+
+    monkeypatch.setattr(Model, "simulate", slow_simulate)
+    ipmf.fit(*blobs(20_000), held_out=64, potential=False, **TINY | {"iterations": None, "minutes": 1})
+    assert now[0] - 1 == pytest.approx(60, rel=0.07)

@@ -101,7 +101,7 @@ def can_hold(path: Path, picture: Picture) -> bool:
     """Whether the format that the suffix names has room for the picture's size, depth, channels and alpha."""
     kind = FORMATS[path.suffix.lower()]
     depths = (np.uint8, np.uint16) if kind == "PNG" else (np.uint8,)
-    fits = picture.pixels.dtype in depths and picture.channels in (1, 3)
+    fits = picture.pixels.dtype in depths and picture.channels in (1, 3) and picture.mask is None
     fits = fits and max(picture.size) <= _LONGEST_SIDES.get(kind, math.inf)
     return kind == "TIFF" or (fits and (picture.alpha is None or kind in ("PNG", "WEBP")))
 
@@ -113,6 +113,7 @@ def losses(path: Path, picture: Picture) -> list[str]:
         "ICC profile": metadata.profile and kind == "BMP",
         "resolution": metadata.dpi and kind == "WEBP",
         "georeference": metadata.georeference and kind != "TIFF",
+        "bands' scale": metadata.calibration and kind != "TIFF",
         "no-data tag": picture.no_data is not None and kind != "TIFF",
     }
     return [f"{name} not copied" for name in (*metadata.dropped, *(name for name in lost if lost[name]))]
@@ -124,7 +125,7 @@ def encode_picture(path: Path, picture: Picture) -> bytes:
     if kind is None:
         raise InputError(f"{path} names no image format. End it in one of {', '.join(FORMATS)}.")
     if not can_hold(path, picture):
-        alpha = "" if picture.alpha is None else " and alpha"
+        alpha = " and alpha" * (picture.alpha is not None) + " and a mask" * (picture.mask is not None)
         raise InputError(
             f"{path} cannot hold {picture.channels} channel(s) of {picture.pixels.dtype}{alpha}, at "
             f"{picture.size[1]:,} x {picture.size[0]:,} px. Use .tif."

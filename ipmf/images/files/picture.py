@@ -7,6 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ipmf.errors import InputError
+from ipmf.images.files.profiles import differs_from_srgb, to_srgb
 
 MAX_PIXELS = 100_000_000
 MAX_CHANNELS = 512
@@ -23,6 +24,8 @@ class Metadata:
     dpi: tuple[float, float] | None = None
     georeference: tuple[tuple[Any, ...], ...] = ()
     """GeoTIFF's tags, as tifffile writes them."""
+    calibration: str | None = None
+    """GDAL's items that turn the bands' values into physical ones: their scale, offset and unit."""
     dropped: tuple[str, ...] = ()
     """The names of the original's other metadata, which is not kept."""
 
@@ -38,6 +41,8 @@ class Picture:
     no_data: float | None = None
     """The value that marks missing pixels."""
     metadata: Metadata = field(default_factory=Metadata)
+    mask: np.ndarray | None = None
+    """(height, width), and true where the file's own mask says that pixels are missing."""
 
     @classmethod
     def of(cls, array: np.ndarray, has_alpha: bool = False, notice: str | None = None) -> "Picture":
@@ -73,12 +78,13 @@ class Picture:
         An 8-bit pixel is missing only if all channels have the mark, which is an ordinary value in just one.
         """
         if self.no_data is None:
-            return None
+            return self.mask
         mark = self.pixels.dtype.type(self.no_data) if self.pixels.dtype.kind == "f" else self.no_data
         marked = np.isnan(self.pixels) if np.isnan(mark) else self.pixels == mark
         if abs(self.no_data) > _FLOAT32_LIMIT:
             marked = np.sign(self.no_data) * self.pixels > _FLOAT32_LIMIT
         found = np.asarray(marked.all(2) if self.pixels.dtype == np.uint8 else marked.any(2))
+        found = found if self.mask is None else found | self.mask
         return found if found.any() else None
 
     def filled(self, blank: float) -> np.ndarray:
@@ -115,7 +121,9 @@ class Picture:
             alpha = (scaled if pixels.dtype.kind == "f" else scaled.round()).astype(pixels.dtype)
         if pixels.shape[2] != self.channels:
             metadata = replace(metadata, profile=None)
-        return Picture(pixels, alpha, metadata=metadata)
+        if self.mask is not None:
+            pixels[self.mask] = 0
+        return Picture(pixels, alpha, metadata=metadata, mask=self.mask)
 
     def joined(self) -> np.ndarray:
         """The pixels with alpha last, and with no channel axis if plain grey."""
@@ -142,7 +150,7 @@ def metadata_of(image: Image.Image) -> Metadata:
     dropped = {"EXIF": set(exif) - {ExifTags.Base.Orientation}, "XMP": info.get("xmp")}
     profile = info.get("icc_profile") or None
     if image.mode in ("CMYK", "LAB"):  # These are read as RGB, which their profile does not describe.
-        profile, dropped["ICC profile"] = None, profile
+        profile = None
     dpi = (float(info["dpi"][0]), float(info["dpi"][1])) if min(info.get("dpi", [0])) > 1 else None
     return Metadata(profile, dpi, dropped=tuple(name for name, held in dropped.items() if held))
 
@@ -156,6 +164,8 @@ def from_pil(image: Image.Image) -> Picture:
     kind = {"P": "palette", "PA": "palette"}.get(turned.mode, turned.mode)
     notice = None if grey or turned.mode.startswith("RGB") else f"{kind} read as RGB"
     picture = Picture.of(np.asarray(turned.convert(mode)), mode.endswith("A"), notice)
+    if turned.mode == "CMYK" and differs_from_srgb(image.info.get("icc_profile"), 4):
+        picture = replace(picture, pixels=to_srgb(np.asarray(turned), image.info["icc_profile"]))
     return replace(picture, metadata=metadata)
 
 

@@ -10,12 +10,14 @@ import numpy as np
 
 from ipmf.errors import InputError
 from ipmf.images.files.picture import Metadata, Picture, check_size, upright
+from ipmf.images.files.profiles import differs_from_srgb, to_srgb
 
 _UNSPECIFIED, _PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 0, 1, 2
 _GEOREFERENCE = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # GeoTIFF's tags, and RPCs.
-_NO_DATA = 42113  # GDAL's tag.
+_GDAL_METADATA, _NO_DATA = 42112, 42113  # GDAL's tags.
+_CALIBRATION = re.compile(r'<Item [^<>]*role="(?:scale|offset|unittype)"[^<>]*>[^<>]*</Item>')
 _NUMBER = re.compile(r"(?i)[-+]?(nan|inf|[\d.]+(e[-+]?\d+)?)")
-_DROPPED = {34665: "EXIF", 700: "XMP", 42112: "GDAL's metadata"}
+_DROPPED = {34665: "EXIF", 700: "XMP"}
 _INCHES = {2: 1.0, 3: 1 / 2.54}  # The length of each ResolutionUnit, in inches.
 _THUMBNAIL = 1 / 4  # A page with at most this share of the picture's area is not part of a stack.
 
@@ -37,10 +39,16 @@ def read_tiff(path: Path) -> Picture:
         has_alpha = last in (_PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA) and not any(others)
         picture = _interpreted(path, Picture.of(array, has_alpha), page)
         is_unlabelled = channels_first and "Q" in series.axes and shape[0] > 1
+        masks = [
+            each
+            for each in file.pages
+            if each.is_mask and each.shape[:2] == (page.imagelength, page.imagewidth)
+        ]
+        missing = upright(masks[0].asarray() == 0, page.tags.valueof("Orientation", 1)) if masks else None
         notices = {
             picture.notice: picture.notice,
             f"{shape[0]} unlabelled pages read as channels, not as a stack": is_unlabelled,
-            "thumbnail, label or mask pages passed over": len(file.series) > 1 or series.is_pyramidal,
+            "thumbnail or label pages passed over": len(file.series) > 1 + len(masks) or series.is_pyramidal,
         }
         no_data = _NUMBER.fullmatch(str(page.tags.valueof(_NO_DATA)).strip().replace(",", "."))
         return replace(
@@ -48,6 +56,7 @@ def read_tiff(path: Path) -> Picture:
             notice="; ".join(str(notice) for notice, applies in notices.items() if applies) or None,
             no_data=None if no_data is None or picture.notice else float(no_data[0]),
             metadata=_metadata(file, page),
+            mask=missing if missing is not None and missing.any() else None,
         )
 
 
@@ -70,8 +79,12 @@ def _metadata(file: Any, page: Any) -> Metadata:
     tags, inches = page.tags, _INCHES.get(page.resolutionunit)
     profile = tags.valueof("InterColorProfile")
     dropped = [name for code, name in _DROPPED.items() if code in tags]
-    if profile and page.photometric.name == "SEPARATED":
-        profile, dropped = None, [*dropped, "ICC profile"]
+    if page.photometric.name == "SEPARATED":  # It is read as RGB, which its profile does not describe.
+        profile = None
+    of_gdal = str(tags.valueof(_GDAL_METADATA, ""))
+    calibration = _CALIBRATION.findall(of_gdal)
+    if of_gdal.count("<Item") > len(calibration):  # Such as the input's statistics.
+        dropped.append("GDAL's other metadata")
     if file.is_ome or file.is_imagej:
         dropped.append("OME's or ImageJ's metadata")
     dpi = None
@@ -79,7 +92,7 @@ def _metadata(file: Any, page: Any) -> Metadata:
         dpi = page.resolution[0] / inches, page.resolution[1] / inches
     present = [code for code in _GEOREFERENCE if code in tags]
     georeference = tuple((code, tags[code].dtype, tags[code].count, tags[code].value) for code in present)
-    return Metadata(profile, dpi, georeference, tuple(dropped))
+    return Metadata(profile, dpi, georeference, "".join(sorted(calibration)) or None, tuple(dropped))
 
 
 def _interpreted(path: Path, stored: Picture, page: Any) -> Picture:
@@ -99,6 +112,8 @@ def _interpreted(path: Path, stored: Picture, page: Any) -> Picture:
     if alpha is not None and page.extrasamples[-1] == _PREMULTIPLIED_ALPHA:
         pixels = stored_type((pixels / np.where(alpha > 0, alpha, 1)).clip(0, 1 if unsigned else None))
     if kind == "SEPARATED" and stored.channels == 4:
+        if unsigned and differs_from_srgb(profile := page.tags.valueof("InterColorProfile"), 4):
+            return Picture(to_srgb(pixels, profile), alpha, "CMYK read as RGB")
         paper = 1 - pixels / white
         return Picture(stored_type(paper[..., :3] * paper[..., 3:]), alpha, "CMYK read as RGB")
     if kind == "MINISWHITE" and unsigned:
@@ -113,7 +128,10 @@ def encode_tiff(picture: Picture) -> bytes:
 
     array, buffer, metadata = picture.joined(), io.BytesIO(), picture.metadata
     extra = [_UNSPECIFIED] * (0 if picture.channels == 3 else picture.channels - 1)
-    no_data = [] if picture.no_data is None else [(_NO_DATA, "s", 0, f"{picture.no_data:.17g}")]
+    of_gdal = {
+        _GDAL_METADATA: metadata.calibration and f"<GDALMetadata>{metadata.calibration}</GDALMetadata>",
+        _NO_DATA: None if picture.no_data is None else f"{picture.no_data:.17g}",
+    }
     # tifffile reads text as str, but writes only bytes or 7-bit str.
     tags = [
         (*tag, value.encode() if isinstance(value, str) else value) for *tag, value in metadata.georeference
@@ -126,6 +144,10 @@ def encode_tiff(picture: Picture) -> bytes:
         extrasamples=None if picture.alpha is None else [*extra, _STRAIGHT_ALPHA],
         iccprofile=metadata.profile,
         resolution=metadata.dpi,
-        extratags=[*tags, *no_data],
+        extratags=[*tags, *((code, "s", 0, text.encode()) for code, text in of_gdal.items() if text)],
     )
+    if picture.mask is not None:
+        buffer.seek(0)
+        as_mask = {"photometric": "mask", "subfiletype": 4, "metadata": None}
+        tifffile.imwrite(buffer, ~picture.mask, append=True, **as_mask)
     return buffer.getvalue()

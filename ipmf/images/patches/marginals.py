@@ -76,7 +76,7 @@ def _encoded(side: Marginal, model: Model, encoder: Patches) -> Views:
         torch.empty(count, encoder.size, *encoder.grid(like)),
     )
     load, indices = side.supply(count)
-    size = 2 * rows_per_call(like.shape[1:]) * batch_multiplier(model.device)
+    size = min(encoder.batch_size, 2 * rows_per_call(like.shape[1:]) * batch_multiplier(model.device))
     for part in (slice(first, first + size) for first in range(0, count, size)):
         views = to_multiple(load(indices[part], "view"))
         x[part], z[part] = (

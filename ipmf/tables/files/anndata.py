@@ -29,10 +29,19 @@ class _Selection:
     cells: Any
     kind: str = "X"
     key: str = ""
+    moved: bool = True
+    """Whether results hold other values than the cells did."""
 
     def holding(self, values: Any) -> Any:
-        """Return a copy of the cells with `values` as the modelled matrix."""
+        """Return a copy of the cells with `values` as the modelled matrix.
+
+        Any other embedding is of the input, and is renamed so that no tool takes it for the result's.
+        """
         cells = self.cells.copy()
+        if self.moved:
+            kept = {"spatial", self.key if self.kind == "obsm" else None}
+            cells.obsm = {key if key in kept else f"input_{key}": each for key, each in cells.obsm.items()}
+            cells.uns.pop("neighbors", None)  # It describes obsp, which is left out.
         if self.kind != "obsm":
             cells.X = values
         if self.kind == "layer":
@@ -181,7 +190,7 @@ def with_obs(samples: Samples, columns: Any) -> IO[bytes] | None:
         return None
     cells = selection.cells.copy()
     cells.obs[[name.replace("/", "_") for name in columns]] = columns.to_numpy()  # HDF5 takes / for a group.
-    layout = replace(samples.layout, original=replace(selection, cells=cells))
+    layout = replace(samples.layout, original=replace(selection, cells=cells, moved=False))
     return encode_h5ad(Path(), [replace(samples, layout=layout)], drawn=False)
 
 

@@ -3,14 +3,14 @@
 import io
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ipmf.data.samples import Layout, Table, names_an_id
+from ipmf.data.samples import UNKNOWN, Layout, Schema, Table
 from ipmf.errors import InputError
 from ipmf.tables.files import cells
 from ipmf.tables.files.cells import is_code, is_missing, is_number, parse
@@ -20,7 +20,7 @@ from ipmf.tables.files.header import counts_rows, labels_of, split_header
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-_TOTAL = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?")
+_TOTAL, _MEAN = re.compile(r"(?i)(grand )?(totals?|sum):?"), re.compile(r"(?i)(mean|average):?")
 _FORMULA = re.compile(r"'*\s*[=+@-]")
 _LEADING_ZERO = re.compile(r"0(?<![\w.+-]0)\d")
 _CURE = "Match the header, quote cells that contain the delimiter, and fill in short rows."
@@ -30,19 +30,18 @@ class _LateCodesError(Exception):
     """Raised with the names of columns that looked like numbers in the first rows, but hold codes."""
 
 
-def read_delimited(path: Path, as_text: Collection[str] = ()) -> Table:
-    """Read the file, keeping the cells of the columns `as_text` as they were typed."""
+def read_delimited(path: Path, schema: Schema = UNKNOWN) -> Table:
     try:
-        return _read(path, as_text)
+        return _read(path, schema)
     except _LateCodesError as late:
-        return read_delimited(path, [*as_text, *map(_unguarded, late.args)])
+        return read_delimited(path, replace(schema, carried=[*schema.carried, *map(_unguarded, late.args)]))
     except UnicodeError as error:
         raise InputError(
             f"{path} holds bytes that cannot be decoded ({error}). Save it as CSV in UTF-8."
         ) from error
 
 
-def _read(path: Path, as_text: Collection[str]) -> Table:
+def _read(path: Path, schema: Schema) -> Table:
     encoding = cells.encoding_of(path)
     blocks = cells.blocks(path, encoding)
     first = next(blocks)
@@ -50,12 +49,16 @@ def _read(path: Path, as_text: Collection[str]) -> Table:
     grid = cells.read_cells(path, first, delimiter)
     if not (filled := cells.filled_columns(grid)):
         raise InputError(f"{path} is empty. It needs one row of numbers for each sample.")
-    titles, header, body = split_header(path, grid[filled].set_axis(range(len(filled)), axis=1), delimiter)
+    titles, header, body = split_header(
+        path, grid[filled].set_axis(range(len(filled)), axis=1), delimiter, schema
+    )
     names = header or [str(index + 1) for index in range(body.iloc[0].count())]
-    rows = _Rows(path, delimiter, names, filled[: len(names)])
+    rows = _Rows(path, delimiter, names, filled[: len(names)], schema)
     body = rows.named(body)
-    found = labels_of(header, body)
-    rows.labels = {name: [] for name in header if name in found or _unguarded(name) in as_text}
+    ids, words = labels_of(header, body)
+    rows.ids = [name for name in ids if _unguarded(name) not in (*schema.numbers, *schema.categories)]
+    texts = {*map(_unguarded, ids + words)} - {*schema.numbers} | schema.texts
+    rows.labels = {name: [] for name in header if _unguarded(name) in texts}
     rows.has_header = bool(header)
     rows.add(body)
     for block in blocks:
@@ -74,9 +77,11 @@ def _read(path: Path, as_text: Collection[str]) -> Table:
         str(path),
         values,
         tuple(name for name in header if name not in labels) or None,
-        layout=Layout(tuple(header), labels, delimiter, rows.mark or "."),
+        layout=Layout(
+            tuple(header), labels, delimiter, rows.mark or ".", dialect=(delimiter, *(rows.mark or ""))
+        ),
         notices=tuple(f"{path}: {notice}" for notice, applies in notices.items() if applies),
-        words=tuple(name for name in labels if not names_an_id(name)),
+        words=tuple(name for name in labels if name not in map(_unguarded, rows.ids)),
     )
 
 
@@ -89,6 +94,8 @@ class _Rows:
     names: list[str]
     places: list[int]
     """The positions of the named columns in the file, which may have empty columns too."""
+    schema: Schema
+    ids: list[str] = field(default_factory=list)
     labels: dict[str, list[str]] = field(default_factory=dict)
     values: np.ndarray = field(init=False)
     count: int = 0
@@ -105,7 +112,7 @@ class _Rows:
     def add(self, body: "DataFrame") -> None:
         numeric = body.drop(columns=[*self.labels])
         self._look_for_codes(numeric)
-        mark, values = _read_numbers(self.path, numeric, self.delimiter, self.mark)
+        mark, values = _read_numbers(self.path, numeric, self.delimiter, self.mark, self.schema)
         self._refuse_remarks(body[np.isnan(values).all(1)])
         self.mark = self.mark or (mark if re.search("[.,]", "".join(numeric.to_numpy().flat)) else None)
         self._extend(values)
@@ -113,8 +120,9 @@ class _Rows:
             column += body[name].tolist()
 
     def _look_for_codes(self, numeric: "DataFrame") -> None:
+        guessed = numeric.drop(columns=[*self.schema.numbers], errors="ignore")
         is_late = self.count and self.has_header
-        if is_late and (coded := [name for name, column in numeric.items() if any(map(is_code, column))]):
+        if is_late and (coded := [name for name, column in guessed.items() if any(map(is_code, column))]):
             raise _LateCodesError(*coded)
 
     def _refuse_remarks(self, numberless: "DataFrame") -> None:
@@ -122,7 +130,7 @@ class _Rows:
         for row, line in numberless.iterrows():
             filled = line[line != ""]
             if len(filled) == 1 and (name := filled.index[0]) in self.labels:
-                is_id = names_an_id(name) and not re.search(r"[\s:]", filled.iloc[0])
+                is_id = name in self.ids and not re.search(r"[\s:]", filled.iloc[0])
                 if len(line) > 2 and not is_id:
                     raise InputError(
                         f"{self.path}, row {row}: {filled.iloc[0]!r} may be a remark or a sample. Remove the "
@@ -181,7 +189,7 @@ class _Rows:
 
 
 def _read_numbers(
-    path: Path, numeric: "DataFrame", delimiter: str, known: str | None
+    path: Path, numeric: "DataFrame", delimiter: str, known: str | None, schema: Schema
 ) -> tuple[str, np.ndarray]:
     """Parse the cells. Return the decimal mark, which is detected unless `known`, and the numbers."""
     if numeric.empty:
@@ -204,6 +212,8 @@ def _read_numbers(
         cure = "Correct it, or empty it if it is missing."
         raise refusal(faults[mark], "is not a number like the others", cure)
     if not faults[marks[-1]].any() and (differ := given & (readings[mark] != readings[marks[-1]])).any():
+        if schema.dialect[:1] == (delimiter,) and schema.dialect[1:]:
+            return schema.dialect[1], readings[schema.dialect[1]]
         cure = "Remove thousands separators, or add a trailing zero to a decimal."
         raise refusal(differ, "may hold a decimal mark or a thousands separator", cure)
     return mark, readings[mark]
@@ -212,15 +222,29 @@ def _read_numbers(
 def _refuse_bookkeeping(rows: _Rows, first_block: "DataFrame", values: np.ndarray) -> None:
     """Refuse a column that counts the rows, or a last row of totals: they are numbers, but not data."""
     path, first, labels = rows.path, rows.names[0], rows.labels
-    if len(values) >= 5 and first not in labels and values.shape[1] > 1 and counts_rows(first_block[first]):
+    is_guessed = first not in (*labels, *rows.schema.numbers) and (rows.has_header or not rows.schema.dialect)
+    if len(values) >= 5 and is_guessed and values.shape[1] > 1 and counts_rows(first_block[first]):
         cure = "Name it 'id' in a header row, or write its values with a decimal mark if they are data."
         raise InputError(f"{path}, column {first!r} only counts the rows. {cure}")
-    said = any(_TOTAL.fullmatch(column[-1]) and column.count(column[-1]) == 1 for column in labels.values())
-    enough = (np.count_nonzero(values[:-1], axis=0) > 3).all()  # Rules out a chance match with the sums.
-    sums = values[:-1].sum(0, where=~np.isnan(values[:-1]))
-    if said or (enough and np.allclose(sums, values[-1], rtol=1e-6, atol=0)):
+    lasts = {name: column[-1] for name, column in labels.items() if column.count(column[-1]) == 1}
+    above, filled = values[:-1], ~np.isnan(values[:-1])
+    sums = above.sum(0, where=filled)
+    # A word alone proves nothing where it may be a level, as a rating of "average" is.
+    is_total = any(
+        _TOTAL.fullmatch(cell) for name, cell in lasts.items() if name not in rows.schema.categories
+    )
+    said = any(_TOTAL.fullmatch(cell) or _MEAN.fullmatch(cell) for cell in lasts.values()) and len(above) > 1
+    matches = _rounds_to(sums, values[-1]) | _rounds_to(sums / filled.sum(0).clip(1), values[-1])
+    enough = (np.count_nonzero(above, axis=0) > 3).all()  # Rules out a chance match with the sums.
+    if is_total or (said and matches.all()) or (enough and np.allclose(sums, values[-1], rtol=1e-6, atol=0)):
         row = f"row {first_block.index[-1]}" if len(first_block) == len(values) else "the last row"
         raise InputError(f"{path}, {row} sums up the rows above it. Remove it.")
+
+
+def _rounds_to(exact: np.ndarray, typed: np.ndarray) -> np.ndarray:
+    """Whether each typed number is the exact one, to the places that it has. An empty cell always is."""
+    places = np.array([len(np.format_float_positional(each).partition(".")[2]) for each in typed])
+    return ~(abs(exact - typed) > 0.51 * 0.1**places + 1e-6 * abs(exact))
 
 
 def encode_delimited(path: Path, results: Sequence[Table], drawn: bool = False) -> bytes:

@@ -3,14 +3,14 @@
 import io
 import itertools
 import math
-from collections.abc import Collection, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ipmf.data.samples import Layout, Table, names_an_id, whole_like
+from ipmf.data.samples import UNKNOWN, Layout, Schema, Table, may_name_an_id, names_an_id, whole_like
 from ipmf.errors import InputError
 from ipmf.extras import import_extra
 from ipmf.tables.files.cells import MOST_NUMBERS_AMONG_WORDS, is_code
@@ -20,22 +20,27 @@ UNCHANGED = {"integer_object_nulls": True, "date_as_object": True}
 """Options that keep Arrow from turning ids with missing values into floats, and dates into times."""
 
 
-def read_frame(frame: Any, name: str, as_text: Collection[str] = ()) -> Table:
-    """Read a frame. The columns `as_text` may hold text among numbers."""
+def read_frame(frame: Any, name: str, schema: Schema = UNKNOWN) -> Table:
     import pandas as pd
 
     names = pd.Index([*map(str, frame.columns)])
     for twice in names[names.duplicated()]:
         raise InputError(f"{name} has two columns of one name, {twice!r}. Rename one.")
-    kept = [key for key in frame.columns if _holds_numbers(frame[key]) and not names_an_id(str(key))]
+    modelled = {*schema.numbers, *schema.categories}
+    ids = {key for key in frame.columns if str(key) not in modelled and _is_id(str(key), frame[key])}
+    kept = [key for key in frame.columns if _holds_numbers(frame[key]) and key not in ids]
     numbers = set(kept)
     words = [
         key
         for key, dtype in frame.dtypes.items()
-        if (key not in numbers or dtype.kind == "b") and not names_an_id(str(key))
+        if (key not in numbers or dtype.kind == "b") and key not in ids
     ]
     for key in words:
-        if frame[key].dtype.kind == "O" and frame[key].dtype.name != "category" and str(key) not in as_text:
+        if (
+            frame[key].dtype.kind == "O"
+            and frame[key].dtype.name != "category"
+            and str(key) not in schema.texts
+        ):
             cells = frame[key].dropna().astype(str)
             is_number = pd.to_numeric(cells, errors="coerce").notna()
             if is_number.mean() > MOST_NUMBERS_AMONG_WORDS and not any(map(is_code, cells)):
@@ -64,6 +69,9 @@ def _typed_like(given: Any, values: np.ndarray) -> Any:
 
     if np.array_equal(values, given.to_numpy(float, na_value=np.nan), equal_nan=True):
         return given  # Floats may have rounded it.
+    if isinstance(given.dtype, pd.SparseDtype):
+        dense = _typed_like(given.sparse.to_dense(), values)
+        return pd.arrays.SparseArray(np.asarray(dense), fill_value=given.dtype.fill_value)
     if given.dtype == object and pd.api.types.infer_dtype(given) == "integer":
         given = given.convert_dtypes()
     plain, missing = np.dtype(getattr(given.dtype, "numpy_dtype", given.dtype)), np.isnan(values)
@@ -77,29 +85,35 @@ def _typed_like(given: Any, values: np.ndarray) -> Any:
     return whole.astype(given.dtype) if whole.dtype.numpy_dtype == plain else whole
 
 
+def _is_id(name: str, column: Any) -> bool:
+    return names_an_id(name) or (
+        may_name_an_id(name) and not (column.dtype.kind == "f" and (column % 1 > 0).any())
+    )
+
+
 def _holds_numbers(column: Any) -> bool:
     from pandas.api.types import infer_dtype
 
     return column.dtype.kind in "biuf" or infer_dtype(column) in ("decimal", "integer", "floating")
 
 
-def of_file(frame: Any, name: str, as_text: Collection[str] = ()) -> Table:
+def of_file(frame: Any, name: str, schema: Schema = UNKNOWN) -> Table:
     """Convert a file's frame to a table whose results are arrays and whose layout has what a writer needs."""
     import pandas as pd
 
-    table, index = read_frame(frame, name, as_text), frame.index
+    table, index = read_frame(frame, name, schema), frame.index
     flat = frame.reset_index(drop=isinstance(index, pd.RangeIndex) or index.name in frame.columns)
     copied = [key for key in flat if str(key) not in (table.columns or ())]
     labels = {str(key): flat[key].astype(object).where(flat[key].notna(), "").tolist() for key in copied}
     return replace(table, restore=np.asarray, layout=Layout(tuple(map(str, flat)), labels, original=table))
 
 
-def read_series(series: Any, name: str, as_text: Collection[str] = ()) -> Table:
+def read_series(series: Any, name: str, schema: Schema = UNKNOWN) -> Table:
     """Read a Series as samples of one number, or as one row of a frame. Only the model can tell which."""
     import pandas as pd
 
     def as_row() -> Table:
-        row = read_frame(series.to_frame().T.infer_objects(), name, as_text)
+        row = read_frame(series.to_frame().T.infer_objects(), name, schema)
         return replace(row, convert=lambda frame: frame.iloc[0].rename(series.name))
 
     if series.dtype == object:
@@ -154,20 +168,26 @@ def is_parquet_folder(folder: Path) -> bool:
     return first is not None and all(path.suffix == ".parquet" for path in itertools.chain([first], files))
 
 
-def read_parquet(path: Path, as_text: Collection[str] = ()) -> Table:
+def read_parquet(path: Path, schema: Schema = UNKNOWN) -> Table:
     parquet = import_extra("pyarrow.parquet", "parquet", "A Parquet file")
     try:
         frame = parquet.read_table(path).to_pandas(**UNCHANGED)
     except (ValueError, OSError) as error:
         raise InputError(f"{path} cannot be read as Parquet ({error}). Write it again.") from error
-    return of_file(frame, str(path), as_text)
+    return of_file(frame, str(path), schema)
 
 
 def encode_parquet(path: Path, results: Sequence[Table], drawn: bool) -> bytes:
     import_extra("pyarrow", "parquet", "A Parquet file")
     original, buffer = results[0].layout.original, io.BytesIO()
     if isinstance(original, Table):
-        frames = [overwritten(original.restore(each.values), each.layout.changed) for each in results]
+        known = [*original.column_names, *original.annotations.index.names]
+        added = [
+            name
+            for name in results[0].layout.changed
+            if name in results[0].layout.header and name not in known
+        ]
+        frames = [overwritten(original.restore(each.values), each.layout.changed, added) for each in results]
     else:
         frames = [*map(as_frame, results)]
     of_draws(frames, drawn).rename(columns=str).to_parquet(buffer)

@@ -8,25 +8,45 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ipmf.data.samples import names_an_id
+import numpy as np
+
+from ipmf.data.samples import Schema, may_name_an_id, names_an_id
 from ipmf.errors import InputError
-from ipmf.tables.files.cells import MOST_NUMBERS_AMONG_WORDS, is_code, is_missing, is_number, is_quantity
+from ipmf.tables.files.cells import (
+    MOST_NUMBERS_AMONG_WORDS,
+    is_code,
+    is_missing,
+    is_number,
+    is_quantity,
+    parse,
+)
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
+_FEWEST_COMPARED = 5  # The rows that must lie below one, to show that it is unlike them.
 _PLACEHOLDER = re.compile(r"[^\w=@]*|[<#]\D.*")  # Such as ?, <LOD or #DIV/0!
 _LEVEL = re.compile(r"\d+[A-Za-z]+")  # Such as 6h or 10x.
 _OLD_ROW_NUMBERS = re.compile(r"X(\.\d+)?|\.\.\.\d+|level_0")  # What R and pandas call them on reading.
 
 
-def split_header(path: Path, grid: "DataFrame", delimiter: str) -> tuple[int, list[str], "DataFrame"]:
+def split_header(
+    path: Path, grid: "DataFrame", delimiter: str, schema: Schema
+) -> tuple[int, list[str], "DataFrame"]:
     """Return the number of title rows, the column names if there are any, and the rows below them."""
     width, titles = statistics.mode(grid.count(axis=1).iloc[::-1]), 0
-    while titles < len(grid) - 1 and _is_title(grid.iloc[titles].dropna(), grid.iloc[titles + 1], width):
-        titles += 1
-    header = _find_header(path, grid.iloc[titles:], width, delimiter)
+    if named := [row for row, cells in enumerate(grid.to_numpy()) if {*cells} >= {*schema.numbers} != set()][
+        :1
+    ]:
+        titles, header = named[0], [*grid.iloc[named[0]].dropna()]
+    else:
+        while titles < len(grid) - 1 and _is_title(grid.iloc[titles].dropna(), grid.iloc[titles + 1], width):
+            titles += 1
+        is_bare = schema.dialect[:1] == (delimiter,) and not schema.numbers  # Training had no header.
+        header = _find_header(path, grid.iloc[titles:], width, delimiter, is_bare)
     body = grid.iloc[titles + bool(header) :]
+    if body.empty:
+        raise InputError(f"{path} has a header but no samples. Add one row of numbers for each.")
     if header and len(header) == width - 1 and _are_row_names(body.iloc[:, 0], delimiter):
         header = ["", *header]  # R's write.table puts no cell above the row names.
     if "" in header[1:]:
@@ -37,17 +57,20 @@ def split_header(path: Path, grid: "DataFrame", delimiter: str) -> tuple[int, li
     return titles, header, body
 
 
-def labels_of(header: list[str], body: "DataFrame") -> list[str]:
-    """Find the columns to keep as text: ids, words, dates, codes and row numbers saved twice."""
-    cells = body.to_numpy().T
-    return [
-        name
-        for name, column in zip(header, cells, strict=False)
-        if names_an_id(name)
-        or _are_words(column)
-        or any(map(is_code, column))
-        or (not header[0] and _OLD_ROW_NUMBERS.fullmatch(name) and counts_rows(column))
-    ]
+def labels_of(header: list[str], body: "DataFrame") -> tuple[list[str], list[str]]:
+    """Find the ids, and the other columns of text: words, dates, codes and row numbers saved twice."""
+    ids, others = [], []
+    for name, column in zip(header, body.to_numpy().T, strict=False):
+        has_fractions = (is_number(cell) and not re.fullmatch(r"-?\d+(\.0)?", cell) for cell in column)
+        if names_an_id(name) or (may_name_an_id(name) and not any(has_fractions)):
+            ids.append(name)
+        elif (
+            _are_words(column)
+            or any(map(is_code, column))
+            or (not header[0] and _OLD_ROW_NUMBERS.fullmatch(name) and counts_rows(column))
+        ):
+            others.append(name)
+    return ids, others
 
 
 def counts_rows(column: Iterable[str]) -> bool:
@@ -85,13 +108,17 @@ def _is_title(row: "Series", following: "Series", width: int) -> bool:
     if is_number(row[0]) or _has_no_value(row[0]):
         return False
     filled = sum(map(bool, row))
-    above_words = not any(map(is_number, following.dropna()))
+    above_words = _is_worded([*following.dropna()])
     if filled >= width:
         return above_words and (width == 1 or following.name > row.name + 1 or len(row) > width)
     return above_words or filled == 1
 
 
-def _find_header(path: Path, grid: "DataFrame", width: int, delimiter: str) -> list[str]:
+def _is_worded(row: list[str]) -> bool:
+    return not any(map(is_number, row)) and not all(map(_has_no_value, row))
+
+
+def _find_header(path: Path, grid: "DataFrame", width: int, delimiter: str, is_bare: bool) -> list[str]:
     """Return the first row if it names the columns, or an empty list if it is a sample."""
     top, below, place = list(grid.iloc[0].dropna()), grid.iloc[1:], f"{path}, row {grid.index[0]}, column 1"
     counting = [str(index) for index in range(width)]  # The names that pandas gives.
@@ -100,13 +127,10 @@ def _find_header(path: Path, grid: "DataFrame", width: int, delimiter: str) -> l
     led_by_id = names_an_id(top[0]) and all(top[1:]) and (top[0] or all(below[0]))
     if not top[0] and any(map(is_number, top)):  # This may be a sample that lacks its first value.
         led_by_id = led_by_id and top[1:] == counting[:-1]
-    worded = not any(map(is_number, top)) and not all(map(_has_no_value, top))
-    years = top[1:] if width > 2 and all(re.fullmatch(r"(19|20)\d\d", cell) for cell in top[1:]) else None
-    by_year = not is_number(top[0]) and years and years == sorted(set(years))
-    if worded or numbered or led_by_id or by_year:
-        if below.empty:
-            raise InputError(f"{path} has a header but no samples. Add one row of numbers for each.")
+    if _is_worded(top) or numbered or led_by_id or _mixes_names(top, below):
         return top
+    if is_bare:
+        return []
     joined = (",".join(cell for cell in row if cell is not None) for row in grid.to_numpy())
     if delimiter == "," and width == 2 and all(is_number(row, ",") for row in joined):
         cure = "Use decimal points, or add a header that names two columns."
@@ -115,6 +139,28 @@ def _find_header(path: Path, grid: "DataFrame", width: int, delimiter: str) -> l
         cure = "Add or change a header so that its names are words."
         raise InputError(f"{place}: this row may be a sample or the columns' names. {cure}")
     return []
+
+
+def _mixes_names(top: list[str], below: "DataFrame") -> bool:
+    """Whether a row of words and numbers is a header, as "gene,400,500" is: it is unlike the rows below."""
+    if all(is_number(cell) or _has_no_value(cell) for cell in top):
+        return False
+    numbers, unlike = [], []
+    for cell, column in zip(top, below.fillna("").to_numpy().T, strict=False):
+        mark = min(".,", key=lambda mark: np.isnan(parse(np.append(column, cell), mark)).sum())
+        values = (found := parse(column, mark))[~np.isnan(found)]
+        if is_number(cell):
+            numbers.append(own := parse(np.array([cell]), mark)[0])
+            is_far = len(values) >= _FEWEST_COMPARED and abs(own - np.median(values)) > np.ptp(values)
+            unlike.append(is_far or (cell.isdecimal() and np.count_nonzero(values % 1) > len(values) / 2))
+        elif len(values) >= _FEWEST_COMPARED and len(values) > len(column) / 2 and not is_quantity(cell):
+            unlike.append(not (_has_no_value(cell) or _PLACEHOLDER.fullmatch(cell)))
+    is_series = len(numbers) > 1 and numbers == sorted(set(numbers))
+    is_counted = (
+        is_series and len(below) >= _FEWEST_COMPARED and len(numbers) > 2 and {*np.diff(numbers)} == {1}
+    )
+    are_years = is_series and all(number in range(1900, 2100) for number in numbers)
+    return are_years or is_counted or (len(below) >= _FEWEST_COMPARED and all(unlike))
 
 
 def _may_be_names(top: list[str], following: "Series") -> bool:

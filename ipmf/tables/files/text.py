@@ -1,6 +1,5 @@
 """Lets columns of text stand among a table's numbers, and puts them back into its results."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from ipmf.data.annotations import spelt
 from ipmf.data.samples import Table, listed
+from ipmf.errors import warn
 from ipmf.tables.files.cells import is_missing, is_number, parse
 
 _BOOLEANS = {"true": "True", "false": "False"}
@@ -49,7 +49,9 @@ def with_codes(table: Table, codes: Mapping[str, np.ndarray], levels: Sequence[S
 def with_levels(table: Table, names: Sequence[str], levels: Sequence[Sequence[str]]) -> Table:
     """Make results end with a column of codes for each category, which is turned into its `levels`."""
     known = [np.array([*each, ""], object) for each in levels]
-    return _ending_in(table, names, lambda index, codes: known[index][codes.astype(int)])
+    return _ending_in(
+        table, names, lambda index, codes: known[index][np.nan_to_num(codes, nan=-1).astype(int)]
+    )
 
 
 def with_numbers(table: Table, names: Sequence[str]) -> Table:
@@ -69,12 +71,22 @@ def with_numbers(table: Table, names: Sequence[str]) -> Table:
     )
 
 
+def with_columns(table: Table, names: Sequence[str], values: np.ndarray) -> Table:
+    """Append `values` to the table's. Results that have named columns get the last ones, as `names`."""
+
+    def restore(result: np.ndarray) -> Any:
+        own, added = np.split(result, [-len(names)], axis=1)
+        return overwritten(table.restore(own), dict(zip(names, added.T, strict=True)), names)
+
+    return replace(table, values=np.column_stack([table.values, values]), restore=restore)
+
+
 def _ending_in(table: Table, names: Sequence[str], cells: Callable[[int, np.ndarray], np.ndarray]) -> Table:
     def restore(result: np.ndarray) -> Any:
         numbers, rest = np.split(result, [-len(names)], axis=1)
         restored = table.restore(table.in_result_type(numbers))
         if isinstance(restored, np.ndarray) and (lost := [name for name in names if name in table.words]):
-            warnings.warn(f"an array cannot hold {listed(lost)}; pass a DataFrame to get them", stacklevel=2)
+            warn(f"an array cannot hold {listed(lost)}; pass a DataFrame to get them")
         return overwritten(restored, {name: cells(index, rest[:, index]) for index, name in enumerate(names)})
 
     return replace(table, restore=restore)
@@ -91,13 +103,16 @@ def with_cells(table: Table, name: str, cells: np.ndarray) -> Table:
     return replace(table, values=values, restore=lambda rows: overwritten(table.restore(rows), {name: cells}))
 
 
-def overwritten(result: Any, cells: Mapping[str, np.ndarray]) -> Any:
-    """Put `cells` into the columns of those names in a frame, an AnnData or a file's table."""
+def overwritten(result: Any, cells: Mapping[str, np.ndarray], added: Sequence[str] = ()) -> Any:
+    """Put `cells` into the columns of a frame, an AnnData or a file's table. It gains those `added`."""
     if isinstance(result, Table):
+        new = {name: [] for name in added if name not in result.layout.header}  # type: ignore[var-annotated]
+        header, labels = (*result.layout.header, *new), {**result.layout.labels, **new}
+        result = replace(result, layout=replace(result.layout, header=header, labels=labels))
         return _overwritten_table(result, cells)
     frame = getattr(result, "obs", result)
     if hasattr(frame, "iloc") and frame.ndim == 2:
-        for key in (key for key in frame.columns if str(key) in cells):
+        for key in dict.fromkeys([*(key for key in frame.columns if str(key) in cells), *added]):
             column = cells[str(key)]
             frame[key] = _typed_like(frame[key], column) if column.dtype == object else column
         if levels := {name: cells[name] for name in frame.index.names if name in cells}:
