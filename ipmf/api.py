@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ipmf.bridge import Bridge
 from ipmf.cells.series import Chain, Series, load_models
+from ipmf.core.reference import Reference, check_reference
 from ipmf.data.problem import SIDES
 from ipmf.encoders.external import open_autoencoder
 from ipmf.errors import InputError, check_integer
@@ -17,6 +18,7 @@ from ipmf.hardware import memory_advice, own_modes
 from ipmf.io.inputs import read_for
 from ipmf.kinds import kind_of
 from ipmf.model import DIRECTIONS
+from ipmf.nn.adapters import adapted
 from ipmf.sampling.options import SamplingOptions
 from ipmf.solvers import Solver
 from ipmf.storage import hub
@@ -28,6 +30,7 @@ def fit(
     target: Any,
     *,
     epsilon: float | None = None,
+    reference: Reference | None = None,
     solver: str | Solver | None = None,
     start: str | Callable[..., Any] | None = None,
     minutes: float | None = None,
@@ -58,6 +61,7 @@ def fit(
         target: The samples at time 1, in any of the same forms.
         epsilon: The reference process's variance: in your units for vectors, and on [-1, 1] for pixels.
             Smaller keeps outputs nearer their inputs. By default it is scaled to the data.
+        reference: In place of `epsilon`, a process from `ipmf.core`, such as an `OrnsteinUhlenbeck`.
         solver: "diffusion" (the default), "adversarial", "online", or an instance of their classes.
         start: The initial coupling: "potential" or "ot" (by default), "colour", "independent",
             "reference", "identity", "sdedit", or a callable that takes unrelated batches (x_0, x_1) and
@@ -68,7 +72,8 @@ def fit(
         out: A run folder to write, or to resume.
         seed: Seeds everything, the global generators that callables draw from included.
         network: "mlp", "unet" or "photo"; or your own module, called as `network(x, t)` and copied for each
-            direction. By default it suits the data. Giving one makes the default encoder "none".
+            direction; or a diffusers `UNet2DModel`. By default it suits the data. Giving one makes the
+            default encoder "none".
         layout: What the axes of an array mean, in einops' notation: "n c l" for signals, "n c h w" or
             "n h w c" for pictures and latents, "n c d h w" for volumes, or "n d" for vectors.
         encoder: Gives the latents that the bridge moves: "patches", "pca", "autoencoder", "colours", or
@@ -97,6 +102,15 @@ def fit(
         InputError: Before any training, if the data or a setting is wrong.
         TrainingError: If training diverges.
     """
+    time_change = None
+    if reference is not None:
+        check_reference(reference)
+        if epsilon is not None or isinstance(reference.epsilon, Tensor):
+            raise InputError(
+                "Give either epsilon or a reference, with one number for its epsilon. For a noise that suits "
+                "each column, add standardise=True."
+            )
+        epsilon, time_change = reference.brownian.mean_epsilon, reference.time_change
     settings |= {"epsilon": epsilon, "solver": solver, "start": start, "seed": seed}
     settings |= {"minutes": minutes, "iterations": iterations}
     settings |= {"layout": layout, "encoder": encoder, "components": components, "refine": refine}
@@ -117,6 +131,7 @@ def fit(
         condition,
         weights,
         column_names(carry),
+        time_change=time_change,
     )
     return Bridge(train(request))
 
@@ -142,7 +157,7 @@ def load(
     Returns:
         A `Series` if the file is of `fit_series`, and otherwise a `Bridge`.
     """
-    found = load_models(hub.locate(path), device, network, solver)
+    found = load_models(hub.locate(path), device, adapted(network), solver)
     models = found.gaps if isinstance(found, Chain) else [found]
     if encoder is not None and not models[0].external:
         raise InputError("This model needs no encoder from elsewhere. Leave out encoder=.")

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch import Tensor, nn
 
 from ipmf.bare import bare_model
-from ipmf.core.reference import BrownianBridge
+from ipmf.core.reference import Reference
 from ipmf.core.sde import SDE
 from ipmf.evaluation.paths import plot
 from ipmf.hardware import memory_advice
@@ -40,24 +39,30 @@ class Bridge:
         cls,
         forward: nn.Module,
         backward: nn.Module,
-        reference: BrownianBridge,
+        reference: Reference,
         shape: int | Sequence[int],
         *,
         images: bool = False,
-        steps: int = 16,
-        sampler: str = "splitting",
+        steps: int | None = None,
+        sampler: str | None = None,
+        latent_size: int | None = None,
     ) -> "Bridge":
         """Wrap networks that you trained, as with `ipmf.core`, for saving, sampling and `ipmf.evaluate`.
+
+        Generators, as `adversarial_losses` trains, give a Markov chain. They are known by a third argument,
+        a standard normal latent, or by drawing noise of their own.
 
         Args:
             forward: `forward(x_t, t)` predicts the target's end.
             backward: `backward(x_t, t)` predicts the source's end, on a clock that is 0 at the target.
-            reference: The process that both were trained with.
+            reference: The process that `forward` was trained with. `backward` had `reference.reversed()`.
             shape: The shape of one sample.
             images: Whether samples are pictures (c, h, w) on [-1, 1]. The bridge then takes image files too,
                 and clips its results. Otherwise it passes numbers through as they are.
-            steps: The default number of network calls.
-            sampler: The default sampler.
+            steps: The default number of network calls, 16; or the length that a chain was trained with, 4.
+            sampler: The default sampler, "splitting". A chain always has "bridge".
+            latent_size: The size of a generator's latent (n, latent_size). By default it is that of ipmf's
+                own networks, or else the number of values in a sample.
 
         Returns:
             A bridge with frozen copies of both networks.
@@ -66,7 +71,7 @@ class Bridge:
             >>> bridge = Bridge.from_networks(forward, backward, BrownianBridge(0.5), shape=(6,))
             >>> y = bridge.sample(x, seed=0)
         """
-        return cls(bare_model((forward, backward), reference, shape, images, steps, sampler))
+        return cls(bare_model((forward, backward), reference, shape, images, steps, sampler, latent_size))
 
     def __repr__(self) -> str:
         return f"<Bridge of {self._model.space.describe()}; epsilon {self.epsilon:.4g}>"
@@ -78,9 +83,11 @@ class Bridge:
     def epsilon(self) -> float:
         """The variance that the reference process gains from time 0 to time 1.
 
-        For a model with the setting `standardise`, it is a share of each column's own variance.
+        For a model with the setting `standardise`, it is a share of each column's own variance. For a
+        model with a `reference`, it is that one's.
         """
-        return self._model.epsilon
+        change = self._model.time_change
+        return self._model.epsilon / (change.stretch if change else 1)
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -267,9 +274,9 @@ class Bridge:
     ) -> Any:
         """Draw one path from each sample of `x`, and return its control energy.
 
-        That is the integral of |drift|^2 / (2 epsilon). Its mean is the KL divergence of the bridge from the
-        reference process that begins at the same points. With an encoder, the paths are of the latents. The
-        arguments are as in `sample`.
+        That is the integral of |drift|^2 / (2 epsilon), after any drift of the reference is taken off. Its
+        mean is the KL divergence of the bridge from the reference process that begins at the same points.
+        With an encoder, the paths are of the latents. The arguments are as in `sample`.
 
         Returns:
             The energies in nats, (n,): a tensor for a tensor, and otherwise an array.
@@ -338,25 +345,7 @@ class Bridge:
             An SDE whose states are the latents of `encode`, (n, d).
         """
         densities.check_has_drift(self._model, "SDE")
-        space, device = self._model.latent_space, self._model.device
-        sampling = SamplingOptions.checked(self._model, direction, condition=condition).of(None)
-        origin, process = sampling.origin, sampling.model.process(sampling.origin, sampling.codes)
-
-        def slopes(y: Tensor, t: Tensor) -> list[Tensor]:
-            values = y.reshape(-1, *space.shape)
-            first, second = (each + torch.zeros_like(values) for each in space.slopes(values))
-            first = 1 + abs(t - origin) * (first - 1) if space.from_noise else first
-            return [first.flatten(1) / space.scale, second.flatten(1) / space.scale**2]
-
-        def drift(y: Tensor, t: Tensor) -> Tensor:
-            states = space.from_units(y.reshape(-1, *space.shape), abs(float(t) - origin))
-            found = process.drift(states.float().to(device), t.float().to(device)).to(y.device).to(y.dtype)
-            of_units = space.to_units(states, 1 - origin) - space.to_units(
-                states, origin
-            )  # From noise, they change.
-            return space.scale * slopes(y, t)[0] * found.flatten(1) + of_units.flatten(1)
-
-        return SDE(drift, self.epsilon, slopes)
+        return densities.as_sde(SamplingOptions.checked(self._model, direction, condition=condition).of(None))
 
     def save(self, path: str | os.PathLike[str], *, half: bool = False) -> None:
         """Write both directions, the settings and the data's description to the safetensors file `path`.

@@ -15,6 +15,7 @@ from ipmf import dial
 from ipmf.core import BrownianBridge, flow, simulate
 from ipmf.core.process import Process
 from ipmf.core.simulation import whole_steps
+from ipmf.core.time_change import TimeChange
 from ipmf.data.conditions import Conditions
 from ipmf.data.space import Space
 from ipmf.encoders import codec
@@ -57,7 +58,7 @@ def network_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 class Model:
     space: Space
     epsilon: float
-    """The reference process's variance, in the user's units."""
+    """The Brownian reference's variance, in the user's units."""
     solver: Solver
     network_config: registry.NetworkConfig | None
     """The networks' configuration, or None for a network of the user's own."""
@@ -83,6 +84,8 @@ class Model:
     codec: Codec | None = None
     postprocessors: list[nn.Module] = field(default_factory=list)
     """Each side's module that turns raw outputs into valid samples. They stay on the CPU."""
+    time_change: TimeChange | None = None
+    """What turns the Brownian bridges into those of another reference, going forward."""
 
     @property
     def latent_space(self) -> Space:
@@ -122,8 +125,17 @@ class Model:
 
         for origin, (inner, time_shift) in enumerate(self.solver.networks(make)):
             latent_map = self.network_config is not None and getattr(inner, "latent_map", False)
-            latent_size = registry.latent_size(shape, space.on_grid) * latent
-            wiring = Wiring(latent_size, time_shift, self.settings["precondition"], latent_map)
+            latent_size = self.settings.get(
+                "latent_size", registry.latent_size(shape, space.on_grid) * latent
+            )
+            draws_itself = latent and not latent_size
+            wiring = Wiring(
+                latent_size or int(draws_itself),
+                time_shift,
+                self.settings["precondition"],
+                latent_map,
+                draws_itself,
+            )
             self.directions.append(kind(inner, moments[origin], moments[1 - origin], self.reference, wiring))
         if self.settings.get("calibrate"):  # "tilt" is the stored name of a direction's linear drift.
             for module in self.directions:
@@ -170,6 +182,16 @@ class Model:
     def reference(self) -> BrownianBridge:
         """The reference process, on the states that the bridge moves."""
         return BrownianBridge(self.state_epsilon)
+
+    def time_change_from(self, origin: int) -> TimeChange | None:
+        return self.time_change.reversed() if self.time_change and origin else self.time_change
+
+    def zero(self, like: Tensor) -> Tensor:
+        """Return the state at which the latents are zero, about which a time change scales them."""
+        space = self.latent_space
+        return (
+            torch.zeros_like(like[:1]) if space.from_noise else space.from_units(torch.zeros_like(like[:1]))
+        )
 
     @property
     def device(self) -> torch.device:
@@ -248,7 +270,10 @@ class Model:
         return cast(Endpoint, self.directions[origin])
 
     def process(self, origin: int, condition: Tensor | None = None, in_tiles: bool = True) -> Process:
-        """Return one direction's SDE. Here and below, `condition` has a code per state, or one for all."""
+        """Return one direction's SDE, before any time change.
+
+        Here and below, `condition` has a code for each state, or one for all.
+        """
         endpoint, based, space = self.endpoint(origin), self.on_potentials.get(origin), self.latent_space
         learnt, features = based.correction if based else endpoint, self.features(condition)
 
@@ -258,8 +283,10 @@ class Model:
             x_1 = learnt(x, time, *latent, condition=features)
             return x_1 + self.linear_drift(origin)(x, t) if self.settings.get("calibrate") else x_1
 
+        change = self.time_change_from(origin) if self.is_bare else None  # Ours learn on the Brownian clock.
+        brownian = change.on_brownian(network) if change else network
         return Process(
-            tiled(network, space.tile) if space.tile and in_tiles else network,
+            tiled(brownian, space.tile) if space.tile and in_tiles else brownian,
             endpoint.reference,
             bounded=space.bounded and not (origin == 1 and space.from_noise),
             latents=endpoint.latents,
@@ -343,6 +370,9 @@ class Model:
         """
         z, noise = self.encode(x, origin).to(self.device), torch.zeros_like if deterministic else noise
         latent_noise, codes = self.for_latents(x, noise, condition)
+        change = self.time_change_from(origin)
+        scales = [change.scale(t) if change else 1 for t in times]
+        times = [*map(change.brownian_time, times)] if change else times
         if deterministic and not self.endpoint(origin).draws:
             ahead, back = (self.process(side, codes, in_tiles) for side in (origin, 1 - origin))
             states = flow.probability_flow(ahead, back, z, steps or flow.CALLS, [*times, 1], since)
@@ -360,7 +390,11 @@ class Model:
         # Given its two ends, the process is a Brownian bridge, so the times between are drawn exactly.
         for t, u in pairwise([since, *sorted(set(times) - set(path))]):
             path[u] = self.reference.step(path[t], path[1], t, u, latent_noise(z))
-        return [decode(interpolated(t), (t - since) / (1 - since)) for t in times]
+        scaled = (
+            interpolated(t) if k == 1 else self.zero(z).lerp(interpolated(t), k)
+            for t, k in zip(times, scales, strict=True)
+        )
+        return [decode(each, (t - since) / (1 - since)) for each, t in zip(scaled, times, strict=True)]
 
     @torch.no_grad()
     def transport_all(

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ipmf.core import BrownianBridge, couplings
+from ipmf.core import Reference, couplings
 from ipmf.core.couplings import Pairs
 from ipmf.data.problem import Paired
 from ipmf.data.space import Extent, Space
 from ipmf.errors import InputError
 from ipmf.noise import draw_seed, generator, own_generator
 
-Start = Callable[[Tensor, Tensor, BrownianBridge], Pairs]
+Start = Callable[[Tensor, Tensor, Reference], Pairs]
 """Makes pairs from unrelated batches `x_0` and `x_1`."""
 
 STARTS: dict[str, Start] = {
@@ -41,7 +41,7 @@ class StoredPairs:
     origin: int
     extent: Extent = "crop"
 
-    def __call__(self, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
+    def __call__(self, x_0: Tensor, x_1: Tensor, reference: Reference) -> Pairs:
         first, second = self.draw(len(x_0))
         return first.to(x_0.device), second.to(x_0.device)
 
@@ -68,7 +68,7 @@ class CustomStart:
             raise InputError(f"The start does not take two arguments. {_FORM}") from error
         self.function, self.space, self.order = function, space, slice(None, None, -1 if origin else 1)
 
-    def __call__(self, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
+    def __call__(self, x_0: Tensor, x_1: Tensor, reference: Reference) -> Pairs:
         pairs = self.function(*map(self._to_user, (x_0, x_1)[self.order]))
         if not (isinstance(pairs, tuple | list) and len(pairs) == 2):
             raise InputError(f"The start returned a {type(pairs).__name__}. {_FORM}")

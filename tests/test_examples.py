@@ -88,6 +88,31 @@ def test_own_loop(example):
         assert relative_error(found.conditional_covariance, exact.conditional_covariance) < 0.08
 
 
+def test_adversarial_loop(example):
+    x, y = map(example("adversarial_loop").get, "xy")
+    assert (y.norm(dim=1).mean(), y.norm(dim=1).std()) == pytest.approx((2, 0.1), abs=0.1)
+    assert torch.cosine_similarity(x, y).mean() > 0.85
+    assert Path("adversarial.png").exists()
+
+
+def test_reference_paths(example):
+    plain, late, pulled = example("reference_paths")["paths"].values()
+    for other in (late, pulled):
+        np.testing.assert_allclose(other[-1], plain[-1], atol=0.01)
+    means = [each[32].mean() for each in (plain, late, pulled)]
+    np.testing.assert_allclose(means, [1, 2 * 7 / 8, 1 / np.cosh(2)], atol=0.1)
+    assert Path("paths.png").exists()
+
+
+def test_shoes_in_pixels(example):
+    found = example("shoes_in_pixels", 24)
+    for origin, y in enumerate(found["rows"][1::2]):
+        own, other = ((y.mean(0) - found["sides"][side].mean(0)).norm() for side in (origin, 1 - origin))
+        assert other < own / 2
+        assert found["networks"][origin].network.leave.weight.any()
+    assert Path("shoes.png").exists()
+
+
 def test_torchsde_sampling(example):
     found = example("torchsde_sampling")
     assert_on_the_swiss_roll(found["ends"])

@@ -69,7 +69,6 @@ def export(
     """Write a model and its card as a folder, ready to upload to Hugging Face; or one direction as ONNX."""
     from ipmf.bridge import Bridge
     from ipmf.io.jobs import Job
-    from ipmf.io.manifest import author_of
     from ipmf.sampling.module import Translator, as_onnx
     from ipmf.sampling.options import SamplingOptions
     from ipmf.storage import model_file

@@ -9,12 +9,14 @@ from ipmf.core.flow import probability_flow
 from ipmf.core.loop import alternate
 from ipmf.core.losses import adversarial_losses, matching_loss
 from ipmf.core.process import Process
-from ipmf.core.reference import BrownianBridge
+from ipmf.core.reference import BrownianBridge, OrnsteinUhlenbeck, Reference
 from ipmf.core.simulation import simulate
 
 __all__ = [
     "BrownianBridge",
+    "OrnsteinUhlenbeck",
     "Process",
+    "Reference",
     "adversarial_losses",
     "alternate",
     "identity",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ipmf.core.reference import BrownianBridge
+from ipmf.core.reference import Reference
 from ipmf.errors import InputError, TrainingError
 from ipmf.hardware import to_device
 from ipmf.noise import generator
@@ -17,7 +17,7 @@ Pairs = tuple[Tensor, Tensor]
 _MOST_PIVOTS = 10**8
 
 
-def independent(x_0: Tensor, x_1: Tensor, reference: BrownianBridge | None = None) -> Pairs:
+def independent(x_0: Tensor, x_1: Tensor, reference: Reference | None = None) -> Pairs:
     """Return the batches `x_0` and `x_1` (n, ...) as they are: the initial coupling of classical IMF.
 
     `reference` is unused.
@@ -25,20 +25,24 @@ def independent(x_0: Tensor, x_1: Tensor, reference: BrownianBridge | None = Non
     return x_0, x_1
 
 
-def identity(x_0: Tensor, x_1: Tensor, reference: BrownianBridge | None = None) -> Pairs:
+def identity(x_0: Tensor, x_1: Tensor, reference: Reference | None = None) -> Pairs:
     """Pair each sample of `x_1` (n, ...) with itself, and return `(x_1, x_1)`. The rest is unused."""
     return x_1, x_1
 
 
-def reference_ends(x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
-    """Return `(x_1 + noise, x_1)`, each (n, ...), with the noise that `reference` adds by time 1.
+def reference_ends(x_0: Tensor, x_1: Tensor, reference: Reference | None = None) -> Pairs:
+    """Run `reference` backward from `x_1` (n, ...), and return where it arrives, with `x_1`.
 
     This is the initial coupling of classical IPF. `x_0` is unused.
     """
-    return x_1 + reference.increment(1, torch.randn(x_1.shape, generator=generator()).to(x_1)), x_1
+    if reference is None:
+        raise InputError("reference_ends needs the reference. Give it, as in alternate(..., reference=...).")
+    noise = torch.randn(x_1.shape, generator=generator()).to(x_1)
+    gain = float(reference.reversed().gain(torch.ones((), dtype=torch.float64)))
+    return gain * x_1 + reference.increment(gain, noise), x_1
 
 
-def minibatch_ot(x_0: Tensor, x_1: Tensor, reference: BrownianBridge | None = None) -> Pairs:
+def minibatch_ot(x_0: Tensor, x_1: Tensor, reference: Reference | None = None) -> Pairs:
     """Pair two batches so that the total squared distance is least (Fatras et al. 2020).
 
     Args:

@@ -29,7 +29,7 @@ def probability_flow(
 
     Args:
         ahead: The direction to follow.
-        back: The opposite direction.
+        back: The opposite direction, whose reference is the `reversed` one.
         x: The states at time `since`, (n, ...).
         calls: The number of network calls. Each step makes two.
         times: The times to return, from `since` to 1.
@@ -41,6 +41,12 @@ def probability_flow(
     check_integer("calls", calls, 2)
     if not all(since <= time <= 1 for time in times):
         raise InputError(f"times must lie from {since:g} to 1, unlike {times!r}.")
+    if not ahead.reference.is_brownian and (change := ahead.reference.time_change):
+        begin, clock = change.brownian_time(since), [*map(change.brownian_time, times)]
+        found = probability_flow(
+            ahead.as_brownian(), back.as_brownian(), x / change.scale(since), calls, clock, begin
+        )
+        return [change.scale(time) * each for time, each in zip(times, found, strict=True)]
     steps = calls // 2
     grid = [1 - (1 - since) * math.cos(math.pi / 2 * index / steps) ** 2 for index in range(1, steps + 1)]
     velocity, path = torch.zeros_like(x), {since: x}

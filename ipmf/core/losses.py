@@ -9,22 +9,22 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from ipmf.core.process import LAST_TIME, Network
-from ipmf.core.reference import BrownianBridge, as_column
+from ipmf.core.reference import Reference, as_column
+from ipmf.core.time_change import TimeChange
 
 Unit = Callable[[Tensor], Tensor]
 """Gives the size of a typical error at each time. Errors are divided by it, so that all times count alike."""
 Critic = Callable[[Tensor, Tensor, Tensor], Tensor]
 """`critic(x_u, x_t, t)` scores the steps from `x_t` to `x_u`, (n,): high for real, and low for generated."""
 
-_CRITIC_WEIGHT = 0.07  # The critic's weight in the generator's loss, beside a score of about 1.
-_R1_WEIGHT, _R1_SHARE = 0.1, 0.25  # The penalty needs a second backward pass, so it takes part of a batch.
+_R1_SHARE = 0.25  # The penalty needs a second backward pass, so it takes part of a batch.
 
 
 def matching_loss(
     network: Network,
     x_0: Tensor,
     x_1: Tensor,
-    reference: BrownianBridge,
+    reference: Reference,
     t: Tensor | None = None,
     unit: Unit | None = None,
 ) -> Tensor:
@@ -63,10 +63,12 @@ def adversarial_losses(
     critic: Critic,
     x_0: Tensor,
     x_1: Tensor,
-    reference: BrownianBridge,
+    reference: Reference,
     steps: int = 4,
     unit: Unit | None = None,
     energy_score: bool = True,
+    critic_weight: float = 0.07,
+    r1_weight: float = 0.1,
 ) -> AdversarialLosses:
     """Both players' losses for a Markov chain of `steps` steps, after ASBM (Gushchin et al. 2024).
 
@@ -75,7 +77,8 @@ def adversarial_losses(
 
     Args:
         generator: `generator(x_t, t)` draws `x_1`, from a latent that it supplies itself.
-        critic: `critic(x_u, x_t, t)` scores the steps from `x_t` to `x_u`, (n,): high for real ones.
+        critic: `critic(x_u, x_t, t)` scores the steps from `x_t` to `x_u` with logits (n,), which are high
+            for real steps. Each score must depend on its own row alone, and be differentiable twice.
         x_0: The pairs' states at time 0, (n, ...).
         x_1: Their states at time 1, (n, ...).
         reference: The process that joins the ends.
@@ -83,11 +86,19 @@ def adversarial_losses(
         unit: As in `matching_loss`.
         energy_score: Whether the generator's regression term is the energy score, which is unbiased, or
             the squared error. The latter suits pictures, since the energy score tolerates grain.
+        critic_weight: The weight of the critic's verdict in the generator's loss, beside a regression term
+            of about 1.
+        r1_weight: The weight of the R1 penalty in the critic's loss. That is the squared norm of the critic's
+            gradient at real steps, times the variance of a step's noise.
 
     Returns:
         Three scalars: the losses `generator` and `critic`, and `critic_spread`, the standard deviation of the
             critic's scores.
     """
+    if not reference.is_brownian and (change := reference.time_change):
+        generator, reference = change.on_brownian(generator), reference.brownian
+        critic, own_unit = _on_brownian(change, critic, steps), unit
+        unit = (lambda s: own_unit(change.own_time(s))) if own_unit else None
     t = chain_times(x_0, steps)
     x_t = reference.sample(x_0, x_1, t)
     if energy_score:
@@ -107,9 +118,15 @@ def adversarial_losses(
     rows = math.ceil(_R1_SHARE * len(t))
     probe = real[:rows].detach().requires_grad_()
     (gradient,) = torch.autograd.grad(critic(probe, x_t[:rows], t[:rows]).sum(), probe, create_graph=True)
-    penalty = _R1_WEIGHT * reference.increment(1 / steps, gradient).square().sum() / rows
+    penalty = r1_weight * reference.increment(1 / steps, gradient).square().sum() / rows
     spread = scores.detach().std()
-    return AdversarialLosses(score + _CRITIC_WEIGHT * generator_loss, critic_loss + penalty, spread)
+    return AdversarialLosses(score + critic_weight * generator_loss, critic_loss + penalty, spread)
+
+
+def _on_brownian(change: TimeChange, critic: Critic, steps: int) -> Critic:
+    return lambda y_u, y_t, s: critic(
+        change.own_states(y_u, s + 1 / steps), change.own_states(y_t, s), change.own_time(s)
+    )
 
 
 def chain_times(x: Tensor, steps: int) -> Tensor:

@@ -1,13 +1,14 @@
 """The SDE that a trained network defines."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
-from ipmf.core.reference import BrownianBridge, Time
+from ipmf.core.reference import BrownianBridge, Reference, Time
+from ipmf.errors import InputError
 from ipmf.noise import Noise
 
 Network = Callable[..., Tensor]
@@ -17,6 +18,7 @@ LAST_TIME = 0.998
 """The drift is a ratio 0 / 0 at t = 1, so networks are neither trained nor called beyond this."""
 
 
+@runtime_checkable
 class ClosedForm(Protocol):
     """A bridge that is known exactly, such as a potential of `ipmf.nn`."""
 
@@ -29,11 +31,14 @@ class ClosedForm(Protocol):
 
 @dataclass(frozen=True)
 class Process:
-    """dX = (endpoint(X, t) - X) / (1 - t) dt + sqrt(epsilon) dW, from time 0 to time 1."""
+    """The reference's bridge towards the predicted end, from time 0 to time 1.
+
+    For Brownian motion, that is dX = (endpoint(X, t) - X) / (1 - t) dt + sqrt(epsilon) dW.
+    """
 
     network: Network
     """`network(x_t, t)` predicts X_1."""
-    reference: BrownianBridge
+    reference: Reference
     """The process that the network was trained with."""
     bounded: bool = False
     """Whether X_1 is known to lie in [-1, 1], as pixels do."""
@@ -41,6 +46,14 @@ class Process:
     """Draws the arguments that `network` takes after the state and the time."""
     potential: ClosedForm | None = None
     """A closed-form bridge. If it is given, `network` predicts only a correction to its mean."""
+
+    def as_brownian(self) -> "Process":
+        """Return the process with the same ends whose reference is Brownian motion."""
+        if self.reference.is_brownian or not (change := self.reference.time_change):
+            return self
+        is_potential = isinstance(self.network, ClosedForm)  # It is fitted to the coupling, and is Brownian.
+        network = self.network if is_potential else change.on_brownian(self.network)
+        return replace(self, network=network, reference=self.reference.brownian)
 
     def endpoint(self, x_t: Tensor, t: Time, noise: Noise = torch.zeros_like) -> Tensor:
         """Predict X_1 (n, ...) from `x_t` (n, ...) at one time `t`. `noise` draws any latent."""
@@ -56,12 +69,16 @@ class Process:
 
     def drift(self, x_t: Tensor, t: Time) -> Tensor:
         """Return the drift (n, ...) at the states `x_t` (n, ...) and one time `t`."""
+        if not self.reference.is_brownian and (change := self.reference.time_change):
+            return change.drift(x_t, t, self.as_brownian().drift)  # type: ignore[type-var]
         return self.reference.drift(x_t, self.endpoint(x_t, t), _capped(t))
 
     def since(self, start: float) -> "Process":
         """Return the process after time `start`, on a clock that runs from 0 to 1 again."""
         if not start:
             return self
+        if not self.reference.is_brownian:
+            raise InputError("Only a Brownian process can begin part of the way.")
         reference = BrownianBridge(self.reference.epsilon * (1 - start))
         return Process(lambda x, t: self.endpoint(x, start + (1 - start) * t[0]), reference)
 

@@ -1,4 +1,4 @@
-"""An autoencoder that ipmf did not train: a diffusers `AutoencoderKL`, or the user's own object.
+"""An autoencoder that ipmf did not train: one of diffusers, or the user's own object.
 
 A model file names it, and does not hold its weights.
 """
@@ -21,13 +21,15 @@ from torch.nn.functional import pad
 from ipmf.data.marginal import Marginal
 from ipmf.data.space import Space
 from ipmf.encoders.base import Encoder
-from ipmf.errors import InputError, first_line
+from ipmf.errors import InputError, check_choice, first_line
 from ipmf.extras import announce_hub, check_loaded, import_extra
+from ipmf.nn.adapters import diffusers_class
 from ipmf.nn.grids import with_channels
 
 LOCAL, OWN = "a local copy", "your own"
 """The sources that are not hub ids. A model file holds no local path."""
 
+_CLASSES = ("AutoencoderKL", "AutoencoderTiny", "VQModel")
 _TRIED = 4  # The samples of each side that show the latent's shape and scale.
 _RECORDED, _TOLERANCE = 16, 0.01  # The values of a response that are kept, and room for a device's rounding.
 
@@ -50,10 +52,11 @@ class Pretrained:
         autoencoder, config = self._on(x.device), self.config
         if config is None:
             return autoencoder.encode(x)
-        multiple = 2 ** (len(config.block_out_channels) - 1)
+        multiple = 2 ** (len(config.get("encoder_block_out_channels") or config.block_out_channels) - 1)
         margins = [each for side in reversed(x.shape[2:]) for each in (0, -side % multiple)]
         whole = pad(with_channels(x, config.in_channels), margins, "replicate")
-        return config.scaling_factor * autoencoder.encode(whole).latent_dist.mode()
+        (found,) = autoencoder.encode(whole, return_dict=False)
+        return config.scaling_factor * (found if isinstance(found, Tensor) else found.mode())
 
     def decode(self, z: Tensor, shape: tuple[int, ...]) -> Tensor:
         autoencoder, config = self._on(z.device), self.config
@@ -64,8 +67,10 @@ class Pretrained:
 
     @property
     def config(self) -> Any:
-        """The configuration, if this is a diffusers `AutoencoderKL`."""
-        return self.autoencoder.config if type(self.autoencoder).__name__ == "AutoencoderKL" else None
+        """The configuration, if this has the interface of diffusers. A subclass may have changed that."""
+        kind = diffusers_class(self.autoencoder)
+        is_usual = kind and type(self.autoencoder).encode is getattr(kind, "encode", None)
+        return self.autoencoder.config if is_usual else None
 
     def _on(self, device: torch.device) -> Any:
         can_move = isinstance(self.autoencoder, nn.Module) and not torch.compiler.is_compiling()
@@ -79,9 +84,11 @@ def is_autoencoder(given: object) -> bool:
 def open_autoencoder(given: Any) -> Pretrained:
     """Open a hub id, which may end in `@revision`; or a folder; or take an object with encode and decode."""
     if is_autoencoder(given):
+        if (kind := diffusers_class(given)) and Pretrained(given, OWN, None, None).config:
+            check_choice("class of diffusers autoencoder", kind.__name__, _CLASSES)
         return _frozen(copy.deepcopy(given) if isinstance(given, nn.Module) else given, OWN, None)
     if (folder := Path(given).expanduser()).is_dir():
-        return replace(_frozen(_load(str(folder), None), LOCAL, None), folder=folder.resolve())
+        return replace(_frozen(_load(str(folder), None)[0], LOCAL, None), folder=folder.resolve())
     announce_hub(str(given))
     name, _, revision = str(given).partition("@")
     return _from_hub(name, revision or None)
@@ -103,26 +110,34 @@ def reopen(source: str, revision: str | None, checksum: str | None) -> Pretraine
 def _from_hub(name: str, revision: str | None) -> Pretrained:
     from huggingface_hub import hf_hub_download
 
-    autoencoder = _load(name, revision)
-    commit = Path(hf_hub_download(name, "config.json", revision=revision, local_files_only=True)).parent.name
-    return _frozen(autoencoder, name, commit)
+    autoencoder, part = _load(name, revision)
+    config = Path(
+        hf_hub_download(name, "config.json", subfolder=part, revision=revision, local_files_only=True)
+    )
+    return _frozen(autoencoder, name, config.parents[bool(part)].name)
 
 
-def _load(place: str, revision: str | None) -> nn.Module:
-    kind = import_extra("diffusers", "diffusers", "A pretrained encoder").AutoencoderKL
+def _load(place: str, revision: str | None) -> tuple[nn.Module, str | None]:
+    """Load an autoencoder, and return it with its subfolder. A pipeline keeps its own in vae/."""
+    diffusers, part = import_extra("diffusers", "diffusers", "A pretrained encoder"), None
     try:
-        if (found := kind.load_config(place, revision=revision).get("_class_name")) != kind.__name__:
+        try:
+            config = diffusers.AutoencoderKL.load_config(place, revision=revision)
+        except OSError:
+            config = diffusers.AutoencoderKL.load_config(place, revision=revision, subfolder=(part := "vae"))
+        if (found := config.get("_class_name")) not in _CLASSES:
             raise ValueError(f"it holds a {found}")
-        autoencoder, loading = kind.from_pretrained(
-            place, revision=revision, use_safetensors=True, output_loading_info=True
+        autoencoder, loading = getattr(diffusers, found).from_pretrained(
+            place, revision=revision, subfolder=part, use_safetensors=True, output_loading_info=True
         )
         check_loaded(loading["missing_keys"])
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot load the encoder {place} ({first_line(error)}). Give the hub id or the folder of a "
-            "diffusers AutoencoderKL with safetensors weights, such as stabilityai/sd-vae-ft-mse."
+            f"diffusers {' or '.join(_CLASSES)} with safetensors weights, such as "
+            "stabilityai/sd-vae-ft-mse, or of a pipeline that has one."
         ) from error
-    return autoencoder
+    return autoencoder, part
 
 
 def _frozen(autoencoder: Any, source: str, revision: str | None) -> Pretrained:
@@ -136,7 +151,7 @@ def _frozen(autoencoder: Any, source: str, revision: str | None) -> Pretrained:
 
 def _config_checksum(autoencoder: nn.Module) -> str:
     """Hash a diffusers model's configuration, without the defaults, which later versions add to."""
-    if not _is_of_diffusers(autoencoder):
+    if not diffusers_class(autoencoder):
         return ""
     defaults = {name: each.default for name, each in inspect.signature(type(autoencoder)).parameters.items()}
     chosen = {
@@ -145,10 +160,6 @@ def _config_checksum(autoencoder: nn.Module) -> str:
         if name[0] != "_" and json.dumps(value) != json.dumps(defaults.get(name), default=str)
     }
     return f"{zlib.crc32(json.dumps(chosen).encode()):08x}"
-
-
-def _is_of_diffusers(autoencoder: object) -> bool:
-    return any(each.__module__.startswith("diffusers.") for each in type(autoencoder).__mro__)
 
 
 def _record_of(checksum: str | None) -> Path:
@@ -193,8 +204,8 @@ class External(Encoder):
         """Try the autoencoder on a few states, and return the configuration that a model file stores."""
         if opened.config and not (space.bounded and space.shape[0] in (1, 3, opened.config.in_channels)):
             raise InputError(
-                f"An AutoencoderKL takes grey or RGB pictures, and these are {space.describe()}. If they are "
-                "pictures, say so with photos=False."
+                f"This autoencoder takes grey or RGB pictures, and these are {space.describe()}. If they "
+                "are pictures, say so with photos=False."
             )
         x = space.to_units(torch.cat([each[:_TRIED] for each in real])).to(device)
         is_own = opened.source == OWN and not opened.config

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ipmf import gaussians
 from ipmf.core.couplings import Pairs
-from ipmf.core.reference import BrownianBridge
+from ipmf.core.reference import Reference
 from ipmf.data.marginal import Marginal
 from ipmf.nn.grids import SEGMENTS, bend, mixed
 
@@ -146,12 +146,12 @@ def _by_channel(pixels: Tensor) -> Tensor:
     return pixels.transpose(0, 1).flatten(1)
 
 
-def colour(back: ColourMap, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
+def colour(back: ColourMap, x_0: Tensor, x_1: Tensor, reference: Reference) -> Pairs:
     """Pair each picture with itself in the other side's colours."""
     return back(x_1), x_1
 
 
-def colour_of_a_label(back: ColourMap, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
+def colour_of_a_label(back: ColourMap, x_0: Tensor, x_1: Tensor, reference: Reference) -> Pairs:
     """Pair as `colour` does, then shift to this label's mean colour, since the map covers all labels."""
     mapped = back(x_1)
     return (mapped + (x_0 - mapped).mean((0, 2, 3), keepdim=True)).clamp(-1, 1), x_1

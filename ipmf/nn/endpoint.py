@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ipmf.core.reference import BrownianBridge, as_column
+from ipmf.core.process import LAST_TIME
+from ipmf.core.reference import Reference, as_column
 from ipmf.nn.layers import for_each_row
 from ipmf.nn.potential import Potential
-from ipmf.noise import Noise
+from ipmf.noise import Noise, borrowed_generators, derive_seed
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Wiring:
     """Whether to precondition. If not, the network sees the raw state and gives the drift, as in DSBM."""
     latent_map: bool = False
     """Whether the latent is a map with one number for each pixel, instead of a vector."""
+    draws_itself: bool = False
+    """Whether the network takes no latent, and draws from torch's global generator."""
 
     def latents(self, x: Tensor, noise: Noise) -> tuple[Tensor, ...]:
         """Draw the network's arguments after `x` and `t`: a latent, or nothing."""
@@ -81,11 +84,13 @@ class Endpoint(nn.Module):
         network: nn.Module,
         origin: Moments,
         destination: Moments,
-        reference: BrownianBridge,
+        reference: Reference,
         wiring: Wiring = _PLAIN,
     ) -> None:
         super().__init__()
-        self.network, self.reference, self.wiring = network, reference, wiring
+        self.time_change = None if reference.is_brownian else reference.time_change
+        self.network, self.wiring = network, wiring
+        self.reference = reference.brownian if self.time_change else reference
         self.latents, self.preconditioned = wiring.latents, wiring.preconditioned
         self.draws = bool(wiring.latent_size or wiring.latent_map)
         """Whether it draws an endpoint from a latent. If so, it defines no drift."""
@@ -111,19 +116,24 @@ class Endpoint(nn.Module):
         Returns:
             The predicted states at time 1, (n, *shape).
         """
+        if self.time_change:
+            x_t, t = x_t / as_column(self.time_change.scale(t), x_t), self.time_change.brownian_time(t)
         time = as_column(t, x_t)
         if not self.preconditioned:
             return x_t.addcmul(1 - time, self._output(x_t, t, latent, condition))
         total = self._variance_given_end(time) + time**2 * self.variance_1
         centred = x_t - self.mean_0.lerp(self.mean_1, time)
         guess = self.mean_1.addcmul(time * self.variance_1 / total, centred)
-        return guess.addcmul(self.spread(time), self._output(centred * total.rsqrt(), t, latent, condition))
+        return guess.addcmul(self._spread(time), self._output(centred * total.rsqrt(), t, latent, condition))
 
     def _output(self, x: Tensor, t: Tensor, latent: tuple[Tensor, ...], condition: Tensor | None) -> Tensor:
         return self.network(x, t + self.wiring.time_shift, *latent, **for_each_row(condition, x)).to(x.dtype)
 
     def spread(self, t: Tensor) -> Tensor:
         """Return the standard deviation of X_1 about the Gaussian prediction, at times `t` (n, 1, ...)."""
+        return self._spread(self.time_change.brownian_time(t).clamp(max=LAST_TIME) if self.time_change else t)
+
+    def _spread(self, t: Tensor) -> Tensor:
         if not self.preconditioned:
             return (1 - t) * (1 + self.reference.epsilon_like(t) * t / (1 - t)).sqrt()
         unexplained = self._variance_given_end(t)
@@ -145,7 +155,14 @@ class BareEndpoint(Endpoint):
         self.register_buffer("unit", torch.ones_like(origin.mean))
 
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor, condition: Tensor | None = None) -> Tensor:
-        return self._output(x_t * self.unit, t, latent, condition) / self.unit
+        if not self.wiring.draws_itself or torch.compiler.is_compiling():
+            return (
+                self._output(x_t * self.unit, t, latent * (not self.wiring.draws_itself), condition)
+                / self.unit
+            )
+        with borrowed_generators():  # Its latent is only a seed.
+            torch.manual_seed(derive_seed(float(latent[0].flatten()[:1].sum())))
+            return self._output(x_t * self.unit, t, (), condition) / self.unit
 
 
 class PotentialEndpoint(Endpoint):

@@ -1,4 +1,4 @@
-"""Quantities computed from a bridge's drifts: the KL divergence of its paths, and its marginals' scores."""
+"""Quantities computed from a bridge's drifts: its paths' KL divergence, its marginals' scores and its SDE."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf.core.sde import SDE
 from ipmf.data.annotations import as_accepted
 from ipmf.data.arrays import ArraySpace, check_finite
 from ipmf.data.samples import Samples, Table
@@ -30,7 +31,7 @@ def check_has_drift(model: Model, what: str) -> None:
 @memory_advice(LESS_MEMORY)
 @torch.no_grad()
 def control_energies(sampling: SamplingOptions, samples: Samples) -> Tensor:
-    """Draw a path from each sample, and integrate |drift|^2 / (2 epsilon) along it by the midpoint rule."""
+    """Draw a path from each sample, and integrate |control|^2 / (2 epsilon) on it by the midpoint rule."""
     model, origin, found = sampling.model, sampling.origin, [torch.empty(0).double()]
     accepted = model.space.accept(samples, origin)
     sampling = sampling.of(as_accepted(samples, accepted))
@@ -42,10 +43,12 @@ def control_energies(sampling: SamplingOptions, samples: Samples) -> Tensor:
         noise, codes = model.for_latents(batch.states, noise, codes)
         z, process = model.encode(batch.states, origin).to(model.device), model.process(origin, codes)
         end = model.simulate(z, origin, noise, sampling.steps, sampling.sampler, condition=codes)
-        total, now = z.new_zeros(len(z)), 0.0
+        total, now, change = z.new_zeros(len(z)), 0.0, model.time_change_from(origin)
+        gain, zero = change.gains[0] if change else 1, model.zero(z)
         for t in ((np.arange(_INTERVALS) + 0.5) / _INTERVALS).tolist():
             z, now = model.reference.step(z, end, now, t, noise(z)), t
-            total += process.drift(z, t).flatten(1).square().sum(1)
+            free = (gain - 1) / (1 + t * (gain - 1)) * (z - zero)  # The reference's drift, on this clock.
+            total += (process.drift(z, t) - free).flatten(1).square().sum(1)
         total = total.view(len(batch.states), -1).sum(1)
         found.append(total.cpu().double() / (2 * model.state_epsilon * _INTERVALS))
     warn_of(notices)
@@ -97,5 +100,36 @@ def _score(model: Model, values: Tensor, t: float, codes: Tensor | None) -> Tens
         (bend,) = torch.autograd.grad((slope + 0 * values).sum(), values)
     with torch.no_grad():
         x = states.float().to(model.device)
-        drifts = model.process(0, codes).drift(x, t) + model.process(1, codes).drift(x, 1 - t)
+        scale, s = (change.scale(t), change.brownian_time(t)) if (change := model.time_change) else (1, t)
+        x = model.zero(x).lerp(x, 1 / scale) if change else x
+        drifts = (model.process(0, codes).drift(x, s) + model.process(1, codes).drift(x, 1 - s)) / scale
         return drifts.cpu().double() / model.state_epsilon * slope + bend / slope.where(slope > 0, 1)
+
+
+def as_sde(sampling: SamplingOptions) -> SDE:
+    """Return one direction's SDE in the user's units, by Itô's rule."""
+    model, origin, space = sampling.model, sampling.origin, sampling.model.latent_space
+    process, change = model.process(origin, sampling.codes), model.time_change_from(origin)
+
+    def of_units(y: Tensor, t: Tensor) -> list[Tensor]:
+        values = y.reshape(-1, *space.shape)
+        first, second = ((each + torch.zeros_like(values)).flatten(1) for each in space.slopes(values))
+        return [1 + abs(t - origin) * (first - 1) if space.from_noise else first, second]
+
+    def slopes(y: Tensor, t: Tensor) -> list[Tensor]:
+        (first, second), noise = of_units(y, t), 1 / space.scale
+        noise *= change.scale(float(t)) * change.rates(float(t))[0] ** 0.5 if change else 1
+        return [noise * first, noise**2 * second]
+
+    def drift(y: Tensor, t: Tensor) -> Tensor:
+        states = space.from_units(y.reshape(-1, *space.shape), abs(float(t) - origin))
+        x = states.float().to(model.device)
+        if change:
+            zero = model.zero(x)
+            found = change.drift(x - zero, float(t), lambda centred, s: process.drift(centred + zero, s))
+        else:
+            found = process.drift(x, float(t))
+        stretching = space.to_units(states, 1 - origin) - space.to_units(states, origin)  # Only from noise.
+        return of_units(y, t)[0] * found.flatten(1).to(y.device).to(y.dtype) + stretching.flatten(1)
+
+    return SDE(drift, model.epsilon, slopes)

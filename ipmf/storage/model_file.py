@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from ipmf import dial
 from ipmf.core.simulation import SAMPLERS
+from ipmf.core.time_change import TimeChange
 from ipmf.data.conditions import Conditions
 from ipmf.data.space import SPACES, Space
 from ipmf.encoders import codec
@@ -44,6 +45,7 @@ def describe(model: Model) -> dict[str, Any]:
         "conditions": dataclasses.asdict(model.conditions) if model.conditions else None,
         "weighted": model.weighted,
         "epsilon": model.epsilon,
+        "reference": dataclasses.asdict(model.time_change) if model.time_change else None,
         "solver": name_of(model.solver),
         "network": model.network_config,
         "bare": model.is_bare,
@@ -72,7 +74,18 @@ def describe_for_others(model: Model) -> dict[str, Any]:
 def checksum(model: Model) -> str:
     """Hash all that decides a model's outputs. The record of its training is left out."""
     description = describe(model)
-    deciding = "data", "conditions", "epsilon", "solver", "network", "codec", "steps", "sampler", "dial"
+    deciding = [
+        "data",
+        "conditions",
+        "epsilon",
+        "reference",
+        "solver",
+        "network",
+        "codec",
+        "steps",
+        "sampler",
+        "dial",
+    ]
     tensors = {name: each.cpu().contiguous() for name, each in tensors_of(model, half=False).items()}
     return tensor_file.checksum(json.dumps([description[name] for name in deciding]), tensors)
 
@@ -195,6 +208,7 @@ def restore(
     model = Model(space_of(description), solver=solver, network_config=description["network"], **kept)
     model.settings = legacy.settings(model.settings)
     model.codec_config = description.get("codec")
+    model.time_change = TimeChange(**description["reference"]) if description.get("reference") else None
     model.kept_iteration = description.get("kept_iteration")
     model.conditions = conditions_of(description)
     model.weighted = bool(description.get("weighted"))

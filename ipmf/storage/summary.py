@@ -34,6 +34,7 @@ def _lines(description: dict[str, Any]) -> dict[str, Any]:
         **({"condition": given.describe()} if (given := model_file.conditions_of(description)) else {}),
         **({"encoder": codec.describe(description["codec"])} if description.get("codec") else {}),
         "epsilon": space.describe_noise(description["epsilon"]) or f"{description['epsilon']:g}",
+        **({"reference": description["reference"]["name"]} if description.get("reference") else {}),
         "solver": description["solver"],
         "start": description["settings"].get("start", "unknown: its networks were trained elsewhere"),
         "iterations": description["iterations"],

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from torch import nn
 
+from ipmf.core.time_change import TimeChange
 from ipmf.data.conditions import Conditions
 from ipmf.data.space import Space
 from ipmf.encoders import ENCODERS
@@ -43,6 +44,7 @@ class Inherited:
     """The model that all weights begin from."""
     codec_parent: Model | None
     """The model that the encoder comes from."""
+    time_change: TimeChange | None
     saved: dict[str, Any] | None
     """The description of the run that is resumed."""
 
@@ -79,6 +81,7 @@ def inherit(request: Request, saved: dict[str, Any] | None) -> Inherited:
         codec_config=codec_parent.codec_config if codec_parent else before.get("codec"),
         parent=parent,
         codec_parent=codec_parent,
+        time_change=parent.time_change if parent and "epsilon" not in given else request.time_change,
         saved=saved,
     )
 

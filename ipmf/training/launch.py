@@ -144,6 +144,8 @@ def announce_training(setup: Setup, runtime: Runtime) -> None:
     if setup.implied:
         changes = ", ".join(f"{name} = {json.dumps(value)}" for name, value in setup.implied.items())
         say(f"Your choices also set: {changes}")
+    if model.time_change:
+        say(f"Reference: {model.time_change.name}, whose coupling is the Brownian one at that epsilon.")
     if noise := model.space.describe_noise(settings.epsilon):
         say(f"Reference noise: {noise}.")
     say("Metrics are on held-out samples, forward / backward.")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ipmf.core.couplings import Pairs
-from ipmf.core.reference import BrownianBridge
+from ipmf.core.reference import Reference
 from ipmf.data.marginal import Marginal
 from ipmf.model import Model
 from ipmf.nn.potential import Potential
@@ -59,7 +59,7 @@ def fit(model: Model, marginals: Sequence[Marginal], settings: Settings, runtime
     runtime.display.say(f"Fitted {'spectral potentials' if model.latent_space.on_grid else mixtures}.")
 
 
-def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, reference: BrownianBridge) -> Pairs:
+def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, reference: Reference) -> Pairs:
     """Pair each real sample `x_1` with where the opposite direction's potential takes it."""
     based = model.on_potentials.get(1 - origin)
     if based is None:  # In the dry run, which comes before the fit.

@@ -7,10 +7,12 @@ from typing import Any
 
 from torch import nn
 
+from ipmf.core.time_change import TimeChange
 from ipmf.data.conditions import Conditions
 from ipmf.encoders.external import is_autoencoder
 from ipmf.errors import InputError
 from ipmf.model import Model
+from ipmf.nn.adapters import adapted
 from ipmf.settings import checked
 from ipmf.solvers import CUSTOM, Solver, name_of
 from ipmf.training.kind import Kind
@@ -47,6 +49,11 @@ class Request:
     weights: Any = None
     carry: Sequence[str] = ()
     shared: Shared = field(default_factory=Shared)
+    time_change: TimeChange | None = None
+    """What turns Brownian motion, with the setting `epsilon`, into the user's reference."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "network", adapted(self.network))
 
     @property
     def folders(self) -> list[Any]:

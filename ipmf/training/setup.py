@@ -2,11 +2,13 @@
 
 import math
 import sys
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from ipmf.data.problem import Problem
@@ -112,6 +114,9 @@ def prepare(
         else {}
     )
     checksums |= {"init": f"weights with checksum {parent.checksum()}"} if parent else {}
+    if change := inherited.time_change:
+        table = np.array([change.times, change.scales]).round(4)
+        checksums["reference"] = f"{change.name} with checksum {zlib.crc32(table.tobytes()):08x}"
     chosen = {name: value for name, value in settings.as_dict().items() if name not in (*given, "minutes")}
     return Setup(
         kind,
@@ -181,6 +186,7 @@ def _model(
         conditions=problem.conditions,
         weighted=weighted,
         codec_config=defaults.codec,
+        time_change=inherited.time_change,
     )
     moments = [Moments.blank(space.shape) if defaults.codec else Moments.of(each) for each in defaults.real]
     model.build(moments, [] if own is None else [own])

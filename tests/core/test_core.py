@@ -203,6 +203,7 @@ def test_ipmfs_own_networks_open_by_themselves_and_give_what_they_predict(images
     [
         ({"shape": (4,)}, "forward network failed on a trial batch"),
         ({"backward": MLP(3, latent=True)}, "takes a third argument"),
+        ({"forward": MLP(3, latent=True), "backward": MLP(3, latent=True), "sampler": "euler"}, "is a chain"),
         ({"backward": print}, "must be torch modules"),
         ({"reference": 0.5}, r"BrownianBridge\(epsilon\)"),
         ({"reference": BrownianBridge([1, 2])}, r"epsilon has shape \(2,\)"),

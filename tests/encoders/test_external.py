@@ -211,3 +211,32 @@ def test_a_study_encodes_once_and_its_model_exports(cli, tmp_path):
     assert cli("export", tmp_path / "run", "--out", path, "--deterministic", "--steps", 2).status == 0
     (found,) = onnxruntime.InferenceSession(path).run(None, {"x": inputs.numpy()})
     np.testing.assert_allclose(found, bridge.module(deterministic=True, steps=2)(inputs), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_other_classes_of_diffusers_and_a_pipelines_folder(tmp_path):
+    import diffusers
+
+    class Mine(diffusers.AutoencoderKL):
+        pass
+
+    widths = {f"{part}_block_out_channels": (8, 8) for part in ("encoder", "decoder")}
+    tiny = diffusers.AutoencoderTiny(num_encoder_blocks=(1, 1), num_decoder_blocks=(1, 1), **widths)
+    tiny.save_pretrained(tmp_path / "pipeline" / "vae")
+    small = {"block_out_channels": (8,), "norm_num_groups": 4}
+    mine, quantised = Mine(**small), diffusers.VQModel(**small)
+    x = torch.from_numpy(squares(0)).movedim(3, 1) / 127.5 - 1
+    for encoder, latents in (
+        (mine, 0.18215 * mine.encode(x).latent_dist.mean),
+        (quantised, 0.18215 * quantised.encode(x).latents),
+        (tmp_path / "pipeline", tiny.encode(x).latents),
+    ):
+        bridge = ipmf.fit(squares(0), squares(1), encoder=encoder, **TINY)
+        np.testing.assert_allclose(bridge.encode(squares(0)), latents.detach().flatten(1), atol=1e-4)
+    with pytest.raises(InputError, match="Choose from: AutoencoderKL, AutoencoderTiny"):
+        ipmf.fit(
+            squares(0),
+            squares(1),
+            encoder=diffusers.AutoencoderKLTemporalDecoder(block_out_channels=(32,)),
+            **TINY,
+        )
