@@ -18,8 +18,7 @@ KINDS = {  # The samples on a side, the shape of one, and the settings.
     "signals": (500, (12, 128), {"layout": "n c l"}),
     "pixels": (500, (32, 32, 3), {"encoder": "none"}),
     "shapes": (500, (32, 32, 3), {"encoder": "autoencoder"}),
-    "aligned photos": (500, (64, 64, 3), {"encoder": "pca"}),
-    "scenes": (60, (256, 256, 3), {"encoder": "colours"}),
+    "photos": (60, (256, 256, 3), {"encoder": "textures"}),  # The decoder of patches, with no download.
 }
 
 
@@ -54,7 +53,7 @@ def train(kind, device, folder, *callbacks):
     """Take the meters' steps in each stage, and in each direction of the bridge's first fit."""
     steps = callbacks[0].window[1]
     settings = KINDS[kind][2] | {"iterations": 0, "first_steps": steps, "dial": False, "progress": False}
-    if settings.get("encoder") in ("pca", "colours"):  # Random weights take as long, and need no download.
+    if settings.get("encoder") == "textures":  # Random weights take as long, and need no download.
         settings["critic_features"] = str(Path(folder, "resnet.safetensors"))
         save_file(resnet18().state_dict(), settings["critic_features"])
     return ipmf.fit(*sides(kind), device=device, callbacks=callbacks, **settings)

@@ -76,12 +76,12 @@ def fit(
             default encoder "none".
         layout: What the axes of an array mean, in einops' notation: "n c l" for signals, "n c h w" or
             "n h w c" for pictures and latents, "n c d h w" for volumes, or "n d" for vectors.
-        encoder: Gives the latents that the bridge moves: "patches", "pca", "autoencoder", "colours", or
-            "none" for the pixels or columns; or the hub id or folder of a diffusers AutoencoderKL; or any
-            object with `encode` and `decode`. By default it suits the data.
+        encoder: Gives the latents that the bridge moves: "patches", "textures", "colours", "pca",
+            "autoencoder", or "none" for the pixels or columns; or the hub id or folder of an autoencoder of
+            diffusers; or any object with `encode` and `decode`. By default it suits the data.
         components: The number of those latents.
-        refine: Whether a refiner makes the decoded pictures look real. By default there is one after
-            "patches", "pca" and "colours".
+        refine: Whether a network redraws the patches of pictures, as it does with "patches" and "textures".
+            False makes the default encoder "colours", or "pca" for aligned pictures.
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
         pairs: Your own initial coupling, (inputs, outputs): two folders with matching names, or two arrays.
         condition: A label or a number for each sample, with a bridge for each: a pair of arrays, a column's

@@ -169,7 +169,7 @@ class _Images:
     """Images"""
 
     encoder: str = _setting(
-        "What the bridge moves: patches, pca, autoencoder, colours, none, or a pretrained AutoencoderKL.",
+        "What the bridge moves: patches, textures, colours, pca, autoencoder, none, or a diffusers model.",
         "none",
         more="photos.md#how-pictures-are-treated",
         choices="ipmf.kinds:ENCODER_NAMES",
@@ -177,7 +177,7 @@ class _Images:
     )
     components: Count | None = _setting("The number of the encoder's coordinates.", more="method.md#encoders")
     refine: bool | None = _setting(
-        "Train a refiner, which makes decoded pictures look real.",
+        "Redraw the patches of pictures. If false, only linear changes are made, with no download.",
         more="method.md#the-refiner",
         only="images",
     )

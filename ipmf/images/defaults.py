@@ -10,11 +10,11 @@ import torch
 from ipmf.encoders import ENCODERS
 from ipmf.errors import InputError
 from ipmf.hardware import by_device
-from ipmf.images.framing import SMALLEST_PHOTO
+from ipmf.images.framing import REFINED, SMALLEST_PHOTO
 from ipmf.images.patches import dinov2
-from ipmf.images.patches.encoder import Patches
+from ipmf.images.patches.encoder import Patches, Textures
+from ipmf.images.patches.features import PIXELS, PRETRAINED
 from ipmf.images.pixels import contrast
-from ipmf.images.refiner.features import PIXELS, PRETRAINED
 from ipmf.images.space import ImageSpace, PhotoSpace
 from ipmf.nn import registry
 from ipmf.settings import OF_PHOTOS, Settings
@@ -24,7 +24,7 @@ from ipmf.training.defaults import GRIDS, VECTORS, Defaults, Recipe
 _LATENT = VECTORS.but(0.01, minutes=10.0, first_steps=2000, edits=4096, smooth=False, dial=True)
 _RECIPES = {
     "pca": _LATENT.but(components=64),
-    "patches": _LATENT.but(0.02, components=32, potential=False, steps=8, simulation_steps=8),
+    **dict.fromkeys(REFINED, _LATENT.but(0.02, components=32, potential=False, steps=8, simulation_steps=8)),
     "colours": _LATENT,
     "autoencoder": _LATENT.but(0.06, components=32),
     "pixels": replace(GRIDS, starts_from_potential=True).but(
@@ -66,7 +66,8 @@ class ImageDefaults(Defaults[ImageSpace]):
             found |= {"photos": True, "working_size": space.working_size, "flip": space.flip}
         if self.codec and self.codec["refiner"]:
             is_large = min(space.shape[-2:]) >= SMALLEST_PHOTO or space.any_size
-            found["critic_features"] = PRETRAINED if is_large else PIXELS
+            is_offline = self.codec["encoder"]["name"] == Textures.name
+            found["critic_features"] = PRETRAINED if is_large and not is_offline else PIXELS
         return found
 
     def check(self, settings: Settings, given: Mapping[str, Any]) -> list[str]:
@@ -81,7 +82,9 @@ class ImageDefaults(Defaults[ImageSpace]):
             raise InputError(
                 "The refiner and the colour start need pictures on both sides, not noise. Leave them out."
             )
-        return super().check(settings, given)
+        is_kept = settings.refine and settings.encoder not in REFINED
+        kept = "this model's refiner is of format 3, and stays as it is. Only its bridge is trained"
+        return [*super().check(settings, given), *[kept] * bool(is_kept)]
 
     def check_memory(self, given: Mapping[str, Any], device: torch.device, encoder: str, ours: bool) -> None:
         """With an encoder, what takes the memory is both directions' refiners."""
@@ -93,31 +96,25 @@ class ImageDefaults(Defaults[ImageSpace]):
         return check_fits(self.space, sizes, device, "photo" if ours else None, _CRITIC_KEPT)
 
     def codec_config(self, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Size the refiner too."""
-        config, encoder = super().codec_config(name, given), ENCODERS[name]
-        width = given.get("width") or by_device(torch.device(given["device"]), cpu=32, mps=48, cuda=64)
-        if encoder is Patches:
-            return self._patches_config(config["encoder"], width, given.get("refine", True))
-        if not given.get("refine", encoder.keeps_residual and not given.get("plain")):
+        """Size any refiner too."""
+        config = super().codec_config(name, given)
+        if given.get("refine", name in REFINED) != (name in REFINED):
+            raise InputError(
+                f"The encoders {' and '.join(REFINED)} always have a refiner, and no other has one. Leave "
+                "out refine, or else encoder."
+            )
+        if name not in REFINED:
             return config
-        # Scenes gain mostly texture, which the first level makes.
-        first = width * 3 // 2 if encoder.any_size else width
-        widths = [first, 2 * width, 3 * width, 4 * width][: 4 if max(self.space.shape[1:]) > 16 else 2]
-        return config | {"refiner": {"widths": widths, "aligned": not encoder.any_size}}
-
-    def _patches_config(self, encoder: dict[str, Any], width: int, refine: bool) -> dict[str, Any]:
-        if not refine:
-            raise InputError("Only its refiner draws what the encoder patches moves. Leave out refine.")
+        width = given.get("width") or by_device(torch.device(given["device"]), cpu=32, mps=48, cuda=64)
         view = self.space.view if isinstance(self.space, PhotoSpace) else min(self.space.shape[1:])
-        pretrained = {"source": dinov2.SOURCE, "revision": dinov2.REVISION}
-        return {
-            "encoder": encoder | {"stride": 16 if view >= _LARGE_VIEW else 8} | pretrained,
-            "refiner": {"widths": [width * level for level in (1, 2, 3, 4)], "latents": encoder["size"]},
-        }
+        pretrained = {"source": dinov2.SOURCE, "revision": dinov2.REVISION} if name == Patches.name else {}
+        encoder = config["encoder"] | {"stride": 16 if view >= _LARGE_VIEW else 8} | pretrained
+        widths = [width * level for level in (1, 2, 3, 4)]
+        return {"encoder": encoder, "refiner": {"widths": widths, "latents": encoder["size"]}}
 
     def network_config(self, settings: Settings, rows: int | None) -> registry.NetworkConfig:
         """With one of ipmf's encoders, the setting `width` is the autoencoder's or the refiner's."""
         if settings.encoder in ENCODERS:
             width = _CODE_WIDTH if self.recipe is _RECIPES["autoencoder"] else None
             settings = replace(settings, width=width)
-        return super().network_config(settings, None if settings.encoder == Patches.name else rows)
+        return super().network_config(settings, None if settings.encoder in REFINED else rows)

@@ -8,13 +8,17 @@ from dataclasses import dataclass, replace
 from ipmf.encoders.external import External
 from ipmf.errors import InputError
 from ipmf.hardware import by_device
+from ipmf.images.patches.features import PIXELS
 from ipmf.images.space import WORKING_SIZE, ImageSpace, PhotoSpace
 from ipmf.images.statistics import ImageStatistics
 from ipmf.images.units import NOISE, Units, reconciled
 from ipmf.training.kind import DataOptions
 
 SMALLEST_PHOTO, _LARGEST_SMALL, _LARGEST_VIEW = 48, 64, 256
-FOR_SCENES = ("patches", "colours")
+_SMALLEST_REFINED = 16  # A smaller picture is hardly more than a patch.
+REFINED = ("patches", "textures")
+"""The encoders that train a refiner."""
+FOR_SCENES = (*REFINED, "colours")
 """The encoders that take pictures of any size."""
 
 
@@ -31,8 +35,8 @@ class Framing:
     """The longest side that is trained on, unless `size` is given."""
     encoder: str | None
     """The encoder's name, or None to choose one from the pictures."""
-    suits_patches: bool
-    """False if a setting asks for what only `colours` does: working offline, or learning from pairs."""
+    refine: bool | None
+    critic_features: str | None
 
     @classmethod
     def of(cls, options: DataOptions) -> "Framing":
@@ -45,9 +49,8 @@ class Framing:
             given.get("flip"),
             largest=by_device(options.device, cpu=64, mps=64, cuda=largest),
             encoder=options.encoder,
-            suits_patches=given.get("refine", True)
-            and "critic_features" not in given
-            and given.get("start") != "pairs",
+            refine=given.get("refine"),
+            critic_features=given.get("critic_features"),
         )
 
 
@@ -55,14 +58,14 @@ def choose_encoder(source: ImageStatistics, target: ImageStatistics, framing: Fr
     """Choose the encoder from the settings and the pictures. The choice does not depend on the device."""
     if framing.encoder:
         return framing.encoder
-    is_scene = framing.photos or _are_photos(source, target, replace(framing, encoder="colours"))
-    for_scenes = "patches" if is_scene and framing.suits_patches else "colours"
-    if framing.photos:
-        return for_scenes
     side = framing.size or statistics.median_low(map(min, _sizes(source, target).elements()))
-    if side < SMALLEST_PHOTO and source.traits.are_shapes and target.traits.are_shapes:
+    is_small = side < SMALLEST_PHOTO and not framing.photos
+    if is_small and source.traits.are_shapes and target.traits.are_shapes and not framing.refine:
         return "autoencoder"
-    return "pca" if source.traits.are_aligned or target.traits.are_aligned else for_scenes
+    if not (side >= _SMALLEST_REFINED if framing.refine is None else framing.refine):
+        return "pca" if _are_aligned(source, target) and not framing.photos else "colours"
+    is_offline = framing.critic_features == PIXELS if framing.critic_features else is_small
+    return "textures" if is_offline else "patches"
 
 
 def choose_space(
@@ -71,6 +74,8 @@ def choose_space(
     """Choose the space that suits `framing.encoder`. Return it with notices of how it changes the images."""
     size, largest, sizes, notices = framing.size, framing.largest, _sizes(source, target), []
     photos = _are_photos(source, target, framing)
+    aligned = not photos and framing.encoder in ("pca", *REFINED) and _are_aligned(source, target)
+    largest = _LARGEST_VIEW if aligned and framing.encoder in REFINED else largest
     crop, working_size = framing.crop or photos, framing.working_size or max(WORKING_SIZE, size or 0)
     if photos:
         if size and size > working_size:
@@ -85,7 +90,9 @@ def choose_space(
         )
     if size is None and not photos and len(sizes) == 1 and max(map(max, sizes)) <= largest:
         ((height, width),) = sizes
-    elif size is None and framing.encoder == "pca":  # Such pictures share an aspect, which is kept.
+    elif size is None and (
+        aligned or framing.encoder == "pca"
+    ):  # Such pictures share an aspect, which is kept.
         typical = sizes.most_common(1)[0][0]
         factor = min(1, largest / math.sqrt(math.prod(typical)))
         height, width = (max(1, round(side * factor)) for side in typical)
@@ -108,7 +115,9 @@ def choose_space(
     if flip is None:
         flip = (photos or keeps_residual) and source.traits.can_be_mirrored and target.traits.can_be_mirrored
     if not photos:
-        return ImageSpace(*common, units=units, flip=flip, keeps_detail=keeps_residual), notices
+        return ImageSpace(
+            *common, units=units, flip=flip, keeps_detail=keeps_residual, aligned=aligned
+        ), notices
     shorter = sorted(map(min, sizes.elements()))
     view = max(height, width, min(_LARGEST_VIEW, working_size, shorter[len(shorter) // 10]))
     in_tiles = framing.encoder == "none"
@@ -121,8 +130,12 @@ def _sizes(source: ImageStatistics, target: ImageStatistics) -> Counter[tuple[in
     return target.sizes if source is target else source.sizes + target.sizes
 
 
+def _are_aligned(source: ImageStatistics, target: ImageStatistics) -> bool:
+    return source.traits.are_aligned or target.traits.are_aligned
+
+
 def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> bool:
-    """Whether to treat the images as photos: by default, if they are large, or mid-sized and not aligned."""
+    """Whether to treat the images as photos: by default, unless they are small or aligned."""
     if framing.encoder not in (*FOR_SCENES, "none"):
         if framing.photos or framing.crop:
             raise InputError(
@@ -135,9 +148,11 @@ def _are_photos(source: ImageStatistics, target: ImageStatistics, framing: Frami
         return bool(framing.photos)
     sizes = list((source.sizes + target.sizes).elements())
     in_pixels = framing.encoder == "none"
+    if framing.encoder in REFINED and _are_aligned(source, target):
+        return False
     if statistics.median_low(map(max, sizes)) > (framing.largest if in_pixels else _LARGEST_SMALL):
         return True
-    is_aligned = in_pixels and (source.traits.are_aligned or target.traits.are_aligned)
+    is_aligned = in_pixels and _are_aligned(source, target)
     return statistics.median_low(map(min, sizes)) >= SMALLEST_PHOTO and not is_aligned
 
 

@@ -22,12 +22,11 @@ from ipmf.images.dataset import ImageDataset, as_pictures, guessed, look_like_pi
 from ipmf.images.defaults import ImageDefaults
 from ipmf.images.encoder import ColourStatistics
 from ipmf.images.files.picture import Picture
-from ipmf.images.framing import FOR_SCENES, Framing, choose_encoder, choose_space, fit_into
-from ipmf.images.patches.encoder import Patches
+from ipmf.images.framing import FOR_SCENES, REFINED, Framing, choose_encoder, choose_space, fit_into
+from ipmf.images.patches.encoder import Patches, Textures
 from ipmf.images.patches.marginals import in_patches
 from ipmf.images.patches.stage import DecoderStage
 from ipmf.images.prior import from_diffusers
-from ipmf.images.refiner.stage import RefinerStage
 from ipmf.images.scores import ImageScores
 from ipmf.images.space import ImageSpace, PhotoSpace
 from ipmf.images.statistics import image_statistics
@@ -48,7 +47,7 @@ _FEWEST_CROPS = 4  # A picture can be a side by itself if it holds so many.
 class Images(Kind):
     """Image files, PIL images, and arrays whose shape or layout says that they are pictures."""
 
-    name, spaces, encoders = "images", (ImageSpace, PhotoSpace), (ColourStatistics, Patches)
+    name, spaces, encoders = "images", (ImageSpace, PhotoSpace), (ColourStatistics, Patches, Textures)
     defaults, validator, scores = ImageDefaults, ImageValidator, ImageScores
     cuts_crops = True
 
@@ -126,7 +125,7 @@ class Images(Kind):
         return super().latents(problem, model, runtime)
 
     def stages(self, settings: Settings) -> Sequence[type[Pretraining]]:
-        return [DecoderStage if settings.encoder == Patches.name else RefinerStage] if settings.refine else []
+        return [DecoderStage] if settings.encoder in REFINED else []
 
 
 def _holds_crops(space: ImageSpace, picture: Picture) -> bool:

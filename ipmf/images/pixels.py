@@ -9,6 +9,8 @@ from torch.nn.functional import avg_pool2d, interpolate, normalize, pad
 from ipmf.noise import generator
 
 _LEAST_CONTRAST = 1e-4
+_FLAT = 1e-4  # The squared slope of the grain in a clear sky, in pictures of unit spread.
+_SHARPENING = 1.4  # The squared slope may grow by this factor before that counts as new texture.
 _WINDOW = 7
 # The ridge, as a share of the picture's variance. A window flatter than this follows the whole picture's fit.
 _RIDGE = 3e-3
@@ -55,6 +57,17 @@ def edge_strengths(images: Tensor) -> Tensor:
     squares = grey.diff(dim=1)[:, :, 1:].square() + grey.diff(dim=2)[:, 1:].square()
     strengths = (squares + 1e-12).sqrt().flatten(1)  # The root of zero has no gradient.
     return normalize(strengths - strengths.mean(1, keepdim=True), eps=1e-5)
+
+
+def new_texture(base: Tensor, output: Tensor) -> Tensor:
+    """Return the log of the rise in local contrast, which a streak raises most where all was smooth."""
+
+    def local(x: Tensor) -> Tensor:
+        padded = pad(x, (0, 1, 0, 1), "replicate")
+        slopes = padded.diff(dim=2)[..., :-1].square() + padded.diff(dim=3)[:, :, :-1].square()
+        return avg_pool2d(slopes.mean(1, keepdim=True), 5, 2, 2, count_include_pad=False) + _FLAT
+
+    return (local(output) / (_SHARPENING * local(base))).log().relu()
 
 
 def with_detail(output: Tensor, small: Tensor, large: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from ipmf.images.files.picture import Picture
 from ipmf.images.files.profiles import differs_from_srgb, from_srgb, to_srgb
 from ipmf.images.patches.decoder import PatchDecoder
 from ipmf.images.pixels import padded, random_crop, with_detail
-from ipmf.images.refiner.network import PhotoRefiner
+from ipmf.images.refiner import PhotoRefiner
 from ipmf.images.units import NOISE, Units
 from ipmf.nn.grids import resized, with_channels
 from ipmf.noise import generator
@@ -46,6 +46,8 @@ class ImageSpace(Space):
     """Whether half of the training states are mirrored."""
     keeps_detail: bool = field(default=False, kw_only=True)
     """Whether a picture that was shrunk gets its own fine detail back."""
+    aligned: bool = field(default=False, kw_only=True)
+    """Whether the subject has a fixed place in the pictures, as faces have."""
     layout: str | None = field(default=None, kw_only=True)
     """The meaning of an array's axes, if the user gave it."""
     kind: ClassVar[str] = "images"

@@ -95,6 +95,7 @@ def prepare(
         inherits_potential=bool(parent.on_potentials) if parent else None,
     )
     settings, implied, notices = distributed.on_rank_zero(lambda: resolve(values, context))
+    _check_stages(inherited, [stage.name for stage in kind.stages(settings)])
     stages = [
         stage(settings, distributed, bool(parent))
         for stage in kind.stages(settings)
@@ -131,6 +132,15 @@ def prepare(
         defaults=inherited.defaults | chosen,
         implied=implied,
     )
+
+
+def _check_stages(inherited: Inherited, names: list[str]) -> None:
+    due = inherited.saved["progress"].get("stages", ()) if inherited.saved else ()
+    if gone := [name for name in due if name not in ("encoder", *names)]:
+        raise InputError(
+            f"This run stopped before its {gone[0]} was trained, and ipmf no longer trains that kind. Train "
+            "again in a new folder."
+        )
 
 
 def _external(request: Request, inherited: Inherited) -> Pretrained:

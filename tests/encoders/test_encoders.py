@@ -25,6 +25,7 @@ from ipmf.data.marginal import split
 from ipmf.encoders import ENCODERS, PrincipalComponents
 from ipmf.exact import gaussian
 from ipmf.images.encoder import ColourStatistics
+from ipmf.images.framing import REFINED
 from ipmf.training import hooks
 
 QUICK = TINY | {"iterations": 0, "first_steps": 1, "refine": False, "potential": False}
@@ -53,7 +54,7 @@ SIDES = {
     "autoencoder": (np.float32(bars(24, 0, False) / 255), np.float32(bars(24, 1, True) / 255)),
     "colours": (scenes(24, 0, (16, 16)), scenes(24, 1, (16, 16)) ** 2),
 }
-SIDES["patches"] = SIDES["colours"]
+SIDES["patches"] = SIDES["textures"] = SIDES["colours"]
 
 
 def fitted(encoder, *sides):
@@ -147,6 +148,9 @@ def test_an_autoencoders_bridge_turns_shapes_and_its_code_keeps_distances():
         ((portraits(20, 0), portraits(20, 1)), {}, "pca", (40, 40)),
         ((portraits(20, 0, (160, 90)),) * 2, {}, "pca", (85, 48)),
         ((portraits(20, 0), portraits(20, 1)), {"photos": True}, "colours", (40, 40)),
+        ((portraits(20, 0), portraits(20, 1)), {"refine": None}, "textures", (40, 40)),
+        ((portraits(20, 0, (218, 178)),) * 2, {"refine": None}, "patches", (218, 178)),
+        ((portraits(8, 0, (512, 512)),) * 2, {"refine": None}, "patches", (256, 256)),
         ((scenes(20, 0), scenes(20, 1)), {}, "colours", (64, 64)),
         ((scenes(20, 0) * np.linspace(1, 0.2, 72)[:, None, None],) * 2, {}, "colours", (64, 64)),
         (SIDES["pca"], {"plain": True}, "none", (16, 16)),
@@ -154,7 +158,8 @@ def test_an_autoencoders_bridge_turns_shapes_and_its_code_keeps_distances():
         (SIDES["pca"], {"network": "unet"}, "none", (16, 16)),
     ],
 )
-def test_the_encoder_is_chosen_from_the_data(sides, settings, encoder, shape):
+def test_the_encoder_is_chosen_from_the_data(sides, settings, encoder, shape, monkeypatch):
+    monkeypatch.setattr("ipmf.images.patches.stage.load_features", lambda name: torch.nn.Identity())
     model = prepared(*sides, **QUICK | {"match_size": 8} | settings).model
     assert (model.settings["encoder"], model.space.shape[1:]) == (encoder, shape)
     assert encoder == "none" or model.settings["anchor"] == 0
@@ -189,8 +194,9 @@ def test_large_aligned_pictures_keep_their_finest_detail():
         (blobs(), {"encoder": "colours"}, "The encoder colours is not for vectors"),
         (SIDES["pca"], {"encoder": "pac"}, "Did you mean 'pca'"),
         (SIDES["pca"], {"encoder": "none", "refine": True}, "belong to an encoder"),
-        (SIDES["pca"], {"components": 769}, "at most 768"),
-        (SIDES["colours"], {"components": 5}, "exactly 6"),
+        (SIDES["pca"], {"encoder": "pca", "components": 769}, "at most 768"),
+        (SIDES["colours"], {"encoder": "colours", "components": 5}, "exactly 6"),
+        (SIDES["pca"], {"encoder": "pca", "refine": True}, "no other has one"),
         (SIDES["pca"], {"encoder": "pca", "photos": True}, "takes whole pictures"),
         ((None, SIDES["pca"][1]), {"encoder": "pca"}, "carry noise"),
         (SIDES["pca"], {"critic": 3}, "no longer a setting"),
@@ -204,7 +210,7 @@ def test_settings_that_do_not_go_together(sides, settings, message):
 @pytest.fixture(scope="module", params=mostly_slow(ENCODERS))
 def run(request, tmp_path_factory):
     sides, folder = SIDES[request.param], tmp_path_factory.mktemp("run")
-    settings = TINY | {"encoder": request.param, "components": 6, "refine": True, "potential": True}
+    settings = TINY | {"encoder": request.param, "components": 6, "potential": True}
     return ipmf.fit(*sides, out=folder, **settings), sides, settings, folder
 
 
@@ -222,7 +228,7 @@ def test_a_path_runs_from_the_input_to_its_sample(run):
 def test_the_sde_moves_the_latents(run):
     bridge, (x, y), settings, _ = run
     z, wanted = bridge.encode(torch.from_numpy(x)).repeat(20, 1), bridge.encode(y, "backward")
-    rows = 24 * (4 if settings["encoder"] == "patches" else 1)
+    rows = 24 * (4 if settings["encoder"] in REFINED else 1)
     assert (z.shape, wanted.shape) == ((20 * rows, 6), (rows, 6))
     noise = torchsde.BrownianInterval(0, 1, z.shape, entropy=0)
     ends = torchsde.sdeint(bridge.sde(), z, torch.tensor([0.0, 1]), noise, "euler", 1 / 32)[-1]
@@ -262,9 +268,10 @@ def test_a_run_resumes_exactly_from_every_stage(run, tmp_path, monkeypatch):
         except ZeroDivisionError:
             continue
         assert bool(bridge._model.untrained) == (stages[-1] != "bridge")
-    assert [*dict.fromkeys(stages)] == ["encoder", "refiner", "bridge"][
-        settings["encoder"] != "autoencoder" :
-    ]
+    before = ["encoder"] * (settings["encoder"] == "autoencoder") + ["refiner"] * (
+        settings["encoder"] in REFINED
+    )
+    assert [*dict.fromkeys(stages)] == [*before, "bridge"]
     assert same_weights(folder / "model.safetensors", tmp_path / "model.safetensors")
 
 

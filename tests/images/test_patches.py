@@ -51,12 +51,13 @@ def discs(count, seed, colour, radius):
     [
         ({}, "patches"),
         ({"refine": False}, "colours"),
-        ({"critic_features": "pixels"}, "colours"),
-        ({"size": 16}, "colours"),
+        ({"critic_features": "pixels"}, "textures"),
+        ({"size": 16}, "textures"),
+        ({"size": 12}, "colours"),
     ],
 )
 def test_scenes_get_patches_unless_a_setting_asks_for_no_download(settings, expected, monkeypatch):
-    monkeypatch.setattr("ipmf.images.refiner.stage.load_features", lambda name: torch.nn.Identity())
+    monkeypatch.setattr("ipmf.images.patches.stage.load_features", lambda name: torch.nn.Identity())
     assert prepared(scenes(6, 0), scenes(6, 1), **TINY | settings).settings.encoder == expected
 
 
@@ -69,7 +70,7 @@ def test_a_failed_download_stops_the_run_before_anything_is_written(tmp_path, mo
 
 
 def test_patches_need_their_decoder():
-    with pytest.raises(InputError, match="Leave out refine"):
+    with pytest.raises(InputError, match="always have a refiner"):
         prepared(*SIDES, **PATCHES | {"refine": False})
 
 

@@ -12,7 +12,7 @@ from support import PHOTO, TINY, mostly_slow, prepared, psnr, scenes
 
 import ipmf
 from ipmf import InputError
-from ipmf.images.refiner import network
+from ipmf.images.patches import decoder
 from ipmf.model import Model
 
 SHARP, SOFT = scenes(40, 0), gaussian_filter(scenes(40, 1), (0, 0.8, 0.8, 0))
@@ -109,7 +109,7 @@ def test_tiles_and_other_samplers_agree_with_one_call(toner, monkeypatch):
     refined = copy.deepcopy(toner)
     refined._model.codec.refiners[0].strength.fill_(1)
     whole = refined.sample(x, seed=0)
-    monkeypatch.setattr(network, "_TILE", 128)
+    monkeypatch.setattr(decoder, "_TILE", 256)
     assert 50 < psnr(refined.sample(x, seed=0), whole) < np.inf
 
 

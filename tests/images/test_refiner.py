@@ -1,5 +1,6 @@
 """The refiner: its features, its Fréchet term, its strength, and what it learns where the answer is known."""
 
+import shutil
 import threading
 import time
 
@@ -8,16 +9,18 @@ import pytest
 import torch
 from safetensors.torch import save_file
 from scipy.ndimage import gaussian_filter
-from support import PHOTO, psnr, scenes
+from support import FIXTURES, PHOTO, TINY, psnr, scenes
 from torchvision.models import resnet18
 
 import ipmf
 from ipmf import InputError
-from ipmf.data.marginal import split
 from ipmf.gaussians import matrix_power
-from ipmf.images.refiner import cost, critic, features
-from ipmf.images.refiner.exemplars import Exemplars, strength
-from ipmf.images.refiner.network import PhotoRefiner
+from ipmf.images.patches import critic, features
+from ipmf.images.patches.decoder import PatchDecoder
+from ipmf.images.patches.strength import strength
+from ipmf.images.pixels import new_texture
+from ipmf.settings import read_toml
+from ipmf.storage import tensor_file
 
 
 def blurred(images):
@@ -67,11 +70,11 @@ def test_any_channels_train_and_translating_needs_no_features(resnet, tmp_path, 
 
 def test_a_surge_in_the_features_neither_silences_a_refiner_nor_stops_its_learning():
     torch.manual_seed(0)
-    refiner, x = PhotoRefiner((3, 16, 16), [8, 8], aligned=False), torch.randn(2, 3, 16, 16)
+    refiner, x = PatchDecoder((3, 16, 16), [8, 8], 1), torch.randn(2, 3, 16, 16)
     torch.nn.init.normal_(refiner.unet.leave.weight)
     torch.nn.init.constant_(refiner.unet.up[0].weight, -1)
     torch.nn.init.constant_(refiner.unet.decoder[0].second.bias, 1e6)
-    change = refiner(x, x[:, :1])
+    change = refiner(x, x[:, :1], torch.zeros(2, 1, 2, 2), torch.ones(2, 1, 2, 2))
     change.square().mean().backward()
     assert change.abs().max() < 1e3
     assert refiner.unet.fine.weight.grad.abs().max() > 1e-3
@@ -143,34 +146,10 @@ def test_a_difference_by_chance_seldom_gets_any_strength():
     assert np.mean([found() > 0 for _ in range(400)]) < 0.06
 
 
-@pytest.mark.parametrize("rivals", [1, 2, 3])
-@pytest.mark.parametrize("cached", [False, True])
-def test_an_exemplar_is_the_most_telling_of_its_rivals(rivals, cached):
-    torch.manual_seed(0)
-
-    def side(offset):
-        def load(
-            rows, extent
-        ):  # As a Dataset with random transforms may, it gives another picture each time.
-            levels = torch.tensor(rows) / 199 if cached else torch.rand(len(rows))
-            return offset + levels.view(-1, 1, 1, 1).expand(-1, 1, 8, 8)
-
-        return split(load, 200, 0)
-
-    exemplars = Exemplars(
-        [side(0), side(0.5)], features.FrozenFeatures(), torch.device("cpu"), rivals, 200, cached
-    )
-    darker, brighter = (exemplars.draw(side, 1500).mean() for side in (0, 1))
-    assert darker == pytest.approx(1 / (rivals + 1), abs=0.02), "the least of so many uniform draws"
-    assert brighter == pytest.approx(0.5 + rivals / (rivals + 1), abs=0.02)
-
-
 def test_a_streak_costs_far_more_in_a_clear_sky_than_on_rock():
     torch.manual_seed(0)
     streak = 0.1 * (torch.arange(16.0) % 2)
-    sky, rock = (
-        cost.new_texture(x, x + streak) for x in (torch.zeros(1, 3, 16, 16), torch.randn(1, 3, 16, 16))
-    )
+    sky, rock = (new_texture(x, x + streak) for x in (torch.zeros(1, 3, 16, 16), torch.randn(1, 3, 16, 16)))
     assert sky.mean() > 4
     assert not rock.any()
 
@@ -203,3 +182,19 @@ def test_it_learns_from_the_users_pairs_what_the_marginals_cannot_tell():
     settings, x = PHOTO | {"first_steps": 120, "iterations": 0}, scenes(8, 2)
     bridge = ipmf.fit(SHARP, shifted(scenes(60, 1)), pairs=(SHARP, shifted(SHARP)), **settings)
     assert psnr(bridge.sample(x, seed=0), shifted(x)) > psnr(x, shifted(x)) + 3
+
+
+def test_a_refiner_of_format_3_is_kept_by_init_and_cannot_train_on(tmp_path):
+    folder = shutil.copytree(
+        FIXTURES / "format-3", tmp_path / "copy", ignore=shutil.ignore_patterns("trained")
+    )
+    sides, run = [folder / f"photos-{name}.npy" for name in ("source", "target")], folder / "photos-run"
+    with pytest.warns(UserWarning, match="stays as it is"):
+        tuned = ipmf.fit(*sides, init=run, **TINY | {"width": None})
+    before, after = (each._model.codec.refiners.state_dict() for each in (ipmf.load(run), tuned))
+    assert all(before[name].equal(after[name]) for name in before)
+    description, tensors = tensor_file.read(run / "state.safetensors", "ipmf run state")
+    description["progress"]["stages"] = ["refiner"]
+    tensor_file.write(run / "state.safetensors", "ipmf run state", description, tensors)
+    with pytest.raises(InputError, match=r"stopped before its refiner was trained.*new folder"):
+        ipmf.fit(*sides, out=run, **read_toml(run / "settings.toml"))

@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 from support import PATCHES, PHOTO, TINY, bars, blobs, keep_runs_small, scenes, squares
 
 import ipmf
-from ipmf.images.refiner.stage import RefinerStage
+from ipmf.images.patches.stage import DecoderStage
 from ipmf.solvers import SOLVERS
 from ipmf.storage.model_file import tensors_of
 from ipmf.training.phases import Learner
@@ -53,7 +53,7 @@ def noting_refiner_step(stage, number, rate):
     return losses
 
 
-refiner_step, RefinerStage.step = RefinerStage.step, noting_refiner_step
+refiner_step, DecoderStage.step = DecoderStage.step, noting_refiner_step
 Learner.step, random = noting_step, np.random.default_rng(int(rank))
 runs = {solver: ((squares(0), squares(1)), {"solver": solver, "encoder": "none"}) for solver in SOLVERS}
 runs["timed"] = (

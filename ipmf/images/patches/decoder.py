@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d, interpolate, leaky_relu, pad, pixel_
 from ipmf.hardware import full_precision, laid_out
 from ipmf.images.colours import flat_curves, recoloured
 from ipmf.images.patches.encoder import to_multiple
-from ipmf.images.refiner.network import Refiner, with_blotches
+from ipmf.images.refiner import Refiner, with_blotches
 from ipmf.nn.grids import tiled
 from ipmf.nn.layers import zeroed
 from ipmf.nn.photo import Conv, enlarged, fine_detail, limited

@@ -28,7 +28,7 @@ def load_weights(source: str, revision: str) -> Weights:
         raise InputError(
             f"The encoder patches needs {source}, which cannot be downloaded ({first_line(error)}). Connect "
             "once, or copy it into Hugging Face's cache. To train with no download, give refine=False "
-            "(--no-refine), which changes only colours, or critic_features='pixels'."
+            "(--no-refine), which changes only colours, or critic_features='pixels' and no encoder."
         ) from error
 
 

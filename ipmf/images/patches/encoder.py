@@ -1,23 +1,23 @@
-"""Encodes each patch of a picture as the principal components of its DINOv2 token and its mean colour."""
+"""Encodes each patch of a picture as the principal components of its features and its mean colour."""
 
 import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad, pixel_shuffle, pixel_unshuffle
+from torch.nn.functional import avg_pool2d, conv2d, pad, pixel_shuffle, pixel_unshuffle
 
 from ipmf.data.marginal import Marginal
 from ipmf.encoders.base import Encoder
 from ipmf.errors import check_choice
 from ipmf.images.patches import dinov2
-from ipmf.nn.grids import tiled
+from ipmf.nn.grids import tiled, with_channels
 from ipmf.noise import Noise
 
 MULTIPLE = 16
 """Pictures are padded to a multiple of this, which every stride and the decoder's levels divide."""
 _WINDOW = 48  # The most patches along a side that DINOv2 takes in one call.
-_COLOUR_SHARE = 0.02  # The colours' variance over the tokens'. With much more, a dark horse finds no zebra.
+_FILTER = 6  # The side of the filters that stand in for DINOv2.
 _FITTED_PATCHES = 8192  # Of each side, for the principal components.
 _NOISE_WINDOW = 3  # Neighbours this near share some of their noise.
 
@@ -30,6 +30,8 @@ class Patches(Encoder):
 
     name, summary = "patches", "{size} components for each patch of {stride} px, from {source}"
     any_size = is_slow = True
+    colour_share = 0.02
+    """The colours' variance over the tokens'. With much more, a dark horse finds no zebra."""
 
     centre: Tensor
     axes: Tensor
@@ -67,7 +69,7 @@ class Patches(Encoder):
         rows = torch.cat([as_rows(self._features(x, x.dtype)) for x in views]).double()
         of_tokens, of_colours = (each.sum() + 1e-12 for each in rows.var(0).tensor_split([dinov2.WIDTH]))
         gains = torch.ones_like(rows[0])
-        gains[dinov2.WIDTH :] = (_COLOUR_SHARE * of_tokens / of_colours).sqrt()
+        gains[dinov2.WIDTH :] = (self.colour_share * of_tokens / of_colours).sqrt()
         variances, axes = (
             each.flip(-1)[..., : self.size] for each in torch.linalg.eigh((rows * gains).T.cov())
         )
@@ -106,10 +108,34 @@ class Patches(Encoder):
 
         return draw
 
+    def tokens(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """Describe each patch of pictures whose sides are whole multiples: (n, dinov2.WIDTH, *grid)."""
+        return dinov2.tokens(x.to(dtype), self.grid(x), *self.pretrained)
+
     def _features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         x = to_multiple(x)
-        tokens = dinov2.tokens(x.to(dtype), self.grid(x), *self.pretrained)
-        return torch.cat([tokens.to(x.dtype), avg_pool2d(x, self.stride)], 1)
+        return torch.cat([self.tokens(x, dtype).to(x.dtype), avg_pool2d(x, self.stride)], 1)
+
+
+class Textures(Patches):
+    """Needs no download: a patch's features are the log energies of random filters, which know no meaning."""
+
+    name, summary = "textures", "{size} components of the colour and texture of each patch of {stride} px"
+    is_slow, colour_share = False, 1.0
+
+    filters: Tensor
+
+    def __init__(self, shape: tuple[int, ...], size: int, scale: float, stride: int) -> None:
+        super().__init__(shape, size, scale, stride, "", "")
+        filters = torch.randn(dinov2.WIDTH, 3, _FILTER, _FILTER) / _FILTER
+        self.register_buffer("filters", filters - filters.mean((2, 3), keepdim=True))
+
+    def load(self) -> None:
+        return
+
+    def tokens(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        padded = pad(with_channels(x, 3), [(_FILTER - 4) // 2] * 4, "replicate")
+        return (avg_pool2d(conv2d(padded, self.filters, stride=4).square(), self.stride // 4) + 1e-3).log()
 
 
 def as_rows(z: Tensor) -> Tensor:

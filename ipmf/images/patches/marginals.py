@@ -1,6 +1,7 @@
 """Encodes some of each side's pictures, and makes their patches the samples of the bridge."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -13,6 +14,7 @@ from ipmf.hardware import batch_multiplier, rows_per_call, to_device
 from ipmf.images.patches.encoder import Patches, as_rows, to_multiple
 from ipmf.images.patches.plan import balancing_weights
 from ipmf.model import Model
+from ipmf.starts import StoredPairs
 
 _PATCHES_PER_MINUTE, _PATCHES_PER_STEP = 10240, 64  # Of each side, for a timed run and for `first_steps`.
 _FEWEST_VIEWS, _MOST_VALUES = 16, 2**28
@@ -49,8 +51,7 @@ class PatchMarginal(Marginal):
 
 def in_patches(problem: Problem, model: Model) -> Problem:
     """Restate a problem of pictures as one of their patches' latents."""
-    assert model.codec is not None
-    encoded = [_encoded(side, model, cast(Patches, model.codec.encoder)) for side in problem.marginals]
+    encoded = [_encoded(side, model) for side in problem.marginals]
     sides = _grouped(encoded, bool(model.conditions and model.conditions.labels))
     for own, other in (sides, sides[::-1]):
         for group in own.groups.unique():
@@ -61,30 +62,64 @@ def in_patches(problem: Problem, model: Model) -> Problem:
     return replace(problem, space=model.latent_space, marginals=marginals, runs_user_code=False, baseline=())
 
 
-@torch.no_grad()
-def _encoded(side: Marginal, model: Model, encoder: Patches) -> Views:
+def paired_views(problem: Problem, model: Model) -> list[tuple[Views, Tensor]]:
+    """Encode the user's pairs. A direction gets views with both ends' channels, and the far end's latents."""
+    if not problem.pairs:
+        return []
+    pairs = StoredPairs(problem.pairs, 0, "view")
+    count = _view_count(problem.marginals[0], problem.pairs.size, model)
+    x, z = _with_latents((torch.stack(pairs.draw(1), 1)[0] for _ in range(count)), 2 * count, model)
+    x, z = x.unflatten(0, (count, 2)), z.unflatten(0, (count, 2))
+    return [
+        (_views(torch.cat([x[:, own], x[:, 1 - own]], 1), z[:, own], None, count), z[:, 1 - own])
+        for own in (0, 1)
+    ]
+
+
+def _encoded(side: Marginal, model: Model) -> Views:
+    load, indices = side.supply(count := _view_count(side, side.count, model))
+    size = 2 * rows_per_call(side.held_out.shape[1:]) * batch_multiplier(model.device)
+    size = min(size, model.settings["batch_size"])
+    parts = (load(indices[first : first + size], "view") for first in range(0, count, size))
+    codes = None if side.conditions is None else side.conditions[indices]
+    return _views(*_with_latents(parts, count, model), codes, len(set(indices.tolist())))
+
+
+def _view_count(side: Marginal, pictures: int | None, model: Model) -> int:
+    """Choose how many views to encode, of so many `pictures` like those of `side`."""
     settings, like = model.settings, to_multiple(side.held_out[:1])
     minutes = (settings.get("minutes") or 0) * batch_multiplier(model.device)
     patches = _PATCHES_PER_MINUTE * minutes if minutes else _PATCHES_PER_STEP * settings["first_steps"]
-    count = max(_FEWEST_VIEWS, int(min(patches / encoder.rows_per_sample(like), _MOST_VALUES / like.numel())))
-    if side.count:  # A large picture holds several views.
-        count = min(
-            count, side.count * math.ceil(next(side.each_up_to(1)).numel() / side.held_out[0].numel())
+    affordable = min(patches / _encoder(model).rows_per_sample(like), _MOST_VALUES / like.numel())
+    count = max(_FEWEST_VIEWS, int(affordable))
+    if pictures is None:
+        return count
+    # A large picture holds several views.
+    return min(count, pictures * math.ceil(next(side.each_up_to(1)).numel() / side.held_out[0].numel()))
+
+
+@torch.no_grad()
+def _with_latents(parts: Iterable[Tensor], count: int, model: Model) -> tuple[Tensor, Tensor]:
+    """Gather `count` pictures in float16, and their latents."""
+    x, z, last = torch.empty(0), torch.empty(0), 0
+    for part in map(to_multiple, parts):
+        found = _encoder(model).on_grid(
+            to_device(part, model.device), getattr(torch, model.settings["precision"])
         )
-    x, z = (
-        torch.empty(count, *like.shape[1:], dtype=torch.half),
-        torch.empty(count, encoder.size, *encoder.grid(like)),
-    )
-    load, indices = side.supply(count)
-    size = min(encoder.batch_size, 2 * rows_per_call(like.shape[1:]) * batch_multiplier(model.device))
-    for part in (slice(first, first + size) for first in range(0, count, size)):
-        views = to_multiple(load(indices[part], "view"))
-        x[part], z[part] = (
-            views,
-            encoder.on_grid(to_device(views, model.device), getattr(torch, settings["precision"])),
-        )
-    codes = None if side.conditions is None else side.conditions[indices]
-    return Views(x, z, codes, torch.zeros(count), torch.ones_like(z[:, :1]), len(set(indices.tolist())))
+        if not last:
+            x, z = torch.empty(count, *part.shape[1:], dtype=torch.half), torch.empty(count, *found.shape[1:])
+        first, last = last, last + len(part)
+        x[first:last], z[first:last] = part, found
+    return x, z
+
+
+def _views(x: Tensor, z: Tensor, codes: Tensor | None, distinct: int) -> Views:
+    return Views(x, z, codes, torch.zeros(len(x)), torch.ones_like(z[:, :1]), distinct)
+
+
+def _encoder(model: Model) -> Patches:
+    assert model.codec is not None
+    return cast(Patches, model.codec.encoder)
 
 
 def _grouped(sides: list[Views], labelled: bool) -> list[Views]:

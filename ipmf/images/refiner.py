@@ -1,4 +1,4 @@
-"""One direction's refiner, as a model holds it."""
+"""What a model's refiners have in common, and the refiner that models of format 3 hold."""
 
 from collections.abc import Sequence
 
@@ -23,9 +23,6 @@ class Refiner(nn.Module):
     spread: Tensor
     """The destination's pixel mean and spread, so that the network works at one scale at any contrast."""
 
-    aligned = False
-    """Whether pictures have a fixed size, and a fixed place for their subject."""
-
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.register_buffer("strength", torch.ones(()))
@@ -38,7 +35,7 @@ class Refiner(nn.Module):
 
 
 class PhotoRefiner(Refiner):
-    """Sees only the decoded picture."""
+    """Corrects what `pca` or `colours` has decoded. If `aligned`, it learnt a bias for each position."""
 
     def __init__(self, shape: tuple[int, ...], widths: Sequence[int], aligned: bool) -> None:
         super().__init__(shape[0])

@@ -1,4 +1,4 @@
-"""The frozen features that the refiner's critic judges: pixels, and ResNet-18's first three stages."""
+"""The frozen features that the decoder's critic judges: pixels, and ResNet-18's first three stages."""
 
 from pathlib import Path
 

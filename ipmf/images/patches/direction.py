@@ -1,0 +1,229 @@
+"""Trains one direction's decoder on crops, against a critic that also sees each crop's latents."""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, pad
+
+from ipmf.data.problem import Problem
+from ipmf.hardware import autocast, by_device, laid_out, module_to_device, to_device
+from ipmf.images.colours import ColourMap
+from ipmf.images.patches.critic import Critic, logistic_loss
+from ipmf.images.patches.crops import Crops
+from ipmf.images.patches.decoder import PatchDecoder, spread_over
+from ipmf.images.patches.encoder import Patches, smooth_noise
+from ipmf.images.patches.features import PATCH, FrozenFeatures
+from ipmf.images.patches.strength import strength
+from ipmf.images.patches.tone import gap_left, weighted_colour_map
+from ipmf.images.pixels import new_texture, random_crop
+from ipmf.images.space import ImageSpace
+from ipmf.model import Model
+from ipmf.nn.layers import conditioned
+from ipmf.noise import generator
+from ipmf.settings import Settings
+from ipmf.solvers.base import Metrics
+from ipmf.training.optimiser import Optimiser, update_average
+
+# The critic sees so many of the latents, with this noise in units of their spread.
+_JUDGED, _JUDGED_NOISE = 16, 0.2
+_FRECHET_WEIGHT, _CHANGE_COST, _STREAK_COST, _LEAST_COST = 1.5, 0.2, 0.1, 0.001
+_PAIRED_COST = 10.0  # The weight of the squared error that replaces these costs if the user has pairs.
+_RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (decoder, critic).
+_JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
+_REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
+_FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
+
+
+class Inputs(NamedTuple):
+    """Pictures to translate, on the decoder's device."""
+
+    base: Tensor
+    """The pictures, with the share `tone` of the colour map applied."""
+    start: Tensor
+    end: Tensor
+    condition: Tensor | None
+
+
+class Direction:
+    def __init__(
+        self,
+        settings: Settings,
+        features: FrozenFeatures,
+        model: Model,
+        problem: Problem,
+        origin: int,
+        crops: Sequence[Crops],
+        pairs: Crops | None,
+    ) -> None:
+        """`crops` has each side's. Those of `pairs` have the wanted output's channels after the input's."""
+        assert model.codec is not None
+        self.settings, self.features, self.model, self.problem = settings, features, model, problem
+        self.origin, self.own, self.other, self.pairs = origin, crops[origin], crops[1 - origin], pairs
+        self.device, self.encoder = model.device, cast(Patches, model.codec.encoder)
+        self.count = min(settings.batch_size, by_device(model.device, cpu=8, mps=8, cuda=16))
+        self.judged_spread = self.other.views.z.std((0, 2, 3))[:_JUDGED, None, None].to(model.device)
+        self.of_critic: Metrics = {}
+        """The loss of the critic's latest step."""
+        self.average = cast(PatchDecoder, model.codec.refiners[origin])
+        self.live = copy.deepcopy(self.average).requires_grad_(True)
+        size = tuple(self.own.stride * side for side in self.own.patches)
+        self.aligned = cast(ImageSpace, model.space).aligned and size == self.own.views.x.shape[2:]
+        """Whether each place of a crop always shows the same part of the subject."""
+        maps = self._seen(torch.zeros(1, model.space.shape[0], *size, device=self.device), None)
+        critic = Critic([each.shape[1:] for each in maps], self.aligned)
+        self.critic = module_to_device(conditioned(critic, model.condition_size), self.device)
+        self.optimisers = [
+            Optimiser(player, momentum, settings, _ADAM_RATE)
+            for player, momentum in zip((self.live, self.critic), _MOMENTA, strict=True)
+        ]
+
+    @torch.no_grad()
+    def begin(self, warm_start: bool) -> None:
+        """Fit what has a closed form: the colour map and its share, the scales, and the critic's moments."""
+        plain = cast(ColourMap, self.problem.baseline[self.origin])
+        gap = torch.tensor(gap_left(plain, self.own.views, self.other.views, self._encoded))
+        # Past a small gap, the map would also change what the sides share, such as the sky.
+        colour_map = plain if gap < 2 else weighted_colour_map(self.own.views, self.other.views)
+        found = dict(zip(("gain", "shift", "curves"), colour_map.parts(self.live.gain), strict=True))
+        found["tone"], found["chance"] = (2 - gap).clamp(0, 1), (1 - gap).clamp(0, 1)
+        found["mean_move"] = (self.own.moves.mean() + self.other.moves.mean()) / 2 + 1e-6
+        real = [self._real(self.own.pictures(self.count)) for _ in range(self._batch_count(_FITTED))]
+        for decoder in (self.live, self.average):
+            for name, value in found.items():
+                decoder.get_buffer(name).copy_(value)
+            if not warm_start:
+                decoder.fit(torch.cat([x for x, _ in real]))
+        self.critic.fit(self._seen(*each) for each in real)
+
+    def take_gradients(self, number: int) -> Metrics:
+        """Backpropagate the decoder's and the critic's losses, which share one pass over the outputs."""
+        critic, (own, critics), pictures = self.critic, self.optimisers, self.own.pictures(self.count)
+        inputs = self._inputs(*self.own.cut(pictures), pictures)
+        if number % _REFRESH == 0:
+            critic.refresh()
+        with torch.enable_grad(), autocast(self.device, self.settings.precision):
+            y = _translated(self.live, inputs)
+            clipped = y.detach().clamp(-1, 1)
+            outputs = critic.standardised(self._seen(y + (clipped - y.detach()), inputs.end))
+            scores = critic.scores(outputs, inputs.condition)
+            cost = self._paired_cost(self.pairs) if self.pairs else self._cost(inputs, y)
+            cost = cost + ((y - clipped) / self.live.spread).square().mean()
+            loss = logistic_loss(scores, 1) + _FRECHET_WEIGHT * critic.frechet_loss(outputs) + cost
+            if trains_critic := len(self.moving(number)) > 1:
+                real = critic.standardised(self._seen(*self._real(pictures)))
+                of_real = critic.scores(real, inputs.condition)
+                critic_loss = logistic_loss(scores, -1) + logistic_loss(of_real, 1)
+        if trains_critic:
+            critic_loss.backward(inputs=critics.weights, retain_graph=True)
+            self.of_critic = {"critic_loss": critic_loss.detach()}
+        loss.backward(inputs=own.weights)
+        return {"loss": loss.detach()} | self.of_critic
+
+    def moving(self, number: int) -> list[tuple[Optimiser, float]]:
+        """Return the optimisers that take step `number`, with their shares of the rate."""
+        rests = self.aligned and number % 2  # A critic that knows positions would outrun the decoder.
+        return [*zip(self.optimisers, _RATES, strict=True)][: 1 if rests else 2]
+
+    def move(self, rate: float, number: int) -> None:
+        for optimiser, share in self.moving(number):
+            optimiser.move(share * rate)
+        update_average(
+            [*self.average.parameters()], self.optimisers[0].weights, number + 1, self.settings.average_length
+        )
+
+    @torch.no_grad()
+    def choose_strength(self) -> float:
+        """The user's pairs, or a gap that no colour map closes, need no evidence from held-out pictures."""
+        least = 1 if self.pairs else 1 - float(self.average.tone)
+        return float(self.average.strength.fill_(least if least == 1 else max(least, self._strength())))
+
+    def _strength(self) -> float:
+        def pooled(pictures: Sequence[Tensor]) -> Tensor:
+            padded = (_padded(to_device(x, self.device), 0) for x in pictures)
+            return torch.cat([self.critic.pooled(self._judged(self.features(x), None)).cpu() for x in padded])
+
+        shape = self._batch_count(_SCORED), self.count
+        own = torch.randint(len(self.own.end), shape, generator=generator())
+        drawn = [self._inputs(*self.own.whole(each), each) for each in own]
+        alike = self.other.views.like(self.own.views.groups[own.flatten()]).float()
+        others = torch.multinomial(alike, 1, generator=generator()).view(shape)
+        held, held_real = (self.problem.marginals[side].held_out for side in (self.origin, 1 - self.origin))
+        base, some = pooled([each.base for each in drawn]), drawn[: math.ceil(len(drawn) / 4)]
+        translated = pooled([_translated(self.average, each).clamp(-1, 1) for each in some])
+        return strength(
+            base,
+            translated - base[: len(translated)],
+            pooled([self.other.whole(each)[0] for each in others]),
+            pooled([self.average.toned(to_device(x, self.device)) for x in held.split(self.count)]),
+            pooled(held_real.split(self.count)),
+        )
+
+    def _cost(self, inputs: Inputs, y: Tensor) -> Tensor:
+        """Penalise change where the latents hardly move, and above all streaks in what was smooth."""
+        move = (1 - self.live.chance) * self.live.relative_move(inputs.start, inputs.end)
+        at_rest, spread = (-move.square()).exp(), self.live.spread
+        change = ((y - inputs.base) / spread).square()
+        streaks = new_texture(*(avg_pool2d(each / spread, 2) for each in (inputs.base, y))).square()
+        of_change = ((_CHANGE_COST * spread_over(at_rest, y) + _LEAST_COST) * change).mean()
+        return of_change + _STREAK_COST * (spread_over(at_rest.sqrt(), streaks) * streaks).mean()
+
+    def _paired_cost(self, pairs: Crops) -> Tensor:
+        both, start, end = pairs.cut(pairs.pictures(self.count))
+        x, wanted = both.chunk(2, 1)
+        error = _translated(self.live, self._inputs(x, start, end)) - to_device(wanted, self.device)
+        return _PAIRED_COST * (error / self.live.spread).square().mean()
+
+    def _inputs(self, x: Tensor, start: Tensor, end: Tensor, pictures: Tensor | None = None) -> Inputs:
+        """Move crops of these `pictures` to the device, and give their ends the bridge's noise."""
+        x, start, end = (to_device(each, self.device) for each in (x, start, end))
+        end = end + self.model.state_epsilon**0.5 * smooth_noise(_noise_like, end)
+        codes = None if (known := self.own.views.codes) is None else to_device(known[pictures], self.device)
+        return Inputs(self.live.toned(x), start, end, self.model.features(codes))
+
+    def _real(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """Draw a real crop and its latents for each of the origin's `pictures`, with its condition."""
+        x, z, _ = self.other.cut(self.other.pictures(len(pictures), self.own.views.groups[pictures]))
+        return to_device(x, self.device), to_device(z, self.device)
+
+    def _seen(self, x: Tensor, latents: Tensor | None) -> list[Tensor]:
+        """Return what the critic sees of crops that have these latents."""
+        padded = _padded(x, _JITTER)
+        size = [side - 2 * _JITTER for side in padded.shape[2:]]
+        return self._judged(self.features(torch.stack([random_crop(each, size) for each in padded])), latents)
+
+    def _judged(self, maps: list[Tensor], latents: Tensor | None) -> list[Tensor]:
+        """Append the latents to each map of features, or zeros if they are unknown."""
+        if latents is None:
+            z = maps[0].new_zeros(len(maps[0]), len(self.judged_spread), 1, 1)
+        else:
+            z = latents[:, :_JUDGED] + _JUDGED_NOISE * self.judged_spread * _noise_like(latents[:, :_JUDGED])
+        z = laid_out(z.to(maps[-1].dtype))
+        return [torch.cat([each.to(z.dtype), spread_over(z, each)], 1) for each in maps]
+
+    def _encoded(self, x: Tensor) -> Tensor:
+        return self.encoder.on_grid(to_device(x, self.device), getattr(torch, self.settings.precision)).cpu()
+
+    def _batch_count(self, most: int) -> int:
+        """Count the batches that hold `most` pictures, or fewer in a short run."""
+        affordable = 128 * self.settings.minutes if self.settings.minutes else 2 * self.settings.first_steps
+        return math.ceil(min(most, max(16, affordable)) / self.count)
+
+
+def _translated(decoder: PatchDecoder, inputs: Inputs) -> Tensor:
+    """Return the decoder's outputs at full strength."""
+    return inputs.base + decoder.change(inputs.base, _noise_like(inputs.base[:, :1]), *inputs[1:])
+
+
+def _noise_like(x: Tensor) -> Tensor:
+    """Draw Gaussian noise like `x` from this thread's generator."""
+    return to_device(torch.randn(x.shape, generator=generator()), x.device)
+
+
+def _padded(x: Tensor, margin: int) -> Tensor:
+    """Pad pictures to the critic's whole squares, and by `margin` all round."""
+    below, beside = (margin + -side % PATCH for side in x.shape[2:])
+    return pad(x, (margin, beside, margin, below), "replicate")
