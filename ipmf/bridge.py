@@ -108,6 +108,7 @@ class Bridge:
         deterministic: bool = False,
         keep_bounds: bool | None = None,
         condition: Any = None,
+        mask: Any = None,
     ) -> Any:
         """Translate `x` to the other side.
 
@@ -129,6 +130,8 @@ class Bridge:
                 masses and whole numbers. That is the default; False gives the bridge's raw values.
             condition: For a model that has one: a label or number for all samples, an array of them, or a
                 column's name. By default, the column or the subfolders that training used.
+            mask: For pictures, booleans (h, w) or (n, h, w); or an image, or a folder of them with matching
+                names. Where it is false or black, the output is the input exactly.
 
         Returns:
             The translations, in the type and shape of `x`. Image files come back as PIL images, and table
@@ -147,7 +150,7 @@ class Bridge:
             keep_bounds=keep_bounds,
             condition=condition,
         )
-        return translate(sampling, read_for(self._model.space, x, "x"))
+        return translate(sampling, read_for(self._model.space, x, "x", sampling.origin, mask))
 
     def encode(self, x: Any, direction: str = "forward") -> Any:
         """Return the latents that the bridge moves.
@@ -208,6 +211,7 @@ class Bridge:
         deterministic: bool = False,
         keep_bounds: bool | None = None,
         condition: Any = None,
+        mask: Any = None,
     ) -> Any:
         """Draw one path for each sample of `x`, and return its states at `times`.
 
@@ -231,7 +235,9 @@ class Bridge:
             keep_bounds=keep_bounds,
             condition=condition,
         )
-        return translate(sampling, read_for(self._model.space, x, "x"), checked_times(times))
+        return translate(
+            sampling, read_for(self._model.space, x, "x", sampling.origin, mask), checked_times(times)
+        )
 
     def plot(
         self,

@@ -59,6 +59,10 @@ def translate(
     steps: options.Steps = None,
     seed: options.SamplingSeed = 0,
     similarity: options.Similarity = None,
+    mask: Annotated[
+        Path | None,
+        Option(help="An image, or a folder with matching names. Where it is black, nothing changes."),
+    ] = None,
     sampler: options.Sampler = None,
     batch_size: options.BatchSize = None,
     device: options.SamplingDevice = "auto",
@@ -85,7 +89,7 @@ def translate(
     common: dict[str, Any] = {"steps": steps, "sampler": sampler, "seed": seed, "draws": draws}
     common |= {"condition": condition, "deterministic": deterministic, "keep_bounds": keep_bounds}
     if is_series:
-        samples = for_files(read_for(trained.gaps[0].space, source, "the input"))
+        samples = for_files(read_for(trained.gaps[0].space, source, "the input", mask=mask))
         series = SeriesOptions.checked(trained, samples, start, end, **common)
         job = Job(series.sampling, out, trained.gaps, overwrite)
         job.check_apart_from(place)
@@ -96,8 +100,11 @@ def translate(
             trained, direction, batch_size=batch_size, similarity=similarity, **common
         )
         job = Job(sampling, out, [trained], overwrite, time)
-        samples = read_for(trained.space, source, "the input")
-        job.check_apart_from(place)
+        samples = read_for(trained.space, source, "the input", sampling.origin, mask)
+        if mask and out.suffix.lower() == ".gif":
+            raise InputError("An animation shows whole pictures. Leave out --mask.")
+        for each in filter(None, (place, mask)):
+            job.check_apart_from(each)
         _run(job, samples, place.is_dir() and not isinstance(samples, Table), place)
 
 

@@ -140,6 +140,10 @@ class Space(ABC):
         """Say what happens to these inputs that their owner might not expect."""
         return []
 
+    def masked(self, samples: Samples, side: int, mask: Any) -> Samples:
+        """Make the results of `samples` equal them wherever `mask` is false."""
+        raise InputError(f"A mask is for pictures, and this model is for {self.describe()}. Leave it out.")
+
     def with_column(self, samples: Samples, name: str, values: np.ndarray) -> Samples:
         """Make the results of `samples` hold `values` in the column `name`, if they have columns."""
         return samples

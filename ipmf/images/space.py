@@ -17,6 +17,7 @@ from ipmf.errors import InputError
 from ipmf.images.dataset import ImageDataset, StateCache, as_pictures, grouped, noise_pictures
 from ipmf.images.files.picture import Picture
 from ipmf.images.files.profiles import differs_from_srgb, from_srgb, to_srgb
+from ipmf.images.masks import blended, with_mask
 from ipmf.images.patches.decoder import PatchDecoder
 from ipmf.images.pixels import padded, random_crop, with_detail
 from ipmf.images.refiner import PhotoRefiner
@@ -206,10 +207,20 @@ class ImageSpace(Space):
         for state, original in zip(states, batch.originals, strict=True):
             if t is None:
                 arrived = with_channels(state, self.result_channels(original, origin))
-                yield self.decode(arrived, original, origin, 1 - origin, as_pil=dataset.as_pil)
+                picture = self.decode(arrived, original, origin, 1 - origin, as_pil=dataset.as_pil)
             else:
                 picture = self.decode(state, original, origin, t, not dataset.from_array, dataset.as_pil)
-                yield _echo(original, picture) if t == origin else picture
+            yield _echo(original, picture) if t == origin else blended(original, picture)
+
+    def masked(self, samples: Samples, side: int, mask: Any) -> ImageDataset:
+        source, target = self.units_of(0), self.units_of(1)
+        ranges = {(each.black, each.white) for each in (source, target)}
+        if self.channels[0] != self.channels[1] or not source.is_typed_like(target) or len(ranges) > 1:
+            raise InputError(
+                f"A mask keeps pixels as they are, so both sides need the same channels and units. This "
+                f"model is for {self.describe()}. Leave out mask."
+            )
+        return with_mask(self.accept(samples, side), mask)
 
     def encode_tensor(self, x: Tensor, side: int) -> Tensor:
         if x.ndim != 4 or x.shape[1] != self.channels[side]:

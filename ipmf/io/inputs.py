@@ -69,9 +69,10 @@ def read(data: Any, name: str, schema: Schema = UNKNOWN) -> Samples:
     )
 
 
-def read_for(space: Space, data: Any, name: str) -> Samples:
-    """Read `data` as input to a model of that `space`."""
-    return read(data, name, space.schema)
+def read_for(space: Space, data: Any, name: str, side: int = 0, mask: Any = None) -> Samples:
+    """Read `data` as input to a model of that `space`, with any `mask` for its samples of that `side`."""
+    samples = read(data, name, space.schema)
+    return samples if mask is None else space.masked(samples, side, mask)
 
 
 def _read_path(path: Path, schema: Schema) -> Samples:

@@ -43,6 +43,8 @@ class Picture:
     metadata: Metadata = field(default_factory=Metadata)
     mask: np.ndarray | None = None
     """(height, width), and true where the file's own mask says that pixels are missing."""
+    allowed: np.ndarray | None = None
+    """(height, width), and false where the user wants no change."""
 
     @classmethod
     def of(cls, array: np.ndarray, has_alpha: bool = False, notice: str | None = None) -> "Picture":
