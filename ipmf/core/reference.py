@@ -17,7 +17,7 @@ Time = Tensor | float
 """One time for a whole batch, or a tensor (n,) with a time for each sample."""
 Epsilon = float | Sequence[float] | Tensor
 
-_FASTEST = 20  # Past this rate, the ends are independent to within float32's precision.
+_FASTEST = 6  # Past this rate the ends are all but independent, and the samplers' last steps too coarse.
 
 
 class Reference(ABC):
@@ -214,7 +214,7 @@ class OrnsteinUhlenbeck(Reference):
 
     Args:
         epsilon: The rate at which noise adds variance: a number, or one for each coordinate.
-        rate: The strength of the pull, up to 20.
+        rate: The strength of the pull, up to 6.
     """
 
     def __init__(self, epsilon: Epsilon, rate: float = 1.0) -> None:
@@ -222,7 +222,7 @@ class OrnsteinUhlenbeck(Reference):
         if rate != 0:
             check_positive("rate", rate)
         if rate > _FASTEST:
-            raise InputError(f"rate must be at most {_FASTEST}, not {rate!r}. The ends would be independent.")
+            raise InputError(f"rate must be at most {_FASTEST}, not {rate!r}. The ends would be unrelated.")
         self.rate = float(rate)
 
     def __repr__(self) -> str:

@@ -11,20 +11,12 @@ from ipmf.data.sparse import SparseRows, as_matrix, is_sparse, joined
 from ipmf.errors import InputError
 
 _ID_NAME = re.compile(r"(?i:|id|index|idx|name|label|barcode|unnamed: 0(\.\d+)*|.*[_ .-]id)|.*[a-z]I[dD]")
-# Words that end as PERSONID does.
-_NOT_AN_ID = re.compile(
-    r"(^|[\W_])[abmk]id$|(ac|lip|flu|liqu|sol|val|hum|gr|hybr|rap|cov|pa|morb|grav|rig|turb|plasm|[rn]o)id$"
-)
+_FEWEST_IDS, _LONG_ID = 32, 100_000
 _MOST_CODES = 32
 
 
 def names_an_id(column: str) -> bool:
     return _ID_NAME.fullmatch(column) is not None
-
-
-def may_name_an_id(column: str) -> bool:
-    """Whether the name ends in "id" with nothing to mark that off. Fractions would show it to be no id."""
-    return column.lower().endswith("id") and not _NOT_AN_ID.search(column.lower())
 
 
 @dataclass(frozen=True)
@@ -41,6 +33,21 @@ class Schema:
     @property
     def texts(self) -> set[str]:
         return {*self.carried, *self.categories}
+
+    def is_id(self, name: str, numbers: Callable[[], np.ndarray]) -> bool:
+        """Whether a column is an id. A name such as PERSONID or lipid leaves that to its `numbers`."""
+        if name in self.numbers or name in self.categories:
+            return False
+        if names_an_id(name) or not name.lower().endswith("id"):
+            return names_an_id(name)
+        if self.numbers:  # Training did not model it.
+            return True
+        values = (found := numbers())[~np.isnan(found)]
+        if (count := len(np.unique(values))) < 3 or (values % 1).any():
+            return False
+        return bool(
+            count == len(values) >= _FEWEST_IDS or (np.diff(values) >= 0).all() or values.min() >= _LONG_ID
+        )
 
 
 UNKNOWN = Schema()
@@ -169,7 +176,7 @@ class Table:
     @property
     def ids(self) -> list[str]:
         others = (name for name in self.column_names if name not in (*(self.columns or ()), *self.words))
-        return [name for name in others if names_an_id(name) or may_name_an_id(name)]
+        return [name for name in others if names_an_id(name) or name.lower().endswith("id")]
 
     def part(self, chosen: np.ndarray, name: str) -> "Table":
         """Return a table of only the `chosen` rows, to train on."""

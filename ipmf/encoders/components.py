@@ -15,6 +15,7 @@ _GRID = 1024  # Components are smooth: they interpolate a grid with at most so m
 _BASES = ("rows", "columns", "layers")  # The buffers that hold that interpolation along each axis.
 _MOST_MAPPED, _SAMPLES_PER_MAPPED = 512, 8
 _LEAST_KEPT = 0.5  # An axis holds for other samples if they have this share of the variance along it.
+_REPEAT, _MOST_COMPARED = 0.3, 4096  # Rows repeat within this share of their length; so many are compared.
 _MOST_SAMPLES, _MOST_VALUES = 8192, 2**24  # The most that is drawn from a side for the fit.
 
 
@@ -70,13 +71,15 @@ class PrincipalComponents(Encoder):
 
     def _fit_axes(self, ends: list[Tensor]) -> None:
         self.centre.copy_((ends[0].mean(0) + ends[1].mean(0)) / 2)
-        pooled = torch.cat(ends).sub_(self.centre)
-        if len(pooled) >= len(self.centre):
-            self.axes.copy_(torch.svd_lowrank(pooled, len(self.axes), niter=1)[2].T)
+        within = torch.cat([end - end.mean(0) for end in ends])
+        within = _without_repeats(within) if len(within) <= _MOST_COMPARED else within
+        if len(within) >= len(self.centre):
+            self.axes.copy_(
+                torch.svd_lowrank(torch.cat(ends).sub_(self.centre), len(self.axes), niter=1)[2].T
+            )
             return
         # So few samples span only a part of the space, and axes within it would tell who they are.
         shift = ends[1].mean(0) - ends[0].mean(0)
-        within = torch.cat([end - end.mean(0) for end in ends]).unique(dim=0)
         found = [shift[None] + 1e-12, _general_axes(within), torch.randn(self.axes.shape)]
         self.axes.copy_(torch.linalg.qr(torch.cat(found)[: len(self.axes)].T).Q.T)
 
@@ -120,6 +123,12 @@ class PrincipalComponents(Encoder):
 
     def _on_grid(self, x: Tensor) -> Tensor:
         return _along_axes(x, self._bases).flatten(1)
+
+
+def _without_repeats(rows: Tensor) -> Tensor:
+    """Drop each centred row that nearly repeats an earlier one, as a second measurement of a subject does."""
+    near = torch.cdist(rows, rows) <= _REPEAT * rows.norm(dim=1).median()
+    return rows[~near.tril(-1).any(1)]
 
 
 def _general_axes(rows: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from ipmf.encoders.external import External
 from ipmf.errors import InputError
 from ipmf.hardware import by_device
+from ipmf.images.files.picture import MAX_PIXELS
 from ipmf.images.patches.features import PIXELS
 from ipmf.images.space import WORKING_SIZE, ImageSpace, PhotoSpace
 from ipmf.images.statistics import ImageStatistics
@@ -52,6 +53,12 @@ class Framing:
             refine=given.get("refine"),
             critic_features=given.get("critic_features"),
         )
+
+    def at_own_scale(self) -> "Framing":
+        """Shrink no picture, as maps need, unless the encoder takes only whole ones."""
+        if self.encoder not in (None, "none", *FOR_SCENES):
+            return self
+        return replace(self, photos=True, working_size=self.working_size or math.isqrt(MAX_PIXELS))
 
 
 def choose_encoder(source: ImageStatistics, target: ImageStatistics, framing: Framing) -> str:
@@ -122,7 +129,13 @@ def choose_space(
     view = max(height, width, min(_LARGEST_VIEW, working_size, shorter[len(shorter) // 10]))
     in_tiles = framing.encoder == "none"
     return PhotoSpace(
-        *common, working_size, view, in_tiles, units=units, flip=flip, shrinks_maps=False
+        *common,
+        working_size,
+        view,
+        in_tiles,
+        units=units,
+        flip=flip,
+        shrinks_maps=source.has_maps or target.has_maps,
     ), notices
 
 

@@ -80,6 +80,12 @@ class Images(Kind):
         for name, statistics, endless in zip(SIDES, (source, target), options.endless, strict=True):
             if statistics.blank and endless:
                 raise InputError(f"The {name} callable gives images that are mostly no-data. Skip those.")
+        if (
+            (source.has_maps or target.has_maps)
+            and framing.photos is None
+            and not (options.like or framing.size)
+        ):
+            framing = framing.at_own_scale()
         encoder = choose_encoder(source, target, framing)
         if isinstance(options.base, ImageSpace):
             space, notices = fit_into(options.base, source, target, framing)

@@ -96,7 +96,7 @@ class ImageSpace(Space):
 
     def _profile(self, picture: Picture) -> bytes | None:
         """Return the picture's ICC profile, if it must be applied. Measurements have no colours."""
-        are_colours = not any(each.measured for each in self.units)
+        are_colours = not any(each.measured and each != NOISE for each in self.units)
         profile = picture.metadata.profile
         return profile if are_colours and differs_from_srgb(profile, picture.channels) else None
 
@@ -122,7 +122,13 @@ class ImageSpace(Space):
             dtype = like.pixels.dtype
         state = rearrange(state, "c h w -> h w c")
         if (profile := self._profile(like)) and state.shape[2] == like.channels:
-            state = 2 * torch.from_numpy(from_srgb((state / 2 + 0.5).clamp(0, 1).numpy(), profile)) - 1
+            given = (source.encode(like, "the input") / 2 + 0.5).numpy()
+            beyond = given - from_srgb(
+                to_srgb(given, profile), profile
+            )  # What sRGB cannot show goes through.
+            state = (
+                2 * torch.from_numpy(from_srgb((state / 2 + 0.5).clamp(0, 1).numpy(), profile) + beyond) - 1
+            )
         result = like.with_pixels(units.decode(state, dtype, clip, t == 1 - origin))
         if (
             units.calibration
@@ -318,7 +324,7 @@ class PhotoSpace(ImageSpace):
     """Whether pictures are translated in tiles of the training shape, as a bridge in pixels needs."""
     keeps_detail: bool = field(default=True, kw_only=True)
     shrinks_maps: bool = field(default=True, kw_only=True)
-    """Whether `working_size` applies to georeferenced pictures too, as it did up to format 3."""
+    """Whether `working_size` applies to maps too, as it does if training had some, and in format 3."""
 
     kind: ClassVar[str] = "photos"
 

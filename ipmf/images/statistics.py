@@ -99,6 +99,8 @@ class ImageStatistics:
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     channels: Counter[int] = field(default_factory=Counter)
     units: Units = field(init=False)
+    has_maps: bool = False
+    """Whether some picture is georeferenced."""
     blank: int = 0
     """The number of pictures left out for being mostly no-data."""
     notices: list[str] = field(default_factory=list)
@@ -130,6 +132,7 @@ def image_statistics(
             kept[index] = picture
         digest.update(picture.joined().tobytes())
         stats.traits.add(picture)
+        stats.has_maps |= bool(picture.metadata.georeference)
         stats.sizes[picture.size] += 1
         stats.channels[picture.channels] += 1
         found = {

@@ -109,8 +109,10 @@ class Job:
         self.time = None if self.time == 1 - self.sampling.origin else self.time
 
     def check_apart_from(self, source: Path) -> None:
-        is_numbered = self.sampling.draws and image_files.is_image(source)
-        for out in {self.out, *(earlier_draws([self.out.resolve()]) if is_numbered else ())}:
+        draws, number = self.sampling.draws or 0, source.resolve().stem.rpartition("-")[2]
+        is_drawn = number.isdecimal() and int(number) < draws and len(number) == len(str(draws - 1))
+        whole = self.out.resolve()
+        for out in {self.out, *([whole.with_stem(f"{whole.stem}-{number}")] if is_drawn else [])}:
             if out.resolve().is_relative_to(source.resolve()) or (out.exists() and out.samefile(source)):
                 raise InputError(f"{out} is the input, or lies inside it. Choose an output elsewhere.")
 
@@ -139,10 +141,10 @@ class Job:
         draws, notices = self.sampling.draws, [*accepted.notices]
         paths = planned(self.out, samples, draws)
         manifest = self._manifest(paths, folder=False)
-        stale = self._stale(manifest, [self.out] * (paths != [self.out]), paths)
+        stale = self._stale(manifest, [self.out], paths)
         files = encoded(paths, samples, accepted, make(notices.extend), draws is not None)
         for path, (content, lost) in zip(paths, files, strict=True):
-            manifest.write(path, content)
+            manifest.write(path, content, is_draw=path != self.out)
             notices += lost
         self.written += len(paths)
         self._remove(stale)
@@ -167,7 +169,7 @@ class Job:
 
         paths = [[*map(reserve, numbered(self.out / name, sampling.draws))] for name in names]
         manifest = self._manifest([path for each in paths for path in each], folder=True)
-        stale = self._stale(manifest, [self.out / name for name in names if sampling.draws], taken)
+        stale = self._stale(manifest, [self.out / name for name in names], taken)
 
         def save(path: Path, picture: Picture) -> list[str] | InputError:
             """Write one picture, and return its notices, or the error that prevented it."""
@@ -176,7 +178,7 @@ class Job:
                 if not image_files.can_hold(path, picture):
                     manifest.check([path := reserve(path.with_name(f"{path.name}.tif"))])
                     notices.append(".tif added to a name whose format cannot hold the result")
-                manifest.write(path, image_files.encode_picture(path, picture))
+                manifest.write(path, image_files.encode_picture(path, picture), bool(sampling.draws))
             except InputError as error:
                 return error
             return [*notices, *image_files.losses(path, picture)]
@@ -203,7 +205,7 @@ class Job:
     def _stale(self, manifest: OutputManifest, outputs: list[Path], kept: Iterable[Path]) -> list[Path]:
         """Find another model's draws of these `outputs`, which would pass for more of this one's."""
         spared = {path.resolve() for path in kept}
-        found = manifest.of_other_models(
+        found = manifest.draws_of_others(
             each for each in earlier_draws(outputs) if each.resolve() not in spared
         )
         manifest.check(found)
@@ -212,7 +214,7 @@ class Job:
     def _remove(self, stale: Iterable[Path]) -> None:
         for path in stale:
             path.unlink(missing_ok=True)
-            self.notices.update(["a further draw by the model that is overwritten was removed"])
+            self.notices.update(["another model's draw of the same output was removed"])
 
     def _manifest(self, paths: list[Path], folder: bool) -> OutputManifest:
         if self.out.exists() and self.out.is_dir() != folder:

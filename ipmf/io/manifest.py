@@ -17,6 +17,7 @@ from ipmf.storage import atomic, model_file
 
 NAME = ".ipmf-written"
 _ABANDONED_SECONDS = 60
+_DRAW = "draw"  # Recorded beside the author of a numbered draw.
 
 
 class OutputManifest:
@@ -43,26 +44,28 @@ class OutputManifest:
                 "pass --overwrite to replace it."
             )
 
-    def of_other_models(self, paths: Iterable[Path]) -> list[Path]:
-        """Select the files that are exactly as some other model wrote them."""
-        return [path for path in paths if (authors := self._authors(path)) and self.author not in authors]
+    def draws_of_others(self, paths: Iterable[Path]) -> list[Path]:
+        """Select the files that some other model wrote as numbered draws, and that are unchanged."""
+        return [
+            path for path in paths if _DRAW in (authors := self._authors(path)) and self.author not in authors
+        ]
 
-    def write(self, path: Path, content: bytes | IO[bytes]) -> None:
+    def write(self, path: Path, content: bytes | IO[bytes], is_draw: bool = False) -> None:
         """Record the checksum and then write the file, so that a killed writer leaves none unrecorded."""
         if not self.overwrite and self._is_taken(path):
             self.known = {}  # Another job has written it since this one began, perhaps with this model.
             self.check([path])
         with atomic.as_file(content) as source:
-            self._record(_checksum(source))
+            self._record(_checksum(source), {self.author, *[_DRAW] * is_draw})
             atomic.write(path, source)
 
-    def _record(self, checksum: str) -> None:
+    def _record(self, checksum: str, marks: set[str]) -> None:
         with self.lock:
-            if self.author not in (authors := self._recorded(self.path)[checksum]):
+            if new := marks - (authors := self._recorded(self.path)[checksum]):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 with self.path.open("a") as file:
-                    file.write(f"{checksum}:{self.author}\n")
-                authors.add(self.author)
+                    file.write(" ".join(f"{checksum}:{mark}" for mark in sorted(new)) + "\n")
+                authors |= new
 
     def _is_taken(self, path: Path) -> bool:
         is_empty = path.is_file() and not path.stat().st_size  # A temporary file, with nothing to lose.

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf.core.samplers import uniform_grid
 from ipmf.core.sde import SDE
 from ipmf.data.annotations import as_accepted
 from ipmf.data.arrays import ArraySpace, check_finite
@@ -45,12 +46,13 @@ def control_energies(sampling: SamplingOptions, samples: Samples) -> Tensor:
         end = model.simulate(z, origin, noise, sampling.steps, sampling.sampler, condition=codes)
         total, now, change = z.new_zeros(len(z)), 0.0, model.time_change_from(origin)
         gain, zero = change.gains[0] if change else 1, model.zero(z)
-        for t in ((np.arange(_INTERVALS) + 0.5) / _INTERVALS).tolist():
-            z, now = model.reference.step(z, end, now, t, noise(z)), t
+        grid = change.times[::2] if change else uniform_grid(2 * _INTERVALS)  # Even on the reference's clock.
+        for before, t, after in zip(grid[::2], grid[1::2], grid[2::2], strict=False):
+            z, now = model.reference.step(z, end, now, t, noise(z)) if now < t else z, t
             free = (gain - 1) / (1 + t * (gain - 1)) * (z - zero)  # The reference's drift, on this clock.
-            total += (process.drift(z, t) - free).flatten(1).square().sum(1)
+            total += (after - before) * (process.drift(z, t) - free).flatten(1).square().sum(1)
         total = total.view(len(batch.states), -1).sum(1)
-        found.append(total.cpu().double() / (2 * model.state_epsilon * _INTERVALS))
+        found.append(total.cpu().double() / (2 * model.state_epsilon))
     warn_of(notices)
     return torch.cat(found)
 

@@ -74,6 +74,8 @@ class SamplingOptions:
         origin = origin_of(direction)
         if deterministic and (sampler or (draws or 1) > 1):
             raise InputError("deterministic gives one result, with no noise. Leave out draws and sampler.")
+        if deterministic and model.endpoint(origin).wiring.draws_itself:
+            raise InputError("These generators draw their own noise, so none can be left out. Give a seed.")
         if deterministic and steps and steps % 2 and not model.endpoint(origin).draws:
             raise InputError(f"A deterministic step calls both networks, so steps must be even, not {steps}.")
         model, weight = model.at(similarity, origin)

@@ -280,7 +280,7 @@ def test_what_is_no_usable_reference_is_refused():
         (lambda: Backwards(1), "clock must rise"),
         (lambda: BrownianBridge(1, [1, -1]), "none below zero"),
         (lambda: BrownianBridge(1, "cosine"), "function of t"),
-        (lambda: OrnsteinUhlenbeck(1, 100), "at most 20"),
+        (lambda: OrnsteinUhlenbeck(1, 100), "at most 6"),
         (lambda: 0.5, "is a float"),
     ):
         for use in (
@@ -291,3 +291,9 @@ def test_what_is_no_usable_reference_is_refused():
                 use(make())
     with pytest.raises(InputError, match="either epsilon or a reference"):
         ipmf.fit(*blobs(), reference=BrownianBridge(1), epsilon=1, **TINY)
+
+
+def test_the_kl_divergence_holds_at_the_strongest_pull():
+    exact = references.OrnsteinUhlenbeck(0.5, 6)
+    bridge = Bridge.from_networks(Exact(exact, 0), Exact(exact, 1), OrnsteinUhlenbeck(0.5, 6), 2, steps=64)
+    assert bridge.kl(starts(0, 4000), seed=0).mean() == pytest.approx(exact.kl(exact.bridge(*LAWS)), rel=0.05)

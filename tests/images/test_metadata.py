@@ -94,7 +94,9 @@ def test_masked_pixels_stay_missing_and_sway_no_others(model, tmp_path, cli):
 
 
 def test_an_output_has_its_destinations_scale_and_none_of_the_inputs_statistics(model, tmp_path, cli):
-    given = write_map(tmp_path / "in.tif", SOURCE[0], scale(0.5) + '<Item name="STATISTICS_MEAN">9</Item>')
+    given = write_map(
+        tmp_path / "in.tif", SOURCE[0], scale("5.0e-1") + '<Item name="STATISTICS_MEAN">9</Item>'
+    )
     for name, side, value in (("a", SOURCE, 0.5), ("b", TARGET, 2)):
         for index, pixels in enumerate(side):
             write_map(tmp_path / name / f"{index}.tif", pixels, scale(value))
@@ -114,6 +116,24 @@ def test_a_large_map_is_translated_at_the_scale_of_its_tiles(model, tmp_path):
     as_map, as_tile, as_photo = map(bridge.encode, (write_map(tmp_path / "in.tif", large), SOURCE[0], large))
     np.testing.assert_allclose(as_map, as_tile, atol=1e-2)
     assert np.abs(as_photo - as_tile).max() > 0.1
+
+
+def test_small_map_tiles_give_a_model_that_shrinks_nothing(tmp_path):
+    for index, pixels in enumerate(SOURCE):
+        write_map(tmp_path / "a" / f"{index}.tif", pixels[:32, :32])
+    bridge, large = (
+        ipmf.fit(tmp_path / "a", TARGET[:, :32, :32], **COLOURS),
+        np.tile(SOURCE[0, :32, :32], (20, 20, 1)),
+    )
+    np.testing.assert_allclose(bridge.encode(large), bridge.encode(large[:32, :32]), atol=1e-2)
+
+
+def test_colours_beyond_srgb_survive_and_a_damaged_profile_is_passed_over(model, monkeypatch):
+    monkeypatch.setattr("ipmf.model.Model.transport", lambda _, x, *rest, **options: [x])
+    bridge, green = ipmf.load(model), Image.new("RGB", (48, 48), (64, 184, 64))
+    for profile in (whole := imagecodecs.cms_profile("adobergb"), whole[:140]):
+        green.info["icc_profile"] = profile
+        np.testing.assert_allclose(np.asarray(bridge.sample(green, seed=0)), green, atol=1)
 
 
 def test_caches_share_a_quarter_of_the_disk_and_outlive_its_filling(monkeypatch):

@@ -215,3 +215,25 @@ def test_a_half_clear_pixel_keeps_its_colour(pixel_bridge, random):
     array = random.integers(64, 256, (12, 12, 4), np.uint8)
     space, picture = pixel_bridge._model.space, Picture.of(array, has_alpha=True)
     np.testing.assert_array_equal(space.decode(space.encode(picture, 0, "x"), picture, 0, 1).joined(), array)
+
+
+def test_a_result_that_only_looks_like_a_draw_is_left_alone(
+    image_model, pixel_bridge, folders, tmp_path, cli
+):
+    pixel_bridge.save(other := tmp_path / "other.safetensors")
+    assert cli("translate", image_model, folders[0] / "0.png", "--out", tmp_path / "a-2024.png").status == 0
+    assert (
+        cli(
+            "translate",
+            other,
+            tmp_path / "a-2024.png",
+            "--out",
+            tmp_path / "a.png",
+            "--draws",
+            2,
+            "--overwrite",
+        ).status
+        == 0
+    )
+    assert sorted(each.name for each in tmp_path.glob("a*")) == ["a-0.png", "a-1.png", "a-2024.png"]
+    assert cli("translate", image_model, folders[0] / "0.png", "--out", tmp_path / "a.png").status == 2

@@ -41,9 +41,10 @@ def test_a_header_may_mix_words_and_numbers(header, tmp_path):
     assert (found.columns, found.values.tolist()) == (tuple(header.split(",")[1:]), ROWS.tolist())
 
 
-def test_a_first_sample_is_not_taken_for_such_a_header(tmp_path):
-    with pytest.raises(InputError, match="'g0' is not a number"):
-        read(written(tmp_path / "t.csv", "", [[f"g{i}", *row] for i, row in enumerate(ROWS)]), "x")
+@pytest.mark.parametrize("first", ["", "g,0,1,0", "ann,0.1,0.5,1.5"])
+def test_a_first_sample_is_not_taken_for_such_a_header(first, tmp_path):
+    with pytest.raises(InputError, match="may be a sample or the columns' names"):
+        read(written(tmp_path / "t.csv", first, [[f"g{i}", *row] for i, row in enumerate(ROWS)]), "x")
 
 
 @pytest.mark.parametrize("header", ["x", "x,y"])
@@ -56,24 +57,23 @@ def test_the_first_row_may_be_missing(header, tmp_path):
 
 def test_a_last_row_called_average_is_a_sample_unless_it_is_the_average(tmp_path):
     rows = [[("good", "poor")[i % 2], *row] for i, row in enumerate(ROWS)]
-    assert len(read(written(tmp_path / "t.csv", "rating,a,b,c", [*rows, ["average", 0.1, 0, 1]]), "x")) == 41
+    assert len(read(written(tmp_path / "t.csv", "rating,a,b,c", [*rows, ["average", 0.5, 0, 1]]), "x")) == 41
     with pytest.raises(InputError, match="sums up"):
         read(written(tmp_path / "t.csv", "rating,a,b,c", [*rows, ["Average", *ROWS.mean(0).round(2)]]), "x")
 
 
 @pytest.mark.parametrize(
-    ("name", "is_id"),
+    ("name", "values", "is_id"),
     [
-        ("PERSONID", True),
-        ("userid", True),
-        ("Sampleid", True),
-        ("LIPID", False),
-        ("paid", False),
-        ("bid", False),
+        ("PERSONID", RANDOM.permutation(40), True),
+        ("userid", np.arange(40) // 4, True),
+        ("Arrivalid", 41_000_000 + RANDOM.integers(9, size=40), True),
+        ("LIPID", RANDOM.integers(150, 200, 40), False),
+        ("medicaid", np.arange(40) // 20, False),
     ],
 )
-def test_an_id_is_known_in_any_letter_case(name, is_id, tmp_path):
-    frame = pd.DataFrame({name: 41_000_000 + 3 * np.arange(40), "x": ROWS[:, 0], "tsid": ROWS[:, 1]})
+def test_an_id_is_known_in_any_letter_case(name, values, is_id, tmp_path):
+    frame = pd.DataFrame({name: values, "x": ROWS[:, 0], "tsid": ROWS[:, 1]})
     frame.to_csv(tmp_path / "t.csv", index=False)
     for table in (frame, tmp_path / "t.csv"):
         assert read(table, "x").columns == (name, "x", "tsid")[is_id:]
@@ -200,3 +200,19 @@ def test_a_warning_points_at_the_users_line(mixed):
         with pytest.warns(UserWarning) as caught:
             call(x)
         assert {each.filename for each in caught} == {__file__}
+
+
+@pytest.mark.parametrize(
+    "text", ['"g"\t"x"\n"s0"\t"red"\tNA\n"s1"\t"red"\t1.5\n', "g,x\n\nred,NA\nred,1.5\n"]
+)
+def test_a_first_row_of_words_and_gaps_is_a_sample(text, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    found = read(tmp_path / "t.csv", "x")
+    assert found.columns == ("x",)
+    np.testing.assert_array_equal(found.values, [[np.nan], [1.5]])
+
+
+def test_a_sample_that_holds_the_models_numbered_names_is_no_header(tmp_path):
+    counts = np.array([[3, 3, 1], [2, 1, 0], *RANDOM.integers(5, size=(30, 3))])
+    bridge = ipmf.fit(pd.DataFrame(counts), pd.DataFrame(counts + 1), **TINY)
+    np.testing.assert_array_equal(bridge.encode(written(tmp_path / "t.csv", "", counts)).round(), counts)

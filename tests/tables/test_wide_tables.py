@@ -120,12 +120,14 @@ def test_the_extremes_of_a_large_sparse_table_come_from_all_its_rows(monkeypatch
     np.testing.assert_array_equal([found.least, found.most], [x.toarray().min(0), x.toarray().max(0)])
 
 
-def test_the_axes_of_a_small_table_keep_its_structure_and_do_not_span_its_rows():
+@pytest.mark.parametrize("replicates", [1, 10])
+def test_the_axes_of_a_small_table_keep_its_structure_and_do_not_span_its_rows(replicates):
     random = np.random.default_rng(0)
     factors = random.normal(size=(3, 1000))
     a, b, strangers = (
         random.normal(size=(60, 3)) @ factors + random.normal(mean, 1, (60, 1000)) for mean in (0, 0.3, 0.3)
     )
+    a, b = (each.repeat(replicates, 0) + random.normal(0, 0.1, (60 * replicates, 1000)) for each in (a, b))
     model = ipmf.fit(a, b, **TINY)._model
     axes = model.codec.encoder.axes.numpy()
 

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from ipmf.errors import InputError
-from ipmf.images.files.profiles import differs_from_srgb, to_srgb
+from ipmf.images.files.profiles import differs_from_srgb, is_damaged, to_srgb
 
 MAX_PIXELS = 100_000_000
 MAX_CHANNELS = 512
@@ -151,6 +151,8 @@ def metadata_of(image: Image.Image) -> Metadata:
     info, exif = image.info, image.getexif()
     dropped = {"EXIF": set(exif) - {ExifTags.Base.Orientation}, "XMP": info.get("xmp")}
     profile = info.get("icc_profile") or None
+    if is_damaged(profile):
+        profile, dropped["a damaged ICC profile"] = None, True
     if image.mode in ("CMYK", "LAB"):  # These are read as RGB, which their profile does not describe.
         profile = None
     dpi = (float(info["dpi"][0]), float(info["dpi"][1])) if min(info.get("dpi", [0])) > 1 else None

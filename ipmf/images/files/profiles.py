@@ -17,7 +17,17 @@ def differs_from_srgb(profile: bytes | None, channels: int) -> bool:
     if not profile or profile[16:20] != _SIGNATURES.get(channels):
         return False
     colours = np.random.default_rng(0).random((1, 64, channels), np.float32)
-    return channels == 4 or bool(abs(to_srgb(colours, profile) - colours).max() > 2 / 255)
+    shown = to_srgb(colours, profile)
+    return channels == 4 or bool(abs(shown - colours).max() > 2 / 255)
+
+
+def is_damaged(profile: bytes | None) -> bool:
+    try:
+        for channels in _SIGNATURES:
+            differs_from_srgb(profile, channels)
+    except InputError:
+        return True
+    return False
 
 
 def to_srgb(pixels: np.ndarray, profile: bytes) -> np.ndarray:

@@ -10,12 +10,14 @@ import numpy as np
 
 from ipmf.errors import InputError
 from ipmf.images.files.picture import Metadata, Picture, check_size, upright
-from ipmf.images.files.profiles import differs_from_srgb, to_srgb
+from ipmf.images.files.profiles import differs_from_srgb, is_damaged, to_srgb
 
 _UNSPECIFIED, _PREMULTIPLIED_ALPHA, _STRAIGHT_ALPHA = 0, 1, 2
 _GEOREFERENCE = (33550, 33922, 34264, 34735, 34736, 34737, 50844)  # GeoTIFF's tags, and RPCs.
 _GDAL_METADATA, _NO_DATA = 42112, 42113  # GDAL's tags.
-_CALIBRATION = re.compile(r'<Item [^<>]*role="(?:scale|offset|unittype)"[^<>]*>[^<>]*</Item>')
+_CALIBRATION = re.compile(
+    r'<Item (?=[^<>]*sample="(\d+)")[^<>]*role="(scale|offset|unittype)"[^<>]*>([^<>]*)<'
+)
 _NUMBER = re.compile(r"(?i)[-+]?(nan|inf|[\d.]+(e[-+]?\d+)?)")
 _DROPPED = {34665: "EXIF", 700: "XMP"}
 _INCHES = {2: 1.0, 3: 1 / 2.54}  # The length of each ResolutionUnit, in inches.
@@ -79,10 +81,15 @@ def _metadata(file: Any, page: Any) -> Metadata:
     tags, inches = page.tags, _INCHES.get(page.resolutionunit)
     profile = tags.valueof("InterColorProfile")
     dropped = [name for code, name in _DROPPED.items() if code in tags]
+    if is_damaged(profile):
+        profile, dropped = None, [*dropped, "a damaged ICC profile"]
     if page.photometric.name == "SEPARATED":  # It is read as RGB, which its profile does not describe.
         profile = None
     of_gdal = str(tags.valueof(_GDAL_METADATA, ""))
-    calibration = _CALIBRATION.findall(of_gdal)
+    calibration = [
+        f'<Item name="{role.upper()}" sample="{band}" role="{role}">{_canonical(value)}</Item>'
+        for band, role, value in _CALIBRATION.findall(of_gdal)
+    ]
     if of_gdal.count("<Item") > len(calibration):  # Such as the input's statistics.
         dropped.append("GDAL's other metadata")
     if file.is_ome or file.is_imagej:
@@ -93,6 +100,10 @@ def _metadata(file: Any, page: Any) -> Metadata:
     present = [code for code in _GEOREFERENCE if code in tags]
     georeference = tuple((code, tags[code].dtype, tags[code].count, tags[code].value) for code in present)
     return Metadata(profile, dpi, georeference, "".join(sorted(calibration)) or None, tuple(dropped))
+
+
+def _canonical(value: str) -> str:
+    return f"{float(value):.15g}" if _NUMBER.fullmatch(value.strip()) else value
 
 
 def _interpreted(path: Path, stored: Picture, page: Any) -> Picture:

@@ -20,7 +20,7 @@ from ipmf.tables.files.header import counts_rows, labels_of, split_header
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
-_TOTAL, _MEAN = re.compile(r"(?i)(grand )?(totals?|sum):?"), re.compile(r"(?i)(mean|average):?")
+_TOTAL, _MEAN = re.compile(r"(?i)(grand )?(totals?|sum|mean|average):?"), re.compile(r"(?i)mean|average")
 _FORMULA = re.compile(r"'*\s*[=+@-]")
 _LEADING_ZERO = re.compile(r"0(?<![\w.+-]0)\d")
 _CURE = "Match the header, quote cells that contain the delimiter, and fill in short rows."
@@ -55,9 +55,8 @@ def _read(path: Path, schema: Schema) -> Table:
     names = header or [str(index + 1) for index in range(body.iloc[0].count())]
     rows = _Rows(path, delimiter, names, filled[: len(names)], schema)
     body = rows.named(body)
-    ids, words = labels_of(header, body)
-    rows.ids = [name for name in ids if _unguarded(name) not in (*schema.numbers, *schema.categories)]
-    texts = {*map(_unguarded, ids + words)} - {*schema.numbers} | schema.texts
+    rows.ids, words = labels_of(header, body, schema)
+    texts = {*map(_unguarded, rows.ids + words)} - {*schema.numbers} | schema.texts
     rows.labels = {name: [] for name in header if _unguarded(name) in texts}
     rows.has_header = bool(header)
     rows.add(body)
@@ -212,7 +211,7 @@ def _read_numbers(
         cure = "Correct it, or empty it if it is missing."
         raise refusal(faults[mark], "is not a number like the others", cure)
     if not faults[marks[-1]].any() and (differ := given & (readings[mark] != readings[marks[-1]])).any():
-        if schema.dialect[:1] == (delimiter,) and schema.dialect[1:]:
+        if schema.dialect[1:] and all(schema.dialect[1] in text for text in texts[differ]):  # As in training.
             return schema.dialect[1], readings[schema.dialect[1]]
         cure = "Remove thousands separators, or add a trailing zero to a decimal."
         raise refusal(differ, "may hold a decimal mark or a thousands separator", cure)
@@ -226,25 +225,25 @@ def _refuse_bookkeeping(rows: _Rows, first_block: "DataFrame", values: np.ndarra
     if len(values) >= 5 and is_guessed and values.shape[1] > 1 and counts_rows(first_block[first]):
         cure = "Name it 'id' in a header row, or write its values with a decimal mark if they are data."
         raise InputError(f"{path}, column {first!r} only counts the rows. {cure}")
-    lasts = {name: column[-1] for name, column in labels.items() if column.count(column[-1]) == 1}
-    above, filled = values[:-1], ~np.isnan(values[:-1])
-    sums = above.sum(0, where=filled)
-    # A word alone proves nothing where it may be a level, as a rating of "average" is.
-    is_total = any(
-        _TOTAL.fullmatch(cell) for name, cell in lasts.items() if name not in rows.schema.categories
-    )
-    said = any(_TOTAL.fullmatch(cell) or _MEAN.fullmatch(cell) for cell in lasts.values()) and len(above) > 1
-    matches = _rounds_to(sums, values[-1]) | _rounds_to(sums / filled.sum(0).clip(1), values[-1])
+    above = values[:-1]
+    sums = above.sum(0, where=~np.isnan(above))
     enough = (np.count_nonzero(above, axis=0) > 3).all()  # Rules out a chance match with the sums.
-    if is_total or (said and matches.all()) or (enough and np.allclose(sums, values[-1], rtol=1e-6, atol=0)):
+    said = any(
+        _names_a_footer(column, name in rows.schema.categories, values) for name, column in labels.items()
+    )
+    if said or (enough and np.allclose(sums, values[-1], rtol=1e-6, atol=0)):
         row = f"row {first_block.index[-1]}" if len(first_block) == len(values) else "the last row"
         raise InputError(f"{path}, {row} sums up the rows above it. Remove it.")
 
 
-def _rounds_to(exact: np.ndarray, typed: np.ndarray) -> np.ndarray:
-    """Whether each typed number is the exact one, to the places that it has. An empty cell always is."""
-    places = np.array([len(np.format_float_positional(each).partition(".")[2]) for each in typed])
-    return ~(abs(exact - typed) > 0.51 * 0.1**places + 1e-6 * abs(exact))
+def _names_a_footer(column: list[str], is_category: bool, values: np.ndarray) -> bool:
+    """Whether the last label is a summary's. Among levels, "average" needs the numbers to agree."""
+    if is_category or not _TOTAL.fullmatch(column[-1]) or column.count(column[-1]) > 1:
+        return False
+    if not _MEAN.match(column[-1]) or 2 * len({*column}) > len(column):
+        return True
+    above = np.ma.masked_invalid(values[:-1])
+    return bool(np.ma.mean(abs(np.ma.masked_invalid(values[-1]) - above.mean(0)) <= above.std(0) / 16) > 0.5)
 
 
 def encode_delimited(path: Path, results: Sequence[Table], drawn: bool = False) -> bytes:

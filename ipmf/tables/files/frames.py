@@ -5,12 +5,13 @@ import itertools
 import math
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ipmf.data.samples import UNKNOWN, Layout, Schema, Table, may_name_an_id, names_an_id, whole_like
+from ipmf.data.samples import UNKNOWN, Layout, Schema, Table, whole_like
 from ipmf.errors import InputError
 from ipmf.extras import import_extra
 from ipmf.tables.files.cells import MOST_NUMBERS_AMONG_WORDS, is_code
@@ -26,8 +27,7 @@ def read_frame(frame: Any, name: str, schema: Schema = UNKNOWN) -> Table:
     names = pd.Index([*map(str, frame.columns)])
     for twice in names[names.duplicated()]:
         raise InputError(f"{name} has two columns of one name, {twice!r}. Rename one.")
-    modelled = {*schema.numbers, *schema.categories}
-    ids = {key for key in frame.columns if str(key) not in modelled and _is_id(str(key), frame[key])}
+    ids = {key for key in frame.columns if schema.is_id(str(key), partial(_as_numbers, frame, key))}
     kept = [key for key in frame.columns if _holds_numbers(frame[key]) and key not in ids]
     numbers = set(kept)
     words = [
@@ -85,10 +85,8 @@ def _typed_like(given: Any, values: np.ndarray) -> Any:
     return whole.astype(given.dtype) if whole.dtype.numpy_dtype == plain else whole
 
 
-def _is_id(name: str, column: Any) -> bool:
-    return names_an_id(name) or (
-        may_name_an_id(name) and not (column.dtype.kind == "f" and (column % 1 > 0).any())
-    )
+def _as_numbers(frame: Any, key: Any) -> np.ndarray:
+    return frame[key].to_numpy(float, na_value=np.nan) if _holds_numbers(frame[key]) else np.empty(0)
 
 
 def _holds_numbers(column: Any) -> bool:

@@ -4,13 +4,14 @@ import re
 import statistics
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ipmf.data.samples import Schema, may_name_an_id, names_an_id
+from ipmf.data.samples import Schema, names_an_id
 from ipmf.errors import InputError
 from ipmf.tables.files.cells import (
     MOST_NUMBERS_AMONG_WORDS,
@@ -35,9 +36,9 @@ def split_header(
 ) -> tuple[int, list[str], "DataFrame"]:
     """Return the number of title rows, the column names if there are any, and the rows below them."""
     width, titles = statistics.mode(grid.count(axis=1).iloc[::-1]), 0
-    if named := [row for row, cells in enumerate(grid.to_numpy()) if {*cells} >= {*schema.numbers} != set()][
-        :1
-    ]:
+    known = {*schema.numbers}  # Names that are all numbers could also be a sample, except in the first row.
+    rows = grid.to_numpy()[: 1 if all(map(is_number, known)) else None] if known else ()
+    if named := [row for row, cells in enumerate(rows) if {*cells} >= known]:
         titles, header = named[0], [*grid.iloc[named[0]].dropna()]
     else:
         while titles < len(grid) - 1 and _is_title(grid.iloc[titles].dropna(), grid.iloc[titles + 1], width):
@@ -57,12 +58,11 @@ def split_header(
     return titles, header, body
 
 
-def labels_of(header: list[str], body: "DataFrame") -> tuple[list[str], list[str]]:
+def labels_of(header: list[str], body: "DataFrame", schema: Schema) -> tuple[list[str], list[str]]:
     """Find the ids, and the other columns of text: words, dates, codes and row numbers saved twice."""
     ids, others = [], []
     for name, column in zip(header, body.to_numpy().T, strict=False):
-        has_fractions = (is_number(cell) and not re.fullmatch(r"-?\d+(\.0)?", cell) for cell in column)
-        if names_an_id(name) or (may_name_an_id(name) and not any(has_fractions)):
+        if schema.is_id(name, partial(parse, column, ".")):
             ids.append(name)
         elif (
             _are_words(column)
@@ -108,10 +108,14 @@ def _is_title(row: "Series", following: "Series", width: int) -> bool:
     if is_number(row[0]) or _has_no_value(row[0]):
         return False
     filled = sum(map(bool, row))
-    above_words = _is_worded([*following.dropna()])
+    above_words = all(_is_word(cell) for cell in following.dropna() if cell)
     if filled >= width:
         return above_words and (width == 1 or following.name > row.name + 1 or len(row) > width)
     return above_words or filled == 1
+
+
+def _is_word(cell: str) -> bool:
+    return not (is_number(cell) or _has_no_value(cell) or _PLACEHOLDER.fullmatch(cell))
 
 
 def _is_worded(row: list[str]) -> bool:
@@ -127,40 +131,37 @@ def _find_header(path: Path, grid: "DataFrame", width: int, delimiter: str, is_b
     led_by_id = names_an_id(top[0]) and all(top[1:]) and (top[0] or all(below[0]))
     if not top[0] and any(map(is_number, top)):  # This may be a sample that lacks its first value.
         led_by_id = led_by_id and top[1:] == counting[:-1]
-    if _is_worded(top) or numbered or led_by_id or _mixes_names(top, below):
+    is_mixed = any(map(_is_word, top)) and any(map(is_number, top))
+    if _is_worded(top) or numbered or led_by_id or (is_mixed and _mixes_names(top, below)):
         return top
-    if is_bare:
-        return []
     joined = (",".join(cell for cell in row if cell is not None) for row in grid.to_numpy())
-    if delimiter == "," and width == 2 and all(is_number(row, ",") for row in joined):
+    if not is_bare and delimiter == "," and width == 2 and all(is_number(row, ",") for row in joined):
         cure = "Use decimal points, or add a header that names two columns."
         raise InputError(f"{place}: {','.join(top)!r} may be one number or two. {cure}")
-    if not below.empty and _may_be_names(top, below.iloc[0].dropna()):
+    is_unclear = is_mixed and len(below) >= _FEWEST_COMPARED
+    if is_unclear or (not below.empty and _may_be_names(top, below.iloc[0].dropna())):
         cure = "Add or change a header so that its names are words."
         raise InputError(f"{place}: this row may be a sample or the columns' names. {cure}")
     return []
 
 
 def _mixes_names(top: list[str], below: "DataFrame") -> bool:
-    """Whether a row of words and numbers is a header, as "gene,400,500" is: it is unlike the rows below."""
-    if all(is_number(cell) or _has_no_value(cell) for cell in top):
-        return False
-    numbers, unlike = [], []
+    """Whether a row of words and numbers is surely a header, as "gene,400,500" is above small fractions."""
+    words, numbers, far, coarse = 0, [], [], []
     for cell, column in zip(top, below.fillna("").to_numpy().T, strict=False):
-        mark = min(".,", key=lambda mark: np.isnan(parse(np.append(column, cell), mark)).sum())
-        values = (found := parse(column, mark))[~np.isnan(found)]
+        own, *rest = min(
+            (parse(np.append(cell, column), mark) for mark in ".,"), key=lambda x: np.isnan(x).sum()
+        )
+        values = np.array(rest)[~np.isnan(rest)]
+        is_numeric = len(values) >= max(_FEWEST_COMPARED, len(column) / 2)
+        words += is_numeric and _is_word(cell) and not is_quantity(cell)
         if is_number(cell):
-            numbers.append(own := parse(np.array([cell]), mark)[0])
-            is_far = len(values) >= _FEWEST_COMPARED and abs(own - np.median(values)) > np.ptp(values)
-            unlike.append(is_far or (cell.isdecimal() and np.count_nonzero(values % 1) > len(values) / 2))
-        elif len(values) >= _FEWEST_COMPARED and len(values) > len(column) / 2 and not is_quantity(cell):
-            unlike.append(not (_has_no_value(cell) or _PLACEHOLDER.fullmatch(cell)))
-    is_series = len(numbers) > 1 and numbers == sorted(set(numbers))
-    is_counted = (
-        is_series and len(below) >= _FEWEST_COMPARED and len(numbers) > 2 and {*np.diff(numbers)} == {1}
-    )
-    are_years = is_series and all(number in range(1900, 2100) for number in numbers)
-    return are_years or is_counted or (len(below) >= _FEWEST_COMPARED and all(unlike))
+            numbers.append(own)
+            far.append(is_numeric and abs(own - np.median(values)) > 2 * np.ptp(values))
+            coarse.append(is_numeric and cell.isdecimal() and (values % 1 != 0).mean() > 0.9)
+    rise = len(numbers) > 1 and numbers == sorted(set(numbers))
+    are_years = rise and all(number in range(1900, 2100) for number in numbers)
+    return words > 1 or are_years or all(far) or (rise and len(numbers) > 2 and all(coarse))
 
 
 def _may_be_names(top: list[str], following: "Series") -> bool:
