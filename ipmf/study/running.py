@@ -202,7 +202,7 @@ def study(
             Stages(request, out, problem, first.settings, record, scorer, runtime).run_all(runs)
             rows = problem.marginals[0].held_out_rows[: min(scorer.shown, record.scored)]
             names = [str(problem.samples[0].keys[row]) for row in rows]
-            return report.publish(out, record, chosen.name, names)
+            return report.publish(out, record, chosen.name, request.source, names)
 
 
 def _affordable_count(dry_run: Setup, features: Features, minutes: float | None, runs: int) -> int:

@@ -39,6 +39,11 @@ class Point:
     def position(self) -> tuple[float, float]:
         return self.figures["mse"], self.figures["frechet"]
 
+    @property
+    def iteration(self) -> int:
+        """The iteration of a run's point, which names its model file. The first fit is 0."""
+        return int(Path(self.model or "").stem)
+
 
 class Scorer:
     def __init__(self, problem: Problem, scores: Scores, count: int, folder: Path) -> None:
@@ -108,6 +113,11 @@ def baseline(points: Sequence[Point], series: str) -> Point:
 
 def iterates(points: Sequence[Point]) -> list[Point]:
     return [point for point in points if point.model and point.series != DIAL]
+
+
+def runs_in(points: Sequence[Point]) -> dict[str, list[Point]]:
+    """Return each run's scored iterations, in order, by the run's name."""
+    return {run.series: [each for each in points if each.series == run.series] for run in iterates(points)}
 
 
 def are_told_apart(points: Sequence[Point]) -> bool:

@@ -1,52 +1,22 @@
-"""The study, and its page in a browser."""
+"""The study: its scores, its choice of models, and its files."""
 
 import json
 import os
-import shutil
+import shlex
 from itertools import pairwise
 
 import numpy as np
 import ot
 import pytest
 from PIL import Image
-from support import PHOTO, TINY, bars, blobs, same_weights, scenes, squares, upright_share
+from support import TINY, bars, blobs, same_weights, squares, upright_share
 
 import ipmf
-from ipmf.cli import main
+from ipmf.study.command import translate_lines
+from ipmf.study.glossary import metrics_of
+from ipmf.study.plots import iteration_plot
 from ipmf.study.scoring import COPY, REAL, Point, are_told_apart, best_balanced, front
 from ipmf.training.phases import Learner
-
-SETTINGS = "encoder = 'none'\niteration_rate = 0.015\n"
-SETTINGS += (
-    "first_steps = 250\niteration_steps = 10\nbatch_size = 32\nmatch_size = 256\nedits = 64\nwidth = 16\n"
-)
-# The slash makes a folder, whose name is part of the file's.
-HOSTILE = "<img src=x onerror=alert(1)>&amp;'</script><!--$DATA" if os.name == "posix" else "&amp;'$DATA"
-
-
-@pytest.fixture(scope="module")
-def study(tmp_path_factory):
-    root = tmp_path_factory.mktemp("study")
-    for side, name in enumerate(("trainA", "trainB")):
-        for index, image in enumerate(bars(400, side, upright=bool(side))):
-            path = root / "data" / name / f"{HOSTILE}{index}.png"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(path)
-    (root / "quick.toml").write_text(SETTINGS)
-    arguments = [
-        "tradeoff",
-        root / "data",
-        "--out",
-        root / "run",
-        "--config",
-        root / "quick.toml",
-        "--iterations",
-        1,
-    ]
-    with pytest.raises(SystemExit) as stop:
-        main(list(map(str, arguments)))
-    assert stop.value.code == 0
-    return root / "run"
 
 
 def points_of(study):
@@ -65,7 +35,44 @@ def test_every_start_and_iteration_is_scored_beside_the_references(study):
     own = found["dial", "similarity 0.5"]["mse"]
     assert found["cross-fade", "50%"]["mse"] == pytest.approx(own / 4)
     assert unrelated["frechet"] < copied["frechet"] / 3
-    assert np.asarray(Image.open(study / "front.png")).std() > 0
+    for name in ("front.png", "iterations.png"):
+        assert np.asarray(Image.open(study / name).convert("L")).std() > 0
+
+
+def test_each_metric_is_plotted_against_the_iteration_for_each_run():
+    points = [
+        Point(run, "", {"mse": scale * at, "frechet": scale - at, "kernel": 0}, f"{at:03d}.safetensors")
+        for run, scale in (("ot", 20), ("identity", 30))
+        for at in (0, 1, 12)
+    ]
+    points.append(Point("dial", "", {"mse": 1, "frechet": 1, "kernel": 1}, "model.safetensors"))
+    mse, frechet, _ = iteration_plot(points, metrics_of(points, "raw")).axes
+    assert frechet.get_title().startswith("raw Fréchet")
+    assert [line.get_label() for line in mse.lines] == ["ot", "identity"]
+    assert mse.lines[0].get_xydata().tolist() == [[0, 0], [1, 20], [12, 240]]
+    assert frechet.lines[1].get_xydata().tolist() == [[0, 30], [1, 29], [12, 18]]
+
+
+@pytest.mark.parametrize(
+    ("source", "inputs", "outputs"),
+    [
+        ("data/it's $here", "../data/it's $here", "translated/dial-similarity-0.75"),
+        ("d.npz:arr_0", "../d.npz:arr_0", "translated/dial-similarity-0.75.npz"),
+        ("c.h5ad:obsm/X_pca", "../c.h5ad:obsm/X_pca", "translated/dial-similarity-0.75.h5ad"),
+        ("parts", "../parts", "translated/dial-similarity-0.75.parquet"),
+        (None, "INPUT", "OUTPUT"),
+    ],
+)
+@pytest.mark.skipif(os.name == "nt", reason="the quoting is that of POSIX shells")
+def test_the_command_names_the_source_from_the_studys_folder(tmp_path, source, inputs, outputs):
+    for file in ("data/it's $here/0.png", "parts/0.parquet"):
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).touch()
+    dial = Point("dial", "similarity 0.75", {}, "model.safetensors", "pictures/dial-similarity-0.75.png")
+    given = tmp_path / source if source else np.zeros((2, 2))
+    line, of_baseline = translate_lines([dial, Point(COPY, "", {})], given, tmp_path / "run")
+    assert shlex.split(line)[2:] == [dial.model, inputs, "--out", outputs, "--similarity", "0.75"]
+    assert of_baseline is None
 
 
 def test_the_front_holds_the_trained_points_that_none_beats():
@@ -166,85 +173,6 @@ def test_a_study_builds_on_a_given_model_and_given_pairs(cli, image_model, folde
     assert "| pairs " in result.out
     coordinates = (ipmf.load(path).encode(squares(0)) for path in (image_model, tmp_path / "run"))
     np.testing.assert_array_equal(*coordinates)
-
-
-@pytest.fixture
-def browser(tmp_path):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    program, driver = (
-        shutil.which("chromium") or shutil.which("chromium-browser"),
-        shutil.which("chromedriver"),
-    )
-    if not (program and driver):
-        pytest.skip("chromium and chromedriver are not on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
-    for flag in (
-        "headless",
-        "no-first-run",
-        f"user-data-dir={tmp_path / 'profile'}",
-        *(f"disable-{each}" for each in quiet),
-    ):
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
-
-
-@pytest.mark.slow
-def test_the_page_works_alone_and_shows_names_as_text(study, browser, tmp_path):
-    from selenium.webdriver import Keys
-    from selenium.webdriver.support.ui import Select
-
-    def find(selector):
-        return browser.find_element("css selector", selector)
-
-    shutil.copy(study / "report.html", tmp_path)
-    browser.get((tmp_path / "report.html").as_uri())
-    assert find("#names span").get_attribute("textContent").startswith(HOSTILE)
-    assert len(browser.find_elements("tag name", "img")) == 3
-    assert find("#real").get_property("naturalWidth") > 0
-    assert len(browser.find_elements("css selector", "tbody tr")) == len(points_of(study))
-
-    assert find("#caption").text.startswith("ot iteration 1")
-    Select(find("#path")).select_by_visible_text("From identity")
-    last = find("#outputs").get_attribute("src")
-    find("#slider").send_keys(Keys.HOME)
-    assert find("#caption").text.startswith("identity first fit")
-    assert find("#outputs").get_attribute("src") != last
-
-    Select(find("#path")).select_by_visible_text("Along the front")
-    inputs, errors, pictures = find("#inputs").get_attribute("src"), [], set()
-    find("#slider").send_keys(Keys.HOME)
-    for _ in range(int(find("#slider").get_attribute("max")) + 1):
-        cells = [cell.text for cell in browser.find_elements("css selector", "tr.shown td")]
-        assert cells[-1] == "yes"
-        assert f"MSE {cells[2]}" in find("#caption").text
-        assert (
-            find("#outputs").get_property("naturalWidth") == find("#inputs").get_property("naturalWidth") > 0
-        )
-        errors.append(float(cells[2]))
-        pictures.add(find("#outputs").get_attribute("src"))
-        find("#slider").send_keys(Keys.RIGHT)
-    assert errors == sorted(errors), "to the right, as on the plot"
-    assert len(pictures) == len(errors) > 2
-    assert find("#inputs").get_attribute("src") == inputs
-
-    Select(find("#path")).select_by_visible_text("Along the dial")
-    find("#slider").send_keys(Keys.HOME)
-    assert find("#caption").text.startswith("dial similarity 1")
-    assert not browser.get_log("browser")
-
-
-@pytest.mark.slow
-def test_the_page_shows_photographs_at_their_own_size(browser, tmp_path):
-    ipmf.tradeoff(scenes(20, 0), scenes(20, 1) ** 2, starts="identity", out=tmp_path / "run", **PHOTO)
-    browser.get((tmp_path / "run" / "report.html").as_uri())
-    heights = [each.get_property("naturalHeight") for each in browser.find_elements("tag name", "img")]
-    assert len({*heights}) == 1 and heights[0] >= 64
-    assert not browser.get_log("browser")
 
 
 def test_dial_only_keeps_the_given_model_at_the_centre(cli, image_model, folders, tmp_path):
