@@ -110,7 +110,10 @@ class ImageDefaults(Defaults[ImageSpace]):
         pretrained = {"source": dinov2.SOURCE, "revision": dinov2.REVISION} if name == Patches.name else {}
         encoder = config["encoder"] | {"stride": 16 if view >= _LARGE_VIEW else 8} | pretrained
         widths = [width * level for level in (1, 2, 3, 4)]
-        return {"encoder": encoder, "refiner": {"widths": widths, "latents": encoder["size"]}}
+        return {
+            "encoder": encoder,
+            "refiner": {"widths": widths, "latents": encoder["size"], "aligned": self.space.aligned},
+        }
 
     def network_config(self, settings: Settings, rows: int | None) -> registry.NetworkConfig:
         """With one of ipmf's encoders, the setting `width` is the autoencoder's or the refiner's."""

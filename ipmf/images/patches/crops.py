@@ -11,8 +11,6 @@ from ipmf.images.patches.marginals import Views
 from ipmf.images.patches.plan import entropic_maps
 from ipmf.noise import generator
 
-_FOCUS = 1.5  # A crop is drawn in proportion to this power of its mean squared move.
-
 
 def planned_ends(sides: Sequence[Views]) -> list[Tensor]:
     """Return where the plan takes every patch of each side, among the pictures of its own condition."""
@@ -30,13 +28,13 @@ def planned_ends(sides: Sequence[Views]) -> list[Tensor]:
 class Crops:
     """Draws crops of some pictures, most often where their patches move far."""
 
-    def __init__(self, views: Views, end: Tensor, size: Sequence[int], mirrors: bool) -> None:
-        """`end` is where the latents of `views` arrive. The crops' `size` is in whole patches of pixels."""
+    def __init__(self, views: Views, end: Tensor, size: Sequence[int], mirrors: bool, focus: float) -> None:
+        """`end` is where the latents of `views` arrive. Odds go as the power `focus` of the squared move."""
         self.views, self.end, self.mirrors = views, end, mirrors
         self.stride = views.x.shape[2] // views.z.shape[2]
         self.patches = [side // self.stride for side in size]
         self.moves = (end - views.z).square().mean(1, keepdim=True)
-        self.odds = avg_pool2d(self.moves * views.weights, self.patches, 1)[:, 0] ** _FOCUS + 1e-12
+        self.odds = avg_pool2d(self.moves * views.weights, self.patches, 1)[:, 0] ** focus + 1e-12
 
     def pictures(self, count: int, groups: Tensor | None = None) -> Tensor:
         """Draw the indices of `count` pictures, of the given `groups` if there are any."""

@@ -35,8 +35,12 @@ class PatchDecoder(Refiner):
     grain: Tensor
     """A fixed tile of noise, for deterministic sampling. The network draws its textures from noise."""
 
-    def __init__(self, shape: tuple[int, ...], widths: Sequence[int], latents: int) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], widths: Sequence[int], latents: int, aligned: bool = False
+    ) -> None:
+        """An `aligned` subject, such as a face, changes as a whole, so all its patches share one gate."""
         super().__init__(channels := shape[0])
+        self.aligned = aligned
         self.unet = GuidedNet(channels, widths, 2 * latents)
         self.register_buffer("mean_move", torch.ones(()))
         self.register_buffer("tone", torch.zeros(()))
@@ -93,7 +97,8 @@ class PatchDecoder(Refiner):
         """Compute the change to the `toned` pictures at full strength."""
         guide = torch.cat([start, (end - start) / self.mean_move.sqrt()], 1)
         drawn = self.unet((base - self.centre) / self.spread, noise, guide, condition).to(base.dtype)
-        gate = 1 - (-self.relative_move(start, end) / _OPENING).exp()
+        move = self.relative_move(start, end)
+        gate = 1 - (-(move.mean((2, 3), keepdim=True) if self.aligned else move) / _OPENING).exp()
         return 2 * self.spread * drawn * spread_over(gate, base)
 
 

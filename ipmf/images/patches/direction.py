@@ -1,4 +1,4 @@
-"""Trains one direction's decoder on crops, against a critic that also sees each crop's latents."""
+"""Trains one direction's decoder on crops, against a critic."""
 
 import copy
 import math
@@ -19,7 +19,7 @@ from ipmf.images.patches.encoder import Patches, smooth_noise
 from ipmf.images.patches.features import PATCH, FrozenFeatures
 from ipmf.images.patches.strength import strength
 from ipmf.images.patches.tone import gap_left, weighted_colour_map
-from ipmf.images.pixels import new_texture, random_crop
+from ipmf.images.pixels import new_texture, random_crop, structure
 from ipmf.images.space import ImageSpace
 from ipmf.model import Model
 from ipmf.nn.layers import conditioned
@@ -28,14 +28,37 @@ from ipmf.settings import Settings
 from ipmf.solvers.base import Metrics
 from ipmf.training.optimiser import Optimiser, update_average
 
-# The critic sees so many of the latents, with this noise in units of their spread.
-_JUDGED, _JUDGED_NOISE = 16, 0.2
-_FRECHET_WEIGHT, _CHANGE_COST, _STREAK_COST, _LEAST_COST = 1.5, 0.2, 0.1, 0.001
-_PAIRED_COST = 10.0  # The weight of the squared error that replaces these costs if the user has pairs.
+_JUDGED_NOISE = 0.2  # On the latents that the critic sees, in units of their spread.
+_FRECHET_WEIGHT = 1.5
+_PAIRED_COST = 10.0  # The weight of the squared error that replaces the other costs if the user has pairs.
 _RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (decoder, critic).
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
+
+
+class Recipe(NamedTuple):
+    focus: float
+    """A crop is drawn in proportion to this power of its mean squared move."""
+    judged: int
+    """The number of the latents that the critic sees."""
+    change: float
+    change_at_rest: float
+    """The costs of squared change: everywhere, and where the latents hardly move."""
+    streaks: float
+    """The cost of new texture where the latents hardly move."""
+    edges: float
+    """The cost of moving the input's edges."""
+
+
+def recipe_of(space: ImageSpace) -> Recipe:
+    """Parts of a scene get new textures. An aligned subject changes all over, and must keep its shape.
+
+    Its patches move independently, so a critic of the whole subject would tell outputs by their latents.
+    """
+    if space.aligned:
+        return Recipe(focus=0, judged=0, change=0.03, change_at_rest=0.1, streaks=0, edges=0.2)
+    return Recipe(focus=1.5, judged=16, change=0.001, change_at_rest=0.2, streaks=0.1, edges=0)
 
 
 class Inputs(NamedTuple):
@@ -65,13 +88,16 @@ class Direction:
         self.origin, self.own, self.other, self.pairs = origin, crops[origin], crops[1 - origin], pairs
         self.device, self.encoder = model.device, cast(Patches, model.codec.encoder)
         self.count = min(settings.batch_size, by_device(model.device, cpu=8, mps=8, cuda=16))
-        self.judged_spread = self.other.views.z.std((0, 2, 3))[:_JUDGED, None, None].to(model.device)
+        self.recipe = recipe_of(cast(ImageSpace, model.space))
+        self.judged_spread = self.other.views.z.std((0, 2, 3))[: self.recipe.judged, None, None].to(
+            self.device
+        )
         self.of_critic: Metrics = {}
         """The loss of the critic's latest step."""
         self.average = cast(PatchDecoder, model.codec.refiners[origin])
         self.live = copy.deepcopy(self.average).requires_grad_(True)
         size = tuple(self.own.stride * side for side in self.own.patches)
-        self.aligned = cast(ImageSpace, model.space).aligned and size == self.own.views.x.shape[2:]
+        self.aligned = self.live.aligned and size == self.own.views.x.shape[2:]
         """Whether each place of a crop always shows the same part of the subject."""
         maps = self._seen(torch.zeros(1, model.space.shape[0], *size, device=self.device), None)
         critic = Critic([each.shape[1:] for each in maps], self.aligned)
@@ -163,13 +189,14 @@ class Direction:
         )
 
     def _cost(self, inputs: Inputs, y: Tensor) -> Tensor:
-        """Penalise change where the latents hardly move, and above all streaks in what was smooth."""
+        recipe = self.recipe
         move = (1 - self.live.chance) * self.live.relative_move(inputs.start, inputs.end)
         at_rest, spread = (-move.square()).exp(), self.live.spread
         change = ((y - inputs.base) / spread).square()
         streaks = new_texture(*(avg_pool2d(each / spread, 2) for each in (inputs.base, y))).square()
-        of_change = ((_CHANGE_COST * spread_over(at_rest, y) + _LEAST_COST) * change).mean()
-        return of_change + _STREAK_COST * (spread_over(at_rest.sqrt(), streaks) * streaks).mean()
+        of_change = ((recipe.change_at_rest * spread_over(at_rest, y) + recipe.change) * change).mean()
+        of_streaks = recipe.streaks * (spread_over(at_rest.sqrt(), streaks) * streaks).mean()
+        return of_change + of_streaks + recipe.edges * (1 - structure(inputs.base, y))
 
     def _paired_cost(self, pairs: Crops) -> Tensor:
         both, start, end = pairs.cut(pairs.pictures(self.count))
@@ -197,10 +224,13 @@ class Direction:
 
     def _judged(self, maps: list[Tensor], latents: Tensor | None) -> list[Tensor]:
         """Append the latents to each map of features, or zeros if they are unknown."""
+        if not self.recipe.judged:
+            return maps
         if latents is None:
             z = maps[0].new_zeros(len(maps[0]), len(self.judged_spread), 1, 1)
         else:
-            z = latents[:, :_JUDGED] + _JUDGED_NOISE * self.judged_spread * _noise_like(latents[:, :_JUDGED])
+            z = latents[:, : self.recipe.judged]
+            z = z + _JUDGED_NOISE * self.judged_spread * _noise_like(z)
         z = laid_out(z.to(maps[-1].dtype))
         return [torch.cat([each.to(z.dtype), spread_over(z, each)], 1) for each in maps]
 

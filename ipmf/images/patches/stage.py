@@ -14,7 +14,7 @@ from ipmf import background
 from ipmf.data.problem import Problem
 from ipmf.hardware import by_device, module_to_device
 from ipmf.images.patches.crops import Crops, planned_ends
-from ipmf.images.patches.direction import Direction
+from ipmf.images.patches.direction import Direction, recipe_of
 from ipmf.images.patches.encoder import MULTIPLE
 from ipmf.images.patches.features import load_features
 from ipmf.images.patches.marginals import PatchMarginal, paired_views
@@ -45,9 +45,10 @@ class DecoderStage(Pretraining):
         size = [side + -side % MULTIPLE for side in space.shape[1:]]
         if not space.crop:  # Whole pictures may be too large to train on.
             size = [min(side, by_device(model.device, cpu=64, mps=64, cuda=128)) for side in size]
+        focus = recipe_of(space).focus
         sides = [cast(PatchMarginal, each).views for each in latents.marginals]
-        crops = [Crops(*each, size, mirrors) for each in zip(sides, planned_ends(sides), strict=True)]
-        pairs = [Crops(*each, size, mirrors) for each in paired_views(problem, model)] or [None, None]
+        crops = [Crops(*each, size, mirrors, focus) for each in zip(sides, planned_ends(sides), strict=True)]
+        pairs = [Crops(*each, size, mirrors, focus) for each in paired_views(problem, model)] or [None, None]
         self.directions = [
             Direction(self.settings, self.features, model, problem, origin, crops, pairs[origin])
             for origin in (0, 1)
