@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ipmf import dial
 from ipmf.core import BrownianBridge, flow, simulate
-from ipmf.core.process import Process
+from ipmf.core.process import Process, is_closed_form
 from ipmf.core.simulation import whole_steps
 from ipmf.core.time_change import TimeChange
 from ipmf.data.conditions import Conditions
@@ -283,7 +283,8 @@ class Model:
             x_1 = learnt(x, time, *latent, condition=features)
             return x_1 + self.linear_drift(origin)(x, t) if self.settings.get("calibrate") else x_1
 
-        change = self.time_change_from(origin) if self.is_bare else None  # Ours learn on the Brownian clock.
+        on_own_clock = self.is_bare and not is_closed_form(endpoint.network)  # Ours learn on the Brownian.
+        change = self.time_change_from(origin) if on_own_clock else None
         brownian = change.on_brownian(network) if change else network
         return Process(
             tiled(brownian, space.tile) if space.tile and in_tiles else brownian,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -18,7 +18,6 @@ LAST_TIME = 0.998
 """The drift is a ratio 0 / 0 at t = 1, so networks are neither trained nor called beyond this."""
 
 
-@runtime_checkable
 class ClosedForm(Protocol):
     """A bridge that is known exactly, such as a potential of `ipmf.nn`."""
 
@@ -51,8 +50,7 @@ class Process:
         """Return the process with the same ends whose reference is Brownian motion."""
         if self.reference.is_brownian or not (change := self.reference.time_change):
             return self
-        is_potential = isinstance(self.network, ClosedForm)  # It is fitted to the coupling, and is Brownian.
-        network = self.network if is_potential else change.on_brownian(self.network)
+        network = self.network if is_closed_form(self.network) else change.on_brownian(self.network)
         return replace(self, network=network, reference=self.reference.brownian)
 
     def endpoint(self, x_t: Tensor, t: Time, noise: Noise = torch.zeros_like) -> Tensor:
@@ -81,6 +79,11 @@ class Process:
             raise InputError("Only a Brownian process can begin part of the way.")
         reference = BrownianBridge(self.reference.epsilon * (1 - start))
         return Process(lambda x, t: self.endpoint(x, start + (1 - start) * t[0]), reference)
+
+
+def is_closed_form(network: Network) -> bool:
+    """A potential is fitted to the coupling alone, and so is on the Brownian clock whatever the reference."""
+    return getattr(network, "closed_form", False) is True
 
 
 def _capped(t: Time) -> Time:

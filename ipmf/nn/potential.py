@@ -32,6 +32,8 @@ class Potential(nn.Module, ABC):
         epsilon: The reference process's variance.
     """
 
+    closed_form = True
+
     log_weights: Tensor
     means: Tensor
     gains: Tensor

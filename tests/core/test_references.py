@@ -146,6 +146,8 @@ def test_a_potential_and_the_preconditioning_serve_any_reference(case):
     reference, exact = case
     potential = fit_potential(starts(0), starts(1), reference.brownian.epsilon)
     assert_coupling(starts(0), simulate(potential, starts(0), reference), exact, 0)
+    wrapped = Bridge.from_networks(potential, potential, reference, 2)
+    assert_coupling(starts(0), wrapped.sample(starts(0), seed=0), exact, 0)
     x_0, x_1 = torch.randn(50_000, 1), 4 + 2 * torch.randn(50_000, 1)
     network = Endpoint(MLP(1), Moments.of(x_0), Moments.of(x_1), reference)
     t = 0.99 * torch.rand(len(x_0))

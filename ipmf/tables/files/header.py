@@ -36,9 +36,12 @@ def split_header(
 ) -> tuple[int, list[str], "DataFrame"]:
     """Return the number of title rows, the column names if there are any, and the rows below them."""
     width, titles = statistics.mode(grid.count(axis=1).iloc[::-1]), 0
-    known = {*schema.numbers}  # Names that are all numbers could also be a sample, except in the first row.
-    rows = grid.to_numpy()[: 1 if all(map(is_number, known)) else None] if known else ()
-    if named := [row for row, cells in enumerate(rows) if {*cells} >= known]:
+    known, rows = [*schema.numbers], grid.to_numpy()
+    if all(map(is_number, known)):  # A sample may hold such names too, so they must be first and in order.
+        named = [0] if known and [*filter({*known}.__contains__, rows[0])] == known else []
+    else:
+        named = [row for row, cells in enumerate(rows) if {*cells} >= {*known}]
+    if named:
         titles, header = named[0], [*grid.iloc[named[0]].dropna()]
     else:
         while titles < len(grid) - 1 and _is_title(grid.iloc[titles].dropna(), grid.iloc[titles + 1], width):
