@@ -15,6 +15,7 @@ from reporting import add_arguments, publish
 import ipmf
 from ipmf.evaluation.metrics import frechet_distance, mse
 from ipmf.images.features import choose_features
+from ipmf.images.framing import REFINED
 from ipmf.images.pixels import structure
 from ipmf.model import DIRECTIONS
 
@@ -54,7 +55,7 @@ def without_refiner(bridge):
 
 def ablations(bridge, sides):
     """The model with each part taken out. Patches are nothing without a decoder, so their bridge varies."""
-    if bridge._model.settings["encoder"] != "patches":
+    if bridge._model.settings["encoder"] not in REFINED:
         return {
             "without the refiner": without_refiner(bridge),
             "the Gaussian map for the bridge": with_gaussian_map(bridge, sides),

@@ -105,10 +105,10 @@ def test_tensorboard_gets_the_losses_metrics_and_previews(cli, folders, tiny_con
         found = [(each.step, each.value) for each in logged.Scalars(f"{direction}/mse")]
         assert found == [
             (step, pytest.approx(each[direction]["mse"]))
-            for step, each in zip((18, 24), history, strict=True)
+            for step, each in zip((12, 18), history, strict=True)
         ]
-    assert [each.step for each in logged.Scalars("training forward/loss")] == [10, 20]
-    assert [each.step for each in logged.Images("preview")] == [18, 24]
+    assert [each.step for each in logged.Scalars("training forward/loss")] == [10]
+    assert [each.step for each in logged.Images("preview")] == [12, 18]
 
 
 def test_tensorboard_needs_a_folder_and_its_extra(monkeypatch, tmp_path):

@@ -119,18 +119,20 @@ def as_sde(sampling: SamplingOptions) -> SDE:
         return [1 + abs(t - origin) * (first - 1) if space.from_noise else first, second]
 
     def slopes(y: Tensor, t: Tensor) -> list[Tensor]:
-        (first, second), noise = of_units(y, t), 1 / space.scale
-        noise *= change.scale(float(t)) * change.rates(float(t))[0] ** 0.5 if change else 1
-        return [noise * first, noise**2 * second]
+        (first, second), unit = of_units(y, t), space.scale
+        unit /= change.scale(float(t)) * change.rates(float(t))[0] ** 0.5 if change else 1
+        return [first / unit, second / unit**2]
 
     def drift(y: Tensor, t: Tensor) -> Tensor:
-        states = space.from_units(y.reshape(-1, *space.shape), abs(float(t) - origin))
+        # Tracing would fix a float's value, so `t` stays a tensor where it can.
+        time = abs(float(t) - origin) if space.from_noise else origin
+        states = space.from_units(y.reshape(-1, *space.shape), time)
         x = states.float().to(model.device)
         if change:
             zero = model.zero(x)
             found = change.drift(x - zero, float(t), lambda centred, s: process.drift(centred + zero, s))
         else:
-            found = process.drift(x, float(t))
+            found = process.drift(x, t.float().to(model.device))
         stretching = space.to_units(states, 1 - origin) - space.to_units(states, origin)  # Only from noise.
         return of_units(y, t)[0] * found.flatten(1).to(y.device).to(y.dtype) + stretching.flatten(1)
 

@@ -43,7 +43,7 @@ def test_a_missing_repository_is_named(published):
 def test_a_name_is_not_sent_to_the_hub_without_a_word(published, image_bridge, capsys):
     for ask in (
         lambda: ipmf.load("runs/typo"),
-        lambda: ipmf.fit(squares(0), squares(1), critic_features="runs/typo", **TINY),
+        lambda: ipmf.fit(squares(0), squares(1), refine=True, critic_features="runs/typo", **TINY),
         lambda: ipmf.fit(squares(0), squares(1), start="sdedit", prior="runs/typo", **TINY),
         lambda: ipmf.evaluate(image_bridge, squares(0), squares(1), features="runs/typo"),
     ):

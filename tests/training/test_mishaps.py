@@ -114,7 +114,7 @@ def test_too_many_results_are_refused_at_once(vector_bridge, tmp_path, cli):
 
 
 def test_a_failure_in_the_closing_report_does_not_lose_the_model(vector_bridge, monkeypatch):
-    monkeypatch.setattr("ipmf.tables.validation.score_with_baselines", lambda *_: 1 / 0)
+    monkeypatch.setattr("ipmf.tables.validation.crossing_share", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="closing check.*ZeroDivisionError"):
         bridge, (x, _) = ipmf.fit(*blobs(), epsilon=0.7, **TINY), blobs()
     np.testing.assert_array_equal(bridge.sample(x, seed=0), vector_bridge.sample(x, seed=0))
