@@ -52,11 +52,11 @@ class Crops:
             top, left = divmod(place, self.odds.shape[2])
             maps = (self.views.x, self.stride), (self.views.z, 1), (self.end, 1)
             parts = [
-                each[picture, :, k * top : k * (top + height), k * left : k * (left + width)]
+                each[picture, :, k * top : k * (top + height), k * left : k * (left + width)].float()
                 for each, k in maps
             ]
             found.append([each.flip(2) for each in parts] if mirror else parts)
-        return [torch.stack(each).float() for each in zip(*found, strict=True)]
+        return [torch.stack(each) for each in zip(*found, strict=True)]
 
     def whole(self, pictures: Tensor) -> list[Tensor]:
         """Return what `cut` does, for whole pictures."""

@@ -48,7 +48,8 @@ class DecoderStage(Pretraining):
         focus = recipe_of(space).focus
         sides = [cast(PatchMarginal, each).views for each in latents.marginals]
         crops = [Crops(*each, size, mirrors, focus) for each in zip(sides, planned_ends(sides), strict=True)]
-        pairs = [Crops(*each, size, mirrors, focus) for each in paired_views(problem, model)] or [None, None]
+        # Pairs may show a change that has a left and a right, so they are never mirrored.
+        pairs = [Crops(*each, size, False, focus) for each in paired_views(problem, model)] or [None, None]
         self.directions = [
             Direction(self.settings, self.features, model, problem, origin, crops, pairs[origin])
             for origin in (0, 1)
