@@ -126,10 +126,10 @@ def test_a_reference_joins_the_ends_as_the_closed_form_does(case, origin):
 def test_a_simulation_has_the_exact_coupling_and_midpoint_both_ways(case, sampler):
     reference, exact = case
     for origin, own in enumerate((reference, reference.reversed())):
-        path = simulate(Exact(exact, origin), starts(origin), own, 100, sampler=sampler, path=True)
-        assert (len(path), path[0].equal(starts(origin))) == (101, True)
+        path = simulate(Exact(exact, origin), starts(origin), own, 200, sampler=sampler, path=True)
+        assert (len(path), path[0].equal(starts(origin))) == (201, True)
         assert_coupling(path[0], path[-1], exact, origin)
-        assert_law(path[50], exact.marginal(exact.bridge(*LAWS), 0.5))
+        assert_law(path[100], exact.marginal(exact.bridge(*LAWS), 0.5))
 
 
 def test_a_process_has_the_flow_and_the_drift_of_its_reference(case):

@@ -96,7 +96,7 @@ def test_photos_follow_their_label():
         x,
         y.clip(0, 1),
         condition=(labels, labels),
-        **PHOTO | {"first_steps": 150, "size": 16, "iterations": 0},
+        **PHOTO | {"first_steps": 150, "size": 16, "iterations": 0, "batch_size": 64},
     )
     darker, lighter = (trained.sample(x, condition=label, seed=0).mean() for label in (0, 1))
     assert lighter - darker == pytest.approx(0.3, abs=0.12)

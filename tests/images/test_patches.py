@@ -274,6 +274,7 @@ def test_a_difference_beyond_tone_gets_the_whole_decoder_from_one_held_out_pictu
 def test_discs_change_their_colour_and_the_ground_changes_less_than_by_the_colour_map():
     red, orange = [0.9, 0.2, 0.15], [0.9, 0.6, 0.15]
     sizes = {"first_steps": 250, "iteration_steps": 40, "batch_size": 64, "width": 8, "held_out": 24}
+    sizes["learning_rate"] = 0.01  # At the usual rate, so narrow a decoder fails with some seeds.
     fitted = ipmf.fit(discs(100, 0, red, 14)[0], discs(100, 1, orange, 20)[0], **PATCHES | sizes)
     x, beyond = discs(16, 2, red, 14)
     y = fitted.sample(x, seed=0)
