@@ -81,15 +81,20 @@ class CFM:
             self.step(*(side[torch.randint(len(side), (self.batch,))] for side in ends))
 
     @torch.no_grad()
-    def sample(self, x, until=1.0):
+    def sample(self, x, until=1.0, deterministic=False):
         """Takes and gives what `ipmf.Bridge.sample` does: images are on [0, 1]."""
         parts, h = [], 1 / self.calls
         for part in self._states(x).split(64 if self.images else 2048):
             for index in range(round(until * self.calls)):
                 t = torch.full((len(part),), (index + 0.5) * h)
                 # The second network gives epsilon / 2 times the score, so the drift is their sum.
-                part = part + h * sum(network(part, t) for network in self.average.module)
-                part += 0 if self.images else math.sqrt(self.epsilon * h) * torch.randn_like(part)
+                networks = self.average.module[: 1 if deterministic else 2]
+                part = part + h * sum(network(part, t) for network in networks)
+                part += (
+                    0
+                    if self.images or deterministic
+                    else math.sqrt(self.epsilon * h) * torch.randn_like(part)
+                )
             parts.append(part)
         return (torch.cat(parts).clamp(-1, 1) + 1) / 2 if self.images else torch.cat(parts)
 

@@ -25,6 +25,7 @@ from ipmf.errors import InputError, check_choice
 from ipmf.hardware import rows_per_call
 from ipmf.nn import registry
 from ipmf.nn.endpoint import BareEndpoint, Endpoint, LinearDrift, Moments, PotentialEndpoint, Wiring
+from ipmf.nn.gradient import GradientMLP
 from ipmf.nn.grids import tiled
 from ipmf.nn.layers import conditioned, for_each_row
 from ipmf.nn.mlp import MLP
@@ -279,7 +280,7 @@ class Model:
 
         def network(x: Tensor, t: Tensor, *latent: Tensor) -> Tensor:
             # All rows share one time, and embedding it for each would double a small MLP's work.
-            time = t[:1] if type(endpoint.network) is MLP and features is None else t
+            time = t[:1] if type(endpoint.network) in (MLP, GradientMLP) and features is None else t
             x_1 = learnt(x, time, *latent, condition=features)
             return x_1 + self.linear_drift(origin)(x, t) if self.settings.get("calibrate") else x_1
 
@@ -408,10 +409,11 @@ class Model:
             ends.append(self.transport(part, origin, noise, condition=codes, weight=weight)[0].cpu())
         return torch.cat(ends)
 
-    def postprocess(self, states: Tensor, side: int) -> Tensor:
+    def postprocess(self, states: Tensor, side: int, condition: Tensor | None = None) -> Tensor:
         """Turn the states that arrive at `side` into valid samples, in the user's units."""
         postprocessor = self.postprocessors[side] if self.postprocessors else None
-        return self.space.postprocess(states, side, postprocessor)
+        labels = for_each_row(condition, states) if self.conditions and self.conditions.labels else {}
+        return self.space.postprocess(states, side, postprocessor, labels.get("condition"))
 
 
 def copy_weights(model: Model, parent: Model, keep_moments: bool = False) -> None:

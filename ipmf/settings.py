@@ -217,7 +217,7 @@ class _Network:
     """The network"""
 
     network: str | None = _setting(
-        "The network: mlp, unet or photo.",
+        "The network: mlp, gradient, unet or photo.",
         more="method.md#networks-and-optimiser",
         choices="ipmf.nn.registry:NETWORKS",
     )

@@ -171,12 +171,12 @@ class SeriesOptions:
                 noises = [keyed_noise(seed, keys.tolist(), ROWS_PER_KEY) for seed in seeds[draws]]
                 x = values[draws, rows]
                 states = space.encode(x.reshape(-1, *x.shape[2:]), since)
-                (ends,) = leg.at_rows(rows.tolist()).path([until], states, side_by_side(noises))
+                (ends,) = (own := leg.at_rows(rows.tolist())).path([until], states, side_by_side(noises))
                 if not ends.isfinite().all():
                     name = self.accepted.name
                     raise InputError(f"{name} is too far from the training data: results overflow.")
                 if postprocessed:
-                    y = model.postprocess(ends.double(), round(until)).numpy()
+                    y = model.postprocess(ends.double(), round(until), own.codes).numpy()
                 else:
                     y = space.decode(ends)
                 y = space.rows_with_gaps(y, x.reshape(-1, *x.shape[2:]))

@@ -22,6 +22,7 @@ _ROWS, _MOST_VALUES = 2048, 2**24  # The most source rows, and source values, in
 _ENTROPY, _RELAXATION = 0.02, 0.1  # As multiples of the mean cost between unrelated samples.
 # Costs are clipped here: a sample this far off sends almost no mass, and further off its kernel underflows.
 _MOST_COST = 2
+_SHIFTS = 6
 
 
 @dataclass(frozen=True)
@@ -133,14 +134,18 @@ def growth(encode: Loader, count: int, target: Marginal) -> np.ndarray:
     rows = min(_ROWS, max(64, _MOST_VALUES // target.held_out[0].numel()))
     masses = np.empty(count)
     for part in np.array_split(torch.randperm(count).numpy(), -(-count // rows)):
-        masses[part] = _masses_sent(encode(part), target.draw_up_to(2 * rows)) * len(part)
+        x, y = encode(part).flatten(1), target.draw_up_to(2 * rows).flatten(1)
+        sent = _masses_sent(x, y)
+        for _ in range(_SHIFTS):  # A shift of the whole source is free, or it would be taken for growth.
+            sent = _masses_sent(x + y.mean(0) - torch.from_numpy(sent).to(x) @ x, y)
+        masses[part] = sent * len(part)
     return masses
 
 
 def _masses_sent(x: Tensor, y: Tensor) -> np.ndarray:
     import ot
 
-    cost = torch.cdist(x.flatten(1), y.flatten(1)).square().double().numpy()
+    cost = torch.cdist(x, y).square().double().numpy()
     cost = (cost - cost.min(0)) / (cost.mean() or 1)  # The target is met exactly, so this changes nothing.
     uniform = ot.unif(len(x)), ot.unif(len(y))
     with warnings.catch_warnings(record=True) as warned:  # POT reports a failure only as a warning.

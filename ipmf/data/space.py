@@ -202,8 +202,10 @@ class Space(ABC):
         """Resolve the option `keep_bounds`, for a model whose postprocessors are or are not `fitted`."""
         return False
 
-    def postprocess(self, states: Tensor, side: int, postprocessor: nn.Module | None) -> Tensor:
-        """Turn the states that arrive at `side` into valid samples, in the user's units."""
+    def postprocess(
+        self, states: Tensor, side: int, postprocessor: nn.Module | None, labels: Tensor | None = None
+    ) -> Tensor:
+        """Turn the states that arrive at `side`, with any `labels`, into valid samples in users' units."""
         return self.to_units(states, side)
 
     # Messages, pictures and files.

@@ -6,19 +6,35 @@ from typing import ClassVar, cast
 
 from ipmf.data.arrays import fingerprint
 from ipmf.data.layouts import as_table, as_tables, grid_axes
+from ipmf.data.problem import Problem
 from ipmf.data.samples import Samples
 from ipmf.fields.scores import FieldScores, FieldValidator
 from ipmf.fields.space import FieldSpace, fit_field_space
+from ipmf.fields.support import Constants
 from ipmf.settings import standardising
 from ipmf.tables.kind import TableDefaults
 from ipmf.training.defaults import GRIDS
 from ipmf.training.kind import DataOptions, Fitted, Kind
+from ipmf.training.trainer import Hook, Trainer
 
 
 class FieldDefaults(TableDefaults):
     """Each channel is scaled as a table's column is."""
 
     recipes: ClassVar = {"fields": GRIDS}
+
+
+class FindingConstants(Hook):
+    """Gives a model each side's constant places as its postprocessors, if there are any."""
+
+    def __init__(self, trainer: Trainer, problem: Problem) -> None:
+        space, self.model = cast(FieldSpace, problem.space), trainer.model
+        sides = (1, 1) if space.from_noise else (0, 1)
+        self.found = [Constants.of(space.accept(problem.samples[side], side)) for side in sides]
+
+    def on_iteration_end(self) -> None:
+        if any(each.is_constant.any() for each in self.found):
+            self.model.postprocessors = [*self.found]
 
 
 class Fields(Kind):
@@ -36,3 +52,6 @@ class Fields(Kind):
         space = replace(space, aside=options.aside, carried=options.carried)
         notices = [*tables[0].notices, *tables[1].notices]
         return Fitted(space, options.encoder or "none", tables, [*map(fingerprint, tables)], notices)
+
+    def hooks(self, trainer: Trainer, problem: Problem) -> Sequence[Hook]:
+        return [FindingConstants(trainer, problem)]

@@ -13,6 +13,9 @@ from ipmf.data.arrays import align, check_finite, chunks
 from ipmf.data.ranges import rounded_outwards
 from ipmf.data.samples import Samples, Table
 from ipmf.data.space import Encoded
+from ipmf.errors import InputError
+from ipmf.fields.support import Constants
+from ipmf.storage import tensor_file
 from ipmf.tables.scales import ColumnScales, are_unlike
 from ipmf.tables.space import OTHER_SCALE, VectorSpace
 from ipmf.tables.summary import Bounds, ColumnSummary
@@ -48,12 +51,21 @@ class FieldSpace(VectorSpace):
         noise = super().noise(count, seed, labels)
         return replace(noise, values=layouts.in_layout(noise.values, self.layout))
 
+    def postprocessors(self, tensors: Mapping[str, Tensor]) -> list[nn.Module]:
+        found = [Constants(**tensor_file.below(str(side), tensors)) for side in (0, 1)]
+        if any({each.is_constant.shape, each.values.shape} != {self.shape} for each in found):
+            raise InputError("its constant places do not fit its grid.")
+        return [*found]
+
     def postprocesses(self, requested: bool | None, fitted: bool) -> bool:
         return requested is not False
 
-    def postprocess(self, states: Tensor, side: int, postprocessor: nn.Module | None) -> Tensor:
-        """Keep each channel within the bounds of `side`."""
-        return self.bounds[side].kept(self.to_units(states, side).movedim(1, -1)).movedim(-1, 1)
+    def postprocess(
+        self, states: Tensor, side: int, postprocessor: nn.Module | None, labels: Tensor | None = None
+    ) -> Tensor:
+        """Keep each channel within the bounds of `side`, and any places that are constant there."""
+        y = self.bounds[side].kept(self.to_units(states, side).movedim(1, -1)).movedim(-1, 1)
+        return y if postprocessor is None else postprocessor(y)
 
     def _describe_shape(self) -> str:
         name = ("signals", "fields", "volumes")[len(self.shape) - 2]

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ipmf.core.process import LAST_TIME
 from ipmf.core.reference import Reference, as_column
+from ipmf.nn.gradient import GradientMLP
 from ipmf.nn.layers import for_each_row
 from ipmf.nn.potential import Potential
 from ipmf.noise import Noise, borrowed_generators, derive_seed
@@ -193,7 +194,12 @@ class PotentialEndpoint(Endpoint):
         return self.gate * self.spread(time) * self._output(normalised, t, latent, condition)
 
     def spread(self, t: Tensor) -> Tensor:
-        """The standard deviation of X_1 given X_t, on the bridge between Gaussians like the two ends."""
+        """The standard deviation of X_1 given X_t, on the bridge between Gaussians like the two ends.
+
+        A `GradientMLP` corrects a single Gaussian, by far more than the noise, so it keeps the wider unit.
+        """
+        if isinstance(self.network, GradientMLP):
+            return self._spread(t)
         epsilon = self.reference.epsilon_like(t)
         root = (epsilon**2 + 4 * self.variance_0 * self.variance_1).sqrt()
         gain = 2 * self.variance_1 / (root + epsilon)

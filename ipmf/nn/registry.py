@@ -8,11 +8,17 @@ import torch
 from torch import nn
 
 from ipmf.errors import check_choice
+from ipmf.nn.gradient import GradientMLP
 from ipmf.nn.mlp import MLP
 from ipmf.nn.photo import PhotoNet
 from ipmf.nn.unet import LATENT_SIZE, UNet
 
-NETWORKS: dict[str, Callable[..., nn.Module]] = {"mlp": MLP, "unet": UNet, "photo": PhotoNet}
+NETWORKS: dict[str, Callable[..., nn.Module]] = {
+    "mlp": MLP,
+    "gradient": GradientMLP,
+    "unet": UNet,
+    "photo": PhotoNet,
+}
 
 NetworkConfig = dict[str, Any]
 """A name from NETWORKS and that network's arguments, as a model file stores them."""

@@ -44,7 +44,7 @@ class Translator(nn.Module):
             states, torch.randn_like, in_tiles=not model.space.any_size
         )
         if sampling.keep_bounds:
-            return model.space.keeping_gaps(model.postprocess(states.to(x), 1 - origin), x)
+            return model.space.keeping_gaps(model.postprocess(states.to(x), 1 - origin, sampling.codes), x)
         return model.space.keeping_gaps(model.space.decode_tensor(states.to(x), x, origin), x)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,15 @@ def translated_batches(
 ) -> Iterator[tuple[Encoded, int, list[Iterator[Any]]]]:
     """Translate in batches. For each batch and draw, yield the batch, the draw and its parts by time."""
     space, clock = sampling.model.space, [1 - sampling.origin if t is None else t for t in times]
-    postprocess = sampling.model.postprocess if sampling.keep_bounds else None
     batches = space.encode_batches(
         accepted, sampling.origin, sampling.batch_size, on_fault, batch_multiplier(sampling.model.device)
     )
     for batch in batches if accepted.runs_user_code or len(accepted) < 2 else background.ahead(batches):
-        paths = sampling.at_rows(batch.indices).paths(clock, batch.states, batch.keys, batch.rows_per_key)
+        own = sampling.at_rows(batch.indices)
+        postprocess = (
+            partial(sampling.model.postprocess, condition=own.codes) if sampling.keep_bounds else None
+        )
+        paths = own.paths(clock, batch.states, batch.keys, batch.rows_per_key)
         for draw, path in enumerate(paths):
             parts = [space.decode_batch(x, batch, t, postprocess) for x, t in zip(path, times, strict=True)]
             yield batch, draw, parts

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -67,6 +68,12 @@ class OneHotColumns:
             for index, size in enumerate(self.sizes[:-1])
         ]
         return CHOSEN * torch.cat([*levels, numbers[:, [*self.gaps]].isnan()], 1).to(numbers.dtype)
+
+    def groups(self, codes: Tensor, labels: Tensor | None) -> list[Tensor]:
+        """Number all the categories' levels in turn, and then the labels. Return each row's numbers."""
+        columns = [*codes.unbind(1), *([] if labels is None else [labels.to(codes.device)])]
+        firsts = accumulate(self.sizes[:-1], initial=0)
+        return [first + column.long() for first, column in zip(firsts, columns, strict=False)]
 
     def rows(self, numbers: Tensor, one_hot: Tensor) -> Tensor:
         """Decode `one_hot` into missing cells among `numbers`, followed by each category's code."""

@@ -16,7 +16,7 @@ from ipmf.data.problem import Problem
 from ipmf.data.samples import Samples, Table, listed
 from ipmf.errors import InputError
 from ipmf.nn import registry
-from ipmf.nn.potential import FEWEST_SAMPLES
+from ipmf.nn.potential import FEWEST_SAMPLES, MOST_NUMBERS
 from ipmf.settings import Settings, standardising
 from ipmf.tables.files.text import texts
 from ipmf.tables.postprocessing import Postprocessing
@@ -25,13 +25,27 @@ from ipmf.tables.scores import TableScores
 from ipmf.tables.space import VectorSpace
 from ipmf.tables.statistics import check_one_hot_columns, fit_vector_space, is_wide
 from ipmf.tables.validation import TableValidator
-from ipmf.training.defaults import ENCODED, ROWS_PER_COLUMN, SHORT_VECTORS, VECTORS, Defaults, Recipe
+from ipmf.training.defaults import (
+    ENCODED,
+    GRADIENT,
+    ROWS_PER_COLUMN,
+    SHORT_VECTORS,
+    VECTORS,
+    Defaults,
+    Recipe,
+)
 from ipmf.training.kind import DataOptions, Fitted, Kind
 from ipmf.training.trainer import Hook, Trainer
 
 # A mixture cannot follow the corners of one-hot rows, so the network learns it all, in a long first fit.
 _MIXED = VECTORS.but(
-    potential=False, first_share=0.7, first_steps=2000, learning_rate=0.04, iteration_rate=0.005, steps=32
+    0.03,
+    potential=False,
+    first_share=0.7,
+    first_steps=2000,
+    learning_rate=0.04,
+    iteration_rate=0.005,
+    steps=32,
 )
 # Keeps the shares of the levels from drifting, where there are too few rows to calibrate.
 _SMALL_MIXED_ANCHOR = 0.4
@@ -44,6 +58,7 @@ _MOST_LISTED = 16
 
 class TableDefaults(Defaults[VectorSpace]):
     recipes: ClassVar = {
+        "rows of numbers": GRADIENT,
         "vectors": VECTORS,
         "few columns": SHORT_VECTORS,
         "mixed tables": _MIXED,
@@ -51,14 +66,21 @@ class TableDefaults(Defaults[VectorSpace]):
     }
 
     def recipe_for(self, encoder: str, on_grid: bool) -> Recipe:
-        return _MIXED if self.space.choices and encoder == "none" else super().recipe_for(encoder, on_grid)
+        if encoder == "none" and self.space.choices:
+            return _MIXED
+        suits_gradient = encoder == "none" and self.is_narrow(MOST_NUMBERS)
+        return GRADIENT if self.as_gradient and suits_gradient else super().recipe_for(encoder, on_grid)
 
     def unencoded_epsilon(self) -> float:
         space, variances = self.space, self._variances()
         narrowest = 1 if space.scales else min(1, float(variances.where(variances > 0, 1).min()))
         # Costs between unrelated pairs differ by an amount that grows as sqrt(size), so epsilon does too.
         # But more noise would blur one level into another, or swamp the detail of a grid.
-        growth = 1 if space.choices or space.on_grid else math.sqrt(math.prod(space.shape))
+        growth = (
+            1
+            if space.choices or space.on_grid or self.recipe is GRADIENT
+            else math.sqrt(math.prod(space.shape))
+        )
         return min(self.recipe.noise * growth, max(_LEAST_NOISE, _MOST_NOISE * narrowest)) * space.scale**2
 
     def settings(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Quantile maps that give each output column the destination's distribution, and their histograms."""
 
 from bisect import bisect
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,7 +10,10 @@ import torch
 from scipy.special import ndtr, ndtri
 from torch import Tensor, nn
 
-_FEWEST_ROWS = 5  # In a bin.
+from ipmf.storage import tensor_file
+from ipmf.tables.support import Support
+
+_FEWEST_ROWS = 5  # In a bin, unless it lies beside a point mass.
 _AVERAGED = 3  # The rows at each end of a bin whose mean stands for that end.
 _POINT_MASS = 0.01  # The least share of the rows at one value that counts as a point mass.
 _MOST_SCORE = 3.3  # Bins are evenly spaced in normal scores, up to this.
@@ -27,15 +31,25 @@ class MarginalMaps(nn.Module):
     biases: Tensor
     """Added to the one-hot columns, so that each level and missing flag has its real frequency."""
 
-    def __init__(self, raw: Tensor, wanted: Tensor, biases: Tensor) -> None:
+    def __init__(self, raw: Tensor, wanted: Tensor, biases: Tensor, support: Support | None = None) -> None:
+        """`support` is what the mapped rows are then projected onto."""
         super().__init__()
+        self.support = support
         for name, tensor in (("raw", raw), ("wanted", wanted), ("biases", biases)):
             self.register_buffer(name, tensor)
+
+    @classmethod
+    def restored(cls, tensors: Mapping[str, Tensor]) -> "MarginalMaps":
+        support = tensor_file.below("support", tensors)
+        return cls(
+            tensors["raw"], tensors["wanted"], tensors["biases"], Support(support) if support else None
+        )
 
     def fits(self, columns: int, one_hot: int) -> bool:
         """Whether tensors from a file suit a table with so many `columns` of numbers and `one_hot` ones."""
         knots = len(self.raw)
         is_shaped = self.raw.shape == self.wanted.shape == (knots, columns)
+        is_shaped &= not self.support or self.support.fits(columns)
         return is_shaped and self.biases.shape == (one_hot,) and knots.bit_count() == 1 and knots != 2
 
     def forward(self, x: Tensor) -> Tensor:
@@ -80,18 +94,27 @@ class Histograms:
             order = column.argsort()[: np.count_nonzero(~np.isnan(column))]
             rising, below = column[order].astype(float), np.append(0, masses[order].cumsum())
             cuts, has_point_mass[index] = _cuts(rising, most_bins)
-            bins = [(a, b) for a, b in pairwise(cuts) if b - a >= _FEWEST_ROWS]
-            if not bins:
+            if len(rising) < _FEWEST_ROWS:
                 continue
-            # The few rows between two point masses have no bin, and their mass goes to the next one.
-            edges = below[[0, *(b for _, b in bins[:-1]), len(rising)]] / below[-1]
-            ends = [
-                _mean(end) for a, b in bins for end in (rising[a:b][:_AVERAGED], rising[a:b][-_AVERAGED:])
-            ]
-            padding, known[index] = (0, 2 * (most_bins - len(bins))), True
+            edges, ends = (
+                below[cuts] / below[-1],
+                [end for each in pairwise(cuts) for end in _ends(rising, *each)],
+            )
+            padding, known[index] = (0, 2 * most_bins - len(ends)), True
             levels[:, index] = np.pad(edges.repeat(2)[1:-1], padding, "edge")
             values[:, index] = np.pad(ends, padding, "edge")
         return cls(levels, values, has_point_mass, known)
+
+
+def _ends(rising: np.ndarray, first: int, last: int) -> tuple[float, float]:
+    """Return a bin's two ends, so that neither is the value of a single row."""
+    own = rising[first:last]
+    if len(own) >= _AVERAGED or (len(own) > 1 and own[0] == own[-1]):
+        return _mean(own[:_AVERAGED]), _mean(own[-_AVERAGED:])
+    # One or two rows beside a point mass keep their distance from it, to one significant digit.
+    mass = rising[first - 1] if first else rising[last]
+    value = min(mass + float(f"{own.mean() - mass:.1g}"), rising[last] if last < len(rising) else np.inf)
+    return value, value
 
 
 def _mean(rising: np.ndarray) -> float:
@@ -104,7 +127,9 @@ def _cuts(rising: np.ndarray, most_bins: int) -> tuple[list[int], bool]:
     count = len(rising)
     distinct, firsts, counts = np.unique(rising, return_index=True, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[: most_bins // 3]
-    ties = commonest[counts[commonest] >= _FEWEST_ROWS]
+    masses = commonest[counts[commonest] >= _FEWEST_ROWS]
+    # In a column that is mostly point masses, a value that even two rows share is one too.
+    ties = commonest[counts[commonest] > 1] if 2 * counts[masses].sum() > count else masses
     cuts = sorted({0, count, *firsts[ties].tolist(), *(firsts + counts)[ties].tolist()})
     is_inner = (firsts[1:] >= _FEWEST_ROWS) & (firsts[1:] <= count - _FEWEST_ROWS)
     widest = firsts[1:][np.argsort(-np.diff(distinct) * is_inner, kind="stable")[: most_bins // 8]]
@@ -117,4 +142,4 @@ def _cuts(rising: np.ndarray, most_bins: int) -> tuple[list[int], bool]:
         place = bisect(cuts, cut)
         if len(cuts) <= most_bins and min(cut - cuts[place - 1], cuts[place] - cut) >= _FEWEST_ROWS:
             cuts.insert(place, cut)
-    return cuts, bool((counts[ties] >= _POINT_MASS * count).any())
+    return cuts, bool((counts[masses] >= _POINT_MASS * count).any())

@@ -14,6 +14,7 @@ from ipmf.tables.categories import CHOSEN
 from ipmf.tables.marginals import Histograms, MarginalMaps
 from ipmf.tables.space import VectorSpace
 from ipmf.tables.statistics import is_wide
+from ipmf.tables.support import Support
 from ipmf.training.trainer import Hook, Trainer
 
 _MOST_REAL, _MOST_VALUES, _FEWEST_ROWS = 65536, 2**24, 1024
@@ -44,6 +45,16 @@ class Destination:
         rows, self.count = table.values[indices], len(indices)
         numbers = rows.reshape(len(rows), -1)[:, : len(space.offset)]
         self.histograms = Histograms.of(numbers, masses, _WIDE_BINS if is_wide(space) else _BINS)
+        groups = [
+            codes == level
+            for codes, size in zip(rows.T[len(space.offset) :], space.choices.sizes[:-1], strict=False)
+            for level in range(size)
+        ]
+        if problem.conditions and real.conditions is not None:
+            groups += [
+                real.conditions[indices].numpy() == code for code in range(len(problem.conditions.labels))
+            ]
+        self.support = Support.of(numbers, groups)
         whole, one_hot = [], torch.empty(len(rows), 0)
         if space.choices:
             whole = np.flatnonzero(space.bounds[side].whole).tolist()
@@ -56,7 +67,7 @@ class Destination:
         space, origin, count = self.space, 1 - self.side, min(count, self.room, _DRAWS * self.count)
         if not (aided or space.choices or self.histograms.has_point_mass.any()):
             unchanged = torch.zeros(1, len(space.offset)).double()
-            return MarginalMaps(unchanged, unchanged.clone(), torch.empty(0).double())
+            return MarginalMaps(unchanged, unchanged.clone(), torch.empty(0).double(), self.support)
         # The outputs should have the destination's mix of conditions.
         codes = self.marginals[self.side].draw_labelled(count)[1] if model.conditions else None
         x = self.marginals[origin].draw(count) if codes is None else self.marginals[origin].draw_given(codes)
@@ -67,7 +78,7 @@ class Destination:
             one_hot += (biases := self._biases(one_hot))
         numbers = space.decode(states, self.side).reshape(count, -1)[:, : len(space.offset)]
         raw, wanted = torch.from_numpy(self._knots(numbers, aided))
-        return MarginalMaps(raw, wanted, biases)
+        return MarginalMaps(raw, wanted, biases, self.support)
 
     def _knots(self, outputs: np.ndarray, aided: bool) -> np.ndarray:
         found = self.histograms

@@ -4,7 +4,7 @@ White noise on the rescaled columns is a reference process like any other, so th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf.tables import clusters
 from ipmf.tables.outliers import find_outliers
 
 _UNLIKE = 4  # Columns need their own scales if their RMS spread exceeds this many times the narrowest.
@@ -31,6 +32,8 @@ class ColumnScales:
     """Each column's knee, or 0 if it has none."""
     centres: Sequence[float] = ()
     """Each column's centre. If there are none, all are 0."""
+    quantiles: Sequence[Sequence[float]] = ()
+    """For each column of tight clusters, where `clusters.stretched` has its steps. Others have none."""
 
     @classmethod
     def of(cls, sides: Sequence[np.ndarray]) -> "ColumnScales":
@@ -41,7 +44,9 @@ class ColumnScales:
         bent = [unit.bent(torch.from_numpy(side)).numpy() for side in sides]
         spreads, apart = _spreads(bent), np.ptp([side[0] for side in bent], axis=0)
         spreads = np.where(spreads > 0, spreads, apart)
-        return replace(unit, spreads=np.where(centres, 1, spreads).tolist())  # Outliers set no spread.
+        quantiles = [*map(clusters.quantiles_of, np.concatenate(bent).T)]
+        spreads = np.where(centres, 1, spreads).tolist()  # Outliers set no spread.
+        return replace(unit, spreads=spreads, quantiles=quantiles if any(quantiles) else ())
 
     @classmethod
     def shared(cls, sides: Sequence[np.ndarray]) -> "ColumnScales | None":
@@ -57,6 +62,10 @@ class ColumnScales:
         return [bool(knee and not centre) for knee, centre in zip_longest(self.knees, self.centres)]
 
     @property
+    def is_linear(self) -> bool:
+        return not (any(self.knees) or self.quantiles)
+
+    @property
     def is_shared(self) -> bool:
         return len(self.knees) > 1 and all(self.knees) and len({*self.spreads}) == 1
 
@@ -65,6 +74,16 @@ class ColumnScales:
         return any(self.knees) or are_unlike(_spreads(sides))
 
     def bent(self, x: Tensor) -> Tensor:
+        return self._in_clusters(clusters.stretched, self._compressed(x))
+
+    def _in_clusters(self, change: Callable[[Tensor, Sequence[float], float], Tensor], x: Tensor) -> Tensor:
+        """Apply `change` to each column of tight clusters."""
+        if not self.quantiles:
+            return x
+        columns = zip(x.flatten(1).unbind(1), self.quantiles, self.spreads, strict=True)
+        return torch.stack([change(*each) if each[1] else each[0] for each in columns], 1).view_as(x)
+
+    def _compressed(self, x: Tensor) -> Tensor:
         if not any(self.knees):
             return x
         knees, centres = self._bends(x)
@@ -72,6 +91,7 @@ class ColumnScales:
 
     def straightened(self, x: Tensor) -> Tensor:
         """Undo `bent`."""
+        x = self._in_clusters(clusters.unstretched, x)
         if not any(self.knees):
             return x
         knees, centres = self._bends(x)
@@ -82,7 +102,13 @@ class ColumnScales:
         spreads = values.new_tensor(self.spreads).view(values.shape[1:])
         knees, centres = self._bends(values)
         apart = values - centres
-        return spreads * torch.where(knees > 0, apart.hypot(knees), 1), spreads**2 * apart * (knees > 0)
+        first, second = torch.where(knees > 0, apart.hypot(knees), 1), apart * (knees > 0)
+        compressed, rise, bend = self._compressed(values).flatten(1), torch.ones_like(first), 0 * first
+        for column, each in enumerate(self.quantiles):
+            if each:
+                found = clusters.slopes(compressed[:, column], each, self.spreads[column])
+                rise.flatten(1)[:, column], bend.flatten(1)[:, column] = found
+        return spreads * first / rise, (spreads / rise) ** 2 * (second - first * bend / rise)
 
     def _bends(self, like: Tensor) -> Tensor:
         centres = self.centres or [0.0] * len(self.knees)

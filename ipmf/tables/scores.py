@@ -181,7 +181,7 @@ def _drawn(sampling: SamplingOptions, rows: np.ndarray, count: int) -> Iterator[
         if space.from_noise and space.choices and side == 0:
             yield states.double().numpy()
         elif sampling.keep_bounds:
-            yield model.postprocess(states.double(), side).numpy()
+            yield model.postprocess(states.double(), side, sampling.codes).numpy()
         else:
             yield space.decode(states, side)
 

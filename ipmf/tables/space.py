@@ -195,9 +195,10 @@ class VectorSpace(ArraySpace):
 
     def from_units(self, values: Tensor, t: float = 1) -> Tensor:
         """Undo `to_units`. If the source is noise, this holds only at t = 0 and t = 1."""
-        if self.from_noise and self.scales and any(self.scales.knees) and 0 < t < 1:
+        if self.from_noise and self.scales and not self.scales.is_linear and 0 < t < 1:
             raise InputError(
-                "Between noise and a column with a heavy tail there are no units. Set standardise=False."
+                "Between noise and a column with a heavy tail or tight clusters there are no units. Set "
+                "standardise=False."
             )
         if not self.choices:
             return self._from_numbers(values, t)
@@ -256,8 +257,8 @@ class VectorSpace(ArraySpace):
     # Postprocessing.
 
     def postprocessors(self, tensors: Mapping[str, Tensor]) -> list[nn.Module]:
-        found = [MarginalMaps(**tensor_file.below(str(side), tensors)) for side in (0, 1)]
-        if self.on_grid or not all(each.fits(len(self.offset), sum(self.choices.sizes)) for each in found):
+        found = [MarginalMaps.restored(tensor_file.below(str(side), tensors)) for side in (0, 1)]
+        if not all(each.fits(len(self.offset), sum(self.choices.sizes)) for each in found):
             raise InputError("its correction does not fit its columns.")
         return [*found]
 
@@ -269,14 +270,20 @@ class VectorSpace(ArraySpace):
             )
         return fitted if requested is None else requested
 
-    def postprocess(self, states: Tensor, side: int, postprocessor: nn.Module | None) -> Tensor:
-        """Map each column to its distribution at `side`, if the maps are fitted, and keep its bounds."""
+    def postprocess(
+        self, states: Tensor, side: int, postprocessor: nn.Module | None, labels: Tensor | None = None
+    ) -> Tensor:
+        """Map each column to its distribution at `side`, if the maps are fitted, and keep to its support."""
         count = len(self.offset)
         if isinstance(postprocessor, MarginalMaps) and self.choices:
             states = torch.cat([states[:, :count], states[:, count:] + postprocessor.biases.to(states)], 1)
         rows = self.to_units(states, side)
         numbers, codes = rows.flatten(1).tensor_split([count], 1)
-        numbers = self.bounds[side].kept(numbers if postprocessor is None else postprocessor(numbers))
+        numbers = numbers if postprocessor is None else postprocessor(numbers)
+        if isinstance(postprocessor, MarginalMaps) and postprocessor.support:
+            numbers = postprocessor.support(numbers, self.choices.groups(codes, labels), self.bounds[side])
+        else:
+            numbers = self.bounds[side].kept(numbers)
         return torch.cat([numbers, codes], 1) if self.choices.categories else numbers.view_as(rows)
 
     # Messages.

@@ -104,6 +104,9 @@ class Bounds:
             rounded = (x.detach() * 10**places).round() / 10**places + 0  # Adding 0 turns -0 into 0.
             is_rounded = (places > 0) | torch.tensor(self.whole, device=x.device)
             x = torch.where(is_rounded, rounded + (x - x.detach()) if x.requires_grad else rounded, x)
+        return self.clipped(x)
+
+    def clipped(self, x: Tensor) -> Tensor:
         least = x.new_tensor([-math.inf if each is None else each for each in self.least])
         return x.clamp(least, x.new_tensor([math.inf if each is None else each for each in self.most]))
 

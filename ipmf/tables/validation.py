@@ -30,7 +30,7 @@ class TableValidator(Validator):
             real = other.held_out if codes is None else other.draw_given(codes)
             if min(len(x), len(real)) > 1 and not display.console.quiet:
                 states = model.transport_all(x, origin, 0, codes)
-                y = space.encode(model.postprocess(states.double(), side), side)
+                y = space.encode(model.postprocess(states.double(), side, codes), side)
                 training = [each.draw_up_to(rows) for each in (own, other)]
                 scores[DIRECTIONS[origin]] = score_with_baselines(y, x, real, training, space.scale)
         if scores:

@@ -68,6 +68,16 @@ VECTORS = Recipe(
 SHORT_VECTORS = VECTORS.but(
     batch_size=1024, iteration_steps=60, match_size=128, first_share=0.1, steps=32, simulation_steps=32
 )
+# At so small an epsilon an iteration changes little. So the start, and a long first fit, must be good.
+GRADIENT = replace(VECTORS, network="gradient", starts_from_potential=False).but(
+    0.02,
+    first_share=0.7,
+    first_steps=1500,
+    match_size=1024,
+    anchor=0.4,
+    iteration_rate=0.002,
+    sampler="half-noise",
+)
 ENCODED = VECTORS.but(0.25, components=64)
 GRIDS = replace(VECTORS, network="unet", starts_from_potential=False).but(
     first_share=0.7,
@@ -107,6 +117,8 @@ class Defaults(Generic[_Space]):
     real: Sequence[Tensor]
     """Some states of each side."""
     codec: CodecConfig | None = None
+    as_gradient: bool = False
+    """Whether to learn the drift as a gradient, at a small epsilon, if the data suits that."""
 
     recipes: ClassVar[Mapping[str, Recipe]] = {}
     """The recipes that the manual lists for this kind of data."""
@@ -199,7 +211,7 @@ class Defaults(Generic[_Space]):
         """Size the bridge's network. The smaller side has `rows` samples, or None if both are endless."""
         space, name, width = self.latent_space, settings.network or self.recipe.network, settings.width
         size = math.prod(space.shape)
-        is_default_mlp = name == "mlp" and not (width or space.on_grid)
+        is_default_mlp = name in ("mlp", "gradient") and not (width or space.on_grid)
         if is_default_mlp and rows and rows < FEWEST_SAMPLES and size > FEW_COLUMNS:
             # A network with more weights than the data has numbers fits their noise.
             width = min(256, max(16, 8 * math.ceil(math.sqrt(rows * size / 10) / 8)))
@@ -213,5 +225,6 @@ class Defaults(Generic[_Space]):
     @property
     def suits_potential(self) -> bool:
         is_spectral = self.latent_space.on_grid and not self.latent_space.bounded
-        enough = min(map(len, self.real)) >= (FEWEST_ENCODED if self.codec or is_spectral else FEWEST_SAMPLES)
+        is_simple = self.codec or is_spectral or self.recipe is GRADIENT
+        enough = min(map(len, self.real)) >= (FEWEST_ENCODED if is_simple else FEWEST_SAMPLES)
         return enough and (is_spectral or self.is_narrow(MOST_NUMBERS))

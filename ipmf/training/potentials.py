@@ -11,6 +11,7 @@ from ipmf.core.couplings import Pairs
 from ipmf.core.reference import Reference
 from ipmf.data.marginal import Marginal
 from ipmf.model import Model
+from ipmf.nn.gradient import GradientMLP
 from ipmf.nn.potential import Potential
 from ipmf.nn.potential_fitting import fit_potential
 from ipmf.nn.spectral import SpectralPotential
@@ -48,6 +49,8 @@ def fit(model: Model, marginals: Sequence[Marginal], settings: Settings, runtime
         if model.codec and not model.space.on_grid:
             # A component fitted to few cells pulls a type that it has not seen towards one that it has.
             most = max(1, min(map(len, ends)) // (ROWS_PER_COLUMN * space.shape[0]))
+        if isinstance(model.endpoint(0).network, GradientMLP) and settings.start != "potential":
+            most = 1  # So rows far from the data follow the Gaussian map.
         return [
             fit_potential(x, y, model.state_epsilon, began + share * seconds, most)
             for (x, y), share in ((ends, _FORWARD_SHARE), (ends[::-1], 1))

@@ -27,6 +27,18 @@ class RunContext:
     """Whether the init model has a potential. None if there is no such model."""
 
 
+def learns_gradient(given: Mapping[str, Any], network: str | None, from_noise: bool) -> bool:
+    """Whether a run takes the gradient network, if its data suits one. `network` is an init model's.
+
+    Its small epsilon needs its own start and aids, so it is the default only where the user chooses none.
+    """
+    if network := given.get("network", network):
+        return network == "gradient"
+    usual = {"solver": "diffusion", "schedule": "ipmf", "plain": False, "precondition": True}
+    is_usual = all(given.get(name, value) == value for name, value in usual.items())
+    return is_usual and not (from_noise or given.keys() & {"epsilon", "start", "potential"})
+
+
 def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, dict[str, Any], list[str]]:
     """Return the settings, the defaults that the user's choices have changed, and any notices."""
     defaults = context.defaults

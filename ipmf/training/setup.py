@@ -31,7 +31,7 @@ from ipmf.training.inheritance import Inherited, load_weights, misfit
 from ipmf.training.kind import Kind
 from ipmf.training.pairs import match_notices
 from ipmf.training.request import Request
-from ipmf.training.resolution import RunContext, resolve
+from ipmf.training.resolution import RunContext, learns_gradient, resolve
 from ipmf.training.sdedit import Editor
 from ipmf.training.stages import Pretraining
 
@@ -79,6 +79,9 @@ def prepare(
     reseed(given.get("seed", 0), "model")
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // math.prod(space.shape)))
     defaults = kind.defaults(space, [marginal.draw_up_to(count) for marginal in problem.marginals])
+    if inherited.own_network is None:
+        network = (inherited.network_config or {}).get("name")
+        defaults = replace(defaults, as_gradient=learns_gradient(values, network, space.from_noise))
     external = _external(request, inherited) if problem.encoder == External.name else None
     if problem.encoder != "none":
         config = inherited.codec_config or distributed.on_rank_zero(

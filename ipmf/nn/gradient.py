@@ -1,0 +1,53 @@
+"""The network for a small epsilon, at which a bridge is nearly an optimal transport map."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import elu
+
+from ipmf.errors import InputError
+from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, zeroed
+from ipmf.nn.mlp import MLP
+
+
+class GradientMLP(nn.Module):
+    """The gradient in `x` of a residual MLP with one output. It is called as `network(x, t)`.
+
+    A Schrödinger bridge's drift is a gradient, so this network cannot learn the rotations in noisy pairs,
+    which iterations at a small epsilon would hardly remove. Its output begins at zero, and is bounded.
+
+    Args:
+        shape: The shape of one sample.
+        width: The size of the hidden layers.
+        depth: The number of residual blocks.
+        latent: Must be false, since it is no generator.
+    """
+
+    def __init__(self, shape: Sequence[int], width: int, depth: int = 2, latent: bool = False) -> None:
+        super().__init__()
+        if latent:
+            raise InputError("The network gradient gives a drift, and so is not for the adversarial solver.")
+        self.time = TimeEmbedding()
+        self.enter = nn.Linear(math.prod(shape), width)
+        self.modulate = zeroed(nn.Linear(TIME_FEATURES, 3 * width))
+        self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+
+    @staticmethod
+    def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
+        return MLP.sized(shape, device, width) | {"depth": 2}
+
+    def forward(self, x: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
+        gain, shift, last = self.modulate(self.time(t, condition)).chunk(3, dim=1)
+        hidden, slopes = shift.addcmul(self.enter(x.flatten(1)), 1 + gain), []
+        for block in self.blocks:
+            active = elu(hidden)
+            slopes.append(1 + active.clamp(max=0))
+            hidden = hidden + block(active)
+        # The chain rule is written out, so that it runs without autograd, and in ONNX.
+        gradient = last * hidden.clamp(max=0).exp()
+        for block, slope in zip(reversed(self.blocks), reversed(slopes), strict=True):
+            gradient = gradient.addcmul(slope, gradient @ block.weight)
+        return ((gradient * (1 + gain)) @ self.enter.weight).view_as(x)
