@@ -9,7 +9,7 @@ from scipy.stats import ks_2samp
 import ipmf
 from ipmf.demos.toys import random_fields
 
-SAMPLES, TESTED = 2000, 300
+TESTED = 300
 CASES = {  # The layout, a sample's shape, each side's smoothness, and whether the target is saturated.
     "signals": ("n c l", (12, 128), (4, 1), False),
     "volumes": ("n c d h w", (1, 16, 16, 16), (2, 0.8), False),
@@ -20,11 +20,12 @@ CASES = {  # The layout, a sample's shape, each side's smoothness, and whether t
 def main() -> None:
     parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
     parser.add_argument("--minutes", type=float, default=2)
+    parser.add_argument("--samples", type=int, default=2000, help="of each side, to train on")
     parser.add_argument("--cases", nargs="+", default=list(CASES))
     args, rows, random = parser.parse_args(), [], np.random.default_rng(0)
     for name in args.cases:
         layout, shape, smoothnesses, saturated = CASES[name]
-        sides = [random_fields(SAMPLES + TESTED, shape, each, random) for each in smoothnesses]
+        sides = [random_fields(args.samples + TESTED, shape, each, random) for each in smoothnesses]
         sides[1] = np.tanh(4 * sides[1]) if saturated else sides[1]
         bridge = ipmf.fit(*(each[TESTED:] for each in sides), layout=layout, minutes=args.minutes)
         tests = [each[:TESTED] for each in sides]

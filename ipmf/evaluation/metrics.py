@@ -27,6 +27,15 @@ def energy_distance(x: Tensor, y: Tensor) -> float:
     return _total_distance(x, y) / (len(x) * len(y)) - within / 2
 
 
+def are_told_apart(x: Tensor, y: Tensor) -> bool:
+    """Whether a row's nearest neighbour is of its own set more often than chance allows (Schilling 1986)."""
+    count = min(len(x), len(y))
+    rows = torch.cat([x[:count], y[:count]]).flatten(1).double()
+    nearest = torch.cdist(rows, rows).fill_diagonal_(torch.inf).argmin(1)
+    alike = ((nearest < count) == (torch.arange(2 * count) < count)).double().mean()
+    return bool(alike > 0.5 + count**-0.5)  # That is a little over two standard errors.
+
+
 def _total_distance(x: Tensor, y: Tensor) -> float:
     return sum(float(torch.cdist(block, y).sum()) for block in x.split(_BLOCK))
 

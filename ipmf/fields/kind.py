@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, cast
 
+import torch
+from torch import Tensor
+
 from ipmf.data.arrays import fingerprint
 from ipmf.data.layouts import as_table, as_tables, grid_axes
 from ipmf.data.problem import Problem
@@ -11,17 +14,28 @@ from ipmf.data.samples import Samples
 from ipmf.fields.scores import FieldScores, FieldValidator
 from ipmf.fields.space import FieldSpace, fit_field_space
 from ipmf.fields.support import Constants
+from ipmf.nn.spectral import SpectralPotential
 from ipmf.settings import standardising
 from ipmf.tables.kind import TableDefaults
 from ipmf.training.defaults import GRIDS
 from ipmf.training.kind import DataOptions, Fitted, Kind
 from ipmf.training.trainer import Hook, Trainer
 
+_NO_NOISE, _QUANTILES = 1e-6, 8
+
 
 class FieldDefaults(TableDefaults):
     """Each channel is scaled as a table's column is."""
 
     recipes: ClassVar = {"fields": GRIDS}
+
+    def _gaussian_test(self, count: int) -> tuple[Tensor, Tensor]:
+        """Whole fields are all far apart, so each is described by some quantiles of its values."""
+        x, y = (each[:count] for each in self.real)
+        outputs = SpectralPotential.fitted(x, y, _NO_NOISE)(x, torch.zeros(1))
+        ranks = torch.linspace(0, x[0].numel() - 1, _QUANTILES + 2)[1:-1].long()
+        first, second = (each.flatten(1).sort().values[:, ranks] for each in (outputs, y))
+        return first, second
 
 
 class FindingConstants(Hook):

@@ -12,6 +12,8 @@ from ipmf.errors import InputError
 from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, zeroed
 from ipmf.nn.mlp import MLP
 
+_NARROWEST = 128
+
 
 class GradientMLP(nn.Module):
     """The gradient in `x` of a residual MLP with one output. It is called as `network(x, t)`.
@@ -37,7 +39,7 @@ class GradientMLP(nn.Module):
 
     @staticmethod
     def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
-        return MLP.sized(shape, device, width) | {"depth": 2}
+        return {"width": width or max(_NARROWEST, MLP.sized(shape, device, None)["width"]), "depth": 2}
 
     def forward(self, x: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
         gain, shift, last = self.modulate(self.time(t, condition)).chunk(3, dim=1)

@@ -5,16 +5,19 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
 
+from ipmf import gaussians
 from ipmf.data.arrays import fingerprint
 from ipmf.data.layouts import as_table, as_tables
 from ipmf.data.problem import Problem
 from ipmf.data.samples import Samples, Table, listed
 from ipmf.errors import InputError
+from ipmf.evaluation.metrics import are_told_apart
 from ipmf.nn import registry
 from ipmf.nn.potential import FEWEST_SAMPLES, MOST_NUMBERS
 from ipmf.settings import Settings, standardising
@@ -88,6 +91,17 @@ class TableDefaults(Defaults[VectorSpace]):
         if self.space.choices and min(map(len, self.real)) < ROWS_PER_COLUMN * self.space.shape[0]:
             found["anchor"] = 0.0 if self.codec else _SMALL_MIXED_ANCHOR
         return found
+
+    @cached_property
+    def potential_suffices(self) -> bool:
+        count = min(map(len, self.real))
+        return not self.codec and count < FEWEST_SAMPLES and not are_told_apart(*self._gaussian_test(count))
+
+    def _gaussian_test(self, count: int) -> tuple[Tensor, Tensor]:
+        """Return `count` outputs of the map between Gaussians, and as many real samples."""
+        x, y = (each[:count].flatten(1).double() for each in self.real)
+        x, y = x - x.mean(0), y - y.mean(0)
+        return x @ gaussians.gain(*map(gaussians.shrunk_covariance, (x, y))), y
 
     def check(self, settings: Settings, given: Mapping[str, Any]) -> list[str]:
         """Also warn if white noise is far wider than some column."""

@@ -70,13 +70,15 @@ SHORT_VECTORS = VECTORS.but(
 )
 # At so small an epsilon an iteration changes little. So the start, and a long first fit, must be good.
 GRADIENT = replace(VECTORS, network="gradient", starts_from_potential=False).but(
-    0.02,
-    first_share=0.7,
+    0.01,
+    first_share=0.85,
     first_steps=1500,
+    learning_rate=0.05,
+    iteration_rate=0.002,
     match_size=1024,
     anchor=0.4,
-    iteration_rate=0.002,
     sampler="half-noise",
+    steps=32,
 )
 ENCODED = VECTORS.but(0.25, components=64)
 GRIDS = replace(VECTORS, network="unet", starts_from_potential=False).but(
@@ -217,6 +219,14 @@ class Defaults(Generic[_Space]):
             width = min(256, max(16, 8 * math.ceil(math.sqrt(rows * size / 10) / 8)))
         with blaming_network(name, space.shape):
             return registry.configure(name, space.shape, torch.device(settings.device), width, settings.depth)
+
+    @property
+    def potential_suffices(self) -> bool:
+        """Whether the samples are too few to show anything that a Gaussian potential leaves out.
+
+        It is then the better start, since a network would learn the chance pairs of `ot` by heart.
+        """
+        return False
 
     def is_narrow(self, most: int) -> bool:
         """Whether the bridge moves vectors of at most that many numbers."""

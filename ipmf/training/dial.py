@@ -45,7 +45,7 @@ def add_levels(
         trainer.interrupts = interrupts
         starts: list[Start] = [couplings.independent] * 2
         if own.potential:
-            potentials.fit(level, problem.marginals, own, quiet)
+            potentials.fit(level, problem.marginals, own, quiet, is_level=True)
             starts = [partial(potentials.start, level, origin) for origin in (0, 1)]
         with PairSource(trainer, problem, starts) as pairs:
             fit_bridge(trainer, pairs)

@@ -35,8 +35,10 @@ def are_due(model: Model, settings: Settings, progress: Progress) -> bool:
     )
 
 
-def fit(model: Model, marginals: Sequence[Marginal], settings: Settings, runtime: Runtime) -> None:
-    """Give each direction a potential."""
+def fit(
+    model: Model, marginals: Sequence[Marginal], settings: Settings, runtime: Runtime, is_level: bool = False
+) -> None:
+    """Give each direction a potential. `is_level` says that the model is one of a dial's epsilon levels."""
 
     def fitted() -> list[Potential]:
         reseed(settings.seed, "potentials")
@@ -49,7 +51,7 @@ def fit(model: Model, marginals: Sequence[Marginal], settings: Settings, runtime
         if model.codec and not model.space.on_grid:
             # A component fitted to few cells pulls a type that it has not seen towards one that it has.
             most = max(1, min(map(len, ends)) // (ROWS_PER_COLUMN * space.shape[0]))
-        if isinstance(model.endpoint(0).network, GradientMLP) and settings.start != "potential":
+        if isinstance(model.endpoint(0).network, GradientMLP) and not is_level:
             most = 1  # So rows far from the data follow the Gaussian map.
         return [
             fit_potential(x, y, model.state_epsilon, began + share * seconds, most)

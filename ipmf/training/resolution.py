@@ -43,7 +43,9 @@ def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, di
     """Return the settings, the defaults that the user's choices have changed, and any notices."""
     defaults = context.defaults
     recipe = {**DEFAULTS, **defaults.recipe.settings, **defaults.settings()}
-    from_potential = recipe["potential"] and defaults.recipe.starts_from_potential
+    from_potential = recipe["potential"] and (
+        defaults.recipe.starts_from_potential or defaults.potential_suffices
+    )
     usual = {**recipe, **VARIANTS["a potential"]} if from_potential else recipe
     varied = _varied(recipe, given, context)
     implied = {name: value for name, value in varied.items() if value != usual[name] and name not in given}
@@ -79,6 +81,7 @@ def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContex
         values["potential"] = start == "potential" or default
     has_potential = given.get("potential", values["potential"]) and context.defaults.suits_potential
     from_potential = context.defaults.recipe.starts_from_potential or start == "potential"
+    from_potential = from_potential or (has_potential and not start and context.defaults.potential_suffices)
     if has_potential and from_potential and not solver.takes_latent:
         values |= VARIANTS["a potential"]
     if context.pretrained:

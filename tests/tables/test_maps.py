@@ -61,7 +61,9 @@ def test_rows_far_from_the_data_follow_the_gaussian_map(random):
 def results(gain, random):
     test = random.integers(3, size=2000)
     value = gain * random.normal(np.take([1, 140, 4.2], test), np.take([0.2, 3, 0.4], test))
-    return pd.DataFrame({"test": np.take([*"abc"], test), "value": value.round(2), "age": random.normal(50, 9, 2000)})
+    return pd.DataFrame(
+        {"test": np.take([*"abc"], test), "value": value.round(2), "age": random.normal(50, 9, 2000)}
+    )
 
 
 def test_tight_clusters_are_stretched_by_a_map_with_an_exact_inverse_and_slopes(random):
@@ -83,3 +85,11 @@ def test_a_high_result_stays_high_within_its_test(condition, random):
     made = ipmf.fit(x, y, condition=condition, **BRIEF).sample(new, seed=0)
     for _, own in new.groupby("test"):
         assert own.value.corr(made.value[own.index], method="spearman") > 0.7
+
+
+@pytest.mark.parametrize("layout", [None, "n l"])
+def test_few_samples_start_from_the_potential_only_if_they_look_gaussian(layout, random):
+    x, y = random.normal(size=(2, 300, 16 if layout else 2))
+    targets = 1 + 2 * y, np.sign(y) + 0.05 * y
+    starts = [ipmf.fit(x, each, layout=layout, **TINY)._model.settings["start"] for each in targets]
+    assert starts == ["potential", "ot"]
