@@ -36,7 +36,7 @@ def drawn(sides, label, kept, seed):
 def accuracies(sides, numbers, label, seed, **settings):
     x, y = (side[numbers].astype(float) for side in sides)
     classifier = RandomForestClassifier(random_state=0).fit(y, sides[1][label])
-    translated = ipmf.fit(x, y, seed=seed, progress=False, **settings).sample(x, seed=0)
+    translated = ipmf.fit(x, y, seed=seed, **settings).sample(x, seed=0)
     return [classifier.score(each, sides[0][label]) for each in (translated, x - x.mean() + y.mean(), x)]
 
 

@@ -23,10 +23,11 @@ from ipmf.exact.mixtures import Mixtures
 
 BRIEF = "--minutes 0.001"
 CASES = {  # Each script's arguments, and the constants that are lowered.
+    "adaptation": ("DATA --seeds 0", {}),
     "aids": ("--aids 'clipping rare outliers' --seeds 0", {}),
     "branching": (BRIEF, {"CELLS": 50, "TESTED": 10, "DRAWS": 2}),
     "digits": ("DATA MODEL --similarity 0.75", {}),
-    "fields": ("--cases signals", {"SAMPLES": 20, "TESTED": 4}),
+    "fields": ("--cases signals --samples 20", {"TESTED": 4}),
     "gaussians": ("--start ot", {"SAMPLES": 50, "HELD_OUT": 50}),
     "gpu": ("--kinds vectors shapes --steps 6 --no-tests", {}),
     "known_tone": ("DATA/trainA --count 2", {"TESTED": 2}),
@@ -39,11 +40,29 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
     "tables": ("DATA/table", {}),
     "unseen_type": ("--control DATA/0.h5ad --stimulated DATA/1.h5ad --types B", {"MAPPED": 2, "SCORED": 2}),
+    "wasserstein": (f"DATA {BRIEF} --dimensions 2 --torchcfm", {"TRAINED": 50, "TESTED": 8}),
     "throughput": ("--kinds signals --steps 6", {"MATRIX": 8, "COUNTED_STEPS": 6}),
     "time_to_quality faces": (f"faces DATA {BRIEF} --features edges", {}),
     "time_to_quality digits": (f"digits DATA {BRIEF}", {}),
     "time_to_quality mixtures": (f"mixtures {BRIEF} 0.002", {"SAMPLES": 50, "DIMENSION": 2}),
 }
+
+
+def write_public_files(root):
+    """Random stand-ins for seaborn's tables, and for the Wasserstein-2 benchmark's convex networks."""
+    random = np.random.default_rng(0)
+    numbers = ["bill_length_mm", "bill_depth_mm", "flipper_length_mm", "body_mass_g"]
+    numbers += ["carat", "depth", "table", "price", "x", "y", "z"]
+    table = pd.DataFrame(random.normal(size=(80, len(numbers))), columns=numbers)
+    table["species"] = table["cut"] = ["a", "a", "b", "b"] * 20
+    for name in ("penguins", "diamonds"):
+        table.assign(sex=["MALE", "FEMALE"] * 40, color=["D", "J"] * 40).to_csv(root / f"{name}.csv")
+    parts = {"quadratic_decomposed": (2, 1, 4), "weight": (4, 2), "bias": (4,)}
+    shapes = {f"quadratic_layers.{k}.{part}": shape for k in range(3) for part, shape in parts.items()}
+    shapes |= {f"convex_layers.{k}.weight": (4, 4) for k in range(2)} | {"final_layer.weight": (1, 4)}
+    for k in (1, 2):
+        weights = {name: torch.tensor(random.random(shape)).float() for name, shape in shapes.items()}
+        torch.save(weights, root / f"2_v{k}.pt")
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +72,8 @@ def data(tmp_path_factory):
         (root / name).mkdir()
         for index, image in enumerate(scenes(8, seed, (32, 32))):
             Image.fromarray(np.uint8(255 * image)).save(root / name / f"{index}.png")
-    for day in (2, 3, 4):
+    write_public_files(root)
+    for day in (2, 3, 4, 7):
         np.save(root / f"day{day}.npy", np.float32(blobs(50)[0] + day))
     for side, cells in enumerate(blobs(40)):
         types = pd.DataFrame({"cell_type": ["B", "T"] * 20}, [*map(str, range(40))])

@@ -89,7 +89,7 @@ def test_depth_is_the_number_of_blocks_and_is_saved(tmp_path):
 
 
 def test_weight_decay_shrinks_every_weight_by_its_rate():
-    settings = TINY | {"iterations": 0, "first_steps": 1, "width": 32}
+    settings = TINY | {"iterations": 0, "first_steps": 1, "width": 32, "network": "mlp"}
     plain, decayed = (
         ipmf.fit(X, Y, weight_decay=decay, **settings)._model.endpoint(0).network for decay in (0, 100)
     )
@@ -105,7 +105,9 @@ def test_an_average_of_the_whole_length_is_the_mean_of_all_steps(monkeypatch):
         "step",
         lambda own, batches: step(own, batches) or seen.append(own.live[0].network.leave.weight.clone()),
     )
-    saved = ipmf.fit(X, Y, average_length=1, **TINY | {"iterations": 0})._model.endpoint(0).network
+    saved = (
+        ipmf.fit(X, Y, average_length=1, network="mlp", **TINY | {"iterations": 0})._model.endpoint(0).network
+    )
     torch.testing.assert_close(saved.leave.weight, torch.stack(seen[: TINY["first_steps"]]).mean(0))
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 _STEPS, _FEWEST_STEPS, _VALUES_PER_STEP = 32, 8, 5
 _TIGHT = 4  # Clusters are tight if a column is so many times wider than a Gaussian of its entropy.
-_RISE = 7  # Of the whole rank, in standard deviations. Each of two equal clusters then has a spread of 1.
+_RISE = 12  # Of the whole rank, in standard deviations. Each of three clusters then has about one.
 _HALVINGS = 32
 
 

@@ -42,7 +42,6 @@ from ipmf.training.trainer import Hook, Trainer
 
 # A mixture cannot follow the corners of one-hot rows, so the network learns it all, in a long first fit.
 _MIXED = VECTORS.but(
-    0.03,
     potential=False,
     first_share=0.7,
     first_steps=2000,

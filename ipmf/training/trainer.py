@@ -278,7 +278,7 @@ class Trainer:
             DIRECTIONS[origin]
             for turn in waiting
             for origin in turn
-            if progress.stages or origin not in self.model.on_potentials
+            if progress.stages or origin not in self.model.on_potentials or self.settings.start != "potential"
         ]
         return replace(self.model.with_weights(self.best, progress.best_iteration), untrained=untrained)
 

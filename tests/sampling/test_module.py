@@ -11,7 +11,7 @@ from support import PHOTO, TINY, blobs, mostly_slow, scenes, squares
 
 import ipmf
 
-KINDS = ["vectors", "potential", "chain", "images", "photos"]
+KINDS = ["gradient", "vectors", "potential", "chain", "images", "photos"]
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -25,8 +25,9 @@ def case(kind):
         bridge, inputs = ipmf.fit(squares(0), squares(1), **TINY), [squares(0, 3) / 255]
     else:
         x, y = (100 + 10 * side for side in blobs(1200 if kind == "potential" else 200))
-        bridge = ipmf.fit(x, y, **TINY | ({"solver": "adversarial", "steps": 2} if kind == "chain" else {}))
-        assert bool(bridge._model.on_potentials) == (kind == "potential")
+        own = {"chain": {"solver": "adversarial", "steps": 2}, "gradient": {}}.get(kind, {"network": "mlp"})
+        bridge = ipmf.fit(x, y, **TINY | own)
+        assert bool(bridge._model.on_potentials) == (kind in ("potential", "gradient"))
         return bridge, [torch.tensor(x[:count]).float() for count in (1, 7)]
     return bridge, [torch.tensor(x).float().permute(0, 3, 1, 2).contiguous() for x in inputs]
 

@@ -26,7 +26,7 @@ class At:
 
 @pytest.mark.filterwarnings("error")
 def test_an_untrained_direction_says_so_until_it_is_resumed(tmp_path, cli):
-    x, y = blobs()
+    x, y = blobs()[0], blobs()[1].round()  # No Gaussian map would do.
     stop = At(TINY["first_steps"] + 1, lambda state: state.stop())
     for bridge in (ipmf.fit(x, y, out=tmp_path, callbacks=[stop], **TINY), ipmf.load(tmp_path)):
         bridge.sample(x)
