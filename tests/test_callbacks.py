@@ -107,7 +107,7 @@ def test_tensorboard_gets_the_losses_metrics_and_previews(cli, folders, tiny_con
             (step, pytest.approx(each[direction]["mse"]))
             for step, each in zip((12, 18), history, strict=True)
         ]
-    assert [each.step for each in logged.Scalars("training forward/loss")] == [10]
+    assert [each.step for each in logged.Scalars("training backward/loss")] == [10]
     assert [each.step for each in logged.Images("preview")] == [12, 18]
 
 

@@ -53,18 +53,21 @@ def test_a_wrong_value_is_named_with_its_rule(name, value, rule):
         checked({name: value})
 
 
+OF_RECIPE = {"anchor", "first_share", "iteration_rate", "learning_rate", "match_size", "sampler"}
+
+
 @pytest.mark.parametrize(
     ("choice", "changed"),
     mostly_slow(
         [
             ({"optimiser": "adam"}, {"learning_rate", "iteration_rate"}),
             ({"sampler": "euler"}, set()),
-            ({"epsilon": 0.001}, set()),
+            ({"epsilon": 0.001}, OF_RECIPE | {"start", "reuse", "simulation_steps"}),
             ({"depth": 1}, set()),
-            ({"start": "identity"}, {"potential", "reuse", "simulation_steps"}),
+            ({"start": "identity"}, OF_RECIPE | {"epsilon", "potential", "simulation_steps"}),
             (
                 {"plain": True, "calibrate": True},
-                {"potential", "smooth", "start", "reuse", "simulation_steps"},
+                OF_RECIPE | {"epsilon", "potential", "smooth", "simulation_steps"},
             ),
         ]
     ),

@@ -100,7 +100,7 @@ class TableDefaults(Defaults[VectorSpace]):
         """Return `count` outputs of the map between Gaussians, and as many real samples."""
         x, y = (each[:count].flatten(1).double() for each in self.real)
         x, y = x - x.mean(0), y - y.mean(0)
-        return x @ gaussians.gain(*map(gaussians.shrunk_covariance, (x, y))), y
+        return x @ gaussians.gain(gaussians.shrunk_covariance(x), gaussians.shrunk_covariance(y)), y
 
     def check(self, settings: Settings, given: Mapping[str, Any]) -> list[str]:
         """Also warn if white noise is far wider than some column."""

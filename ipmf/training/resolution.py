@@ -18,6 +18,8 @@ class RunContext:
     """What the settings depend on, besides those that were given."""
 
     defaults: Defaults
+    usual: Defaults
+    """The defaults if the user had chosen nothing."""
     solver: Solver
     own_network: bool
     conditioned: bool
@@ -43,11 +45,7 @@ def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, di
     """Return the settings, the defaults that the user's choices have changed, and any notices."""
     defaults = context.defaults
     recipe = {**DEFAULTS, **defaults.recipe.settings, **defaults.settings()}
-    from_potential = recipe["potential"] and (
-        defaults.recipe.starts_from_potential or defaults.potential_suffices
-    )
-    usual = {**recipe, **VARIANTS["a potential"]} if from_potential else recipe
-    varied = _varied(recipe, given, context)
+    usual, varied = _usual(context.usual), _varied(recipe, given, context)
     implied = {name: value for name, value in varied.items() if value != usual[name] and name not in given}
     unused = [*(() if given.get("start") == "sdedit" else OF_SDEDIT), *["minutes"] * ("iterations" in given)]
     settings = replace(Settings(**varied), **{**dict.fromkeys(unused), **given})
@@ -56,6 +54,12 @@ def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, di
     _check_together(settings)
     context.solver.check_settings(settings.as_dict())
     return settings, implied, notices
+
+
+def _usual(defaults: Defaults) -> dict[str, Any]:
+    values = {**DEFAULTS, **defaults.recipe.settings, **defaults.settings()}
+    is_start = values["potential"] and (defaults.recipe.starts_from_potential or defaults.potential_suffices)
+    return {**values, **VARIANTS["a potential"]} if is_start else values
 
 
 def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContext) -> dict[str, Any]:

@@ -79,8 +79,8 @@ def prepare(
     reseed(given.get("seed", 0), "model")
     count = min(_MOMENT_ROWS, max(16, _MOMENT_VALUES // math.prod(space.shape)))
     defaults = kind.defaults(space, [marginal.draw_up_to(count) for marginal in problem.marginals])
+    network = (inherited.network_config or {}).get("name")
     if inherited.own_network is None:
-        network = (inherited.network_config or {}).get("name")
         defaults = replace(defaults, as_gradient=learns_gradient(values, network, space.from_noise))
     external = _external(request, inherited) if problem.encoder == External.name else None
     if problem.encoder != "none":
@@ -91,6 +91,7 @@ def prepare(
     warning = misfit(inherited, bool(problem.conditions))
     context = RunContext(
         defaults,
+        replace(defaults, as_gradient=learns_gradient({}, network, space.from_noise)),
         inherited.solver,
         own_network=request.network is not None,
         conditioned=bool(problem.conditions),

@@ -62,7 +62,7 @@ def test_the_score_is_in_the_units_of_rescaled_and_bent_columns(random):
     def table(count):
         return pd.DataFrame({"a": random.normal(0, 100, count), "b": random.lognormal(3, 1.5, count)})
 
-    model = ipmf.fit(table(30_000), table(30_000), **BRIEF)
+    model = ipmf.fit(table(30_000), table(30_000), epsilon=0.14, standardise=True, **BRIEF)
     points = pd.DataFrame({"b": [40.0, 100.0, 300.0], "a": [-150.0, 80.0, 200.0]})
     found = model.score(points, 0.5)
     np.testing.assert_allclose(found.a, -points.a / 100**2, rtol=0.25)

@@ -57,8 +57,8 @@ def test_a_given_epsilon_stays_white_and_is_warned_of_where_it_swamps_a_column(r
         trained = ipmf.fit(x, y, epsilon=1, **BRIEF)
     assert (trained.sde().g(0, torch.zeros(1, 3)) == 1).all()
     with pytest.warns(UserWarning, match="the epsilon that is given is white"):
-        tuned = ipmf.fit(x, y, init=ipmf.fit(x, y, **BRIEF), epsilon=0.04, **BRIEF | {"width": None})
-    assert tuned.sde().g(0, torch.zeros(1, 3)) == pytest.approx(0.2)
+        tuned = ipmf.fit(x, y, init=ipmf.fit(x, y, **BRIEF), epsilon=0.0025, **BRIEF | {"width": None})
+    assert tuned.sde().g(0, torch.zeros(1, 3)) == pytest.approx(0.05)
     relative = ipmf.fit(x, y, epsilon=1, standardise=True, **BRIEF)
     np.testing.assert_allclose(relative.sde().g(0, torch.zeros(1, 3))[0], SPREADS, rtol=0.1)
 

@@ -24,8 +24,9 @@ def written(path, header, rows):
 
 
 def people(count, shift, share=0.5):
-    kind = RANDOM.choice(["u", "v"], count, p=[share, 1 - share])
-    return pd.DataFrame({"x": RANDOM.normal(shift, 1, count), "y": RANDOM.normal(0, 1, count), "kind": kind})
+    random = np.random.default_rng([count, shift])
+    kind = random.choice(["u", "v"], count, p=[share, 1 - share])
+    return pd.DataFrame({"x": random.normal(shift, 1, count), "y": random.normal(0, 1, count), "kind": kind})
 
 
 @pytest.fixture(scope="module")

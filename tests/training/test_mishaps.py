@@ -26,14 +26,14 @@ class At:
 
 @pytest.mark.filterwarnings("error")
 def test_an_untrained_direction_says_so_until_it_is_resumed(tmp_path, cli):
-    x, y = blobs()[0], blobs()[1].round()  # No Gaussian map would do.
+    (x, y), settings = blobs(), TINY | {"start": "ot", "network": "gradient", "out": tmp_path}
     stop = At(TINY["first_steps"] + 1, lambda state: state.stop())
-    for bridge in (ipmf.fit(x, y, out=tmp_path, callbacks=[stop], **TINY), ipmf.load(tmp_path)):
+    for bridge in (ipmf.fit(x, y, callbacks=[stop], **settings), ipmf.load(tmp_path)):
         bridge.sample(x)
         with pytest.warns(UserWarning, match="backward direction is untrained"):
             bridge.sample(y, "backward")
     assert "with backward untrained" in cli("info", tmp_path).out
-    ipmf.fit(x, y, out=tmp_path, **TINY).sample(y, "backward")
+    ipmf.fit(x, y, **settings).sample(y, "backward")
     assert "untrained" not in cli("info", tmp_path).out
 
 

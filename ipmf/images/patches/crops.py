@@ -43,7 +43,7 @@ class Crops:
             odds if groups is None else odds * self.views.like(groups), 1, generator=generator()
         )[:, 0]
 
-    def cut(self, pictures: Tensor) -> list[Tensor]:
+    def cut(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Cut a crop from each picture. Return their pixels, their latents, and where those arrive."""
         places = torch.multinomial(self.odds[pictures].flatten(1), 1, generator=generator())[:, 0].tolist()
         mirrored = torch.rand(len(pictures), generator=generator()) < 0.5 * self.mirrors
@@ -56,8 +56,9 @@ class Crops:
                 for each, k in maps
             ]
             found.append([each.flip(2) for each in parts] if mirror else parts)
-        return [torch.stack(each) for each in zip(*found, strict=True)]
+        x, z, end = map(torch.stack, zip(*found, strict=True))
+        return x, z, end
 
-    def whole(self, pictures: Tensor) -> list[Tensor]:
+    def whole(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return what `cut` does, for whole pictures."""
-        return [each[pictures].float() for each in (self.views.x, self.views.z, self.end)]
+        return self.views.x[pictures].float(), self.views.z[pictures].float(), self.end[pictures].float()

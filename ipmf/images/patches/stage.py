@@ -49,9 +49,11 @@ class DecoderStage(Pretraining):
         sides = [cast(PatchMarginal, each).views for each in latents.marginals]
         crops = [Crops(*each, size, mirrors, focus) for each in zip(sides, planned_ends(sides), strict=True)]
         # Pairs may show a change that has a left and a right, so they are never mirrored.
-        pairs = [Crops(*each, size, False, focus) for each in paired_views(problem, model)] or [None, None]
+        pairs = [Crops(*each, size, False, focus) for each in paired_views(problem, model)]
         self.directions = [
-            Direction(self.settings, self.features, model, problem, origin, crops, pairs[origin])
+            Direction(
+                self.settings, self.features, model, problem, origin, crops, pairs[origin] if pairs else None
+            )
             for origin in (0, 1)
         ]
         self.live = nn.ModuleList(nn.ModuleList([each.live, each.critic]) for each in self.directions)
