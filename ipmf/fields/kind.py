@@ -21,7 +21,7 @@ from ipmf.training.defaults import GRIDS
 from ipmf.training.kind import DataOptions, Fitted, Kind
 from ipmf.training.trainer import Hook, Trainer
 
-_NO_NOISE, _QUANTILES = 1e-6, 8
+_NO_NOISE, _PLACES = 1e-6, 1024
 
 
 class FieldDefaults(TableDefaults):
@@ -30,11 +30,11 @@ class FieldDefaults(TableDefaults):
     recipes: ClassVar = {"fields": GRIDS}
 
     def _gaussian_test(self, count: int) -> tuple[Tensor, Tensor]:
-        """Whole fields are all far apart, so each is described by some quantiles of its values."""
+        """Whole fields are all far apart, so this compares pairs of neighbouring values."""
         x, y = (each[:count] for each in self.real)
         outputs = SpectralPotential.fitted(x, y, _NO_NOISE)(x, torch.zeros(1))
-        ranks = torch.linspace(0, x[0].numel() - 1, _QUANTILES + 2)[1:-1].long()
-        first, second = (each.flatten(1).sort().values[:, ranks] for each in (outputs, y))
+        places = torch.randint(x.numel() - 1, (_PLACES, 1), generator=torch.Generator().manual_seed(0))
+        first, second = (each.flatten()[places + torch.arange(2)] for each in (outputs, y))
         return first, second
 
 
