@@ -33,7 +33,7 @@ class FieldDefaults(TableDefaults):
         """Whole fields are all far apart, so this compares pairs of neighbouring values."""
         x, y = (each[:count] for each in self.real)
         outputs = SpectralPotential.fitted(x, y, _NO_NOISE)(x, torch.zeros(1))
-        places = torch.randint(x.numel() - 1, (_PLACES, 1), generator=torch.Generator().manual_seed(0))
+        places = torch.randperm(x.numel() - 1, generator=torch.Generator().manual_seed(0))[:_PLACES, None]
         first, second = (each.flatten()[places + torch.arange(2)] for each in (outputs, y))
         return first, second
 

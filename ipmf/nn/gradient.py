@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu
 
-from ipmf.errors import InputError
-from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, zeroed
+from ipmf.nn.layers import TIME_FEATURES, TimeEmbedding, check_latent, zeroed
 from ipmf.nn.mlp import MLP
 
 _NARROWEST = 128
@@ -25,24 +24,29 @@ class GradientMLP(nn.Module):
         shape: The shape of one sample.
         width: The size of the hidden layers.
         depth: The number of residual blocks.
-        latent: Must be false, since it is no generator.
+        latent: Whether it takes a third argument, a latent (n, values), as a generator does.
     """
 
     def __init__(self, shape: Sequence[int], width: int, depth: int = 2, latent: bool = False) -> None:
         super().__init__()
-        if latent:
-            raise InputError("The network gradient gives a drift, and so is not for the adversarial solver.")
         self.time = TimeEmbedding()
         self.enter = nn.Linear(math.prod(shape), width)
         self.modulate = zeroed(nn.Linear(TIME_FEATURES, 3 * width))
         self.blocks = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+        if latent:  # Zero-initialised, so that adding a latent leaves a trained network unchanged.
+            self.latent_enter = zeroed(nn.Linear(math.prod(shape), width, bias=False))
+            self.latent_gate = zeroed(nn.Linear(TIME_FEATURES, 1))
 
     @staticmethod
     def sized(shape: tuple[int, ...], device: torch.device, width: int | None) -> dict[str, Any]:
         return {"width": width or max(_NARROWEST, MLP.sized(shape, device, None)["width"]), "depth": 2}
 
-    def forward(self, x: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
-        gain, shift, last = self.modulate(self.time(t, condition)).chunk(3, dim=1)
+    def forward(
+        self, x: Tensor, t: Tensor, latent: Tensor | None = None, condition: Tensor | None = None
+    ) -> Tensor:
+        check_latent(self, latent)
+        gain, shift, last = self.modulate(time := self.time(t, condition)).chunk(3, dim=1)
+        shift = shift if latent is None else shift + self.latent_enter(latent)
         hidden, slopes = shift.addcmul(self.enter(x.flatten(1)), 1 + gain), []
         for block in self.blocks:
             active = elu(hidden)
@@ -52,4 +56,5 @@ class GradientMLP(nn.Module):
         gradient = last * hidden.clamp(max=0).exp()
         for block, slope in zip(reversed(self.blocks), reversed(slopes), strict=True):
             gradient = gradient.addcmul(slope, gradient @ block.weight)
-        return ((gradient * (1 + gain)) @ self.enter.weight).view_as(x)
+        gradient = (gradient * (1 + gain)) @ self.enter.weight
+        return (gradient if latent is None else gradient + self.latent_gate(time) * latent).view_as(x)

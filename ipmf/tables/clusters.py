@@ -13,6 +13,7 @@ from torch import Tensor
 _STEPS, _FEWEST_STEPS, _VALUES_PER_STEP = 32, 8, 5
 _TIGHT = 4  # Clusters are tight if a column is so many times wider than a Gaussian of its entropy.
 _RISE = 12  # Of the whole rank, in standard deviations. Each of three clusters then has about one.
+_NARROWEST = 1e-4  # The least width of a step, in standard deviations.
 _HALVINGS = 32
 
 
@@ -34,12 +35,12 @@ def quantiles_of(values: np.ndarray) -> list[float]:
 
 def stretched(x: Tensor, quantiles: Sequence[float], spread: float) -> Tensor:
     """Add the smoothed rank to the values `x` of a column, whose standard deviation is `spread`."""
-    return x + _RISE * spread * _steps(x, quantiles)[0].mean(-1)
+    return x + _RISE * spread * _steps(x, quantiles, spread)[0].mean(-1)
 
 
 def slopes(x: Tensor, quantiles: Sequence[float], spread: float) -> tuple[Tensor, Tensor]:
     """Return the first and second derivatives of `stretched`."""
-    steps, widths = _steps(x, quantiles)
+    steps, widths = _steps(x, quantiles, spread)
     first = _RISE * spread * steps * (1 - steps) / widths
     return 1 + first.mean(-1), (first * (1 - 2 * steps) / widths).mean(-1)
 
@@ -53,9 +54,9 @@ def unstretched(y: Tensor, quantiles: Sequence[float], spread: float) -> Tensor:
     return x - (stretched(x, quantiles, spread) - y) / slopes(x, quantiles, spread)[0]
 
 
-def _steps(x: Tensor, quantiles: Sequence[float]) -> tuple[Tensor, Tensor]:
+def _steps(x: Tensor, quantiles: Sequence[float], spread: float) -> tuple[Tensor, Tensor]:
     """Return each step's height at `x`, (..., steps), and its width: the gap to its nearer neighbour."""
     places = x.new_tensor(quantiles)
     gaps = places.diff()
-    widths = torch.cat([gaps[:1], gaps]).minimum(torch.cat([gaps, gaps[-1:]])).clamp_min(1e-12)
+    widths = torch.cat([gaps[:1], gaps]).minimum(torch.cat([gaps, gaps[-1:]])).clamp_min(_NARROWEST * spread)
     return ((x[..., None] - places) / widths).sigmoid(), widths

@@ -44,7 +44,10 @@ class ColumnScales:
         bent = [unit.bent(torch.from_numpy(side)).numpy() for side in sides]
         spreads, apart = _spreads(bent), np.ptp([side[0] for side in bent], axis=0)
         spreads = np.where(spreads > 0, spreads, apart)
-        quantiles = [*map(clusters.quantiles_of, np.concatenate(bent).T)]
+        quantiles = [  # Two sides that lie far apart are no clusters.
+            clusters.quantiles_of(np.concatenate(each)) if any(map(clusters.quantiles_of, each)) else []
+            for each in zip(*(side.T for side in bent), strict=True)
+        ]
         spreads = np.where(centres, 1, spreads).tolist()  # Outliers set no spread.
         return replace(unit, spreads=spreads, quantiles=quantiles if any(quantiles) else ())
 

@@ -13,7 +13,7 @@ from ipmf.tables.summary import Bounds
 _EVIDENCE = 5  # A fact counts if chance would have given at least so many exceptions to it.
 _EXACT = 1e-5  # The most that an equation may be off, in standard deviations. It allows for float32.
 _SCREENED = 128  # The rows that rule out most orders, before the rest are read.
-_ROUNDS = 16
+_ROUNDS, _ROUNDING = 8, 1e-12
 
 
 class Support(nn.Module):
@@ -76,16 +76,24 @@ class Support(nn.Module):
         if self.ordered:  # Columns that have crossed meet half way.
             x = (self._raised(x, self.order) - self._raised(-x, self.order.T)) / 2
         for _ in range(_ROUNDS if len(self.totals) else 0):  # Alternating projections.
-            x = held(bounds.clipped(self._solved(x, self.nearest)))
+            x = held(bounds.clipped(self._nearer(x)))
         x = held(bounds.kept(x))
         x = self._raised(x, self.order) if self.ordered else x
-        return held(bounds.kept(self._solved(x, self.solving) if len(self.totals) else x))
+        return held(bounds.kept(x - self._errors(x) @ self.solving.to(x) if len(self.totals) else x))
 
-    def _solved(self, x: Tensor, moves: Tensor) -> Tensor:
-        """An equation with a missing cell is left alone."""
+    def _nearer(self, x: Tensor) -> Tensor:
+        """Move towards the equations, as far as helps. Exact zeros stay, since they are point masses."""
+        errors = self._errors(x)
+        move = (errors @ self.nearest.to(x)) * (x != 0)
+        effect = move @ self.equations.to(x).T
+        length = (errors * effect).sum(1) / effect.square().sum(1).clamp_min(_ROUNDING**2)
+        return x - length.detach()[:, None] * move
+
+    def _errors(self, x: Tensor) -> Tensor:
+        """Return how far each row is off each equation, or 0 where that has a missing cell."""
         equations = self.equations.to(x)
         errors = x.nan_to_num() @ equations.T - self.totals.to(x)
-        return x - errors.where(x.isnan().to(x) @ equations.abs().T == 0, 0) @ moves.to(x)
+        return errors.where((x.isnan().to(x) @ equations.abs().T == 0) & (errors.abs() > _ROUNDING), 0)
 
     def _raised(self, x: Tensor, order: Tensor) -> Tensor:
         """Raise each column to the greatest of those that it is never below."""
@@ -102,7 +110,7 @@ def change_rates(rows: np.ndarray) -> np.ndarray:
 
 def is_evident(changes: np.ndarray | float, count: np.ndarray | int) -> np.ndarray:
     """Whether `count` equal values are more than chance, among values that change at that rate."""
-    return np.asarray(changes * count >= _EVIDENCE)
+    return np.asarray(changes * count / 2 >= _EVIDENCE)  # An exception makes two changes.
 
 
 def _constants(rows: np.ndarray, changes: np.ndarray) -> np.ndarray:
@@ -133,8 +141,9 @@ def _equations(rows: np.ndarray, varying: np.ndarray) -> dict[str, np.ndarray]:
 def _order(rows: np.ndarray, varying: np.ndarray) -> np.ndarray:
     """Find the columns that are never above others, though unrelated rows would often have them so."""
     x, order = rows[:, varying], np.zeros((rows.shape[1],) * 2 if len(varying) else (0, 0), bool)
-    first, others = x[:_SCREENED], np.roll(x, 1, 0)
+    first = x[:_SCREENED]
     for i, j in np.argwhere(~(first[:, :, None] > first[:, None]).any(0)):
-        if i != j and not (x[:, i] > x[:, j]).any():
-            order[varying[i], varying[j]] = (x[:, i] > others[:, j]).sum() >= _EVIDENCE
+        low, high = x[:, [i, j]][~np.isnan(x[:, i] + x[:, j])].T
+        if i != j and (low <= high).all():
+            order[varying[i], varying[j]] = (low > np.roll(high, 1)).sum() >= _EVIDENCE
     return order if order.any() else np.zeros((0, 0), bool)

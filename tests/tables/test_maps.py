@@ -39,6 +39,12 @@ def test_it_is_the_default_unless_the_method_is_chosen_and_an_init_model_keeps_i
     assert (second.epsilon, second._model.components) == (first.epsilon, first._model.components)
 
 
+def test_a_default_model_converts_to_the_adversarial_solver():
+    x, y = blobs()
+    chain = ipmf.fit(x, y, init=ipmf.fit(x, y, **TINY), solver="adversarial", **TINY | {"width": None})
+    np.testing.assert_allclose(chain.sample(x, seed=0).mean(0), y.mean(0), atol=0.3)
+
+
 @pytest.mark.slow
 def test_a_rising_map_of_each_column_is_found(random):
     def bent(x):  # The gradient of a convex function, and so the optimal map.

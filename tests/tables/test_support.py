@@ -1,6 +1,7 @@
 """What is exactly true of every real sample is true of outputs."""
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
@@ -56,12 +57,35 @@ def test_a_kind_keeps_the_value_that_it_always_has(condition, random, tmp_path):
     assert (made.marker[made.kind == "t"] > 0).mean() > 0.5
 
 
+def test_exact_zeros_among_shares_stay(random):
+    parts = random.gamma(2, 1, (2, 400, 4)) * (random.random((2, 400, 4)) < [1, 0.6, 0.6, 0.6])
+    x, y = parts / parts.sum(2, keepdims=True)
+    made = ipmf.fit(x, y, **TINY).sample(x, seed=0)
+    np.testing.assert_allclose(made.sum(1), 1, atol=1e-9)
+    np.testing.assert_allclose((made == 0).mean(0), (y == 0).mean(0), atol=0.08)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_onnx_keeps_the_support_and_stretched_clusters(random, tmp_path, cli):
+    x, y = (invoices(k, k).assign(dose=random.normal(random.choice([1, 90], 300), 0.5)) for k in (0, 5))
+    bridge, rows = ipmf.fit(x, y, standardise=True, **TINY), np.float32(x)
+    assert bridge._model.space.scales.quantiles
+    bridge.save(tmp_path / "model.safetensors")
+    flags = "--out", tmp_path / "model.onnx", "--deterministic", "--steps", 2
+    assert cli("export", tmp_path / "model.safetensors", *flags).status == 0
+    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": rows})
+    assert np.isclose(found, bridge.sample(rows, deterministic=True, steps=2), atol=0.03).mean() > 0.99
+
+
 def test_what_holds_only_by_chance_is_no_constraint(random):
     rare = np.zeros(200)
     rare[:3] = 1
     apart = np.column_stack([random.normal(size=200), random.normal(50, 1, 200), rare])
     assert Support.of(apart, [np.arange(200) >= 100]) is None
     assert Support.of(random.normal(size=(6, 10)), []) is None, "few rows lie in a subspace"
+    either = np.where(np.eye(2)[random.integers(2, size=200)], random.normal(size=(200, 2)), np.nan)
+    assert Support.of(either, []) is None, "columns that are never filled together have no order"
 
 
 def test_voxels_outside_a_mask_stay_zero_but_spikes_may_come_anywhere(random, tmp_path):
