@@ -76,7 +76,7 @@ def test_a_module_draws_as_sample_does_and_owns_its_weights():
 def test_onnxruntime_gives_the_modules_outputs(kind, tmp_path, cli):
     bridge, inputs = case(kind)
     bridge.save(model := tmp_path / "model.safetensors")
-    steps = {"steps": 2} if kind in ("images", "photos", "potential", "vectors") else {}
+    steps = {"steps": 2} if kind != "chain" else {}
     flags = "--deterministic", "--direction", "backward", *(f"--steps={each}" for each in steps.values())
     assert cli("export", model, "--out", tmp_path / "model.onnx", *flags).status == 0
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
