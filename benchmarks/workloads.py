@@ -34,10 +34,10 @@ def sides(kind):
 
 
 class Meter(ipmf.Callback):
-    """Finds how much a reading rises in a step, over the later half of a run's first `steps`."""
+    """Finds how much a reading rises in a step, from the step `first`, or halfway, to the step `last`."""
 
-    def __init__(self, steps, read=time.perf_counter):
-        self.window, self.read, self.readings = (steps // 2, steps), read, []
+    def __init__(self, last, read=time.perf_counter, first=None):
+        self.window, self.read, self.readings = (first or last // 2, last), read, []
 
     def on_step(self, state):
         if state.step in self.window:
@@ -51,7 +51,7 @@ class Meter(ipmf.Callback):
 
 def train(kind, device, folder, *callbacks):
     """Take the meters' steps in each stage, and in each direction of the bridge's first fit."""
-    steps = callbacks[0].window[1]
+    steps = max(each.window[1] for each in callbacks)
     settings = KINDS[kind][2] | {"iterations": 0, "first_steps": steps, "dial": False, "progress": False}
     if settings.get("encoder") == "textures":  # Random weights take as long, and need no download.
         settings["critic_features"] = str(Path(folder, "resnet.safetensors"))

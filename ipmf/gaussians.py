@@ -8,6 +8,7 @@ from torch import Tensor
 # Variances below this share of the largest count as zero. Grey pictures have only rounding along two axes.
 _NEGLIGIBLE = 1e-7
 _LEAST_VARIANCE = 1e-10
+_ROUNDS = 14  # Each round reaches variances that are 2.25 times smaller.
 
 
 def matrix_power(covariance: Tensor, power: float, negligible: float = _NEGLIGIBLE) -> Tensor:
@@ -15,6 +16,19 @@ def matrix_power(covariance: Tensor, power: float, negligible: float = _NEGLIGIB
     values, axes = torch.linalg.eigh(covariance)
     kept = values > negligible * values.max().clamp_min(_LEAST_VARIANCE / _NEGLIGIBLE)
     return axes * torch.where(kept, values.abs() ** power, 0) @ axes.T
+
+
+def inverse_root(covariance: Tensor) -> Tensor:
+    """Return the power -1/2 by Newton-Schulz rounds, which unlike `eigh` never wait for the device.
+
+    It is exact along axes with at least 1e-4 of the covariance's norm, and too small along the others.
+    """
+    norm, eye = covariance.norm(), torch.eye(len(covariance), device=covariance.device)
+    root, inverse = covariance / norm, eye
+    for _ in range(_ROUNDS):
+        step = torch.addmm(eye, inverse, root, beta=1.5, alpha=-0.5)
+        root, inverse = root @ step, step @ inverse
+    return inverse / norm.sqrt()
 
 
 def gain(origin: Tensor, destination: Tensor, epsilon: float = 0.0) -> Tensor:

@@ -26,9 +26,12 @@ def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest()) >> 1
 
 
-def generator() -> torch.Generator | None:
-    """Return this thread's generator for samples, crops and couplings, or None for torch's global one."""
-    return _OWN.get()
+def generator(device: torch.device | None = None) -> torch.Generator | None:
+    """Return this thread's generator for samples, crops and couplings, or None for torch's global one.
+
+    A `device` other than the CPU always uses its global one.
+    """
+    return _OWN.get() if device is None or device.type == "cpu" else None
 
 
 @contextmanager

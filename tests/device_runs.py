@@ -23,6 +23,11 @@ def photos(folder):
     return (scenes(20, 0), scenes(20, 1).repeat(2, 1)), settings
 
 
+def wide(rows, columns):
+    random = np.random.default_rng(0)
+    return [scale * random.standard_normal((rows, columns), np.float32) for scale in (1, 2)]
+
+
 CASES = {
     "vectors": lambda _: (blobs(1200), {"potential": True, "calibrate": True, "solver": "online"}),
     "images": lambda _: (
@@ -31,6 +36,8 @@ CASES = {
     ),
     "sdedit": lambda _: ((squares(0), squares(1)), {"start": "sdedit", "edits": 8, "solver": "online"}),
     "shapes": lambda _: ((bars(24, 0, False), bars(24, 1, True)), {}),
+    "gradient": lambda _: (blobs(1200), {"network": "gradient"}),
+    "signals": lambda _: ([each.reshape(-1, 2, 16) for each in wide(40, 32)], {"layout": "n c l"}),
     "aligned": lambda _: ((squares(0), squares(1)), {"encoder": "pca", "components": 4}),
     "photos": photos,
     "patches": lambda _: (
@@ -71,11 +78,14 @@ def train_resume_and_sample(case, device, folder):
 
 
 def simulate(folder):
-    """Prints what each case's gradient steps and simulated pairs waited for."""
+    """Prints how often each case waited, in each gradient step of every stage and for simulated pairs."""
     from simulated_device import Simulation, waits
 
+    from ipmf.images.patches.stage import DecoderStage
     from ipmf.training.pairs import PairSource
     from ipmf.training.phases import Learner
+    from ipmf.training.stages import AutoencoderStage
+    from ipmf.training.streams import Stream
 
     def watch(owner, name):
         original = getattr(owner, name)
@@ -88,8 +98,15 @@ def simulate(folder):
 
         setattr(owner, name, watched)
 
-    found = {case: [] for case in CASES}
-    watch(Learner, "step")
+    def take(stream, count, original=Stream.take):
+        """A stream's uploads do not count: on CUDA they go through pinned memory, and do not block."""
+        before, rows = len(waits), original(stream, count)
+        del waits[before:]
+        return rows
+
+    found, Stream.take = {case: [] for case in CASES}, take
+    for owner in (Learner, AutoencoderStage, DecoderStage):
+        watch(owner, "step")
     watch(PairSource, "simulate")
     for case in CASES:
         with Simulation():

@@ -5,11 +5,12 @@ import json
 import device_runs
 import pytest
 import torch
-from support import run_python
+from support import TINY, run_python
 from torch.nn.functional import pad
 from torch.utils import backend_registration
 
-from ipmf import InputError, hardware
+import ipmf
+from ipmf import InputError, cuda_graphs, hardware
 from ipmf.nn import registry
 from ipmf.nn.photo import padded_channels_last
 
@@ -24,6 +25,22 @@ DEVICES = [
 @pytest.mark.parametrize("case", device_runs.CASES)
 def test_a_device_trains_resumes_and_samples_as_the_cpu_does(case, device, tmp_path):
     device_runs.train_resume_and_sample(case, device, tmp_path)
+
+
+@pytest.mark.skipif(not PRESENT["cuda"], reason="this machine has no cuda device")
+@pytest.mark.parametrize("case", device_runs.CASES)
+def test_cuda_graphs_train_the_weights_that_plain_calls_do(case, tmp_path, monkeypatch):
+    data, settings = device_runs.CASES[case](tmp_path)
+    settings = TINY | {"first_steps": 12, "iteration_steps": 6, "steps": 2, "device": "cuda"} | settings
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+
+    def trained(eager_calls, **changes):
+        monkeypatch.setattr(cuda_graphs, "_EAGER_CALLS", eager_calls)
+        weights = ipmf.fit(*data, **settings | changes)._model.parts.parameters()
+        return torch.cat([each.flatten() for each in weights])
+
+    plain, replayed, untrained = trained(10**6), trained(2), trained(2, first_steps=1, iterations=0)
+    assert (replayed - plain).norm() < 0.05 * (untrained - plain).norm()
 
 
 @pytest.mark.slow

@@ -46,6 +46,11 @@ def config_of(network: nn.Module, shape: tuple[int, ...]) -> NetworkConfig | Non
     return network.config if is_ours and type(network) is NETWORKS[network.config["name"]] else None  # type: ignore[index, return-value]
 
 
+def is_ours(module: nn.Module) -> bool:
+    """Whether it is made only of ipmf's and torch's layers, which do the same work at every call."""
+    return all(type(each).__module__.startswith(("ipmf.", "torch.nn.modules.")) for each in module.modules())
+
+
 def latent_size(shape: tuple[int, ...], on_grid: bool) -> int:
     """Return a latent's size. It is small on a grid, where the state's noise gives local variety."""
     return LATENT_SIZE if on_grid else math.prod(shape)

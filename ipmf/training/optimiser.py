@@ -12,7 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
+from ipmf.cuda_graphs import Graphs
 from ipmf.nn.grids import CONVOLUTIONS, TRANSPOSED
+from ipmf.nn.registry import is_ours
 from ipmf.settings import Settings
 from ipmf.storage import tensor_file
 
@@ -47,12 +49,12 @@ class Muon(torch.optim.Optimizer):
             momentum = state["momentum"].lerp_(gradient, 1 - self.momentum)
             by_shape[momentum.shape].append((weight, gradient.lerp(momentum, self.momentum).to(self.dtype)))
         for members in by_shape.values():
-            updates = _orthogonalised(torch.stack([matrix for _, matrix in members]))
+            updates = group["lr"] * _orthogonalised(torch.stack([matrix for _, matrix in members])).float()
             for (weight, _), update in zip(members, updates, strict=True):
                 view = weight.movedim(1, -1)
                 if self.weight_decay:
                     view.mul_(1 - group["lr"] * self.weight_decay)
-                view.sub_(update.reshape(view.shape), alpha=group["lr"])
+                view.sub_(update.reshape(view.shape))
 
 
 def _as_matrix(weight: Tensor) -> Tensor:
@@ -82,20 +84,23 @@ class Optimiser:
         self.adam_share = adam_rate if settings.optimiser == "muon" else 1
         matrices = [weight for weight in self.weights if id(weight) in wide]
         self.muon = Muon(matrices, momentum, getattr(torch, settings.precision), settings.weight_decay)
+        self.graphs = Graphs(device := self.weights[0].device, is_ours(module))
         self.adam = torch.optim.AdamW(
             [{"params": [weight for weight in self.weights if id(weight) not in wide]}],
             betas=(momentum, 0.99),
             weight_decay=settings.weight_decay,
-            fused=self.weights[0].device.type in ("cpu", "cuda"),
+            fused=device.type in ("cpu", "cuda"),
         )
 
     def move(self, rate: float) -> None:
         """Take a step, and clear the gradients."""
+        self.graphs.run(self._move, float(rate))
+
+    def _move(self, rate: float | Tensor) -> None:
         for optimiser, share in ((self.muon, 1), (self.adam, self.adam_share)):
-            optimiser.param_groups[0]["lr"] = share * rate
+            optimiser.param_groups[0].update(lr=share * rate, capturable=isinstance(rate, Tensor))
             optimiser.step()
-        for weight in self.weights:
-            weight.grad = None
+            optimiser.zero_grad(set_to_none=not self.graphs.enabled)  # A graph always uses the same memory.
 
 
 def update_average(average: Sequence[Tensor], live: Sequence[Tensor], steps: int, length: float) -> None:

@@ -1,28 +1,25 @@
 """Supplies the training pairs, one replay buffer at a time, from streams that are prefetched and seeded."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from ipmf import background
 from ipmf.core.loop import Coupling
 from ipmf.data.marginal import Marginal
 from ipmf.data.problem import Problem
 from ipmf.data.space import Extent, Space
 from ipmf.hardware import autocast, batch_multiplier, rows_per_call, to_device
 from ipmf.model import Model, in_batches
-from ipmf.noise import borrowed_generators, derive_seed, generator, own_generator, reseed
+from ipmf.noise import derive_seed, generator
 from ipmf.settings import Settings
 from ipmf.solvers.batch import Batch, ReplayBuffer
 from ipmf.starts import START_NAMES, Start, StoredPairs
 from ipmf.training.latents import encoded
+from ipmf.training.streams import Rows, Stream, loaders
 from ipmf.training.trainer import Trainer
 
 _BUFFER_BATCHES = 32
@@ -31,64 +28,6 @@ _BANDS = 16  # The number of bands that a continuous covariate is cut into, for 
 _BUFFER_VALUES = 2**26  # The most values in one end of a replay buffer, or of a match: 256 MiB.
 _MOST_ENCODED = 4096
 _CHUNK_VALUES = 2**22  # The most values in a chunk of real samples that are loaded together.
-
-Rows = Sequence[Tensor]
-"""Tensors of one length, whose rows belong together."""
-
-
-@dataclass
-class Stream:
-    """An endless sequence of rows, in chunks that are each seeded by their number.
-
-    So a row depends neither on when it was made nor on how many are taken at a time, and a count of those
-    taken is all that resuming needs.
-    """
-
-    name: str
-    make: Callable[[int], Rows]
-    size: int
-    """The number of rows in a chunk."""
-    seed: int
-    taken: dict[str, int]
-    """The number of rows taken from each stream of the run, by name."""
-    device: torch.device
-    worker: Executor | None
-    """Prefetches chunks. If None, each is made on demand, with global generators seeded for user code."""
-    pending: deque[Callable[[], Rows]] = field(default_factory=deque)
-    """The chunks from the one in use onwards."""
-
-    def expect(self, count: int) -> None:
-        """Prefetch the next `count` rows."""
-        taken = self.taken.setdefault(self.name, 0)
-        for number in range(taken // self.size + len(self.pending), -(-(taken + count) // self.size)):
-            seed = derive_seed(self.seed, self.name, number)
-            if self.worker:
-                self.pending.append(self.worker.submit(self._make, seed).result)
-            else:
-                self.pending.append(partial(self._make_on_demand, seed))
-
-    def take(self, count: int) -> Rows:
-        """Take the next `count` rows, on the device."""
-        self.expect(count)
-        parts = []
-        while count:
-            chunk = [to_device(each, self.device) for each in self.pending.popleft()()]
-            first = self.taken[self.name] % self.size
-            last = min(self.size, first + count)
-            parts.append([each[first:last] for each in chunk])
-            self.taken[self.name], count = self.taken[self.name] + last - first, count - (last - first)
-            if last < self.size:
-                self.pending.appendleft(chunk.copy)
-        return parts[0] if len(parts) == 1 else [torch.cat(each) for each in zip(*parts, strict=True)]
-
-    def _make(self, seed: int) -> Rows:
-        with own_generator(seed):
-            return self.make(self.size)
-
-    def _make_on_demand(self, seed: int) -> Rows:
-        with borrowed_generators():
-            reseed(seed, "user")
-            return self._make(seed)
 
 
 class PairSource(ExitStack):
@@ -112,7 +51,7 @@ class PairSource(ExitStack):
         def streams(name: str, make: Callable[[int, int], Rows], size: int, threaded: bool) -> list[Stream]:
             seed = derive_seed(settings.seed, trainer.runtime.distributed.rank)
             threaded = threaded and not problem.runs_user_code
-            threads = (self.enter_context(background.workers()) if threaded else None for _ in range(2))
+            threads = (self.enter_context(loaders(model.device)) if threaded else None for _ in range(2))
             return [
                 Stream(f"{name}.{side}", partial(make, side), size, seed, taken, model.device, thread)
                 for side, thread in enumerate(threads)

@@ -3,16 +3,18 @@
 import copy
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from ipmf.core.loop import Coupling, alternate
+from ipmf.cuda_graphs import Graphs
 from ipmf.errors import TrainingError
 from ipmf.hardware import autocast
 from ipmf.model import DIRECTIONS, Model
+from ipmf.nn.registry import is_ours
 from ipmf.noise import reseed
+from ipmf.solvers import SOLVERS
 from ipmf.solvers.base import Metrics
 from ipmf.solvers.batch import Batch
 from ipmf.starts import CLASSICAL_STARTS
@@ -47,21 +49,16 @@ class Learner:
             for name, player in model.solver.players.items()
         }
         self.averaged = [[*each.parameters()] for each in (self.average, self.live)]
+        runs_user_code = not is_ours(self.live) or type(model.solver) not in SOLVERS.values()
+        self.graphs = Graphs(model.device, not (runs_user_code or settings.compile))
 
     def step(self, batches: Sequence[Batch]) -> None:
         """Take a gradient step, with a batch for each direction."""
         schedule, settings, solver = self.schedule, self.schedule.settings, self.model.solver
-        means: list[Metrics] = [{} for _ in batches]
-        for live, critic, batch, mean in zip(self.live, self.critics, batches, means, strict=True):
-            with_features = replace(batch, condition=self.model.features(batch.condition))
-            for part in with_features.chunk(settings.accumulate):
-                with autocast(part.x_0.device, settings.precision):
-                    found = solver.losses(live, critic, part, settings.steps, schedule.is_warming())  # type: ignore[arg-type]
-                for name, value in found.items():
-                    weighted = len(part) / len(batch) * value
-                    if name in self.optimisers:
-                        weighted.backward(inputs=self.optimisers[name].weights)
-                    mean[name] = mean.get(name, 0) + weighted.detach()
+        means = [
+            self.graphs.run(self._take_gradients, index, schedule.is_warming(), *vars(batch).values())
+            for index, batch in enumerate(batches)
+        ]
         moving = {name: each for name, each in self.optimisers.items() if name in means[0]}
         self.distributed.average_gradients([weight for each in moving.values() for weight in each.weights])
         for name, each in moving.items():
@@ -69,6 +66,22 @@ class Learner:
         average, current = self.averaged
         update_average(average, current, schedule.progress.step + 1, settings.average_length)
         self.metrics.append(means)
+
+    def _take_gradients(
+        self, index: int, warming: bool, x_0: Tensor, x_1: Tensor, condition: Tensor | None
+    ) -> Metrics:
+        """Backpropagate the losses of the direction `self.live[index]`, and return their values."""
+        settings, live, critic = self.schedule.settings, self.live[index], self.critics[index]
+        means: Metrics = {}
+        for part in Batch(x_0, x_1, self.model.features(condition)).chunk(settings.accumulate):
+            with autocast(x_0.device, settings.precision):
+                found = self.model.solver.losses(live, critic, part, settings.steps, warming)  # type: ignore[arg-type]
+            for name, value in found.items():
+                weighted = len(part) / len(x_0) * value
+                if name in self.optimisers:
+                    weighted.backward(inputs=self.optimisers[name].weights)
+                means[name] = means.get(name, 0) + weighted.detach()
+        return means
 
     def close_buffer(self) -> list[Metrics]:
         """Return each direction's mean metrics over the replay buffer and the ranks."""

@@ -4,18 +4,20 @@ import copy
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from ipmf.cuda_graphs import Graphs
 from ipmf.data.marginal import Marginal
 from ipmf.data.problem import Problem
 from ipmf.encoders.autoencoder import Autoencoder
 from ipmf.errors import TrainingError
-from ipmf.hardware import autocast, to_device
+from ipmf.hardware import autocast, by_device
 from ipmf.model import Model
-from ipmf.noise import reseed
+from ipmf.noise import derive_seed, reseed
 from ipmf.settings import Settings
 from ipmf.solvers.base import Metrics
 from ipmf.storage import tensor_file
@@ -24,9 +26,12 @@ from ipmf.training.display import Display
 from ipmf.training.distributed import Distributed
 from ipmf.training.optimiser import Optimiser, update_average
 from ipmf.training.schedule import rate_share
+from ipmf.training.streams import Stream, loaders
 from ipmf.training.trainer import Stage, Trainer
 
-_BATCH, _MOMENTUM = 64, 0.9
+_MOMENTUM = 0.9
+_CHECK_EVERY = 25  # Steps between two checks for divergence, each of which waits for the device.
+_LOADED_BATCHES = 8
 
 
 class Pretraining(Stage, ExitStack):
@@ -71,6 +76,7 @@ class Pretraining(Stage, ExitStack):
             self.build(trainer.model, problem, latents)
             with trainer.stoppable():
                 trainer.train(self)
+                self._check_health()
                 if trainer.stopping:
                     trainer.notify("on_stop", "on_end")
                     return
@@ -100,16 +106,21 @@ class Pretraining(Stage, ExitStack):
         progress.stage_step += 1
         yield losses
 
-    @torch.no_grad()
     def close_block(self) -> None:
+        if self.trainer.progress.stage_step % _CHECK_EVERY == 0:
+            self._check_health()
+
+    def state_dict(self) -> dict[str, Tensor]:
+        self._check_health()  # Or a diverged state could replace the last sound one.
+        return self.live.state_dict(prefix="live.") | optimiser.state_of(self.optimisers)
+
+    @torch.no_grad()
+    def _check_health(self) -> None:
         if not torch.stack([weight.sum() for weight in self.live.parameters()]).sum().isfinite():
             raise TrainingError(
                 f"Training diverged: the {self.name}'s weights stopped being finite. Try a lower "
                 "learning_rate, or precision='float32'."
             )
-
-    def state_dict(self) -> dict[str, Tensor]:
-        return self.live.state_dict(prefix="live.") | optimiser.state_of(self.optimisers)
 
     def _reseed(self, part: object) -> None:
         reseed(self.settings.seed, self.name, self.distributed.rank, part)
@@ -140,21 +151,38 @@ class AutoencoderStage(Pretraining):
 
     def build(self, model: Model, problem: Problem, latents: Problem) -> None:
         assert model.codec is not None and isinstance(model.codec.encoder, Autoencoder)
-        self.encoder, self.sides = model.codec.encoder, _real_sides(problem)
+        self.encoder, sides, device = model.codec.encoder, _real_sides(problem), model.device
         self.live = copy.deepcopy(self.encoder).requires_grad_(True)
-        self.optimisers = [Optimiser(self.live, _MOMENTUM, self.settings)]
+        self.optimisers, self.graphs = [Optimiser(self.live, _MOMENTUM, self.settings)], Graphs(device)
+        batch_size = min(by_device(device, cpu=64, mps=64, cuda=256), self.settings.batch_size)
+        self.count = max(1, batch_size // len(sides))
+        seed, taken = derive_seed(self.settings.seed, self.distributed.rank), self.trainer.progress.taken
+        threads = None if problem.runs_user_code else self.enter_context(loaders(device))
+        self.streams = [
+            Stream(f"encoder.{index}", partial(_drawn, side), self.count, seed, taken, device, threads)
+            for index, side in enumerate(sides)
+        ]
 
     def step(self, number: int, rate: float) -> list[Metrics]:
-        settings, device, (own,) = self.settings, self.distributed.device, self.optimisers
-        count = max(1, min(_BATCH, settings.batch_size) // len(self.sides))
-        x = to_device(torch.cat([side.draw(count) for side in self.sides]), device)
-        with autocast(device, settings.precision):
-            losses = self.live.loss(x)
-        losses["loss"].backward()
+        settings, (own,) = self.settings, self.optimisers
+        for stream in self.streams:
+            stream.expect(_LOADED_BATCHES * self.count)
+        x = torch.cat([stream.take(self.count)[0] for stream in self.streams])
+        losses = self.graphs.run(self._take_gradients, x)
         self.distributed.average_gradients(own.weights)
         own.move(rate * settings.learning_rate)
         update_average([*self.encoder.parameters()], own.weights, number + 1, settings.average_length)
-        return [{name: value.detach() for name, value in losses.items()}] * 2
+        return [losses] * 2
+
+    def _take_gradients(self, x: Tensor) -> Metrics:
+        with autocast(x.device, self.settings.precision):
+            losses = self.live.loss(x)
+        losses["loss"].backward()
+        return {name: value.detach() for name, value in losses.items()}
+
+
+def _drawn(side: Marginal, count: int) -> list[Tensor]:
+    return [side.draw(count)]
 
 
 def _real_sides(problem: Problem) -> list[Marginal]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, softplus
 
-from ipmf.gaussians import matrix_power
+from ipmf.gaussians import inverse_root, matrix_power
 from ipmf.hardware import full_precision, laid_out
 
 _WIDTH, _SLOPE = 64, 0.2
@@ -101,9 +101,9 @@ class Moments(nn.Module):
 
     def refresh(self) -> None:
         """Find the optimal map from the outputs' Gaussian to the real one, in whitened coordinates."""
-        whiten, eye = self.whiten.cpu(), torch.eye(len(self.whiten))
-        covariance = whiten @ (_covariance(self.mean, self.square).cpu() + _RIDGE * eye) @ whiten
-        self.pull.copy_(whiten @ (eye - matrix_power(covariance, -0.5)) @ whiten)
+        whiten, eye = self.whiten, torch.eye(len(self.whiten), device=self.whiten.device)
+        covariance = whiten @ (_covariance(self.mean, self.square) + _RIDGE * eye) @ whiten
+        self.pull.copy_(whiten @ (eye - inverse_root(covariance)) @ whiten)
 
     def loss(self, features: Tensor) -> Tensor:
         """Add outputs' standardised features to the running moments, and return a surrogate loss.

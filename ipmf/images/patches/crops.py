@@ -26,39 +26,53 @@ def planned_ends(sides: Sequence[Views]) -> list[Tensor]:
 
 
 class Crops:
-    """Draws crops of some pictures, most often where their patches move far."""
+    """Keeps some pictures on the device, and cuts crops there, most often where their patches move far."""
 
-    def __init__(self, views: Views, end: Tensor, size: Sequence[int], mirrors: bool, focus: float) -> None:
+    def __init__(
+        self,
+        views: Views,
+        end: Tensor,
+        size: Sequence[int],
+        mirrors: bool,
+        focus: float,
+        device: torch.device,
+    ) -> None:
         """`end` is where the latents of `views` arrive. Odds go as the power `focus` of the squared move."""
-        self.views, self.end, self.mirrors = views, end, mirrors
+        self.views, self.mirrors, self.device = views, mirrors, device
+        self.on_device, self.end = views.to(device), end.to(device)
         self.stride = views.x.shape[2] // views.z.shape[2]
         self.patches = [side // self.stride for side in size]
         self.moves = (end - views.z).square().mean(1, keepdim=True)
-        self.odds = avg_pool2d(self.moves * views.weights, self.patches, 1)[:, 0] ** focus + 1e-12
+        self.odds = (avg_pool2d(self.moves * views.weights, self.patches, 1)[:, 0] ** focus + 1e-12).to(
+            device
+        )
+        self.picture_odds = self.odds.sum((1, 2))
 
     def pictures(self, count: int, groups: Tensor | None = None) -> Tensor:
         """Draw the indices of `count` pictures, of the given `groups` if there are any."""
-        odds = self.odds.sum((1, 2)).expand(count, -1)
-        return torch.multinomial(
-            odds if groups is None else odds * self.views.like(groups), 1, generator=generator()
-        )[:, 0]
+        odds = self.picture_odds.expand(count, -1)
+        return drawn(odds if groups is None else odds * self.on_device.like(groups))
 
     def cut(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Cut a crop from each picture. Return their pixels, their latents, and where those arrive."""
-        places = torch.multinomial(self.odds[pictures].flatten(1), 1, generator=generator())[:, 0].tolist()
-        mirrored = torch.rand(len(pictures), generator=generator()) < 0.5 * self.mirrors
-        (height, width), found = self.patches, []
-        for picture, place, mirror in zip(pictures.tolist(), places, mirrored, strict=True):
-            top, left = divmod(place, self.odds.shape[2])
-            maps = (self.views.x, self.stride), (self.views.z, 1), (self.end, 1)
-            parts = [
-                each[picture, :, k * top : k * (top + height), k * left : k * (left + width)].float()
-                for each, k in maps
-            ]
-            found.append([each.flip(2) for each in parts] if mirror else parts)
-        x, z, end = map(torch.stack, zip(*found, strict=True))
-        return x, z, end
+        places, per_row = drawn(self.odds[pictures].flatten(1))[:, None], self.odds.shape[2]
+        chance = torch.rand(places.shape, generator=generator(self.device), device=self.device)
+
+        def crops(maps: Tensor, scale: int) -> Tensor:
+            rows, columns = (torch.arange(scale * side, device=self.device) for side in self.patches)
+            columns = columns.flip(0).where(chance < 0.5 * self.mirrors, columns)
+            rows, columns = rows + scale * (places // per_row), columns + scale * (places % per_row)
+            return maps[pictures[:, None, None], :, rows[:, :, None], columns[:, None]].movedim(-1, 1).float()
+
+        return crops(self.on_device.x, self.stride), crops(self.on_device.z, 1), crops(self.end, 1)
 
     def whole(self, pictures: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return what `cut` does, for whole pictures."""
-        return self.views.x[pictures].float(), self.views.z[pictures].float(), self.end[pictures].float()
+        return self.on_device.x[pictures].float(), self.on_device.z[pictures], self.end[pictures]
+
+
+def drawn(odds: Tensor) -> Tensor:
+    """Draw an index for each row of `odds`. Unlike `torch.multinomial`, it never waits for the device."""
+    sums = odds.cumsum(1)
+    share = torch.rand(len(odds), 1, generator=generator(odds.device), device=odds.device)
+    return (sums < (1 - share) * sums[:, -1:]).sum(1)

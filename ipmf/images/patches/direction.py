@@ -7,19 +7,20 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d
 
+from ipmf.cuda_graphs import Graphs
 from ipmf.data.problem import Problem
 from ipmf.hardware import autocast, by_device, laid_out, module_to_device, to_device
 from ipmf.images.colours import ColourMap
 from ipmf.images.patches.critic import Critic, logistic_loss
-from ipmf.images.patches.crops import Crops
+from ipmf.images.patches.crops import Crops, drawn
 from ipmf.images.patches.decoder import PatchDecoder, spread_over
 from ipmf.images.patches.encoder import Patches, smooth_noise
 from ipmf.images.patches.features import PATCH, FrozenFeatures
 from ipmf.images.patches.strength import strength
 from ipmf.images.patches.tone import gap_left, weighted_colour_map
-from ipmf.images.pixels import new_texture, random_crop, structure
+from ipmf.images.pixels import new_texture, structure
 from ipmf.images.space import ImageSpace
 from ipmf.model import Model
 from ipmf.nn.layers import conditioned
@@ -92,8 +93,9 @@ class Direction:
         self.judged_spread = self.other.views.z.std((0, 2, 3))[: self.recipe.judged, None, None].to(
             self.device
         )
-        self.of_critic: Metrics = {}
-        """The loss of the critic's latest step."""
+        self.graphs = Graphs(self.device)
+        self.losses: Metrics = {}
+        """The loss of each player's latest step."""
         self.average = cast(PatchDecoder, model.codec.refiners[origin])
         self.live = copy.deepcopy(self.average).requires_grad_(True)
         size = tuple(self.own.stride * side for side in self.own.patches)
@@ -127,10 +129,14 @@ class Direction:
 
     def take_gradients(self, number: int) -> Metrics:
         """Backpropagate the decoder's and the critic's losses, which share one pass over the outputs."""
+        if number % _REFRESH == 0:
+            self.graphs.run(self.critic.refresh)
+        self.losses |= self.graphs.run(self._take_gradients, len(self.moving(number)) > 1)
+        return dict(self.losses)
+
+    def _take_gradients(self, trains_critic: bool) -> Metrics:
         critic, (own, critics), pictures = self.critic, self.optimisers, self.own.pictures(self.count)
         inputs = self._inputs(*self.own.cut(pictures), pictures)
-        if number % _REFRESH == 0:
-            critic.refresh()
         with torch.enable_grad(), autocast(self.device, self.settings.precision):
             y = _translated(self.live, inputs)
             clipped = y.detach().clamp(-1, 1)
@@ -139,15 +145,14 @@ class Direction:
             cost = self._paired_cost(self.pairs) if self.pairs else self._cost(inputs, y)
             cost = cost + ((y - clipped) / self.live.spread).square().mean()
             loss = logistic_loss(scores, 1) + _FRECHET_WEIGHT * critic.frechet_loss(outputs) + cost
-            if trains_critic := len(self.moving(number)) > 1:
+            if trains_critic:
                 real = critic.standardised(self._seen(*self._real(pictures)))
                 of_real = critic.scores(real, inputs.condition)
                 critic_loss = logistic_loss(scores, -1) + logistic_loss(of_real, 1)
         if trains_critic:
             critic_loss.backward(inputs=critics.weights, retain_graph=True)
-            self.of_critic = {"critic_loss": critic_loss.detach()}
         loss.backward(inputs=own.weights)
-        return {"loss": loss.detach()} | self.of_critic
+        return {"loss": loss.detach()} | ({"critic_loss": critic_loss.detach()} if trains_critic else {})
 
     def moving(self, number: int) -> list[tuple[Optimiser, float]]:
         """Return the optimisers that take step `number`, with their shares of the rate."""
@@ -169,22 +174,25 @@ class Direction:
 
     def _strength(self) -> float:
         def pooled(pictures: Sequence[Tensor]) -> Tensor:
-            padded = (_padded(to_device(x, self.device), 0) for x in pictures)
+            padded = (_shifted(x, 0) for x in pictures)
             return torch.cat([self.critic.pooled(self._judged(self.features(x), None)).cpu() for x in padded])
 
         shape = self._batch_count(_SCORED), self.count
-        own = torch.randint(len(self.own.end), shape, generator=generator())
-        drawn = [self._inputs(*self.own.whole(each), each) for each in own]
-        alike = self.other.views.like(self.own.views.groups[own.flatten()]).float()
-        others = torch.multinomial(alike, 1, generator=generator()).view(shape)
-        held, held_real = (self.problem.marginals[side].held_out for side in (self.origin, 1 - self.origin))
-        base, some = pooled([each.base for each in drawn]), drawn[: math.ceil(len(drawn) / 4)]
+        own = torch.randint(len(self.own.end), shape, generator=generator()).to(self.device)
+        inputs = [self._inputs(*self.own.whole(each), each) for each in own]
+        others = drawn(self.other.on_device.like(self.own.on_device.groups[own.flatten()]).float()).view(
+            shape
+        )
+        held, held_real = (
+            self.problem.marginals[side].held_out.to(self.device) for side in (self.origin, 1 - self.origin)
+        )
+        base, some = pooled([each.base for each in inputs]), inputs[: math.ceil(len(inputs) / 4)]
         translated = pooled([_translated(self.average, each).clamp(-1, 1) for each in some])
         return strength(
             base,
             translated - base[: len(translated)],
             pooled([self.other.whole(each)[0] for each in others]),
-            pooled([self.average.toned(to_device(x, self.device)) for x in held.split(self.count)]),
+            pooled([self.average.toned(x) for x in held.split(self.count)]),
             pooled(held_real.split(self.count)),
         )
 
@@ -201,26 +209,22 @@ class Direction:
     def _paired_cost(self, pairs: Crops) -> Tensor:
         both, start, end = pairs.cut(pairs.pictures(self.count))
         x, wanted = both.chunk(2, 1)
-        error = _translated(self.live, self._inputs(x, start, end)) - to_device(wanted, self.device)
+        error = _translated(self.live, self._inputs(x, start, end)) - wanted
         return _PAIRED_COST * (error / self.live.spread).square().mean()
 
     def _inputs(self, x: Tensor, start: Tensor, end: Tensor, pictures: Tensor | None = None) -> Inputs:
-        """Move crops of these `pictures` to the device, and give their ends the bridge's noise."""
-        x, start, end = (to_device(each, self.device) for each in (x, start, end))
+        """Give the ends of the crops of these `pictures` the bridge's noise."""
         end = end + self.model.state_epsilon**0.5 * smooth_noise(_noise_like, end)
-        codes = None if (known := self.own.views.codes) is None else to_device(known[pictures], self.device)
+        codes = None if (known := self.own.on_device.codes) is None else known[pictures]
         return Inputs(self.live.toned(x), start, end, self.model.features(codes))
 
     def _real(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Draw a real crop and its latents for each of the origin's `pictures`, with its condition."""
-        x, z, _ = self.other.cut(self.other.pictures(len(pictures), self.own.views.groups[pictures]))
-        return to_device(x, self.device), to_device(z, self.device)
+        return self.other.cut(self.other.pictures(len(pictures), self.own.on_device.groups[pictures]))[:2]
 
     def _seen(self, x: Tensor, latents: Tensor | None) -> list[Tensor]:
         """Return what the critic sees of crops that have these latents."""
-        padded = _padded(x, _JITTER)
-        size = [side - 2 * _JITTER for side in padded.shape[2:]]
-        return self._judged(self.features(torch.stack([random_crop(each, size) for each in padded])), latents)
+        return self._judged(self.features(_shifted(x, _JITTER)), latents)
 
     def _judged(self, maps: list[Tensor], latents: Tensor | None) -> list[Tensor]:
         """Append the latents to each map of features, or zeros if they are unknown."""
@@ -250,10 +254,16 @@ def _translated(decoder: PatchDecoder, inputs: Inputs) -> Tensor:
 
 def _noise_like(x: Tensor) -> Tensor:
     """Draw Gaussian noise like `x` from this thread's generator."""
-    return to_device(torch.randn(x.shape, generator=generator()), x.device)
+    return torch.randn(x.shape, generator=generator(x.device), device=x.device)
 
 
-def _padded(x: Tensor, margin: int) -> Tensor:
-    """Pad pictures to the critic's whole squares, and by `margin` all round."""
-    below, beside = (margin + -side % PATCH for side in x.shape[2:])
-    return pad(x, (margin, beside, margin, below), "replicate")
+def _shifted(x: Tensor, most: int) -> Tensor:
+    """Shift each picture by up to `most` pixels, and repeat its border to fill the critic's whole squares."""
+    for _ in range(2):
+        side = x.shape[3]
+        shifts = torch.randint(
+            -most, most + 1, (len(x), 1, 1, 1), generator=generator(x.device), device=x.device
+        )
+        places = (torch.arange(side + -side % PATCH, device=x.device) + shifts).clamp(0, side - 1)
+        x = x.gather(3, places.expand(*x.shape[:3], -1)).mT
+    return x

@@ -38,6 +38,10 @@ class Views:
     distinct: int
     """The number of pictures that the views are cut from."""
 
+    def to(self, device: torch.device) -> "Views":
+        tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return replace(self, **{name: each.to(device) for name, each in tensors.items()})  # type: ignore[arg-type]
+
     def like(self, groups: Tensor) -> Tensor:
         """For each of `groups` (k,), mask the pictures of the nearest group that this side has: (k, n)."""
         distances = (groups[:, None] - self.groups).abs()

@@ -47,9 +47,10 @@ class DecoderStage(Pretraining):
             size = [min(side, by_device(model.device, cpu=64, mps=64, cuda=128)) for side in size]
         focus = recipe_of(space).focus
         sides = [cast(PatchMarginal, each).views for each in latents.marginals]
-        crops = [Crops(*each, size, mirrors, focus) for each in zip(sides, planned_ends(sides), strict=True)]
+        ends = zip(sides, planned_ends(sides), strict=True)
+        crops = [Crops(*each, size, mirrors, focus, model.device) for each in ends]
         # Pairs may show a change that has a left and a right, so they are never mirrored.
-        pairs = [Crops(*each, size, False, focus) for each in paired_views(problem, model)]
+        pairs = [Crops(*each, size, False, focus, model.device) for each in paired_views(problem, model)]
         self.directions = [
             Direction(
                 self.settings, self.features, model, problem, origin, crops, pairs[origin] if pairs else None
