@@ -14,6 +14,7 @@ from ipmf.errors import InputError, TrainingError, first_line, warn
 
 _Value = TypeVar("_Value")
 _Module = TypeVar("_Module", bound=nn.Module)
+_INSTINCT = ("gfx908", "gfx90a", "gfx94", "gfx95")
 _BYTES_PER_BATCH, _MOST_BATCHES = 2**31, 32
 
 
@@ -46,7 +47,7 @@ def by_device(device: torch.device, *, cpu: _Value, mps: _Value, cuda: _Value) -
 def _layout(device: torch.device) -> torch.memory_format:
     """Choose a memory format for `device`.
 
-    Channels last is quicker, but torch before 2.6 gets its convolutions' gradients wrong on MPS.
+    Channels last is quicker, but MPS has had wrong gradients under it.
     """
     return by_device(device, cpu=torch.channels_last, mps=torch.contiguous_format, cuda=torch.channels_last)
 
@@ -74,7 +75,13 @@ def to_device(x: Tensor, device: torch.device) -> Tensor:
 def has_fast_bfloat16(device: torch.device) -> bool:
     """Whether bfloat16 runs natively. Where it is emulated, it is far slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device)[0] >= 8
+        card = torch.cuda.get_device_properties(device)
+        # Radeons report their own numbering. Those before RDNA 3 have none, apart from the Instinct cards.
+        return (
+            card.major >= 11 or card.gcnArchName.startswith(_INSTINCT)
+            if torch.version.hip
+            else card.major >= 8
+        )
     # No public probe exists in every supported torch; without this one, float32 is the safe answer.
     probe = getattr(torch.cpu, "_is_avx512_bf16_supported", None)
     return device.type == "cpu" and probe is not None and bool(probe())

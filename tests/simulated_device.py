@@ -1,7 +1,7 @@
 """An accelerator that computes on the CPU, and is as strict as MPS. Importing it changes torch for good.
 
-It refuses float64, channels-last convolutions, antialiasing, and tensors of two devices in one operation. It
-also notes each operation for which a real device would be waited for.
+It refuses float64, channels-last convolutions, antialiasing, tensors of two devices in one operation, and a
+change of type within a change of device. It also notes each operation that would wait for a real device.
 """
 
 import traceback
@@ -53,6 +53,11 @@ def _is_channels_last(x):
     return x.is_contiguous(memory_format=torch.channels_last) and not x.is_contiguous()
 
 
+def _changes_type(name, arguments, keywords):
+    other = arguments[1].dtype if name is aten.copy_ else keywords.get("dtype") or arguments[0].dtype
+    return other != arguments[0].dtype
+
+
 def _mapped(function, kind, value):
     if isinstance(value, list | tuple):
         return type(value)([_mapped(function, kind, each) for each in value])
@@ -72,6 +77,8 @@ def _run(operation, arguments, keywords):
         raise RuntimeError(f"{operation} got tensors of two devices.")
     if others or not stays or name in _READING:
         waits.append(str(operation))
+    if name in _COPIES and (others or not stays) and _changes_type(name, arguments, keywords):
+        raise RuntimeError("The simulated device changes a tensor's device and type only in two steps.")
     if name is aten.convolution and any(map(_is_channels_last, arguments[:2])):
         raise RuntimeError("The simulated device has no channels-last convolution.")
     if name is aten._upsample_bilinear2d_aa:

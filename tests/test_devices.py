@@ -1,6 +1,7 @@
 """CUDA and MPS where they are present, and everywhere a simulated accelerator."""
 
 import json
+from types import SimpleNamespace
 
 import device_runs
 import pytest
@@ -70,6 +71,24 @@ def test_batches_grow_with_the_devices_memory(monkeypatch):
         return hardware.rows_per_call((3, 256, 256)) * hardware.batch_multiplier(torch.device(kind))
 
     assert [rows("cpu", 80), rows("cuda", 8), rows("cuda", 24), rows("cuda", 80)] == [2, 8, 24, 64]
+
+
+@pytest.mark.parametrize(
+    ("hip", "name", "major", "expected"),
+    [
+        (None, "", 7, False),
+        (None, "", 9, True),
+        ("6.4", "gfx1030", 10, False),
+        ("6.4", "gfx906:sramecc+", 9, False),
+        ("6.4", "gfx90a:sramecc+", 9, True),
+        ("6.4", "gfx1100", 11, True),
+    ],
+)
+def test_only_cards_that_have_bfloat16_train_in_it(hip, name, major, expected, monkeypatch):
+    card = SimpleNamespace(major=major, gcnArchName=name)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
+    assert hardware.has_fast_bfloat16(torch.device("cuda")) == expected
 
 
 @pytest.mark.skipif(PRESENT["cuda"], reason="it needs a device that does not work")

@@ -100,7 +100,7 @@ class Optimiser:
         for optimiser, share in ((self.muon, 1), (self.adam, self.adam_share)):
             optimiser.param_groups[0].update(lr=share * rate, capturable=isinstance(rate, Tensor))
             optimiser.step()
-            optimiser.zero_grad(set_to_none=not self.graphs.enabled)  # A graph always uses the same memory.
+            optimiser.zero_grad(set_to_none=not self.weights[0].is_cuda)  # A graph keeps to its memory.
 
 
 def update_average(average: Sequence[Tensor], live: Sequence[Tensor], steps: int, length: float) -> None:

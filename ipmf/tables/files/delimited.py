@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from packaging.version import Version
 
 from ipmf.data.samples import UNKNOWN, Layout, Schema, Table
 from ipmf.errors import InputError
@@ -158,7 +159,9 @@ class _Rows:
             return False
         try:
             as_text = {place_of[name]: str.strip for name in self.labels}
-            exactly = {"float_precision": "round_trip", "na_filter": False, "low_memory": False}
+            exactly: dict[str, object] = {"na_filter": False, "low_memory": False}
+            if Version(pd.__version__).release < (3, 1):  # Later versions always round correctly.
+                exactly["float_precision"] = "round_trip"
             frame = pd.read_csv(io.StringIO(text), header=None, converters=as_text, **dialect, **exactly)
             values, last = frame[numeric].to_numpy(), frame[self.places[-1]]
         except (ValueError, KeyError):
