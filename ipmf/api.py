@@ -193,8 +193,9 @@ def evaluate(
         steps: Network calls for each sample. By default, the model's own number.
         seed: Fixes the noise and the choice of samples.
         similarity: The position of the dial, if the model has one.
-        features: For images: "edges" (built in, the default), "inception-tv", "inception", the hub id or
-            folder of a vision model, or a function from images (n, c, h, w) on [-1, 1] to features (n, d).
+        features: For images: "dinov2" (the default for photographs), "edges" (for others), "inception-tv",
+            "inception", the hub id or folder of a vision model, or a function from images (n, c, h, w) on
+            [-1, 1] to features (n, d).
         max_points: The most samples of a side to use: by default 10,000 images, or 1,000 vectors in a plan.
         condition: For a model that has one, the label or number that all these samples share.
 
@@ -210,6 +211,6 @@ def evaluate(
     model = bridge._model
     options = {"steps": steps, "seed": seed, "similarity": similarity, "condition": condition}
     both_ways = [SamplingOptions.checked(model, way, **options).of(None) for way in DIRECTIONS]
-    scores = kind_of(model.space).scores(model.space, features, model.device)
+    scores = kind_of(model.space).scores(model, features)
     sides = [read_for(model.space, data, name) for name, data in zip(SIDES, (source, target), strict=True)]
     return scores.evaluate(both_ways, sides, max_points)

@@ -1,19 +1,34 @@
-"""Maps the similarity dial to an epsilon level and an interpolation weight. See docs/tradeoff.md.
+"""What each position of the similarity dial does. See docs/tradeoff.md.
 
-The centre is the model's own bridge. Below it are the epsilon levels: bridges of larger epsilons, between the
-same marginals. Above it the latents go only part of the way to the end that the model's own bridge draws.
+The centre is the model's own bridge, and above it outputs stop short. Below it, noise replaces some of a
+picture's latents before they set out. A table has epsilon levels there: bridges of larger epsilons.
 """
 
 import numbers
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from ipmf.errors import InputError
+from ipmf.noise import Noise
 
 CENTRE = 0.5
 _LOOSENINGS = (2, 4)
-_LEAST_WEIGHT = 0.52
+_LEAST_WEIGHT, _MOST_NOISE = 0.52, 0.5
 LEVELS = len(_LOOSENINGS)
+
+
+class Position(NamedTuple):
+    weight: float = 1.0
+    """The fraction of the way that outputs go."""
+    noise: float = 0.0
+    """The share of the inputs' variance that noise replaces."""
+    draw: Noise = torch.randn_like
+    """Draws that noise. It has its own stream, so that the bridge's noise is the same at every position."""
+
+
+AS_TRAINED = Position()
 
 
 def checked(similarity: object) -> float:
@@ -24,14 +39,14 @@ def checked(similarity: object) -> float:
     return float(similarity)
 
 
+def position_at(similarity: float) -> Position:
+    above = (similarity - CENTRE) / (1 - CENTRE)
+    return Position(min(1, 1 - (1 - _LEAST_WEIGHT) * above), _MOST_NOISE * min(0, above) ** 2)
+
+
 def level_at(similarity: float) -> int:
     """Return the nearest epsilon level, counting from 1; or 0 for the model's own bridge."""
     return max(0, round(LEVELS * (1 - similarity / CENTRE)))
-
-
-def weight_at(similarity: float) -> float:
-    """Return the interpolation weight: the fraction of the way that the latents move."""
-    return min(1, 1 - (1 - _LEAST_WEIGHT) * (similarity - CENTRE) / (1 - CENTRE))
 
 
 def cost_of(x: Tensor, y: Tensor) -> float:

@@ -18,6 +18,7 @@ from ipmf.core.simulation import whole_steps
 from ipmf.core.time_change import TimeChange
 from ipmf.data.conditions import Conditions
 from ipmf.data.space import Space
+from ipmf.dial import AS_TRAINED, Position
 from ipmf.encoders import codec
 from ipmf.encoders.codec import Codec, CodecConfig, Decoder
 from ipmf.encoders.external import External
@@ -84,7 +85,7 @@ class Model:
     """The encoder's and refiners' configuration, or None if the bridge moves the states themselves."""
     codec: Codec | None = None
     postprocessors: list[nn.Module] = field(default_factory=list)
-    """Each side's module that turns raw outputs into valid samples. They stay on the CPU."""
+    """Each side's module that turns raw outputs into valid samples, and then each level's two, on the CPU."""
     time_change: TimeChange | None = None
     """What turns the Brownian bridges into those of another reference, going forward."""
 
@@ -224,30 +225,35 @@ class Model:
                 raise KeyError(name)
             weight.copy_(tensors[name])
 
-    def at(self, similarity: float | None, origin: int) -> tuple["Model", float]:
-        """Return the model and the interpolation weight for a position of the dial, in one direction."""
+    def at(self, similarity: float | None, origin: int) -> tuple["Model", Position]:
+        """Return the bridge that serves a position of the dial in one direction, and how it is used."""
         if similarity is None:
-            return self, 1.0
-        similarity = dial.checked(similarity)
+            return self, AS_TRAINED
+        position = dial.position_at(similarity := dial.checked(similarity))
         if self.legacy_dial:
-            return self.legacy_dial(self, similarity, origin), 1.0
-        level = dial.level_at(similarity)
+            return self.legacy_dial(self, similarity, origin), AS_TRAINED
         if self.space.from_noise:
             raise InputError("This model generates from noise, so it has no similarity dial. Leave it out.")
-        if not self.dial_levels and (level or not self.space.bounded):
+        if not self.dial_levels and self.space.bounded:
+            return self, position
+        if not self.dial_levels:
             raise InputError(
-                f"This model has no similarity dial{' below 0.5' * self.space.bounded}. Repeat the training "
-                "with --dial, or run `ipmf tradeoff SOURCE TARGET --init MODEL --dial-only --out RUN`."
+                "This model has no similarity dial. Repeat the training with --dial, or run "
+                "`ipmf tradeoff SOURCE TARGET --init MODEL --dial-only --out RUN`."
             )
+        return self.at_level(dial.level_at(similarity)), Position(position.weight)
+
+    def at_level(self, level: int) -> "Model":
+        """Return the model with that epsilon level, counting from 1, in the place of its own bridge."""
         bridge = [self, *self.dial_levels][level]
-        model = replace(
+        return replace(
             self,
             epsilon=bridge.epsilon,
             directions=bridge.directions,
             settings=bridge.settings,
+            postprocessors=self.postprocessors[2 * level :][:2] or self.postprocessors,
             dial_levels=[],
         )
-        return model, dial.weight_at(similarity)
 
     @property
     def condition_size(self) -> int:
@@ -362,31 +368,32 @@ class Model:
         deterministic: bool = False,
         condition: Tensor | None = None,
         since: float = 0.0,
-        weight: float = 1.0,
+        position: Position = AS_TRAINED,
         in_tiles: bool = True,
     ) -> list[Tensor]:
         """Encode, simulate and decode states `x` (n, ...), and return one path's states at each of `times`.
 
-        Times are on the direction's own clock, and `x` is at time `since`. `weight` is the dial's
-        interpolation weight. `deterministic` follows the probability-flow ODE, or zeroes a chain's noise.
+        Times are on the direction's own clock, and `x` is at time `since`. `position` is the
+        dial's. `deterministic` follows the probability-flow ODE, or zeroes a chain's noise.
         """
         z, noise = self.encode(x, origin).to(self.device), torch.zeros_like if deterministic else noise
         latent_noise, codes = self.for_latents(x, noise, condition)
-        change = self.time_change_from(origin)
+        added = latent_noise if deterministic else self.for_latents(x, position.draw, None)[0]
+        start = self.endpoint(origin).noised(z, position.noise, added) if position.noise else z
+        change, weight = self.time_change_from(origin), position.weight
         scales = [change.scale(t) if change else 1 for t in times]
         times = [*map(change.brownian_time, times)] if change else times
         if deterministic and not self.endpoint(origin).draws:
             ahead, back = (self.process(side, codes, in_tiles) for side in (origin, 1 - origin))
-            states = flow.probability_flow(ahead, back, z, steps or flow.CALLS, [*times, 1], since)
+            states = flow.probability_flow(ahead, back, start, steps or flow.CALLS, [*times, 1], since)
             path = dict(zip([*times, 1], states, strict=True))
         else:
-            path = {
-                since: z,
-                1: self.simulate(z, origin, latent_noise, steps, sampler, since, codes, in_tiles),
-            }
+            path = {1: self.simulate(start, origin, latent_noise, steps, sampler, since, codes, in_tiles)}
+        path[since] = z
+        goes_all_the_way = weight == 1 or (self.codec and self.codec.encoder.is_local)
 
         def interpolated(t: float) -> Tensor:
-            return path[t] if weight == 1 else z.to(path[t]).lerp(path[t], weight)
+            return path[t] if goes_all_the_way else z.to(path[t]).lerp(path[t], weight)
 
         decode = self.decoder(x, z, interpolated(1), origin, noise, condition, weight * (1 - since), in_tiles)
         # Given its two ends, the process is a Brownian bridge, so the times between are drawn exactly.
@@ -400,13 +407,19 @@ class Model:
 
     @torch.no_grad()
     def transport_all(
-        self, x: Tensor, origin: int, seed: int, condition: Tensor | None = None, weight: float = 1.0
+        self,
+        x: Tensor,
+        origin: int,
+        seed: int,
+        condition: Tensor | None = None,
+        position: Position = AS_TRAINED,
     ) -> Tensor:
         """Transport any number of states in batches, with seeded noise, and return their ends on the CPU."""
         ends = []
         for index, (part, codes) in enumerate(in_batches(x, condition, rows_per_call(x.shape[1:]))):
-            noise = keyed_noise(seed, [(origin, index)], len(part))
-            ends.append(self.transport(part, origin, noise, condition=codes, weight=weight)[0].cpu())
+            noise, added = (keyed_noise(each, [(origin, index)], len(part)) for each in (seed, ~seed))
+            position = position._replace(draw=added)
+            ends.append(self.transport(part, origin, noise, condition=codes, position=position)[0].cpu())
         return torch.cat(ends)
 
     def postprocess(self, states: Tensor, side: int, condition: Tensor | None = None) -> Tensor:

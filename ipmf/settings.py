@@ -88,7 +88,7 @@ class _Problem:
         choices=("ipmf", "imf"),
     )
     dial: bool = _setting(
-        "Also train the looser bridges of a similarity dial.",
+        "Also train the looser bridges of a table's similarity dial. Images always have a dial.",
         False,
         more="tradeoff.md#the-dial",
         adjustable=True,

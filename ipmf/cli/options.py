@@ -27,7 +27,7 @@ Layout = Annotated[str | None, flag("layout", usually="by the shape, if that is 
 Encoder = Annotated[str | None, flag("encoder", usually="by the data")]
 Components = Annotated[int | None, flag("components", usually="by the encoder")]
 Refine = Annotated[bool | None, flag("refine", usually="for photographs")]
-Dial = Annotated[bool | None, flag("dial", usually="for images")]
+Dial = Annotated[bool | None, flag("dial")]
 Strength = Annotated[float | None, flag("strength", usually="0.3")]
 Prior = Annotated[str | None, flag("prior", usually="train one")]
 Size = Annotated[int | None, flag("size", metavar="PX")]
@@ -62,7 +62,7 @@ Similarity = Annotated[
 ]
 Features = Annotated[
     str | None,
-    Option(help="For images: edges (the default), inception-tv, or a hub id like facebook/dinov2-small."),
+    Option(help="For images: dinov2 (the default for photographs), edges, inception-tv, or a hub id."),
 ]
 Steps = Annotated[int | None, Option(help="Network calls for each sample. Default: the model's.")]
 SamplingSeed = Annotated[int, Option(help="Another seed gives other results.")]

@@ -194,8 +194,8 @@ class Space(ABC):
         """Build the network that corrects what an encoder has decoded."""
         raise InputError(f"There is no refiner for {self.describe()}.")
 
-    def postprocessors(self, tensors: Mapping[str, Tensor]) -> list[nn.Module]:
-        """Restore each side's postprocessor from the tensors of a model file."""
+    def postprocessors(self, stored: Sequence[Mapping[str, Tensor]]) -> list[nn.Module]:
+        """Restore the postprocessors from their tensors in a model file."""
         raise InputError(f"There is no postprocessing for {self.describe()}.")
 
     def postprocesses(self, requested: bool | None, fitted: bool) -> bool:
@@ -207,6 +207,10 @@ class Space(ABC):
     ) -> Tensor:
         """Turn the states that arrive at `side`, with any `labels`, into valid samples in users' units."""
         return self.to_units(states, side)
+
+    def part_way(self, states: Tensor, y: Tensor, side: int, weight: float) -> Tensor:
+        """Return valid samples that are a share `weight` of the way from `states` to the results `y`."""
+        return self.to_units(states, 1 - side).lerp(y, weight)
 
     # Messages, pictures and files.
 

@@ -27,6 +27,8 @@ class Encoder(nn.Module, ABC):
     """Whether it takes pictures of any height and width, and not only those of `shape`."""
     exact_size: ClassVar[bool] = False
     """Whether it always has `most_latents`."""
+    is_local: ClassVar[bool] = False
+    """Whether each place has its own latents, so that the dial can change fewer places all the way."""
     is_slow: ClassVar[bool] = False
     """Whether it runs a large pretrained network, so that few samples should go through it."""
 

@@ -98,7 +98,8 @@ class Codec(nn.Module):
         change: Tensor | float = 0.0
         if self.refiners:
             given |= self.encoder.guide(x, start, end)
-            change = weight * self.refiners[origin](last, noise(x[:, :1]), whole=not in_tiles, **given)
+            drawn = None if noise is torch.zeros_like else noise(x[:, :1])
+            change = self.refiners[origin](last, drawn, weight=weight, whole=not in_tiles, **given)
             last = (last + change).clamp(-limit, limit)
         elif (scatter := self.encoder.scatter(origin)) is not None:
             change = weight * scatter * noise(x)

@@ -1,6 +1,6 @@
 """How one kind of data is scored, by `ipmf.evaluate` and in a study."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from ipmf.data.space import Space
 from ipmf.errors import InputError
 from ipmf.evaluation import metrics
 from ipmf.evaluation.metrics import Features
+from ipmf.model import Model
 from ipmf.sampling.options import SamplingOptions
 
 FeatureChoice = str | Callable[[Tensor], Tensor] | None
@@ -20,8 +21,14 @@ FeatureChoice = str | Callable[[Tensor], Tensor] | None
 class Scores:
     """Scores the outputs of models of one space. This base class compares the states themselves."""
 
-    def __init__(self, space: Space, features: FeatureChoice, device: torch.device) -> None:
-        self.space, self.features = space, self.load_features(space, features, device)
+    def __init__(self, model: Model, features: FeatureChoice) -> None:
+        choice = self.default_features(model.settings) if features is None else features
+        self.space, self.features = model.space, self.load_features(model.space, choice, model.device)
+
+    @staticmethod
+    def default_features(settings: Mapping[str, Any]) -> FeatureChoice:
+        """Choose the features for a model with these settings, if the user names none."""
+        return None
 
     @staticmethod
     def load_features(space: Space, choice: FeatureChoice, device: torch.device) -> Features:

@@ -1,5 +1,6 @@
 """Signals and volumes as a kind of data."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, cast
@@ -47,8 +48,13 @@ class FindingConstants(Hook):
         self.found = [Constants.of(space.accept(problem.samples[side], side)) for side in sides]
 
     def on_iteration_end(self) -> None:
-        if any(each.is_constant.any() for each in self.found):
+        if not self.model.postprocessors and any(each.is_constant.any() for each in self.found):
             self.model.postprocessors = [*self.found]
+
+    def on_dial(self) -> None:
+        self.model.postprocessors = [
+            copy.deepcopy(each) for each in self.found * (1 + len(self.model.dial_levels))
+        ]
 
 
 class Fields(Kind):

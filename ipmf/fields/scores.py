@@ -53,7 +53,7 @@ class FieldScores(Scores):
             x, side = states[origin], 1 - origin
             parts = torch.arange(len(x)).split(rows_per_call(space.shape))
             y = torch.cat([sampling.states_at([side], x[part], part.tolist())[0] for part in parts])
-            y = space.encode(model.postprocess(y.double(), side), side) if sampling.keep_bounds else y
+            y = space.encode(sampling.postprocessed(x, y.double(), side), side) if sampling.keep_bounds else y
             scores[DIRECTIONS[origin]] = score_with_copying(y, x, states[side], space.scale)
         return {"epsilon": model.epsilon, "fields": scores}
 

@@ -15,7 +15,6 @@ from ipmf.data.samples import Samples, Table
 from ipmf.data.space import Encoded
 from ipmf.errors import InputError
 from ipmf.fields.support import Constants
-from ipmf.storage import tensor_file
 from ipmf.tables.scales import ColumnScales, are_unlike
 from ipmf.tables.space import OTHER_SCALE, VectorSpace
 from ipmf.tables.summary import Bounds, ColumnSummary
@@ -51,8 +50,8 @@ class FieldSpace(VectorSpace):
         noise = super().noise(count, seed, labels)
         return replace(noise, values=layouts.in_layout(noise.values, self.layout))
 
-    def postprocessors(self, tensors: Mapping[str, Tensor]) -> list[nn.Module]:
-        found = [Constants(**tensor_file.below(str(side), tensors)) for side in (0, 1)]
+    def postprocessors(self, stored: Sequence[Mapping[str, Tensor]]) -> list[nn.Module]:
+        found = [Constants(**each) for each in stored]
         if any({each.is_constant.shape, each.values.shape} != {self.shape} for each in found):
             raise InputError("its constant places do not fit its grid.")
         return [*found]
@@ -66,6 +65,10 @@ class FieldSpace(VectorSpace):
         """Keep each channel within the bounds of `side`, and any places that are constant there."""
         y = self.bounds[side].kept(self.to_units(states, side).movedim(1, -1)).movedim(-1, 1)
         return y if postprocessor is None else postprocessor(y)
+
+    def part_way(self, states: Tensor, y: Tensor, side: int, weight: float) -> Tensor:
+        between = self.postprocess(states, 1 - side, None).lerp(y, weight)
+        return Bounds.shared(*self.bounds).kept(between.movedim(1, -1)).movedim(-1, 1)
 
     def _describe_shape(self) -> str:
         name = ("signals", "fields", "volumes")[len(self.shape) - 2]

@@ -21,7 +21,7 @@ from ipmf.settings import OF_PHOTOS, Settings
 from ipmf.training.checks import check_fits
 from ipmf.training.defaults import GRIDS, VECTORS, Defaults, Recipe
 
-_LATENT = VECTORS.but(0.01, minutes=10.0, first_steps=2000, edits=4096, smooth=False, dial=True)
+_LATENT = VECTORS.but(0.01, minutes=10.0, first_steps=2000, edits=4096, smooth=False)
 _RECIPES = {
     "pca": _LATENT.but(components=64),
     **dict.fromkeys(REFINED, _LATENT.but(0.02, components=32, potential=False, steps=8, simulation_steps=8)),
@@ -29,7 +29,6 @@ _RECIPES = {
     "autoencoder": _LATENT.but(0.06, components=32),
     "pixels": replace(GRIDS, starts_from_potential=True).but(
         0.44,
-        dial=True,
         minutes=10.0,
         first_steps=3000,
         iteration_steps=250,
@@ -40,16 +39,15 @@ _RECIPES = {
         sampler="bridge",
         steps=8,
     ),
-    "latents": replace(GRIDS, starts_from_potential=True).but(0.02, dial=True, minutes=10.0),
+    "latents": replace(GRIDS, starts_from_potential=True).but(0.02, minutes=10.0),
 }
 _CODE_WIDTH = 256  # The bridge network's width behind an autoencoder, whose few latents would undersize it.
-_LARGE_VIEW = 128  # Smaller pictures are enlarged for DINOv2, and have smaller patches.
 _ENCODED_BATCH = 6  # With an encoder, batch_size counts latents, and pictures come in small batches.
 _CRITIC_KEPT = 32  # Memory that a refiner's critic keeps for an output and a real picture, in pictures.
 
 
 class ImageDefaults(Defaults[ImageSpace]):
-    recipes = _RECIPES
+    recipes, dial_needs_training = _RECIPES, False
 
     def recipe_for(self, encoder: str, on_grid: bool) -> Recipe:
         """An encoder with no recipe of its own gets the autoencoder's."""
@@ -108,7 +106,7 @@ class ImageDefaults(Defaults[ImageSpace]):
         width = given.get("width") or by_device(torch.device(given["device"]), cpu=32, mps=48, cuda=64)
         view = self.space.view if isinstance(self.space, PhotoSpace) else min(self.space.shape[1:])
         pretrained = {"source": dinov2.SOURCE, "revision": dinov2.REVISION} if name == Patches.name else {}
-        encoder = config["encoder"] | {"stride": 16 if view >= _LARGE_VIEW else 8} | pretrained
+        encoder = config["encoder"] | {"stride": 16 if view >= dinov2.LARGE_VIEW else 8} | pretrained
         widths = [width * level for level in (1, 2, 3, 4)]
         return {
             "encoder": encoder,

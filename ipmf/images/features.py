@@ -15,10 +15,11 @@ from ipmf.errors import InputError, first_line
 from ipmf.evaluation.metrics import Features
 from ipmf.evaluation.scores import FeatureChoice
 from ipmf.extras import announce_hub, check_loaded, import_extra
+from ipmf.images.patches import dinov2
 from ipmf.images.pretrained import download
 
 _SIDES, _GRID, _ORIENTATIONS = (64, 32, 16, 8), 4, 4
-_TORCHVISION_INCEPTION = "inception-tv"
+DINOV2, _TORCHVISION_INCEPTION = "dinov2", "inception-tv"
 _GAIN = 4  # Brings typical features near 1, where the kernel distance's kernel is meant to work.
 
 
@@ -46,6 +47,9 @@ def choose_features(space: Space, choice: FeatureChoice, device: torch.device) -
         return Features(getattr(choice, "__name__", type(choice).__name__), choice)
     if choice is None or choice == "edges":
         return EDGES
+    if choice == DINOV2:
+        dinov2.load_weights(dinov2.SOURCE, dinov2.REVISION)
+        return Features(DINOV2, lambda images: dinov2.class_token(images, device))
     if space.shape[0] not in (1, 3):
         raise InputError(f"{choice} takes grey or RGB images, not {space.shape[0]} channels. Use edges.")
     if choice == _TORCHVISION_INCEPTION:
@@ -97,8 +101,8 @@ def _from_hub(choice: str, device: torch.device) -> Features:
     name, folder = (match[1], Path(match[1]).expanduser()) if match else (choice, Path(choice).expanduser())
     if "/" not in name and not folder.is_dir():
         raise InputError(
-            f"Unknown features {choice!r}. Choose edges, inception-tv, inception, a folder, or a hub id "
-            "such as facebook/dinov2-small."
+            f"Unknown features {choice!r}. Choose edges, dinov2, inception-tv, inception, a folder, or a "
+            "hub id such as facebook/dinov2-small."
         )
     transformers = import_extra("transformers", "features", "A pretrained model's features")
     place = str(folder) if folder.is_dir() else name

@@ -43,11 +43,17 @@ class PhotoRefiner(Refiner):
         self.unet = PhotoNet(shape, widths, max(widths[0] // 2, 2 * shape[0]), light=True, aligned=aligned)
 
     def forward(
-        self, base: Tensor, noise: Tensor, condition: Tensor | None = None, whole: bool = False
+        self,
+        base: Tensor,
+        noise: Tensor | None,
+        condition: Tensor | None = None,
+        weight: float = 1.0,
+        whole: bool = False,
     ) -> Tensor:
         """Compute the change to `base` (n, c, h, w), given `noise` (n, 1, h, w). `whole` disables tiling."""
+        noise = torch.zeros_like(base[:, :1]) if noise is None else noise
         change = self.change if whole or self.aligned else tiled(self.change, (_TILE, _TILE))
-        return self.strength * change(base, noise, *([] if condition is None else [condition]))
+        return weight * (self.strength * change(base, noise, *([] if condition is None else [condition])))
 
     def change(self, base: Tensor, noise: Tensor, condition: Tensor | None = None) -> Tensor:
         """Compute the change at full strength."""

@@ -1,6 +1,6 @@
 """How similar, how real and how varied a bridge's translations of held-out images are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,9 @@ from ipmf.evaluation.scores import Scores
 from ipmf.hardware import rows_per_call
 from ipmf.images.colours import ColourMap, colour_maps_of
 from ipmf.images.dataset import ImageDataset
-from ipmf.images.features import choose_features
+from ipmf.images.features import DINOV2, choose_features
+from ipmf.images.patches.encoder import Patches
+from ipmf.images.patches.features import PRETRAINED
 from ipmf.images.pixels import structure
 from ipmf.model import DIRECTIONS, Model
 from ipmf.sampling.options import SamplingOptions
@@ -150,6 +152,12 @@ def images_as_text(result: dict[str, Any]) -> str:
 
 class ImageScores(Scores):
     load_features, as_text = staticmethod(choose_features), staticmethod(images_as_text)
+
+    @staticmethod
+    def default_features(settings: Mapping[str, Any]) -> str | None:
+        """Edges hardly tell one kind of photograph from another. A model with no download keeps to them."""
+        is_pretrained = settings["encoder"] == Patches.name or settings.get("critic_features") == PRETRAINED
+        return DINOV2 if is_pretrained else None
 
     def similarity(self, x: Tensor, y: Tensor, of_x: Tensor, of_y: Tensor) -> dict[str, float]:
         return super().similarity(x, y, of_x, of_y) | {

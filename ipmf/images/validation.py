@@ -1,6 +1,7 @@
 """Measures each iteration of a run on images, and chooses the best."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,13 +11,15 @@ from torch.nn.functional import adaptive_avg_pool2d
 from ipmf.data.problem import Problem
 from ipmf.evaluation import metrics
 from ipmf.evaluation.metrics import energy_distance
+from ipmf.hardware import rows_per_call
 from ipmf.images.features import edge_features
 from ipmf.images.pixels import edge_strengths, structure
 from ipmf.model import DIRECTIONS, Model
 from ipmf.settings import Settings
+from ipmf.training.latents import encoded
 from ipmf.training.validation import FEWEST_MEASURED, Validator
 
-_SIDE = 32
+_SIDE, _MOST_PATCHES = 32, 2048
 _TRANSLATED_TWICE, _MOST_REMEMBERED = 16, 512
 _MEMORISING, _IGNORING = 0.25, 0.05
 # Sums of the two directions' balances this close are a tie, since few held-out images measure them roughly.
@@ -67,7 +70,7 @@ class ImageValidator(Validator):
     def _picture_metrics(self, origin: int, y: Tensor) -> dict[str, float | None]:
         x, training = self.held_out[origin], self.training.get(1 - origin)
         again = self.model.transport_all(x[:_TRANSLATED_TWICE], origin, 1, self.conditions[origin])
-        scores = self._comparison(origin, y)
+        scores = self._comparison(origin, y, measured=True)
         if self.model.space.from_noise:  # Outputs need not be like noise, nor keep anything of it.
             scores |= {"untranslated": None, "balance": None}
         return scores | {
@@ -76,8 +79,8 @@ class ImageValidator(Validator):
             "memorised": training.repeated(x, y) if training else None,
         }
 
-    def _comparison(self, origin: int, y: Tensor) -> dict[str, float | None]:
-        """Compare the outputs `y` with their inputs and with real images."""
+    def _comparison(self, origin: int, y: Tensor, measured: bool = False) -> dict[str, float | None]:
+        """Compare the outputs `y` with their inputs and with real images. Baselines are not `measured`."""
         x, real = self.held_out[origin], self.real[origin]
         of_x, of_y, of_real = map(edge_features, (x, y, real))
         scores: dict[str, float | None] = {
@@ -92,12 +95,25 @@ class ImageValidator(Validator):
             scores["edges_frechet"] = metrics.frechet_distance(of_y, of_real)
             scores["edges_kernel"] = metrics.kernel_distance(of_y, of_real)
         # Edge features tell shapes apart, but hardly one kind of photograph from another.
-        are_photos = self.model.codec and (self.model.codec.encoder.keeps_residual or self.model.external)
-        if count > 1 and not are_photos and (whole := energy_distance(of_x, of_real)) > 0:
+        encoder = self.model.codec.encoder if self.model.codec else None
+        can_tell = not (encoder and (encoder.keeps_residual or self.model.external))
+        if encoder and encoder.is_local and measured:
+            can_tell, (of_x, of_real), of_y = True, self._real_patches[origin], self._patches(y)
+        if count > 1 and can_tell and (whole := energy_distance(of_x, of_real)) > 0:
             untranslated = max(0.0, energy_distance(of_y, of_real) / whole)
             moved = metrics.mse(x, y) / (metrics.mse(x[:count], real[:count]) or 1.0)
             scores |= {"untranslated": untranslated, "balance": untranslated**0.5 + moved**0.5}
         return scores
+
+    @cached_property
+    def _real_patches(self) -> list[tuple[Tensor, Tensor]]:
+        """Each direction's inputs and real pictures. The encoder is not yet fitted when a run begins."""
+        return [(self._patches(x), self._patches(y)) for x, y in zip(self.held_out, self.real, strict=True)]
+
+    def _patches(self, pictures: Tensor) -> Tensor:
+        """Return the latents of evenly chosen patches. Even a few pictures have many."""
+        rows = encoded(self.model, pictures.split(rows_per_call(pictures.shape[1:])), 0, len(pictures))
+        return rows[:: 1 + len(rows) // _MOST_PATCHES]
 
 
 def _fault_of(record: dict[str, Any]) -> str | None:

@@ -105,6 +105,11 @@ class Endpoint(nn.Module):
             self.get_buffer(f"mean_{end}").copy_(moments.mean)
             self.get_buffer(f"variance_{end}").copy_(moments.variance)
 
+    def noised(self, x_0: Tensor, share: float, noise: Noise) -> Tensor:
+        """Replace that `share` of the variance of states `x_0` by `noise`, and keep the origin's moments."""
+        mean = self.mean_0 if self.mean_0.shape == x_0.shape[1:] else self.mean_0.mean((1, 2), keepdim=True)
+        return mean.lerp(x_0, (1 - share) ** 0.5) + (share * self.variance_0).sqrt() * noise(x_0)
+
     def forward(self, x_t: Tensor, t: Tensor, *latent: Tensor, condition: Tensor | None = None) -> Tensor:
         """Predict X_1.
 

@@ -39,12 +39,12 @@ class Translator(nn.Module):
             raise InputError(f"x is of type {x.dtype}, and a module takes floats: 8-bit pixels on [0, 1].")
         sampling, origin = self.sampling, self.sampling.origin
         model = replace(sampling.model, directions=self.directions, codec=self.codec)
-        states = model.space.encode_tensor(x, origin).to(model.endpoint(0).mean_0.dtype)
+        start = model.space.encode_tensor(x, origin).to(model.endpoint(0).mean_0.dtype)
         (states,) = replace(sampling, model=model).transport(
-            states, torch.randn_like, in_tiles=not model.space.any_size
+            start, torch.randn_like, in_tiles=not model.space.any_size
         )
         if sampling.keep_bounds:
-            return model.space.keeping_gaps(model.postprocess(states.to(x), 1 - origin, sampling.codes), x)
+            return model.space.keeping_gaps(sampling.postprocessed(start, states.to(x), 1 - origin), x)
         return model.space.keeping_gaps(model.space.decode_tensor(states.to(x), x, origin), x)
 
 

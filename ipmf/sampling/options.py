@@ -14,6 +14,7 @@ from ipmf.core.simulation import SAMPLERS
 from ipmf.data.annotations import as_numbers, as_text
 from ipmf.data.samples import Samples
 from ipmf.data.sparse import as_matrix, is_sparse
+from ipmf.dial import AS_TRAINED, Position
 from ipmf.errors import InputError, check_choice, check_integer
 from ipmf.hardware import batch_multiplier, rows_per_call, total_memory
 from ipmf.model import DIRECTIONS, Model, origin_of
@@ -37,8 +38,8 @@ class SamplingOptions:
     """Whether results at the far end are postprocessed."""
     condition: Any = None
     """The condition as the user gave it."""
-    weight: float = 1.0
-    """The dial's interpolation weight."""
+    position: Position = AS_TRAINED
+    """The dial's position."""
     codes: Tensor | None = None
     """The condition's code for each sample, or one for all. `of` sets it."""
     since: float = 0.0
@@ -78,13 +79,14 @@ class SamplingOptions:
             raise InputError("These generators draw their own noise, so none can be left out. Give a seed.")
         if deterministic and steps and steps % 2 and not model.endpoint(origin).draws:
             raise InputError(f"A deterministic step calls both networks, so steps must be even, not {steps}.")
-        model, weight = model.at(similarity, origin)
+        keeps_valid = len(model.postprocessors) > 2  # In format 3, a sample that stops short stays raw.
+        model, position = model.at(similarity, origin)
         if model.space.from_noise and origin == 1:
             keep_bounds = False
-        elif keep_bounds is not None or weight == 1:  # A sample that goes part of the way stays raw.
+        elif keep_bounds is not None or position.weight == 1 or keeps_valid:
             keep_bounds = model.space.postprocesses(keep_bounds, bool(model.postprocessors))
         options = cls(model, origin, steps, sampler, seed, batch_size, draws, deterministic)
-        return replace(options, keep_bounds=bool(keep_bounds), condition=condition, weight=weight)
+        return replace(options, keep_bounds=bool(keep_bounds), condition=condition, position=position)
 
     def of(self, samples: Samples | None) -> "SamplingOptions":
         """Return these options with the condition codes of `samples`, or for None with one code for all."""
@@ -94,7 +96,7 @@ class SamplingOptions:
 
     def for_results(self) -> "SamplingOptions":
         """Make raw deterministic results hold all that the way back needs."""
-        if self.keep_bounds or not self.deterministic or self.weight < 1:
+        if self.keep_bounds or not self.deterministic or self.position.weight < 1:
             return self
         return replace(self, model=replace(self.model, space=self.model.space.invertible))
 
@@ -142,7 +144,9 @@ class SamplingOptions:
             labels = [f"{self.origin}.{k}" if k else self.origin for k in draws[first:][:together]]
             seeds = [derive_seed(self.seed, label) for label in labels]
             noise = side_by_side([keyed_noise(seed, keys, rows_per_key) for seed in seeds])
-            path = self.path(times, torch.cat([x] * len(seeds)), noise)
+            added = [keyed_noise(~seed, keys, rows_per_key) for seed in seeds if self.position.noise]
+            own = replace(self, position=self.position._replace(draw=side_by_side(added))) if added else self
+            path = own.path(times, torch.cat([x] * len(seeds)), noise)
             yield from map(list, zip(*(states.split(len(x)) for states in path), strict=True))
 
     def transport(
@@ -159,7 +163,7 @@ class SamplingOptions:
             deterministic=self.deterministic,
             condition=self.codes,
             since=self.since,
-            weight=self.weight,
+            position=self.position,
             in_tiles=in_tiles,
         )
 
@@ -167,6 +171,13 @@ class SamplingOptions:
     def path(self, times: Sequence[float], x: Tensor, noise: Noise) -> list[Tensor]:
         """Draw a path from each state of `x`, and return it on the CPU at each time. Time 0 is the source."""
         return [states.cpu() for states in self.transport(x, noise, [abs(t - self.origin) for t in times])]
+
+    def postprocessed(self, x: Tensor, states: Tensor, side: int) -> Tensor:
+        """Turn the `states` that `x` reaches at `side` into valid samples, in the user's units."""
+        if (weight := self.position.weight) == 1:
+            return self.model.postprocess(states, side, self.codes)
+        whole_way = self.model.postprocess(x.to(states).lerp(states, 1 / weight), side, self.codes)
+        return self.model.space.part_way(x.to(states), whole_way, side, weight)
 
     def check_room(self, samples: Samples, held: bool = True) -> None:
         """Refuse more results than memory could hold at once, or if they are not `held`, their names."""

@@ -36,9 +36,7 @@ def translated_batches(
     )
     for batch in batches if accepted.runs_user_code or len(accepted) < 2 else background.ahead(batches):
         own = sampling.at_rows(batch.indices)
-        postprocess = (
-            partial(sampling.model.postprocess, condition=own.codes) if sampling.keep_bounds else None
-        )
+        postprocess = partial(own.postprocessed, batch.states) if sampling.keep_bounds else None
         paths = own.paths(clock, batch.states, batch.keys, batch.rows_per_key)
         for draw, path in enumerate(paths):
             parts = [space.decode_batch(x, batch, t, postprocess) for x, t in zip(path, times, strict=True)]

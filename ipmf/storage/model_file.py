@@ -232,8 +232,8 @@ def restore(
 
 
 def postprocessors_of(tensors: dict[str, Tensor], space: Space) -> list[nn.Module]:
-    stored = tensor_file.below("correction", tensors)
-    return space.postprocessors(stored) if stored else []
+    stored = [tensor_file.below(f"correction.{index}", tensors) for index in range(2 + 2 * dial.LEVELS)]
+    return space.postprocessors(stored if any(stored[2:]) else stored[:2]) if any(stored) else []
 
 
 def levels_of(description: dict[str, Any], tensors: dict[str, Tensor], model: Model) -> list[Model]:

@@ -52,5 +52,8 @@ def _dial(description: dict[str, Any]) -> str:
         epsilons = [level["epsilon"] for level in levels]
         return "--similarity 0.25 and 0 have epsilon {:g} and {:g}".format(*epsilons)
     space = model_file.space_of(description)
-    upper = "from --similarity 0.5 to 1" if space.bounded and not space.from_noise else "none"
-    return "yes: see --similarity" if description.get("dial") else upper
+    return (
+        "yes: see --similarity"
+        if description.get("dial") or (space.bounded and not space.from_noise)
+        else "none"
+    )

@@ -55,7 +55,7 @@ def _notes(record: StudyState, has_front: bool) -> list[str]:
     notes = [f"Forward, on {record.scored:,} held-out inputs. The {REAL} are the floor of quality."]
     if iterates(points):
         centre = best_balanced(points)
-        notes.append(f"The dial's 0.5 is the best balanced point: {centre.series} {centre.stage}.")
+        notes.append(f"The saved model is the best balanced point: {centre.series} {centre.stage}.")
         if not has_front:
             warnings.append("This study is too short to tell its models apart, so no front is marked.")
     if "init" in record.plan:

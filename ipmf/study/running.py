@@ -25,7 +25,6 @@ from ipmf.storage import model_file, run_folder
 from ipmf.study import report
 from ipmf.study.scoring import CLOSED_FORM, COPY, DIAL, FADE, REAL, Scorer, best_balanced
 from ipmf.study.state import CODEC, NAME, Run, StudyState, runs_of
-from ipmf.training import smoothing
 from ipmf.training.dial import add_levels
 from ipmf.training.display import Display, stage_name
 from ipmf.training.distributed import Distributed
@@ -34,7 +33,8 @@ from ipmf.training.launch import announce_data
 from ipmf.training.request import Request
 from ipmf.training.schedule import DIAL_SHARE
 from ipmf.training.setup import Setup
-from ipmf.training.trainer import Runtime
+from ipmf.training.smoothing import smoothed
+from ipmf.training.trainer import Runtime, Trainer
 
 # With DIAL_SHARE, the shares of the study's time.
 _CODEC_SHARE, _RUNS_SHARE, SCORING_SHARE = 0.45, 0.38, 0.12
@@ -58,6 +58,7 @@ class Stages:
     record: StudyState
     scorer: Scorer
     runtime: Runtime
+    trains_dial: bool
 
     def run_all(self, runs: list[Run]) -> None:
         scoring, init = SCORING_SHARE / (len(runs) + 2), self.request.init
@@ -71,7 +72,7 @@ class Stages:
             )
             stages.append((f"scoring {run.name}", scoring, partial(self._score_run, run)))
         stages.append(("references", scoring, lambda _: self._score_baselines()))
-        stages.append((DIAL, DIAL_SHARE, self._make_dial))
+        stages.append((DIAL, DIAL_SHARE * self.trains_dial, self._make_dial))
         stages.append((f"scoring the {DIAL}", scoring, lambda _: self._score_dial()))
         for number, (name, _, work) in enumerate(stages, 1):
             if name not in self.record.done:
@@ -111,13 +112,17 @@ class Stages:
         file = best_balanced(self.record.points).model if is_compared else None
         model = self._load(file) if file else self.request.init
         assert model is not None
-        model = replace(model, legacy_dial=None)
-        settings = replace(self.settings, minutes=minutes and minutes / DIAL_SHARE)
-        reseed(settings.seed, "coordinates")
-        problem = kind_of(model.space).latents(self.problem, model, self.runtime)
-        add_levels(
-            model, smoothing.smoothed(problem) if settings.smooth else problem, settings, self.runtime, []
-        )
+        model = replace(model, legacy_dial=None, dial_levels=[])
+        if self.trains_dial:
+            settings, kind = (
+                replace(self.settings, minutes=minutes and minutes / DIAL_SHARE),
+                kind_of(model.space),
+            )
+            reseed(settings.seed, "coordinates")
+            latents = kind.latents(self.problem, model, self.runtime)
+            add_levels(model, smoothed(latents) if settings.smooth else latents, settings, self.runtime, [])
+            for hook in kind.hooks(Trainer(model, settings, self.runtime), self.problem):
+                hook.on_dial()
         model_file.save(model, self.out / model_file.NAME_IN_RUN)
 
     def _score_dial(self) -> None:
@@ -125,7 +130,7 @@ class Stages:
         model = self._load(file)
         own = scorer.translated(model)
         points = self.record.points
-        for at in POSITIONS:
+        for at in POSITIONS if model.dial_levels or model.space.bounded else ():
             points.append(scorer.point(DIAL, f"similarity {at:g}", scorer.translated(model, at), file))
         for share in FADES:
             points.append(scorer.point(FADE, f"{share:.0%}", scorer.x.lerp(own, share)))
@@ -182,7 +187,7 @@ def study(
         requests = [reading] if dial_only else [run.request(request, request.init, None) for run in runs]
         dry_runs = [set_up(each, inherit(each, None), problem, distributed) for each in requests]
         runs = [] if dial_only else runs
-        scores = kind_of(problem.space).scores(problem.space, features, distributed.device)
+        scores = dry_runs[0].kind.scores(dry_runs[0].model, features)
         first, chosen = dry_runs[0], scores.features
         usual_minutes = _LENGTH * (first.settings.minutes or 0)
         minutes = None if "iterations" in given else given.get("minutes", usual_minutes)
@@ -199,7 +204,9 @@ def study(
             record.write(out)
             scorer, runtime = Scorer(problem, scores, record.scored, out), Runtime(distributed, display, None)
             record.seconds += 0 if resumed else time.monotonic() - began
-            Stages(request, out, problem, first.settings, record, scorer, runtime).run_all(runs)
+            wants_dial = dial_only or given.get("dial", not given.get("plain"))
+            trains_dial = wants_dial and first.kind.defaults.dial_needs_training
+            Stages(request, out, problem, first.settings, record, scorer, runtime, trains_dial).run_all(runs)
             rows = problem.marginals[0].held_out_rows[: min(scorer.shown, record.scored)]
             names = [str(problem.samples[0].keys[row]) for row in rows]
             return report.publish(out, record, chosen.name, request.source, names)

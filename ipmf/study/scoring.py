@@ -66,8 +66,8 @@ class Scorer:
         return Point(series, stage, self.measure(y), file, picture)
 
     def translated(self, model: Model, similarity: float | None = None) -> Tensor:
-        model, weight = model.at(similarity, 0)
-        return model.transport_all(self.x, 0, seed=0, weight=weight)
+        model, position = model.at(similarity, 0)
+        return model.transport_all(self.x, 0, seed=0, position=position)
 
     @torch.no_grad()
     def in_closed_form(self, model: Model) -> Tensor:

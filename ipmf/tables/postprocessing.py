@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ipmf.data.problem import Problem
+from ipmf.dial import LEVELS
 from ipmf.model import Model
 from ipmf.noise import draw_seed, reseed
 from ipmf.tables.categories import CHOSEN
@@ -192,6 +193,10 @@ class Postprocessing(Hook):
         if self.settings.minutes:
             trainer.progress.closing_seconds = _CLOSING * self._final_rows * trainer.seconds_per_row
 
+    def on_dial(self) -> None:
+        for level in range(1, LEVELS + 1) if self.trainer.model.postprocessors else ():  # Format 1 has none.
+            self._refit(max(_FEWEST_OUTPUTS, self._final_rows // LEVELS), level)
+
     def on_trained(self) -> None:
         if self._final_rows > _FEWEST_OUTPUTS:
             self._refit(self._final_rows)
@@ -200,8 +205,8 @@ class Postprocessing(Hook):
     def _final_rows(self) -> int:
         return self.trainer.affordable(_FINAL_ROWS, _FINAL_SHARE)
 
-    def _refit(self, count: int) -> None:
-        model, settings = self.trainer.model, self.settings
+    def _refit(self, count: int, level: int = 0) -> None:
+        model, settings = self.trainer.model.at_level(level), self.settings
         aided = not settings.plain and settings.schedule != "imf"
 
         def fitted() -> list[nn.Module]:
@@ -210,4 +215,6 @@ class Postprocessing(Hook):
             found = [each.correction(model, count, aided) for each in destinations]
             return [found[0], found[-1]]  # For a noise source, the target's maps are a placeholder.
 
-        model.postprocessors = self.trainer.runtime.distributed.on_rank_zero(fitted)
+        kept, first = self.trainer.model.postprocessors, 2 * level
+        found = self.trainer.runtime.distributed.on_rank_zero(fitted)
+        self.trainer.model.postprocessors = [*kept[:first], *found, *kept[first + 2 :]]

@@ -176,12 +176,12 @@ def _drawn(sampling: SamplingOptions, rows: np.ndarray, count: int) -> Iterator[
     """Yield `count` translations of accepted `rows`, postprocessed as in `Bridge.sample`."""
     model, side = sampling.model, 1 - sampling.origin
     space, together = cast(VectorSpace, model.space), replace(sampling, draws=count)
-    keys = range(0, len(rows), ROWS_PER_KEY)
-    for (states,) in together.paths([side], space.encode(rows, sampling.origin), keys, ROWS_PER_KEY):
+    x, keys = space.encode(rows, sampling.origin), range(0, len(rows), ROWS_PER_KEY)
+    for (states,) in together.paths([side], x, keys, ROWS_PER_KEY):
         if space.from_noise and space.choices and side == 0:
             yield states.double().numpy()
         elif sampling.keep_bounds:
-            yield model.postprocess(states.double(), side, sampling.codes).numpy()
+            yield sampling.postprocessed(x, states.double(), side).numpy()
         else:
             yield space.decode(states, side)
 

@@ -20,7 +20,6 @@ from ipmf.data.samples import Samples, Schema, Table
 from ipmf.data.space import Encoded, Postprocess, Space
 from ipmf.data.sparse import SparseRows
 from ipmf.errors import InputError
-from ipmf.storage import tensor_file
 from ipmf.tables.categories import OneHotColumns, codes_of
 from ipmf.tables.files.frames import with_labels
 from ipmf.tables.files.text import (
@@ -256,8 +255,8 @@ class VectorSpace(ArraySpace):
 
     # Postprocessing.
 
-    def postprocessors(self, tensors: Mapping[str, Tensor]) -> list[nn.Module]:
-        found = [MarginalMaps.restored(tensor_file.below(str(side), tensors)) for side in (0, 1)]
+    def postprocessors(self, stored: Sequence[Mapping[str, Tensor]]) -> list[nn.Module]:
+        found = [*map(MarginalMaps.restored, stored)]
         if not all(each.fits(len(self.offset), sum(self.choices.sizes)) for each in found):
             raise InputError("its correction does not fit its columns.")
         return [*found]
@@ -285,6 +284,13 @@ class VectorSpace(ArraySpace):
         else:
             numbers = self.bounds[side].kept(numbers)
         return torch.cat([numbers, codes], 1) if self.choices.categories else numbers.view_as(rows)
+
+    def part_way(self, states: Tensor, y: Tensor, side: int, weight: float) -> Tensor:
+        """Numbers keep to the bounds that both sides share. Categories and missing cells are those of `y`."""
+        count, x = len(self.offset), self.postprocess(states, 1 - side, None)
+        (x, _), (numbers, codes) = (each.flatten(1).tensor_split([count], 1) for each in (x, y))
+        numbers = Bounds.shared(*self.bounds).kept(numbers.where(x.isnan(), x).lerp(numbers, weight))
+        return torch.cat([numbers, codes], 1).view_as(y)
 
     # Messages.
 

@@ -1,7 +1,7 @@
 """One-pass statistics of each column of numbers, and the bounds that follow from them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,6 +96,18 @@ class Bounds:
             least.append(low if same else 0.0 if low >= 0 else None)
             most.append(low if same else 1.0 if 0 <= low < high <= 1 else 0.0 if low < 0 >= high else None)
         return cls(least, most, found.whole.tolist(), decimals.tolist())
+
+    @classmethod
+    def shared(cls, first: "Bounds", second: "Bounds") -> "Bounds":
+        """Return the bounds that hold on both sides."""
+
+        def wider(choose: Callable[..., float], *sides: Sequence[float | None]) -> list[float | None]:
+            return [None if None in both else choose(both) for both in zip(*sides, strict=True)]
+
+        whole, places = np.array([first.whole, second.whole]), np.array([first.decimals, second.decimals])
+        decimals = (places.max(0) * (whole | (places > 0)).all(0)).tolist() if places.size else []
+        least, most = wider(min, first.least, second.least), wider(max, first.most, second.most)
+        return cls(least, most, [*map(bool, whole.all(0))], decimals)
 
     def kept(self, x: Tensor) -> Tensor:
         """Round and clip the rows `x` (n, columns). Gradients pass through the rounding."""

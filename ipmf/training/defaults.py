@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -16,7 +17,7 @@ from ipmf.errors import InputError
 from ipmf.hardware import by_device
 from ipmf.nn import registry
 from ipmf.nn.potential import FEWEST_SAMPLES, MOST_NUMBERS
-from ipmf.settings import Settings
+from ipmf.settings import DEFAULTS, Settings
 from ipmf.training.checks import blaming_network, check_fits
 
 FEW_COLUMNS, MOST_CALIBRATED = 8, 512
@@ -98,7 +99,7 @@ NOISE_FROM_NOISE = 0.5
 _UNAIDED = {"potential": False, "calibrate": False, "anchor": 0.0}
 VARIANTS: dict[str, Mapping[str, Any]] = {
     # An aid that would hide the user's choice is off.
-    "plain": _UNAIDED | {"smooth": False, "dial": False},
+    "plain": _UNAIDED | {"smooth": False},
     "one-directional IMF": _UNAIDED,
     "the start independent, reference or identity": {"potential": False, "anchor": 0.0},
     "any other start but ot and potential": _UNAIDED,
@@ -124,6 +125,7 @@ class Defaults(Generic[_Space]):
 
     recipes: ClassVar[Mapping[str, Recipe]] = {}
     """The recipes that the manual lists for this kind of data."""
+    dial_needs_training: ClassVar[bool] = True
 
     @property
     def latent_space(self) -> Space:
@@ -140,6 +142,17 @@ class Defaults(Generic[_Space]):
             return GRIDS if on_grid else ENCODED
         return SHORT_VECTORS if math.prod(self.space.shape) <= FEW_COLUMNS else VECTORS
 
+    @cached_property
+    def values(self) -> dict[str, Any]:
+        """Every setting's default, before any variant."""
+        return {**DEFAULTS, **self.recipe.settings, **self.settings()}
+
+    def starts_from_potential(self, start: str | None) -> bool:
+        """Whether a run with a potential gets that variant, given the user's `start`, if any."""
+        return self.recipe.starts_from_potential or (
+            start == "potential" if start else self.potential_suffices
+        )
+
     def epsilon(self) -> float:
         """Return the default epsilon. docs/settings.md has the formulas."""
         if not self.codec:
@@ -155,7 +168,6 @@ class Defaults(Generic[_Space]):
         found: dict[str, Any] = {"epsilon": float(f"{self.epsilon():.3g}"), "layout": self.space.layout}
         found |= {} if self.suits_potential else {"potential": False}
         found |= {} if self.is_narrow(MOST_CALIBRATED) else {"calibrate": False}
-        found |= {"dial": False} if self.space.from_noise else {}
         if self.codec:
             name = found["encoder"] = self.codec["encoder"]["name"]
             found["components"] = None if name == External.name else self.codec["encoder"]["size"]

@@ -90,13 +90,16 @@ def _train_bridge(trainer: Trainer, setup: Setup, latents: Problem) -> None:
         stored = [encoded_pairs(model, setup.problem, starts, settings, origin) for origin in (0, 1)]
 
     def add_dial() -> bool:
+        if model.space.bounded:  # A run of format 3 may hold levels of the bridge that it has since replaced.
+            model.dial_levels = []
         if not settings.dial or trainer.stopping:
             return not settings.dial
         try:
             is_whole = dial.add_levels(model, latents, settings, runtime, trainer.interrupts)
         except TrainingError as error:
-            runtime.display.warn(f"The model is whole, but has no dial below 0.5. In training that: {error}")
+            runtime.display.warn(f"The model is whole, but has no dial. In training that: {error}")
             return True
+        trainer.notify(*["on_dial"] * is_whole)
         trainer.tick()
         return is_whole
 

@@ -7,7 +7,7 @@ from typing import Any
 from ipmf.core.simulation import whole_steps
 from ipmf.errors import InputError
 from ipmf.nn.potential import FEWEST_SAMPLES, MOST_NUMBERS
-from ipmf.settings import DEFAULTS, OF_SDEDIT, Settings
+from ipmf.settings import OF_SDEDIT, Settings
 from ipmf.solvers.base import Solver
 from ipmf.starts import CLASSICAL_STARTS
 from ipmf.training.defaults import FEWEST_ENCODED, VARIANTS, Defaults
@@ -44,8 +44,7 @@ def learns_gradient(given: Mapping[str, Any], network: str | None, from_noise: b
 def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, dict[str, Any], list[str]]:
     """Return the settings, the defaults that the user's choices have changed, and any notices."""
     defaults = context.defaults
-    recipe = {**DEFAULTS, **defaults.recipe.settings, **defaults.settings()}
-    usual, varied = _usual(context.usual), _varied(recipe, given, context)
+    usual, varied = _usual(context.usual), _varied(given, context)
     implied = {name: value for name, value in varied.items() if value != usual[name] and name not in given}
     unused = [*(() if given.get("start") == "sdedit" else OF_SDEDIT), *["minutes"] * ("iterations" in given)]
     settings = replace(Settings(**varied), **{**dict.fromkeys(unused), **given})
@@ -53,16 +52,15 @@ def resolve(given: Mapping[str, Any], context: RunContext) -> tuple[Settings, di
     notices = defaults.check(settings, given)
     _check_together(settings)
     context.solver.check_settings(settings.as_dict())
-    return settings, implied, notices
+    return replace(settings, dial=settings.dial and defaults.dial_needs_training), implied, notices
 
 
 def _usual(defaults: Defaults) -> dict[str, Any]:
-    values = {**DEFAULTS, **defaults.recipe.settings, **defaults.settings()}
-    is_start = values["potential"] and (defaults.recipe.starts_from_potential or defaults.potential_suffices)
-    return {**values, **VARIANTS["a potential"]} if is_start else values
+    is_start = defaults.values["potential"] and defaults.starts_from_potential(None)
+    return {**defaults.values, **VARIANTS["a potential"]} if is_start else defaults.values
 
 
-def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContext) -> dict[str, Any]:
+def _varied(given: Mapping[str, Any], context: RunContext) -> dict[str, Any]:
     """Apply the variants that the user's choices call for. Later ones override earlier ones."""
     solver, start, usual_network = context.solver, given.get("start"), context.defaults.recipe.network
     chosen = {
@@ -77,16 +75,14 @@ def _varied(recipe: dict[str, Any], given: Mapping[str, Any], context: RunContex
         "adam": given.get("optimiser") == "adam",
     }
     on_grid = context.defaults.latent_space.on_grid
-    values = recipe | dict(solver.grid_defaults if on_grid else solver.vector_defaults)
+    values = context.defaults.values | dict(solver.grid_defaults if on_grid else solver.vector_defaults)
     for name in filter(chosen.get, chosen):
         values |= VARIANTS[name]
     if not (chosen["plain"] or context.conditioned):
         default = values["potential"] if context.inherits_potential is None else context.inherits_potential
         values["potential"] = start == "potential" or default
     has_potential = given.get("potential", values["potential"]) and context.defaults.suits_potential
-    from_potential = context.defaults.recipe.starts_from_potential or start == "potential"
-    from_potential = from_potential or (has_potential and not start and context.defaults.potential_suffices)
-    if has_potential and from_potential and not solver.takes_latent:
+    if has_potential and not solver.takes_latent and context.defaults.starts_from_potential(start):
         values |= VARIANTS["a potential"]
     if context.pretrained:
         values |= {"learning_rate": given.get("iteration_rate", values["iteration_rate"]), "warm_up": 0.0}

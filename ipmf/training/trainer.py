@@ -101,6 +101,9 @@ class Hook:
     def on_resumable(self) -> None:
         """Called at each point from which a saved run would resume exactly."""
 
+    def on_dial(self) -> None:
+        """Called once the dial's epsilon levels are trained."""
+
     def on_trained(self) -> None:
         """Called after the last iteration, before the state is last saved."""
 

@@ -116,7 +116,6 @@ def test_evaluate(cli, vector_bridge, tmp_path):
         ("translate MODEL trainA/0.png --out a.txt", "names no image format"),
         ("translate MODEL trainA --out run --direction up", "Unknown direction"),
         ("translate empty trainA --out run", "holds no model.safetensors"),
-        ("translate MODEL trainA --out run --similarity 0", "run `ipmf tradeoff"),
         ("translate MODEL trainA --out run --similarity 2", "from 0 to 1"),
         ("evaluate MODEL trainA trainB --features edgy", "Unknown features"),
         ("evaluate MODEL trainA trainB --features ./empty", "Cannot take features"),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, leaky_relu, pad, pixel_shuffle, pixel_unshuffle, silu
@@ -10,13 +11,15 @@ from torch.nn.functional import avg_pool2d, interpolate, leaky_relu, pad, pixel_
 from ipmf.hardware import full_precision, laid_out
 from ipmf.images.colours import flat_curves, recoloured
 from ipmf.images.patches.encoder import to_multiple
+from ipmf.images.patches.frames import Grain, cycle_spun
 from ipmf.images.refiner import Refiner, with_blotches
 from ipmf.nn.grids import tiled
 from ipmf.nn.layers import zeroed
 from ipmf.nn.photo import Conv, enlarged, fine_detail, limited
 
 _TILE = 1024  # The longest side that the network takes in one call.
-_GUIDE_WIDTH = _GRAIN = 128
+_GUIDE_WIDTH = 128
+_KNOTS, _SHARPNESS = 21, 4
 _OPENING = 0.3  # The gate is 63% open at this share of the mean squared move.
 
 
@@ -29,49 +32,61 @@ class PatchDecoder(Refiner):
     """The share of the colour map that is applied first. `gain`, `shift` and `curves` hold that map."""
     chance: Tensor
     """The share of the moves that training puts down to the choice of pictures."""
+    thresholds: Tensor
+    """For evenly spaced weights of the dial from 1 down to 0, the move below which a place stays as it is."""
     gain: Tensor
     shift: Tensor
     curves: Tensor
-    grain: Tensor
-    """A fixed tile of noise, for deterministic sampling. The network draws its textures from noise."""
 
     def __init__(
         self, shape: tuple[int, ...], widths: Sequence[int], latents: int, aligned: bool = False
     ) -> None:
         """An `aligned` subject, such as a face, changes as a whole, so all its patches share one gate."""
         super().__init__(channels := shape[0])
-        self.aligned = aligned
+        self.aligned, self.grain = aligned, Grain()
         self.unet = GuidedNet(channels, widths, 2 * latents)
         self.register_buffer("mean_move", torch.ones(()))
         self.register_buffer("tone", torch.zeros(()))
         self.register_buffer("chance", torch.zeros(()))
+        self.register_buffer("thresholds", torch.linspace(0, 2, _KNOTS))
         self.register_buffer("gain", torch.eye(channels))
         self.register_buffer("shift", torch.zeros(channels))
         self.register_buffer("curves", flat_curves(channels).clone())
-        self.register_buffer("grain", torch.randn(_GRAIN, _GRAIN))
 
     def forward(
         self,
         x: Tensor,
-        noise: Tensor,
+        noise: Tensor | None,
         start: Tensor,
         end: Tensor,
         condition: Tensor | None = None,
+        weight: float = 1.0,
         whole: bool = False,
     ) -> Tensor:
-        """Compute the change to pictures `x`, whose latents (n, size, *grid) move from `start` to `end`."""
-        rows, columns = (torch.arange(side, device=x.device) % _GRAIN for side in x.shape[2:])
-        noise = noise.where(noise.abs().amax((2, 3), keepdim=True) > 0, self.grain[rows][:, columns])
+        """Compute the change to pictures `x`, whose latents (n, size, *grid) move from `start` to `end`.
+
+        Under a `weight` below 1, fewer places change, and the colour map is faded. With no `noise`, the
+        change moves with the picture.
+        """
         mapped = recoloured(x, self.gain, self.shift, self.curves)
         base = x.lerp(mapped, self.tone)
-        both = to_multiple(torch.cat([base, noise], 1))
+        both = to_multiple(torch.cat([base, self.grain(x / self.spread) if noise is None else noise], 1))
         given = [start, end, *([] if condition is None else [condition])]
-        change = self.change(both[:, :-1], both[:, -1:], *given) if whole else self._in_tiles(both, *given)
+
+        def drawn(both: Tensor) -> Tensor:
+            return self.change(both[:, :-1], both[:, -1:], *given) if whole else self._in_tiles(both, *given)
+
+        change = cycle_spun(drawn, both) if noise is None else drawn(both)
+        move = self.relative_move(start, end)
+        if weight < 1:
+            below, beyond = divmod((1 - weight) * (_KNOTS - 1), 1)
+            threshold = self.thresholds[int(below)].lerp(self.thresholds[int(below) + 1], beyond)
+            change = change * spread_over(_passing(move, threshold), change)
         # Negative padding crops. A slice would fix the picture's size in an exported graph.
         change = pad(change, (0, x.shape[3] - both.shape[3], 0, x.shape[2] - both.shape[2]))
-        has_moved = self.relative_move(start, end).amax((2, 3), keepdim=True) > 0
+        has_moved = move.amax((2, 3), keepdim=True) > 0
         # Where held-out pictures do not bear the network out, the colour map takes its place.
-        return has_moved * (mapped.lerp(base + change, self.strength) - x)
+        return has_moved * (weight * (mapped.lerp(base, self.strength) - x) + self.strength * change)
 
     def _in_tiles(self, both: Tensor, *given: Tensor) -> Tensor:
         """Compute `change` in tiles. Pixels and noise are folded onto the latents' grid, to be cut alike."""
@@ -159,6 +174,19 @@ class _Block(nn.Module):
         scale, shift = modulation.chunk(2, 1)
         hidden = self.first(silu(x))
         return x + self.second(silu((hidden + shift).addcmul(hidden, scale)))
+
+
+def thresholds_for(move: Tensor) -> Tensor:
+    """Find the `thresholds` that let through a share of all the squared `move`: each weight's cube."""
+    tried = torch.cat([move.new_zeros(1), move.mean() * torch.logspace(-2, 2, 100)])
+    shares = [float((_passing(move, each).square() * move).sum() / move.sum()) for each in tried]
+    return torch.tensor(np.interp(-(np.linspace(1, 0, _KNOTS) ** 3), -np.array(shares), tried))
+
+
+def _passing(move: Tensor, threshold: Tensor) -> Tensor:
+    """Return about 1 where a patch and its neighbours move past `threshold`, and about 0 elsewhere."""
+    around = avg_pool2d(pad(move, (1, 1, 1, 1), "replicate"), 3, 1).lerp(move, 0.3)
+    return 1 / (1 + (threshold / (around + 1e-9)) ** _SHARPNESS)
 
 
 def spread_over(coarse: Tensor, like: Tensor) -> Tensor:

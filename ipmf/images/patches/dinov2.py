@@ -15,6 +15,8 @@ from ipmf.nn.grids import with_channels
 
 SOURCE, REVISION = "facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 WIDTH = 384
+LARGE_VIEW = 128
+"""Smaller pictures are enlarged for DINOv2, and have smaller patches."""
 _PATCH, _HEADS = 14, 6
 
 Weights = Mapping[str, Tensor]
@@ -26,19 +28,31 @@ def load_weights(source: str, revision: str) -> Weights:
         return load_file(download(source, revision))
     except Exception as error:  # huggingface_hub raises its own errors, and those of its HTTP client.
         raise InputError(
-            f"The encoder patches needs {source}, which cannot be downloaded ({first_line(error)}). Connect "
+            f"Photographs need {source}, which cannot be downloaded ({first_line(error)}). Connect "
             "once, or copy it into Hugging Face's cache. To train with no download, give refine=False "
-            "(--no-refine), which changes only colours, or critic_features='pixels' and no encoder."
+            "(--no-refine), which changes only colours, or critic_features='pixels' and no encoder. To "
+            "score with none, give features='edges'."
         ) from error
 
 
 @cache
 def _converted(source: str, revision: str, device: torch.device, dtype: torch.dtype) -> Weights:
-    return {name: each.to(device, dtype) for name, each in load_weights(source, revision).items()}
+    return {name: each.to(dtype).to(device) for name, each in load_weights(source, revision).items()}
 
 
 def tokens(x: Tensor, grid: tuple[int, int], source: str, revision: str) -> Tensor:
     """Map pictures (n, c, h, w) on [-1, 1] to a token for each cell of `grid`: (n, WIDTH, *grid)."""
+    return _all_tokens(x, grid, source, revision)[:, 1:].mT.unflatten(2, grid)
+
+
+def class_token(x: Tensor, device: torch.device) -> Tensor:
+    """Describe whole pictures as (n, WIDTH). They are seen at 224 px, or at 112 px if they are small."""
+    side = 16 if min(x.shape[2:]) >= LARGE_VIEW else 8
+    square = interpolate(x, (_PATCH * side,) * 2, mode="bicubic", antialias=True).to(device)
+    return _all_tokens(square, (side, side), SOURCE, REVISION)[:, 0]
+
+
+def _all_tokens(x: Tensor, grid: tuple[int, int], source: str, revision: str) -> Tensor:
     # Tensors that are made while tracing hold no values, and must stay out of the cache.
     convert = _converted.__wrapped__ if torch.compiler.is_compiling() else _converted
     weights = convert(source, revision, x.device, x.dtype)
@@ -75,4 +89,4 @@ def tokens(x: Tensor, grid: tuple[int, int], source: str, revision: str) -> Tens
         hidden = hidden.addcmul(
             linear(wide, *layer(f"{block}.mlp.fc2")), weights[f"{block}.layer_scale2.lambda1"]
         )
-    return normalised(hidden, "layernorm")[:, 1:].mT.unflatten(2, grid)
+    return normalised(hidden, "layernorm")

@@ -7,20 +7,19 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d
 
 from ipmf.cuda_graphs import Graphs
 from ipmf.data.problem import Problem
 from ipmf.hardware import autocast, by_device, laid_out, module_to_device, to_device
 from ipmf.images.colours import ColourMap
+from ipmf.images.patches.costs import costs_for
 from ipmf.images.patches.critic import Critic, logistic_loss
 from ipmf.images.patches.crops import Crops, drawn
-from ipmf.images.patches.decoder import PatchDecoder, spread_over
+from ipmf.images.patches.decoder import PatchDecoder, spread_over, thresholds_for
 from ipmf.images.patches.encoder import Patches, smooth_noise
 from ipmf.images.patches.features import PATCH, FrozenFeatures
 from ipmf.images.patches.strength import strength
 from ipmf.images.patches.tone import gap_left, weighted_colour_map
-from ipmf.images.pixels import new_texture, structure
 from ipmf.images.space import ImageSpace
 from ipmf.model import Model
 from ipmf.nn.layers import conditioned
@@ -32,34 +31,10 @@ from ipmf.training.optimiser import Optimiser, update_average
 _JUDGED_NOISE = 0.2  # On the latents that the critic sees, in units of their spread.
 _FRECHET_WEIGHT = 1.5
 _PAIRED_COST = 10.0  # The weight of the squared error that replaces the other costs if the user has pairs.
-_RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (decoder, critic).
+_RATES, _MOMENTA, _ADAM_RATE = (0.9, 0.6), (0.8, 0.5), 0.3  # Each pair is (decoder, critic).
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
-
-
-class Recipe(NamedTuple):
-    focus: float
-    """A crop is drawn in proportion to this power of its mean squared move."""
-    judged: int
-    """The number of the latents that the critic sees."""
-    change: float
-    change_at_rest: float
-    """The costs of squared change: everywhere, and where the latents hardly move."""
-    streaks: float
-    """The cost of new texture where the latents hardly move."""
-    edges: float
-    """The cost of moving the input's edges."""
-
-
-def recipe_of(space: ImageSpace) -> Recipe:
-    """Parts of a scene get new textures. An aligned subject changes all over, and must keep its shape.
-
-    Its patches move independently, so a critic of the whole subject would tell outputs by their latents.
-    """
-    if space.aligned:
-        return Recipe(focus=0, judged=0, change=0.03, change_at_rest=0.1, streaks=0, edges=0.2)
-    return Recipe(focus=1.5, judged=16, change=0.001, change_at_rest=0.2, streaks=0.1, edges=0)
 
 
 class Inputs(NamedTuple):
@@ -89,8 +64,8 @@ class Direction:
         self.origin, self.own, self.other, self.pairs = origin, crops[origin], crops[1 - origin], pairs
         self.device, self.encoder = model.device, cast(Patches, model.codec.encoder)
         self.count = min(settings.batch_size, by_device(model.device, cpu=8, mps=8, cuda=16))
-        self.recipe = recipe_of(cast(ImageSpace, model.space))
-        self.judged_spread = self.other.views.z.std((0, 2, 3))[: self.recipe.judged, None, None].to(
+        self.costs = costs_for(cast(ImageSpace, model.space).aligned)(self.own)
+        self.judged_spread = self.other.views.z.std((0, 2, 3))[: self.costs.judged, None, None].to(
             self.device
         )
         self.graphs = Graphs(self.device)
@@ -119,10 +94,11 @@ class Direction:
         found = dict(zip(("gain", "shift", "curves"), colour_map.parts(self.live.gain), strict=True))
         found["tone"], found["chance"] = (2 - gap).clamp(0, 1), (1 - gap).clamp(0, 1)
         found["mean_move"] = (self.own.moves.mean() + self.other.moves.mean()) / 2 + 1e-6
+        found["thresholds"] = thresholds_for((self.own.moves + self.model.state_epsilon) / found["mean_move"])
         real = [self._real(self.own.pictures(self.count)) for _ in range(self._batch_count(_FITTED))]
         for decoder in (self.live, self.average):
             for name, value in found.items():
-                decoder.get_buffer(name).copy_(value)
+                decoder.get_buffer(name).copy_(value.float())
             if not warm_start:
                 decoder.fit(torch.cat([x for x, _ in real]))
         self.critic.fit(self._seen(*each) for each in real)
@@ -197,14 +173,7 @@ class Direction:
         )
 
     def _cost(self, inputs: Inputs, y: Tensor) -> Tensor:
-        recipe = self.recipe
-        move = (1 - self.live.chance) * self.live.relative_move(inputs.start, inputs.end)
-        at_rest, spread = (-move.square()).exp(), self.live.spread
-        change = ((y - inputs.base) / spread).square()
-        streaks = new_texture(*(avg_pool2d(each / spread, 2) for each in (inputs.base, y))).square()
-        of_change = ((recipe.change_at_rest * spread_over(at_rest, y) + recipe.change) * change).mean()
-        of_streaks = recipe.streaks * (spread_over(at_rest.sqrt(), streaks) * streaks).mean()
-        return of_change + of_streaks + recipe.edges * (1 - structure(inputs.base, y))
+        return self.costs(self.live, inputs.base, y, self.live.relative_move(inputs.start, inputs.end))
 
     def _paired_cost(self, pairs: Crops) -> Tensor:
         both, start, end = pairs.cut(pairs.pictures(self.count))
@@ -228,12 +197,12 @@ class Direction:
 
     def _judged(self, maps: list[Tensor], latents: Tensor | None) -> list[Tensor]:
         """Append the latents to each map of features, or zeros if they are unknown."""
-        if not self.recipe.judged:
+        if not self.costs.judged:
             return maps
         if latents is None:
             z = maps[0].new_zeros(len(maps[0]), len(self.judged_spread), 1, 1)
         else:
-            z = latents[:, : self.recipe.judged]
+            z = latents[:, : self.costs.judged]
             z = z + _JUDGED_NOISE * self.judged_spread * _noise_like(z)
         z = laid_out(z.to(maps[-1].dtype))
         return [torch.cat([each.to(z.dtype), spread_over(z, each)], 1) for each in maps]

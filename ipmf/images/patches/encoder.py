@@ -29,7 +29,7 @@ class Patches(Encoder):
     """
 
     name, summary = "patches", "{size} components for each patch of {stride} px, from {source}"
-    any_size = is_slow = True
+    any_size = is_local = is_slow = True
     colour_share = 0.02
     """The colours' variance over the tokens'. With much more, a dark horse finds no zebra."""
 

@@ -13,8 +13,9 @@ from torch import nn
 from ipmf import background
 from ipmf.data.problem import Problem
 from ipmf.hardware import by_device, module_to_device
+from ipmf.images.patches.costs import costs_for
 from ipmf.images.patches.crops import Crops, planned_ends
-from ipmf.images.patches.direction import Direction, recipe_of
+from ipmf.images.patches.direction import Direction
 from ipmf.images.patches.encoder import MULTIPLE
 from ipmf.images.patches.features import load_features
 from ipmf.images.patches.marginals import PatchMarginal, paired_views
@@ -45,7 +46,7 @@ class DecoderStage(Pretraining):
         size = [side + -side % MULTIPLE for side in space.shape[1:]]
         if not space.crop:  # Whole pictures may be too large to train on.
             size = [min(side, by_device(model.device, cpu=64, mps=64, cuda=128)) for side in size]
-        focus = recipe_of(space).focus
+        focus = costs_for(space.aligned).focus
         sides = [cast(PatchMarginal, each).views for each in latents.marginals]
         ends = zip(sides, planned_ends(sides), strict=True)
         crops = [Crops(*each, size, mirrors, focus, model.device) for each in ends]

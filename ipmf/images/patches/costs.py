@@ -1,0 +1,69 @@
+"""What a decoder pays for changing a picture. The critic alone would let it change anything."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from ipmf.images.patches.crops import Crops
+from ipmf.images.patches.decoder import PatchDecoder, spread_over
+from ipmf.images.patches.encoder import as_rows
+from ipmf.images.pixels import new_texture, structure
+
+_OF_CHANCE = 10.0  # The cost of squared change if the sides' contents differ only by chance.
+
+
+class SceneCosts:
+    """Parts of a scene get new textures, and the rest stays as it is."""
+
+    focus = 1.5
+    """A crop is drawn in proportion to this power of its mean squared move."""
+    judged = 16
+    """The number of the latents that the critic sees."""
+    change, change_at_rest = 0.001, 0.2
+    """The costs of squared change: everywhere, and where the latents hardly move."""
+
+    def __init__(self, crops: Crops) -> None:
+        self.stride = crops.stride
+
+    def __call__(self, decoder: PatchDecoder, base: Tensor, y: Tensor, move: Tensor) -> Tensor:
+        """Return the cost of turning `base` into `y`, where the latents have the relative `move`."""
+        at_rest = (-((1 - decoder.chance) * move).square()).exp()
+        prices = self.change_at_rest * spread_over(at_rest, y) + self.change + _OF_CHANCE * decoder.chance**3
+        of_change = (prices * ((y - base) / decoder.spread).square()).mean()
+        return of_change + self._of_form(base, y, at_rest, decoder.spread)
+
+    def _of_form(self, base: Tensor, y: Tensor, at_rest: Tensor, spread: Tensor) -> Tensor:
+        """Streaks show most where the latents hardly move."""
+        streaks = new_texture(*(avg_pool2d(each / spread, 2) for each in (base, y))).square()
+        return 0.1 * (spread_over(at_rest.sqrt(), streaks) * streaks).mean()
+
+
+class AlignedCosts(SceneCosts):
+    """An aligned subject changes all over, and keeps its shape and its colours.
+
+    Its patches move independently, so a critic of the whole subject would tell outputs by their latents.
+    """
+
+    focus, judged, change, change_at_rest = 0, 0, 0.03, 0.1
+
+    def __init__(self, crops: Crops) -> None:
+        super().__init__(crops)
+        self.colour_move = _colour_move(crops) + 1e-4
+
+    def _of_form(self, base: Tensor, y: Tensor, at_rest: Tensor, spread: Tensor) -> Tensor:
+        """Colours cost less the further the bridge moves them, as between sides of inverted contrast."""
+        of_colours = avg_pool2d(y - base, self.stride).square().mean() / self.colour_move
+        return 0.2 * (1 - structure(base, y)) + 0.1 * of_colours
+
+
+def _colour_move(crops: Crops) -> float:
+    """Return the mean square by which the plan moves a patch's colour, which is linear in its latents."""
+    views = crops.views
+    z, colours = (as_rows(each) for each in (views.z, avg_pool2d(views.x, crops.stride).float()))
+    z = z - z.mean(0)
+    slopes = torch.linalg.pinv(z.T @ z) @ (z.T @ colours)
+    return float((as_rows(crops.end.cpu() - views.z) @ slopes).square().mean())
+
+
+def costs_for(aligned: bool) -> type[SceneCosts]:
+    return AlignedCosts if aligned else SceneCosts

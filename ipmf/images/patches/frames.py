@@ -1,0 +1,46 @@
+"""Makes a deterministic output move with its input, so that the frames of a video agree."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, conv2d, pad
+
+_KERNEL, _BLUR, _FREQUENCY = 15, 5, 15.0
+_SHIFTS = (-5, -2, 1, 4)  # They fall on different phases of each of the network's strides.
+
+
+class Grain(nn.Module):
+    """Stands in for the noise that a decoder draws its textures from, and is a function of the picture.
+
+    It scrambles the contours of the blurred brightness, which a sensor's noise hardly moves.
+    """
+
+    kernel: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        kernel = torch.randn(1, 1, _KERNEL, _KERNEL) / _KERNEL
+        self.register_buffer("kernel", kernel - kernel.mean())
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Map pictures (n, c, h, w) of about unit spread to grain (n, 1, h, w) of unit spread."""
+        contours = (_FREQUENCY * _blurred(_blurred(x.mean(1, keepdim=True), _BLUR), _BLUR)).sin()
+        grain = conv2d(pad(contours, [_KERNEL // 2] * 4, "replicate"), self.kernel)
+        return grain * (_blurred(grain.square(), _KERNEL) + 1e-2).rsqrt()
+
+
+def cycle_spun(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Average a strided network over shifts of `x`, which hides its grid (Coifman and Donoho 1995)."""
+    return torch.stack([_shifted(function(_shifted(x, shift)), -shift) for shift in _SHIFTS]).mean(0)
+
+
+def _blurred(x: Tensor, side: int) -> Tensor:
+    padded = pad(x, [side // 2] * 4, "replicate")
+    return avg_pool2d(avg_pool2d(padded, (side, 1), 1), (1, side), 1)
+
+
+def _shifted(x: Tensor, shift: int) -> Tensor:
+    """Shift down and to the right. Negative padding crops, where a slice would fix an exported size."""
+    most = abs(shift)
+    return pad(pad(x, [most] * 4, "replicate"), [shift - most, -shift - most] * 2)
