@@ -20,7 +20,7 @@ from ipmf.tables import outliers, scales
 
 
 def fit(source, target, seed, **settings):
-    return ipmf.fit(source, target, seed=seed, progress=False, **{"iterations": 3, "dial": False} | settings)
+    return ipmf.fit(source, target, seed=seed, progress=False, **{"iterations": 3} | settings)
 
 
 def shoes_in_pixels(seed, **settings):

@@ -48,14 +48,16 @@ class CFM:
     SB-CFM with sigma 0.1: the flow alone, sampled as an ODE.
     """
 
-    def __init__(self, shape, epsilon):
+    def __init__(self, shape, epsilon, with_score=True):
         from torchcfm.conditional_flow_matching import SchrodingerBridgeConditionalFlowMatcher
 
         self.images = len(shape) == 3
         self.epsilon = 0.01 if self.images else epsilon
         self.calls, self.batch = (16, 64) if self.images else (100, 256)
         self.matcher = SchrodingerBridgeConditionalFlowMatcher(sigma=math.sqrt(self.epsilon))
-        self.networks = nn.ModuleList([TheirUNet(shape)] if self.images else [Plain(*shape), Plain(*shape)])
+        self.networks = nn.ModuleList(
+            [TheirUNet(shape)] if self.images else [Plain(*shape) for _ in range(1 + with_score)]
+        )
         self.optimiser = torch.optim.Adam(self.networks.parameters(), 1e-3)
         self.average = torch.optim.swa_utils.AveragedModel(
             self.networks, avg_fn=lambda mean, new, count: mean.lerp(new, 10 / (10 + float(count)))
@@ -65,7 +67,7 @@ class CFM:
         t = 0.001 + 0.998 * torch.rand(len(x_0))  # The flow is infinite at both ends.
         t, x_t, flow, noise = self.matcher.sample_location_and_conditional_flow(x_0, x_1, t, True)
         loss = (self.networks[0](x_t, t) - flow).square().mean()
-        if not self.images:
+        if len(self.networks) > 1:
             loss += (
                 (self.matcher.compute_lambda(t)[:, None] * self.networks[1](x_t, t) + noise).square().mean()
             )

@@ -37,14 +37,8 @@ def by_colours(sides, x, origin):
     return (x.movedim(1, -1) @ gain + shift).movedim(-1, 1)
 
 
-def by_bridge(bridge, similarity, x, origin):
-    return bridge.sample(x, DIRECTIONS[origin], seed=0, similarity=similarity)
-
-
-def by_fading(bridge, similarity, x, origin):
-    """The cross-fade to the model's own outputs that has the MSE of that position of the dial."""
-    own, dialled = (by_bridge(bridge, each, x, origin).clamp(0, 1) for each in (None, similarity))
-    return x.lerp(own, (mse(x, dialled) / mse(x, own)) ** 0.5)
+def by_bridge(bridge, x, origin):
+    return bridge.sample(x, DIRECTIONS[origin], seed=0)
 
 
 def without_refiner(bridge):
@@ -81,10 +75,6 @@ def main():
     parser = add_arguments(argparse.ArgumentParser(description=__doc__), seeds=())
     parser.add_argument("folder", type=Path, help="holds trainA, trainB, testA and testB, all of one size")
     parser.add_argument("models", nargs="+", type=Path, help="files or run folders, which name the rows")
-    parser.add_argument("--similarity", nargs="+", type=float, help="positions of the first model's dial")
-    parser.add_argument(
-        "--fade", action="store_true", help="beside each above 0.5, a cross-fade of equal MSE"
-    )
     parser.add_argument("--ablate", action="store_true", help="also take each part out of the last model")
     parser.add_argument("--features", default="facebook/dinov2-small", help="add @112 for small pictures")
     parser.add_argument("--fid", action="store_true", help="also give FID, to the destination's test set")
@@ -100,15 +90,10 @@ def main():
     )
 
     methods = {"copying": lambda x, origin: x, "colour map": partial(by_colours, sides)}
-    for index, path in enumerate(args.models):
-        bridge = ipmf.load(path)
-        for similarity in args.similarity if args.similarity and index == 0 else [None]:
-            name = path.stem + ("" if similarity is None else f" at {similarity:g}")
-            methods[name] = partial(by_bridge, bridge, similarity)
-            if args.fade and (similarity or 0) > 0.5:
-                methods[f"a cross-fade like {similarity:g}"] = partial(by_fading, bridge, similarity)
+    for path in args.models:
+        methods[path.stem] = partial(by_bridge, bridge := ipmf.load(path))
     if args.ablate:
-        methods |= {name: partial(by_bridge, each, None) for name, each in ablations(bridge, sides).items()}
+        methods |= {name: partial(by_bridge, each) for name, each in ablations(bridge, sides).items()}
     features = choose_features(bridge._model.space, args.features, bridge._model.device)
     real = [features(2 * side - 1) for side in sides]
     inception = (

@@ -52,7 +52,7 @@ class Meter(ipmf.Callback):
 def train(kind, device, folder, *callbacks):
     """Take the meters' steps in each stage, and in each direction of the bridge's first fit."""
     steps = max(each.window[1] for each in callbacks)
-    settings = KINDS[kind][2] | {"iterations": 0, "first_steps": steps, "dial": False, "progress": False}
+    settings = KINDS[kind][2] | {"iterations": 0, "first_steps": steps, "progress": False}
     if settings.get("encoder") == "textures":  # Random weights take as long, and need no download.
         settings["critic_features"] = str(Path(folder, "resnet.safetensors"))
         save_file(resnet18().state_dict(), settings["critic_features"])

@@ -154,7 +154,11 @@ def _are_alike(found: np.ndarray, shares: np.ndarray, count: int) -> bool:
 
 def _bias(margins: np.ndarray, share: float) -> float:
     """Return what to add to `margins` so that this `share` of them is positive."""
-    return -float(np.quantile(margins, 1 - share)) if 0 < share < 1 else _NEVER if share else -_NEVER
+    if not 0 < share < 1:
+        return _NEVER if share else -_NEVER
+    below, beyond = divmod((1 - share) * (len(margins) - 1), 1)  # `np.quantile` takes ten times as long.
+    low, high = np.partition(margins, places := [int(below), min(int(below) + 1, len(margins) - 1)])[places]
+    return -float(low + beyond * (high - low))
 
 
 def _balanced(scores: Tensor, shares: Tensor, count: int) -> Tensor:

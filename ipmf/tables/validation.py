@@ -44,7 +44,9 @@ class TableValidator(Validator):
 
     def _crossing(self, space: VectorSpace, rows: int) -> float:
         """Measure the mass that changes cluster. A category is meant to change, so only the numbers count."""
-        model, (x, real) = self.model, (each.draw_up_to(rows) for each in self.marginals)
+        model, minutes = self.model, self.model.settings.get("minutes") or 1
+        rows = min(rows, round(_MOST_CLUSTERED * min(1, max(0.25, minutes))))
+        x, real = (each.draw_up_to(rows) for each in self.marginals)
         ends = model.encode(x, 0), model.encode(model.transport_all(x, 0, 0), 1), model.encode(real, 1)
         numbers = slice(None if model.codec else len(space.offset))
         return crossing_share(*(each.cpu().flatten(1)[:, numbers] for each in ends))

@@ -184,3 +184,12 @@ def test_dial_only_keeps_the_given_model_at_the_centre(cli, image_model, folders
     plain = ipmf.load(image_model).sample(x, seed=0)
     np.testing.assert_array_equal(dialled.sample(x, seed=0, similarity=0.5), plain)
     assert (dialled.sample(x, seed=0, similarity=0) != plain).any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("plain", [True, False])
+def test_a_table_gets_a_dial_with_its_own_postprocessing_unless_it_is_plain(plain):
+    found = ipmf.tradeoff(*blobs(), starts="ot", plain=plain, **TINY | {"first_steps": 2})
+    model = found.bridge._model
+    assert (len(model.dial_levels), len(model.postprocessors)) == ((0, 2) if plain else (2, 6))
+    assert (found.table.series == "dial").any() != plain
