@@ -13,9 +13,10 @@ import ipmf
 SAMPLES, EPSILON, BATCH = 20_000, 1.0, 256
 
 
-def by_ipmf(source, target, steps):
+def by_ipmf(source, target, steps, optimiser):
     """A step of the first fit. It includes the making of its minibatch OT pairs."""
     settings = {"epsilon": EPSILON, "batch_size": BATCH, "match_size": BATCH, "first_steps": steps}
+    settings |= {"optimiser": optimiser}
     clock, network = Meter(steps), Plain(source.shape[1])
     ipmf.fit(source, target, network=network, iterations=0, callbacks=[clock], progress=False, **settings)
     return clock.per_step
@@ -39,9 +40,9 @@ def main():
     torch.manual_seed(0)
     for size in args.dimensions:
         sides = torch.randn(SAMPLES, size), 3 * torch.rand(SAMPLES, size)
-        ours, theirs = (1000 * timed(*sides, args.steps) for timed in (by_ipmf, by_torchcfm))
-        rows.append([size, f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.1f}"])
-    publish(args, "vector-step", ["dimensions", "ipmf, ms", "torchcfm, ms", "ratio"], rows)
+        seconds = [by_ipmf(*sides, args.steps, optimiser) for optimiser in ("muon", "adam")]
+        rows.append([size, *(f"{1000 * each:.1f}" for each in [*seconds, by_torchcfm(*sides, args.steps)])])
+    publish(args, "vector-step", ["dimensions", "ms: ipmf", "ipmf with Adam", "torchcfm, with Adam"], rows)
 
 
 if __name__ == "__main__":

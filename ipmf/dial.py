@@ -15,7 +15,8 @@ from ipmf.noise import Noise
 
 CENTRE = 0.5
 _LOOSENINGS = (2, 4)
-_LEAST_WEIGHT, _MOST_NOISE = 0.52, 0.5
+_LEAST_WEIGHT, _MOST_NOISE = 0.52, 0.25
+_GROWTH = 0.4
 LEVELS = len(_LOOSENINGS)
 
 
@@ -26,6 +27,11 @@ class Position(NamedTuple):
     """The share of the inputs' variance that noise replaces."""
     draw: Noise = torch.randn_like
     """Draws that noise. It has its own stream, so that the bridge's noise is the same at every position."""
+
+    @property
+    def local_weight(self) -> float:
+        """The weight for a decoder of patches. It may hardly heed noise, so its change grows with it."""
+        return self.weight * (1 + _GROWTH * self.noise**0.5)
 
 
 AS_TRAINED = Position()

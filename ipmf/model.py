@@ -380,7 +380,8 @@ class Model:
         latent_noise, codes = self.for_latents(x, noise, condition)
         added = latent_noise if deterministic else self.for_latents(x, position.draw, None)[0]
         start = self.endpoint(origin).noised(z, position.noise, added) if position.noise else z
-        change, weight = self.time_change_from(origin), position.weight
+        change, is_local = self.time_change_from(origin), self.codec and self.codec.encoder.is_local
+        weight = position.local_weight if is_local else position.weight
         scales = [change.scale(t) if change else 1 for t in times]
         times = [*map(change.brownian_time, times)] if change else times
         if deterministic and not self.endpoint(origin).draws:
@@ -390,10 +391,9 @@ class Model:
         else:
             path = {1: self.simulate(start, origin, latent_noise, steps, sampler, since, codes, in_tiles)}
         path[since] = z
-        goes_all_the_way = weight == 1 or (self.codec and self.codec.encoder.is_local)
 
         def interpolated(t: float) -> Tensor:
-            return path[t] if goes_all_the_way else z.to(path[t]).lerp(path[t], weight)
+            return path[t] if weight == 1 or is_local else z.to(path[t]).lerp(path[t], weight)
 
         decode = self.decoder(x, z, interpolated(1), origin, noise, condition, weight * (1 - since), in_tiles)
         # Given its two ends, the process is a Brownian bridge, so the times between are drawn exactly.

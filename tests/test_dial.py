@@ -55,8 +55,8 @@ def test_images_have_a_continuous_dial_with_no_further_bridges(settings, tmp_pat
     }
     assert not trained._model.dial_levels and len({each.tobytes() for each in outputs.values()}) == 8
     np.testing.assert_array_equal(outputs[0.5], trained.sample(x, seed=0))
-    for at in (0.4999, 0.5001):
-        assert np.abs(outputs[at] - outputs[0.5]).mean() < 0.05 * np.abs(outputs[0] - outputs[0.5]).mean()
+    for at, end in ((0.4999, 0), (0.5001, 1)):
+        assert np.abs(outputs[at] - outputs[0.5]).mean() < 0.01 * np.abs(outputs[end] - outputs[0.5]).mean()
     np.testing.assert_array_equal(ipmf.load(tmp_path).sample(x, seed=0, similarity=0), outputs[0])
 
 
@@ -92,6 +92,7 @@ def test_rows_that_stop_short_lie_between_valid_ends(visits):
     whole, short = (bridge.sample(x, seed=0, similarity=at) for at in (0.5, 1))
     np.testing.assert_allclose(short.cost, 0.48 * x.cost + 0.52 * whole.cost, rtol=1e-3, atol=1e-3)
     assert (short.days == (0.48 * x.days + 0.52 * whole.days).round()).mean() > 0.99
+    assert ((short.cost == 0) == ((x.cost == 0) & (whole.cost == 0))).all() and (short.cost == 0).any()
     assert (short.days % 1 == 0).all() and (short.cost >= 0).all() and short.ward.equals(whole.ward)
 
 

@@ -22,6 +22,7 @@ OnFault = Callable[[InputError], None] | None
 Postprocess = Callable[[Tensor, int], Tensor] | None
 """`postprocess(states, side)` gives valid samples in the user's units. If None, outputs stay raw."""
 
+_ROUNDING = 1e-5  # States are in float32.
 _LONGEST_DRAWN = 256
 
 
@@ -210,7 +211,9 @@ class Space(ABC):
 
     def part_way(self, states: Tensor, y: Tensor, side: int, weight: float) -> Tensor:
         """Return valid samples that are a share `weight` of the way from `states` to the results `y`."""
-        return self.to_units(states, 1 - side).lerp(y, weight)
+        x, beside = (self.to_units(states + each, 1 - side) for each in (0, _ROUNDING))
+        # What the results share with their inputs, such as a zero, must outlast the states' rounding.
+        return x.lerp(y, weight).where((x - y).abs() > (beside - x).abs(), y)
 
     # Messages, pictures and files.
 

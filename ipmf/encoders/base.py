@@ -4,7 +4,7 @@ import math
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -64,7 +64,7 @@ class Encoder(nn.Module, ABC):
         """Adapt `noise`, which has a stream for each of the states `x`, to the rows of their latents."""
         return noise
 
-    def guide(self, x: Tensor, start: Tensor, end: Tensor) -> dict[str, Tensor]:
+    def guide(self, x: Tensor, start: Tensor, end: Tensor) -> dict[str, Any]:
         """Return any further arguments of the refiner, for the states `x` whose latents have moved."""
         return {}
 

@@ -66,10 +66,6 @@ class FieldSpace(VectorSpace):
         y = self.bounds[side].kept(self.to_units(states, side).movedim(1, -1)).movedim(-1, 1)
         return y if postprocessor is None else postprocessor(y)
 
-    def part_way(self, states: Tensor, y: Tensor, side: int, weight: float) -> Tensor:
-        between = self.postprocess(states, 1 - side, None).lerp(y, weight)
-        return Bounds.shared(*self.bounds).kept(between.movedim(1, -1)).movedim(-1, 1)
-
     def _describe_shape(self) -> str:
         name = ("signals", "fields", "volumes")[len(self.shape) - 2]
         return f"{name} of {' x '.join(map(str, self.shape[1:]))}, {self.shape[0]} channel(s)"

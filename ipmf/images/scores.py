@@ -156,7 +156,9 @@ class ImageScores(Scores):
     @staticmethod
     def default_features(settings: Mapping[str, Any]) -> str | None:
         """Edges hardly tell one kind of photograph from another. A model with no download keeps to them."""
-        is_pretrained = settings["encoder"] == Patches.name or settings.get("critic_features") == PRETRAINED
+        is_pretrained = (
+            settings.get("encoder") == Patches.name or settings.get("critic_features") == PRETRAINED
+        )
         return DINOV2 if is_pretrained else None
 
     def similarity(self, x: Tensor, y: Tensor, of_x: Tensor, of_y: Tensor) -> dict[str, float]:

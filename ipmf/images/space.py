@@ -179,14 +179,15 @@ class ImageSpace(Space):
             return state
 
         def encode(indices: np.ndarray, extent: Extent = "crop") -> Tensor:
-            states = torch.empty(0, *self.shape)
+            parts = {}
             for index, rows in groupby(indices.argsort(kind="stable").tolist(), key=indices.item):
                 state = whole(index)  # Each picture is decoded once per batch, and then released.
                 for row in rows:
                     part = self.cropped(state, extent)
-                    states = states if len(states) else torch.empty(len(indices), *part.shape)
-                    states[row] = part
-            return states
+                    parts[row] = part if part is state else part.clone()
+            # One copy for all, since every operation hands the GIL to another thread.
+            ordered = [parts[row] for row in sorted(parts)]
+            return torch.stack(ordered).contiguous() if parts else torch.empty(0, *self.shape)
 
         return encode
 

@@ -97,11 +97,12 @@ class ImageValidator(Validator):
         # Edge features tell shapes apart, but hardly one kind of photograph from another.
         encoder = self.model.codec.encoder if self.model.codec else None
         can_tell = not (encoder and (encoder.keeps_residual or self.model.external))
-        if encoder and encoder.is_local and measured:
+        if in_patches := bool(encoder and encoder.is_local and measured):
             can_tell, (of_x, of_real), of_y = True, self._real_patches[origin], self._patches(y)
         if count > 1 and can_tell and (whole := energy_distance(of_x, of_real)) > 0:
             untranslated = max(0.0, energy_distance(of_y, of_real) / whole)
             moved = metrics.mse(x, y) / (metrics.mse(x[:count], real[:count]) or 1.0)
+            moved *= not in_patches  # Their decoder keeps similarity, and a near copy must not be the best.
             scores |= {"untranslated": untranslated, "balance": untranslated**0.5 + moved**0.5}
         return scores
 

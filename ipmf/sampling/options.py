@@ -40,6 +40,8 @@ class SamplingOptions:
     """The condition as the user gave it."""
     position: Position = AS_TRAINED
     """The dial's position."""
+    stops_short: bool = False
+    """Whether results lie between their inputs and valid outputs. In format 3 they are raw by default."""
     codes: Tensor | None = None
     """The condition's code for each sample, or one for all. `of` sets it."""
     since: float = 0.0
@@ -79,14 +81,21 @@ class SamplingOptions:
             raise InputError("These generators draw their own noise, so none can be left out. Give a seed.")
         if deterministic and steps and steps % 2 and not model.endpoint(origin).draws:
             raise InputError(f"A deterministic step calls both networks, so steps must be even, not {steps}.")
-        keeps_valid = len(model.postprocessors) > 2  # In format 3, a sample that stops short stays raw.
+        has_own_maps = len(model.postprocessors) > 2
         model, position = model.at(similarity, origin)
+        stops_short = has_own_maps and position.weight < 1
         if model.space.from_noise and origin == 1:
             keep_bounds = False
-        elif keep_bounds is not None or position.weight == 1 or keeps_valid:
+        elif keep_bounds is not None or position.weight == 1 or stops_short:
             keep_bounds = model.space.postprocesses(keep_bounds, bool(model.postprocessors))
         options = cls(model, origin, steps, sampler, seed, batch_size, draws, deterministic)
-        return replace(options, keep_bounds=bool(keep_bounds), condition=condition, position=position)
+        return replace(
+            options,
+            keep_bounds=bool(keep_bounds),
+            condition=condition,
+            position=position,
+            stops_short=stops_short,
+        )
 
     def of(self, samples: Samples | None) -> "SamplingOptions":
         """Return these options with the condition codes of `samples`, or for None with one code for all."""
@@ -174,8 +183,9 @@ class SamplingOptions:
 
     def postprocessed(self, x: Tensor, states: Tensor, side: int) -> Tensor:
         """Turn the `states` that `x` reaches at `side` into valid samples, in the user's units."""
-        if (weight := self.position.weight) == 1:
+        if not self.stops_short:
             return self.model.postprocess(states, side, self.codes)
+        weight = self.position.weight
         whole_way = self.model.postprocess(x.to(states).lerp(states, 1 / weight), side, self.codes)
         return self.model.space.part_way(x.to(states), whole_way, side, weight)
 

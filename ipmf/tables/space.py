@@ -287,10 +287,11 @@ class VectorSpace(ArraySpace):
 
     def part_way(self, states: Tensor, y: Tensor, side: int, weight: float) -> Tensor:
         """Numbers keep to the bounds that both sides share. Categories and missing cells are those of `y`."""
-        count, x = len(self.offset), self.postprocess(states, 1 - side, None)
-        (x, _), (numbers, codes) = (each.flatten(1).tensor_split([count], 1) for each in (x, y))
-        numbers = Bounds.shared(*self.bounds).kept(numbers.where(x.isnan(), x).lerp(numbers, weight))
-        return torch.cat([numbers, codes], 1).view_as(y)
+        count, between = len(self.offset), super().part_way(states, y, side, weight)
+        kept = Bounds.shared(*self.bounds).kept
+        if self.on_grid:
+            return kept(between.movedim(1, -1)).movedim(-1, 1)
+        return torch.cat([kept(between.flatten(1)[:, :count]), y.flatten(1)[:, count:]], 1).view_as(y)
 
     # Messages.
 

@@ -65,7 +65,7 @@ def test_towards_the_input_fewer_places_change_and_those_in_full():
     end = start + torch.linspace(1, 4, 16)
     decoder.thresholds.copy_(thresholds_for(decoder.relative_move(start, end)))
     x, noise = torch.zeros(1, 3, 16, 128), torch.randn(1, 1, 16, 128)
-    whole, *fewer = (decoder(x, noise, start, end, weight=each)[0, 0, 0] for each in (1, 0.9, 0.8, 0.6))
+    whole, *fewer = (decoder(x, noise, start, end, 8, weight=each)[0, 0, 0] for each in (1, 0.9, 0.8, 0.6))
     assert (torch.stack([whole, *fewer]).diff(dim=0) <= 0).all()
     assert fewer[0][0] < 0.01 * whole[0] and fewer[0][-1] > 0.95 * whole[-1]
 
@@ -81,7 +81,7 @@ def test_grain_moves_with_its_picture_and_hardly_with_a_sensors_noise():
 
 def test_cycle_spinning_removes_a_grid_and_keeps_the_picture_in_place():
     x, grid = torch.rand(1, 1, 32, 32), torch.tensor([1.0, -1, 2, -2]).repeat(8)
-    torch.testing.assert_close(cycle_spun(lambda y: y + grid, x)[..., 5:-5, 5:-5], x[..., 5:-5, 5:-5])
+    torch.testing.assert_close(cycle_spun(lambda y: y + grid, x, 16)[..., 5:-5, 5:-5], x[..., 5:-5, 5:-5])
 
 
 @pytest.mark.parametrize(("settings", "features"), [(PATCHES, "dinov2"), (PHOTO, "edges")])

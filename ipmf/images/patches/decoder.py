@@ -59,6 +59,7 @@ class PatchDecoder(Refiner):
         noise: Tensor | None,
         start: Tensor,
         end: Tensor,
+        stride: int,
         condition: Tensor | None = None,
         weight: float = 1.0,
         whole: bool = False,
@@ -74,9 +75,13 @@ class PatchDecoder(Refiner):
         given = [start, end, *([] if condition is None else [condition])]
 
         def drawn(both: Tensor) -> Tensor:
-            return self.change(both[:, :-1], both[:, -1:], *given) if whole else self._in_tiles(both, *given)
+            return (
+                self.change(both[:, :-1], both[:, -1:], *given)
+                if whole
+                else self._in_tiles(both, stride, *given)
+            )
 
-        change = cycle_spun(drawn, both) if noise is None else drawn(both)
+        change = cycle_spun(drawn, both, stride) if noise is None else drawn(both)
         move = self.relative_move(start, end)
         if weight < 1:
             below, beyond = divmod((1 - weight) * (_KNOTS - 1), 1)
@@ -86,11 +91,12 @@ class PatchDecoder(Refiner):
         change = pad(change, (0, x.shape[3] - both.shape[3], 0, x.shape[2] - both.shape[2]))
         has_moved = move.amax((2, 3), keepdim=True) > 0
         # Where held-out pictures do not bear the network out, the colour map takes its place.
-        return has_moved * (weight * (mapped.lerp(base, self.strength) - x) + self.strength * change)
+        return has_moved * (
+            weight * (mapped.lerp(base, self.strength) - x) + max(1, weight) * self.strength * change
+        )
 
-    def _in_tiles(self, both: Tensor, *given: Tensor) -> Tensor:
+    def _in_tiles(self, both: Tensor, stride: int, *given: Tensor) -> Tensor:
         """Compute `change` in tiles. Pixels and noise are folded onto the latents' grid, to be cut alike."""
-        stride = both.shape[2] // given[0].shape[2]
 
         def tile(folded: Tensor, *parts: Tensor) -> Tensor:
             pixels = pixel_shuffle(folded, stride)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -95,9 +96,9 @@ class Patches(Encoder):
     def decode(self, z: Tensor, x: Tensor, origin: int, t: float = 1.0) -> Tensor:
         return x
 
-    def guide(self, x: Tensor, start: Tensor, end: Tensor) -> dict[str, Tensor]:
-        ends = {"start": start, "end": end}
-        return {name: z.view(-1, *self.grid(x), self.size).movedim(-1, 1) for name, z in ends.items()}
+    def guide(self, x: Tensor, start: Tensor, end: Tensor) -> dict[str, Any]:
+        start, end = (z.view(-1, *self.grid(x), self.size).movedim(-1, 1) for z in (start, end))
+        return {"start": start, "end": end, "stride": self.stride}
 
     def latent_noise(self, noise: Noise, x: Tensor) -> Noise:
         """Make the noise smooth across patches. Each still gets standard normal noise, and so its own law."""

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, conv2d, pad
 
 _KERNEL, _BLUR, _FREQUENCY = 15, 5, 15.0
-_SHIFTS = (-5, -2, 1, 4)  # They fall on different phases of each of the network's strides.
+# For each size of patch. They fall on different phases of the network's strides, and within half a patch.
+_SHIFTS = {8: (-3, -1, 0, 2), 16: (-5, -2, 1, 4)}
 
 
 class Grain(nn.Module):
@@ -30,9 +31,9 @@ class Grain(nn.Module):
         return grain * (_blurred(grain.square(), _KERNEL) + 1e-2).rsqrt()
 
 
-def cycle_spun(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+def cycle_spun(function: Callable[[Tensor], Tensor], x: Tensor, stride: int) -> Tensor:
     """Average a strided network over shifts of `x`, which hides its grid (Coifman and Donoho 1995)."""
-    return torch.stack([_shifted(function(_shifted(x, shift)), -shift) for shift in _SHIFTS]).mean(0)
+    return torch.stack([_shifted(function(_shifted(x, shift)), -shift) for shift in _SHIFTS[stride]]).mean(0)
 
 
 def _blurred(x: Tensor, side: int) -> Tensor:
