@@ -74,7 +74,7 @@ def test_a_surge_in_the_features_neither_silences_a_refiner_nor_stops_its_learni
     torch.nn.init.normal_(refiner.unet.leave.weight)
     torch.nn.init.constant_(refiner.unet.up[0].weight, -1)
     torch.nn.init.constant_(refiner.unet.decoder[0].second.bias, 1e6)
-    change = refiner(x, x[:, :1], torch.zeros(2, 1, 2, 2), torch.ones(2, 1, 2, 2))
+    change = refiner(x, x[:, :1], torch.zeros(2, 1, 2, 2), torch.ones(2, 1, 2, 2), 8)
     change.square().mean().backward()
     assert change.abs().max() < 1e3
     assert refiner.unet.fine.weight.grad.abs().max() > 1e-3
@@ -156,7 +156,7 @@ def test_a_streak_costs_far_more_in_a_clear_sky_than_on_rock():
 
 @pytest.mark.slow
 def test_it_learns_a_blur_that_no_colour_map_can():
-    brief = {"first_steps": 160, "iterations": 0, "batch_size": 64, "learning_rate": 0.006}
+    brief = {"first_steps": 160, "iterations": 0, "batch_size": 64, "learning_rate": 0.005}
     settings, x = PHOTO | brief | {"held_out": 8}, scenes(8, 2)
     bridge, base = (ipmf.fit(SHARP, SOFT, refine=refine, **settings) for refine in (True, False))
     # Blurring can be learnt exactly, but the grain that it took cannot all be put back where it was.

@@ -66,8 +66,8 @@ class PatchDecoder(Refiner):
     ) -> Tensor:
         """Compute the change to pictures `x`, whose latents (n, size, *grid) move from `start` to `end`.
 
-        Under a `weight` below 1, fewer places change, and the colour map is faded. With no `noise`, the
-        change moves with the picture.
+        Under a `weight` below 1, fewer places of a scene change. An aligned subject's change fades, and so
+        does the colour map. With no `noise`, the change moves with the picture.
         """
         mapped = recoloured(x, self.gain, self.shift, self.curves)
         base = x.lerp(mapped, self.tone)
@@ -83,7 +83,9 @@ class PatchDecoder(Refiner):
 
         change = cycle_spun(drawn, both, stride) if noise is None else drawn(both)
         move = self.relative_move(start, end)
-        if weight < 1:
+        if weight >= 1 or self.aligned:
+            change = weight * change
+        else:
             below, beyond = divmod((1 - weight) * (_KNOTS - 1), 1)
             threshold = self.thresholds[int(below)].lerp(self.thresholds[int(below) + 1], beyond)
             change = change * spread_over(_passing(move, threshold), change)
@@ -91,9 +93,7 @@ class PatchDecoder(Refiner):
         change = pad(change, (0, x.shape[3] - both.shape[3], 0, x.shape[2] - both.shape[2]))
         has_moved = move.amax((2, 3), keepdim=True) > 0
         # Where held-out pictures do not bear the network out, the colour map takes its place.
-        return has_moved * (
-            weight * (mapped.lerp(base, self.strength) - x) + max(1, weight) * self.strength * change
-        )
+        return has_moved * (weight * (mapped.lerp(base, self.strength) - x) + self.strength * change)
 
     def _in_tiles(self, both: Tensor, stride: int, *given: Tensor) -> Tensor:
         """Compute `change` in tiles. Pixels and noise are folded onto the latents' grid, to be cut alike."""
