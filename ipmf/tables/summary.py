@@ -107,7 +107,7 @@ class Bounds:
         whole, places = np.array([first.whole, second.whole]), np.array([first.decimals, second.decimals])
         decimals = (places.max(0) * (whole | (places > 0)).all(0)).tolist() if places.size else []
         least, most = wider(min, first.least, second.least), wider(max, first.most, second.most)
-        return cls(least, most, [*map(bool, whole.all(0))], decimals)
+        return cls(least, most, [all(both) for both in whole.T], decimals)
 
     def kept(self, x: Tensor) -> Tensor:
         """Round and clip the rows `x` (n, columns). Gradients pass through the rounding."""
