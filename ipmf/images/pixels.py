@@ -92,18 +92,19 @@ def _local_gains(y: Tensor, x: Tensor) -> Tensor:
     """Return the least-squares slopes of `y` on `x` around each pixel, as (c, c, h, w)."""
     y, x = (each - each.mean((1, 2), keepdim=True) for each in (y, x))
     cross, own = (
-        (_local_mean(each[:, None] * x) - _local_mean(each)[:, None] * _local_mean(x)).permute(2, 3, 0, 1)
+        (local_mean(each[:, None] * x) - local_mean(each)[:, None] * local_mean(x)).permute(2, 3, 0, 1)
         for each in (y, x)
     )
     ridge = (_RIDGE * x.square().mean() + 1e-6) * torch.eye(len(x)).to(x)
     faint = ridge / 100
     overall = torch.linalg.solve(own.mean((0, 1)) + faint, cross.mean((0, 1)) + faint, left=False)
     slopes = torch.linalg.solve(own + ridge, cross + overall @ ridge, left=False)
-    return _local_mean(slopes.permute(2, 3, 0, 1))
+    return local_mean(slopes.permute(2, 3, 0, 1))
 
 
-def _local_mean(planes: Tensor) -> Tensor:
-    return avg_pool2d(pad(planes, [_WINDOW // 2] * 4, mode="replicate"), _WINDOW, 1)
+def local_mean(planes: Tensor, side: int = _WINDOW) -> Tensor:
+    """Average over a square of that odd `side` around each pixel, repeating the border."""
+    return avg_pool2d(pad(planes, [side // 2] * 4, mode="replicate"), side, 1)
 
 
 def _enlarged(plane: Tensor, like: Tensor) -> Tensor:

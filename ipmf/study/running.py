@@ -114,10 +114,8 @@ class Stages:
         assert model is not None
         model = replace(model, legacy_dial=None, dial_levels=[])
         if self.trains_dial:
-            settings, kind = (
-                replace(self.settings, minutes=minutes and minutes / DIAL_SHARE),
-                kind_of(model.space),
-            )
+            settings = replace(self.settings, minutes=minutes and minutes / DIAL_SHARE)
+            kind = kind_of(model.space)
             reseed(settings.seed, "coordinates")
             latents = kind.latents(self.problem, model, self.runtime)
             add_levels(model, smoothed(latents) if settings.smooth else latents, settings, self.runtime, [])

@@ -156,7 +156,7 @@ def _bias(margins: np.ndarray, share: float) -> float:
     """Return what to add to `margins` so that this `share` of them is positive."""
     if not 0 < share < 1:
         return _NEVER if share else -_NEVER
-    below, beyond = divmod((1 - share) * (len(margins) - 1), 1)  # `np.quantile` takes ten times as long.
+    below, beyond = divmod((1 - share) * (len(margins) - 1), 1)  # Quicker than `np.quantile`.
     low, high = np.partition(margins, places := [int(below), min(int(below) + 1, len(margins) - 1)])[places]
     return -float(low + beyond * (high - low))
 

@@ -90,7 +90,7 @@ def _train_bridge(trainer: Trainer, setup: Setup, latents: Problem) -> None:
         stored = [encoded_pairs(model, setup.problem, starts, settings, origin) for origin in (0, 1)]
 
     def add_dial() -> bool:
-        if model.space.bounded:  # A run of format 3 may hold levels of the bridge that it has since replaced.
+        if not setup.kind.defaults.dial_needs_training:  # A run of format 3 may hold an earlier bridge's.
             model.dial_levels = []
         if not settings.dial or trainer.stopping:
             return not settings.dial

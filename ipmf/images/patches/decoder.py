@@ -12,6 +12,7 @@ from ipmf.hardware import full_precision, laid_out
 from ipmf.images.colours import flat_curves, recoloured
 from ipmf.images.patches.encoder import to_multiple
 from ipmf.images.patches.frames import Grain, cycle_spun
+from ipmf.images.pixels import local_mean
 from ipmf.images.refiner import Refiner, with_blotches
 from ipmf.nn.grids import tiled
 from ipmf.nn.layers import zeroed
@@ -191,7 +192,7 @@ def thresholds_for(move: Tensor) -> Tensor:
 
 def _passing(move: Tensor, threshold: Tensor) -> Tensor:
     """Return about 1 where a patch and its neighbours move past `threshold`, and about 0 elsewhere."""
-    around = avg_pool2d(pad(move, (1, 1, 1, 1), "replicate"), 3, 1).lerp(move, 0.3)
+    around = local_mean(move, 3).lerp(move, 0.3)
     return 1 / (1 + (threshold / (around + 1e-9)) ** _SHARPNESS)
 
 

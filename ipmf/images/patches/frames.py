@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, conv2d, pad
+from torch.nn.functional import conv2d, pad
+
+from ipmf.images.pixels import local_mean
 
 _KERNEL, _BLUR, _FREQUENCY = 15, 5, 15.0
 # For each size of patch. They fall on different phases of the network's strides, and within half a patch.
@@ -26,19 +28,14 @@ class Grain(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """Map pictures (n, c, h, w) of about unit spread to grain (n, 1, h, w) of unit spread."""
-        contours = (_FREQUENCY * _blurred(_blurred(x.mean(1, keepdim=True), _BLUR), _BLUR)).sin()
+        contours = (_FREQUENCY * local_mean(local_mean(x.mean(1, keepdim=True), _BLUR), _BLUR)).sin()
         grain = conv2d(pad(contours, [_KERNEL // 2] * 4, "replicate"), self.kernel)
-        return grain * (_blurred(grain.square(), _KERNEL) + 1e-2).rsqrt()
+        return grain * (local_mean(grain.square(), _KERNEL) + 1e-2).rsqrt()
 
 
 def cycle_spun(function: Callable[[Tensor], Tensor], x: Tensor, stride: int) -> Tensor:
     """Average a strided network over shifts of `x`, which hides its grid (Coifman and Donoho 1995)."""
     return torch.stack([_shifted(function(_shifted(x, shift)), -shift) for shift in _SHIFTS[stride]]).mean(0)
-
-
-def _blurred(x: Tensor, side: int) -> Tensor:
-    padded = pad(x, [side // 2] * 4, "replicate")
-    return avg_pool2d(avg_pool2d(padded, (side, 1), 1), (1, side), 1)
 
 
 def _shifted(x: Tensor, shift: int) -> Tensor:
