@@ -58,7 +58,7 @@ class Problem:
         return (self.raw_map(x) - self.centre) / self.spread
 
 
-def scores(folder, size, minutes, peer):
+def scores(folder, size, minutes, steps, peer):
     """Each method's L2-UVP: its squared error against the true map, in % of the target's variance."""
     torch.manual_seed(0)
     problem = Problem(folder, size)
@@ -68,7 +68,8 @@ def scores(folder, size, minutes, peer):
         problem.source(TESTED),
     )
     gain, shift = ot.gaussian.empirical_bures_wasserstein_mapping(source, target)
-    bridge = ipmf.fit(source, target, minutes=minutes, device="cpu")
+    length = {"iterations": 0, "first_steps": steps} if steps else {"minutes": minutes}
+    bridge = ipmf.fit(source, target, device="cpu", **length)
     outputs = {
         "ipmf, deterministic": bridge.sample(x, deterministic=True),
         "ipmf, one draw": bridge.sample(x, seed=0),
@@ -89,9 +90,10 @@ def main():
     )
     parser.add_argument("--dimensions", nargs="+", type=int, default=[2, 16, 64, 128])
     parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--torchcfm", action="store_true", help="also train torchcfm, for as long")
+    parser.add_argument("--steps", type=int, help="give ipmf a first fit of so many steps instead")
+    parser.add_argument("--torchcfm", action="store_true", help="also train torchcfm, for --minutes")
     args = parser.parse_args()
-    found = [scores(args.folder, size, args.minutes, args.torchcfm) for size in args.dimensions]
+    found = [scores(args.folder, size, args.minutes, args.steps, args.torchcfm) for size in args.dimensions]
     rows = [[name, *(f"{each[name]:.2f}" for each in found)] for name in found[0]]
     rows.append(["the best in that paper", *(str(PUBLISHED.get(size, "")) for size in args.dimensions)])
     publish(args, "wasserstein", ["L2-UVP, %", *(f"D = {size}" for size in args.dimensions)], rows)
