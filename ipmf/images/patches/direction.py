@@ -33,6 +33,7 @@ _FRECHET_WEIGHT = 1.5
 _PAIRED_COST = 10.0  # The weight of the squared error that replaces the other costs if the user has pairs.
 _RATES, _MOMENTA, _ADAM_RATE = (0.9, 0.6), (0.8, 0.5), 0.3  # Each pair is (decoder, critic).
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
+_CRITIC_EVERY = 2  # A critic that learnt at every step would outrun the decoder, and cost a quarter more.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
 
@@ -74,10 +75,10 @@ class Direction:
         self.average = cast(PatchDecoder, model.codec.refiners[origin])
         self.live = copy.deepcopy(self.average).requires_grad_(True)
         size = tuple(self.own.stride * side for side in self.own.patches)
-        self.aligned = self.live.aligned and size == self.own.views.x.shape[2:]
-        """Whether each place of a crop always shows the same part of the subject."""
+        # If a crop is the whole picture, each of its places always shows the same part of the subject.
+        aligned = self.live.aligned and size == self.own.views.x.shape[2:]
         maps = self._seen(torch.zeros(1, model.space.shape[0], *size, device=self.device), None)
-        critic = Critic([each.shape[1:] for each in maps], self.aligned)
+        critic = Critic([each.shape[1:] for each in maps], aligned)
         self.critic = module_to_device(conditioned(critic, model.condition_size), self.device)
         self.optimisers = [
             Optimiser(player, momentum, settings, _ADAM_RATE)
@@ -118,7 +119,10 @@ class Direction:
             clipped = y.detach().clamp(-1, 1)
             outputs = critic.standardised(self._seen(y + (clipped - y.detach()), inputs.end))
             scores = critic.scores(outputs, inputs.condition)
-            cost = self._paired_cost(self.pairs) if self.pairs else self._cost(inputs, y)
+            move = self.live.relative_move(inputs.start, inputs.end)
+            cost = (
+                self._paired_cost(self.pairs) if self.pairs else self.costs(self.live, inputs.base, y, move)
+            )
             cost = cost + ((y - clipped) / self.live.spread).square().mean()
             loss = logistic_loss(scores, 1) + _FRECHET_WEIGHT * critic.frechet_loss(outputs) + cost
             if trains_critic:
@@ -132,8 +136,7 @@ class Direction:
 
     def moving(self, number: int) -> list[tuple[Optimiser, float]]:
         """Return the optimisers that take step `number`, with their shares of the rate."""
-        rests = self.aligned and number % 2  # A critic that knows positions would outrun the decoder.
-        return [*zip(self.optimisers, _RATES, strict=True)][: 1 if rests else 2]
+        return [*zip(self.optimisers, _RATES, strict=True)][: 1 if number % _CRITIC_EVERY else 2]
 
     def move(self, rate: float, number: int) -> None:
         for optimiser, share in self.moving(number):
@@ -171,9 +174,6 @@ class Direction:
             pooled([self.average.toned(x) for x in held.split(self.count)]),
             pooled(held_real.split(self.count)),
         )
-
-    def _cost(self, inputs: Inputs, y: Tensor) -> Tensor:
-        return self.costs(self.live, inputs.base, y, self.live.relative_move(inputs.start, inputs.end))
 
     def _paired_cost(self, pairs: Crops) -> Tensor:
         both, start, end = pairs.cut(pairs.pictures(self.count))

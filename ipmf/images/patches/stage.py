@@ -76,7 +76,7 @@ class DecoderStage(Pretraining):
 
     def finish(self, display: Display) -> None:
         found = self._each(lambda each: each.choose_strength())
-        display.say("The refiner's strength is {:.2g} / {:.2g}.".format(*found))
+        display.detail("The refiner's strength is {:.2g} / {:.2g}.".format(*found))
 
     def _each(self, work: Callable[[Direction], _Result]) -> list[_Result]:
         def seeded(direction: Direction, seed: int) -> _Result:
