@@ -31,9 +31,8 @@ from ipmf.training.optimiser import Optimiser, update_average
 _JUDGED_NOISE = 0.2  # On the latents that the critic sees, in units of their spread.
 _FRECHET_WEIGHT = 1.5
 _PAIRED_COST = 10.0  # The weight of the squared error that replaces the other costs if the user has pairs.
-_RATES, _MOMENTA, _ADAM_RATE = (0.9, 0.6), (0.8, 0.5), 0.3  # Each pair is (decoder, critic).
+_RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (decoder, critic).
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
-_CRITIC_EVERY = 2  # A critic that learnt at every step would outrun the decoder, and cost a quarter more.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
 
@@ -75,10 +74,10 @@ class Direction:
         self.average = cast(PatchDecoder, model.codec.refiners[origin])
         self.live = copy.deepcopy(self.average).requires_grad_(True)
         size = tuple(self.own.stride * side for side in self.own.patches)
-        # If a crop is the whole picture, each of its places always shows the same part of the subject.
-        aligned = self.live.aligned and size == self.own.views.x.shape[2:]
+        self.aligned = self.live.aligned and size == self.own.views.x.shape[2:]
+        """Whether each place of a crop always shows the same part of the subject."""
         maps = self._seen(torch.zeros(1, model.space.shape[0], *size, device=self.device), None)
-        critic = Critic([each.shape[1:] for each in maps], aligned)
+        critic = Critic([each.shape[1:] for each in maps], self.aligned)
         self.critic = module_to_device(conditioned(critic, model.condition_size), self.device)
         self.optimisers = [
             Optimiser(player, momentum, settings, _ADAM_RATE)
@@ -136,7 +135,8 @@ class Direction:
 
     def moving(self, number: int) -> list[tuple[Optimiser, float]]:
         """Return the optimisers that take step `number`, with their shares of the rate."""
-        return [*zip(self.optimisers, _RATES, strict=True)][: 1 if number % _CRITIC_EVERY else 2]
+        rests = self.aligned and number % 2  # A critic that knows positions would outrun the decoder.
+        return [*zip(self.optimisers, _RATES, strict=True)][: 1 if rests else 2]
 
     def move(self, rate: float, number: int) -> None:
         for optimiser, share in self.moving(number):
