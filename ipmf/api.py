@@ -48,6 +48,7 @@ def fit(
     weights: Any = None,
     carry: str | Sequence[str] | None = None,
     progress: bool = True,
+    verbose: bool = False,
     callbacks: Sequence[Any] = (),
     tensorboard: bool = False,
     **settings: Any,
@@ -71,9 +72,9 @@ def fit(
             is reproducible from its seed.
         out: A run folder to write, or to resume.
         seed: Seeds everything, the global generators that callables draw from included.
-        network: "mlp", "unet" or "photo"; or your own module, called as `network(x, t)` and copied for each
-            direction; or a diffusers `UNet2DModel`. By default it suits the data. Giving one makes the
-            default encoder "none".
+        network: "gradient", "mlp", "unet" or "photo"; or your own module, which is called as `network(x, t)`
+            and copied for each direction; or a diffusers `UNet2DModel`.
+            By default it suits the data. Giving one makes the default encoder "none".
         layout: What the axes of an array mean, in einops' notation: "n c l" for signals, "n c h w" or
             "n h w c" for pictures and latents, "n c d h w" for volumes, or "n d" for vectors.
         encoder: Gives the latents that the bridge moves: "patches", "textures", "colours", "pca",
@@ -85,11 +86,13 @@ def fit(
         init: A trained bridge, or its file, whose weights the run begins from. It may be of any solver.
         pairs: Your own initial coupling, (inputs, outputs): two folders with matching names, or two arrays.
         condition: A label or a number for each sample, with a bridge for each: a pair of arrays, a column's
-            name, or "subfolder" for image folders. Floats are a covariate, and all else labels.
+            name, or "subfolder" for image folders. Floats are a covariate, and all else labels. A numeric
+            column of a file is labels if it has at most 32 whole numbers. It rules out `pairs` and "sdedit".
         weights: A mass for each sample: a pair of arrays or names, either of which may be None, or a
             column's name. "unbalanced" estimates the source's as growth.
         carry: The names of columns to copy to the outputs as they are, and not to model.
         progress: Whether to report on standard error.
+        verbose: Whether that report includes the network, the bridge's settings and each iteration's metrics.
         callbacks: Objects with some of the methods of `ipmf.Callback`, which watch the run and may stop it.
         tensorboard: Whether to log the metrics and previews for TensorBoard, in `out`.
         **settings: The less common settings, listed in docs/settings.md.
@@ -131,6 +134,7 @@ def fit(
         condition,
         weights,
         column_names(carry),
+        verbose=verbose,
         time_change=time_change,
     )
     return Bridge(train(request))
@@ -183,8 +187,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a bridge on held-out samples, in both directions.
 
-    Vectors are compared with POT's plan (docs/convergence.md). Images are scored for similarity, quality
-    and diversity (docs/tradeoff.md), and signals and volumes for spread and roughness (docs/fields.md).
+    Vectors are compared with POT's plan. Images are scored for similarity, quality and diversity, and signals
+    and volumes for spread and roughness. docs/metrics.md defines the metrics.
 
     Args:
         bridge: What to score.

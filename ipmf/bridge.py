@@ -65,7 +65,8 @@ class Bridge:
                 own networks, or else the number of values in a sample.
 
         Returns:
-            A bridge with frozen copies of both networks.
+            A bridge with frozen copies of both networks. It records no bounds or history, and cannot be the
+                `init` of a run.
 
         Example:
             >>> bridge = Bridge.from_networks(forward, backward, BrownianBridge(0.5), shape=(6,))

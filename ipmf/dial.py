@@ -1,4 +1,4 @@
-"""What each position of the similarity dial does. See docs/tradeoff.md.
+"""What each position of the similarity dial does. See docs/steering.md.
 
 The centre is the model's own bridge, and above it outputs stop short. Below it, noise replaces some of a
 picture's latents before they set out. A table has epsilon levels there: bridges of larger epsilons.

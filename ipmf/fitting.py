@@ -13,10 +13,12 @@ from ipmf.model import Model
 from ipmf.noise import borrowed_generators
 from ipmf.reading import read_problem, with_pairs
 from ipmf.storage import hub, model_file, run_folder
+from ipmf.training.display import Display
 from ipmf.training.distributed import Distributed
 from ipmf.training.hooks import writer_class
 from ipmf.training.inheritance import Inherited, inherit
-from ipmf.training.launch import announce_data, announce_training, launch
+from ipmf.training.launch import launch
+from ipmf.training.log import announce_data, announce_training, conclude, next_step
 from ipmf.training.request import Request
 from ipmf.training.setup import Setup, dry_run, prepare
 from ipmf.training.trainer import Trainer, open_runtime
@@ -27,7 +29,8 @@ from ipmf.training.trainer import Trainer, open_runtime
 def train(request: Request, began: float | None = None, problem: Problem | None = None) -> Model:
     """Train or resume the requested run, and return its best model.
 
-    `minutes` counts from `began`, a `time.monotonic`. `problem` is the request's data, if already read.
+    `minutes` counts from `began`, a `time.monotonic`. A study gives the `problem` that it has read, and
+    scores the model itself.
     """
     began, out, callbacks = began or time.monotonic(), request.out, checked_callbacks(request.callbacks)
     if request.tensorboard:
@@ -41,11 +44,10 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
         data = problem or read_problem(request, inherited, distributed, HoldOut())
         setup = set_up(request, inherited, data, distributed)
         dry_run(setup, previews=out is not None)
-        with open_runtime(
-            distributed, request.shown, out, setup.problem.fingerprints, setup.defaults
-        ) as runtime:
+        display = Display(request.shown, distributed.is_main, request.verbose)
+        with open_runtime(distributed, display, out, setup.problem.fingerprints, setup.defaults) as runtime:
             if problem is None:
-                announce_data(setup, runtime.display)
+                announce_data(setup, display)
             announce_training(setup, runtime)
             stages = ["encoder"] * setup.trains_encoder + [stage.name for stage in setup.stages]
             trainer = Trainer(setup.model, setup.settings, runtime, stages)
@@ -55,6 +57,10 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
             else:
                 hooks = [as_hook(each, trainer) for each in callbacks]
                 launch(trainer, setup, began, hooks, request.tensorboard, request.shared.codec_only)
+                if problem is None and distributed.is_main and not trainer.stopping:
+                    conclude(trainer, setup)
+            if out and problem is None and not (trainer.stopping or request.shared.kind):
+                display.say(next_step(out, setup.model.space.from_noise))
     model = trainer.best_model()
     model.directions.requires_grad_(False)
     return model

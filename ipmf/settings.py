@@ -73,12 +73,12 @@ class _Problem:
     )
     standardise: bool | None = _setting(
         "Take epsilon as a share of each column's or channel's own variance.",
-        more="tables.md#columns-in-unlike-units",
+        more="table-reference.md#columns-in-unlike-units",
     )
     solver: str = _setting(
         "How the Markovian projection is taken: diffusion, adversarial or online.",
         "diffusion",
-        more="solvers.md",
+        more="method.md#solvers",
         choices="ipmf.solvers:SOLVERS",
     )
     schedule: str = _setting(
@@ -88,9 +88,9 @@ class _Problem:
         choices=("ipmf", "imf"),
     )
     dial: bool = _setting(
-        "Also train the looser bridges of a table's similarity dial. Images always have a dial.",
+        "Give a table or a field the similarity dial. Images always have it.",
         False,
-        more="tradeoff.md#the-dial",
+        more="steering.md#the-dial",
         adjustable=True,
     )
     warm_up: ShareBelowOne = _setting(
@@ -103,14 +103,15 @@ class _Start:
     """The start"""
 
     start: str = _setting(
-        "The first coupling: ot, potential, colour, independent, reference, identity or sdedit.",
+        "The initial coupling: ot, potential, colour, independent, reference, identity or sdedit.",
         "ot",
         more="method.md#the-procedure",
         choices="ipmf.starts:START_NAMES",
     )
     match_size: Count = _setting("Samples a side that the start pairs up at once.")
     strength: Share | None = _setting(
-        "How much noise the sdedit start adds, from 0 to 1.", more="tradeoff.md#sdedit"
+        "How far along DDPM's noise schedule the sdedit start goes, from 0 to 1.",
+        more="method.md#the-procedure",
     )
     prior: str | None = _setting(
         "For sdedit on images, a diffusers model's hub id or folder.", read=str, only="images"
@@ -136,7 +137,7 @@ class _Aids:
     smooth: bool = _setting(
         "Spread each row of a small table among its neighbours, so that none is learnt by heart.",
         False,
-        more="tables.md#what-a-model-gives-away",
+        more="table-reference.md#what-a-model-gives-away",
     )
     anchor: ShareBelowOne = _setting(
         "The share of pairs kept from the start.", 0.0, more="method.md#anchoring"
@@ -160,7 +161,7 @@ class _Length:
     )
     iteration_steps: Count = _setting("Each network's gradient steps in an iteration.")
     held_out: Count | None = _setting(
-        "Samples a side that are measured on and never trained on.", more="data.md"
+        "Samples a side that are measured on and never trained on.", more="metrics.md#every-run"
     )
 
 
@@ -171,41 +172,43 @@ class _Images:
     encoder: str = _setting(
         "What the bridge moves: patches, textures, colours, pca, autoencoder, none, or a diffusers model.",
         "none",
-        more="photos.md#how-pictures-are-treated",
+        more="image-reference.md#how-pictures-are-treated",
         choices="ipmf.kinds:ENCODER_NAMES",
         read=str,
     )
-    components: Count | None = _setting("The number of the encoder's coordinates.", more="method.md#encoders")
+    components: Count | None = _setting("The number of the encoder's latents.", more="method.md#encoders")
     refine: bool | None = _setting(
         "Redraw the patches of pictures. If false, only linear changes are made, with no download.",
-        more="method.md#the-refiner",
+        more="method.md#the-decoder",
         only="images",
     )
     critic_features: str | None = _setting(
         "What the refiner is judged in: a ResNet's hub id or folder, or pixels.",
-        more="photos.md#the-critics-features",
+        more="image-reference.md#downloads",
         read=str,
     )
     size: Count | None = _setting(
-        "Train on square images with this side.", more="data.md#sizes", only="images"
+        "Train on square images with this side.", more="image-reference.md#sizes", only="images"
     )
     crop: bool = _setting("Train on random crops, and translate in tiles.", False, only="images")
     photos: bool | None = _setting(
         "Treat the images as photographs, at their own scale.",
-        more="photos.md#how-pictures-are-treated",
+        more="image-reference.md#how-pictures-are-treated",
         only="images",
     )
     working_size: Annotated[int, Ge(16)] | None = _setting(
         "For photographs, the longest shorter side that the network works at.",
-        more="photos.md#large-photographs",
+        more="image-reference.md#sizes",
         only="images",
     )
     flip: bool | None = _setting(
-        "Mirror half of the training pictures.", more="photos.md#how-pictures-are-treated", only="images"
+        "Mirror half of the training pictures.",
+        more="image-reference.md#how-pictures-are-treated",
+        only="images",
     )
     no_data: str | None = _setting(
         "The pixel value that marks missing data, or nan.",
-        more="data.md#extreme-and-missing-pixels",
+        more="image-reference.md#extreme-and-missing-pixels",
         read=_number_as_text,
         only="images",
     )

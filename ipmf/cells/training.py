@@ -33,6 +33,7 @@ from ipmf.tables.scales import ColumnScales
 from ipmf.tables.statistics import fit_snapshot_space, is_wide
 from ipmf.training.display import Display
 from ipmf.training.distributed import Distributed
+from ipmf.training.log import next_step
 from ipmf.training.request import Request, Shared, column_names, given_values
 
 _RECORD, _MOST_SNAPSHOTS = "series.json", 64
@@ -52,6 +53,7 @@ def fit_series(
     weights: Any = None,
     carry: str | Sequence[str] | None = None,
     progress: bool = True,
+    verbose: bool = False,
     **settings: Any,
 ) -> Series:
     """Train one process through snapshots of vectors at several times, which may be unevenly spaced.
@@ -71,6 +73,7 @@ def fit_series(
             growth over each interval.
         carry: As in `fit`. A series copies all columns of text in any case.
         progress: Whether to report on standard error.
+        verbose: As in `fit`.
         **settings: As in `fit`.
 
     Returns:
@@ -87,6 +90,7 @@ def fit_series(
         folder,
         network,
         shown=progress,
+        verbose=verbose,
         condition=condition,
         weights=weights,
         carry=column_names(carry),
@@ -145,7 +149,7 @@ def train_series(request: Request, column: str | None) -> Chain:
         chain = Chain(times, models, column)
         if out:
             distributed.on_rank_zero(lambda: save_chain(chain, out / model_file.NAME_IN_RUN))
-            display.say(f"The series is in {out}.")
+            display.say(next_step(out))
     return chain
 
 

@@ -1,43 +1,35 @@
 """The arguments that several commands share, and the request that `train` and `tradeoff` make of them."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from typer import Argument, Option
 
 from ipmf.errors import InputError
-from ipmf.settings import DEFAULTS, DESCRIPTIONS, LENGTHS, read_toml
+from ipmf.settings import DESCRIPTIONS, LENGTHS, Settings, read_toml
 
 if TYPE_CHECKING:
     from ipmf.training.request import Request
 
 
-def flag(setting: str, *names: str, usually: str | None = None, metavar: str | None = None) -> Any:
-    """Make a setting's option, with its help. `usually` describes a default that depends on the data."""
-    default = usually or DEFAULTS[setting]
-    hint = "" if default is None or isinstance(default, bool) else f" Default: {default}."
-    return Option(*names, help=DESCRIPTIONS[setting] + hint, metavar=metavar)
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` a flag for each setting that it does not declare itself. It gets them as keywords."""
+    *own, _ = inspect.signature(command).parameters.values()
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[kind | None, Option(help=DESCRIPTIONS[name])],
+        )
+        for name, kind in get_type_hints(Settings).items()
+        if name not in {each.name for each in own}
+    ]
+    command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    return command
 
-
-Iterations = Annotated[int | None, flag("iterations")]
-Solver = Annotated[str | None, flag("solver")]
-Schedule = Annotated[str | None, flag("schedule")]
-Network = Annotated[str | None, flag("network", usually="by the data")]
-Layout = Annotated[str | None, flag("layout", usually="by the shape, if that is clear")]
-Encoder = Annotated[str | None, flag("encoder", usually="by the data")]
-Components = Annotated[int | None, flag("components", usually="by the encoder")]
-Refine = Annotated[bool | None, flag("refine", usually="for photographs")]
-Dial = Annotated[bool | None, flag("dial")]
-Strength = Annotated[float | None, flag("strength", usually="0.3")]
-Prior = Annotated[str | None, flag("prior", usually="train one")]
-Size = Annotated[int | None, flag("size", metavar="PX")]
-Crop = Annotated[bool, flag("crop", "--crop")]
-Photos = Annotated[bool | None, flag("photos", usually="by the data")]
-Plain = Annotated[bool, flag("plain", "--plain")]
-SkipBad = Annotated[bool, flag("skip_bad", "--skip-bad")]
-Tolerance = Annotated[float | None, flag("tolerance")]
-Seed = Annotated[int | None, flag("seed")]
-Device = Annotated[str | None, flag("device")]
 
 Model = Annotated[str, Argument(help="A model file, a run folder or a Hugging Face repository.")]
 Source = Annotated[
@@ -56,7 +48,9 @@ Init = Annotated[str | None, Option(metavar="MODEL", help="Begin from a trained 
 Carry = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="A column to copy, and not to model. Repeat it for more.")
 ]
-Config = Annotated[Path | None, Option(metavar="FILE.toml", help="More settings. Flags override them.")]
+Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings. Flags override it.")]
+Verbose = Annotated[bool, Option("--verbose", help="Also print the network and each iteration's metrics.")]
+Device = Annotated[str | None, Option(help=DESCRIPTIONS["device"])]
 Similarity = Annotated[
     float | None, Option(metavar="0..1", help="From freest to nearest the input. Default: 0.5.")
 ]
@@ -99,9 +93,7 @@ def request_from(
     config: Path | None,
     init: str | None,
     pairs: tuple[Path, Path] | None,
-    photos: bool | None,
-    refine: bool | None,
-    dial: bool | None = None,
+    verbose: bool,
     tensorboard: bool = False,
     from_noise: bool = False,
     time: str | None = None,
@@ -110,7 +102,7 @@ def request_from(
     carry: list[str] | None = None,
     **flags: Any,
 ) -> "Request":
-    """Build a training request. `flags` are settings; those that are None or False were not given."""
+    """Build a training request. `flags` are settings; those that are None were not given."""
     from ipmf.fitting import parent_of
     from ipmf.training.request import Request
 
@@ -130,9 +122,7 @@ def request_from(
                 f"No TARGET is given, and {source} does not hold trainA and trainB. Give both sides."
             )
         sides = source / "trainA", source / "trainB"
-    flags = {name: value for name, value in flags.items() if value is not None and value is not False}
-    switches = {"photos": photos, "refine": refine, "dial": dial}
-    flags |= {name: value for name, value in switches.items() if value is not None}
+    flags = {name: value for name, value in flags.items() if value is not None}
     given = read_toml(config) if config else {}
     if flags.keys() & LENGTHS:
         given |= dict.fromkeys(LENGTHS)
@@ -146,4 +136,5 @@ def request_from(
         condition=condition,
         weights=weights,
         carry=carry or (),
+        verbose=verbose,
     )

@@ -1,7 +1,7 @@
 """The commands that train: `train` and `tradeoff`."""
 
 from time import monotonic
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option, echo
 
@@ -9,10 +9,14 @@ from ipmf.cli import options
 from ipmf.errors import InputError
 
 
+@options.with_settings
 def train(
     source: options.Source,
     out: options.Out,
     target: options.Target = None,
+    minutes: Annotated[
+        float | None, Option(help="The length of the whole run. Default: 10 for images, 2 for others.")
+    ] = None,
     from_noise: Annotated[
         bool,
         Option("--from-noise", help="Learn to generate the one side that is given, from Gaussian noise."),
@@ -29,39 +33,21 @@ def train(
         Option(metavar="COLUMN", help="A mass for each sample; or unbalanced, to estimate growth."),
     ] = None,
     carry: options.Carry = None,
-    minutes: Annotated[float | None, options.flag("minutes", usually="10 for images, 2 for vectors")] = None,
-    iterations: options.Iterations = None,
-    epsilon: Annotated[float | None, options.flag("epsilon", usually="scaled to the data")] = None,
-    solver: options.Solver = None,
-    schedule: options.Schedule = None,
-    start: Annotated[
-        str | None, options.flag("start", usually="potential, or ot where there is none")
-    ] = None,
-    strength: options.Strength = None,
-    prior: options.Prior = None,
     pairs: options.Pairs = None,
     init: options.Init = None,
-    layout: options.Layout = None,
-    encoder: options.Encoder = None,
-    components: options.Components = None,
-    refine: options.Refine = None,
-    dial: options.Dial = None,
-    network: options.Network = None,
-    size: options.Size = None,
-    crop: options.Crop = False,
-    photos: options.Photos = None,
-    plain: options.Plain = False,
-    skip_bad: options.SkipBad = False,
-    tolerance: options.Tolerance = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
     config: options.Config = None,
     tensorboard: Annotated[
         bool, Option("--tensorboard", help="Log metrics and previews to OUT/tensorboard.")
     ] = False,
+    verbose: options.Verbose = False,
+    **settings: Any,
 ) -> None:
-    """Train a bridge between SOURCE and TARGET."""
+    """Train a bridge between SOURCE and TARGET.
+
+    The flags after --verbose are settings, whose defaults suit the data. OUT/settings.toml records them.
+    """
     flags, began = dict(locals()), monotonic()  # Importing torch counts towards --minutes.
+    flags |= flags.pop("settings")
     from ipmf import fitting
     from ipmf.cells.training import train_series
 
@@ -71,6 +57,7 @@ def train(
         train_series(options.request_from(**flags), time)
 
 
+@options.with_settings
 def tradeoff(
     source: options.Source,
     out: options.Out,
@@ -78,12 +65,9 @@ def tradeoff(
     minutes: Annotated[
         float | None, Option(help="For all runs, scores and the dial. Default: 30 for images, 6 for vectors.")
     ] = None,
-    iterations: options.Iterations = None,
     epsilon: Annotated[
         list[str] | None, Option(metavar="E[,E...]", help="Values to try. Default: one, scaled to the data.")
     ] = None,
-    solver: options.Solver = None,
-    schedule: options.Schedule = None,
     start: Annotated[
         list[str] | None,
         Option(
@@ -93,8 +77,6 @@ def tradeoff(
     ] = None,
     carry: options.Carry = None,
     features: options.Features = None,
-    strength: options.Strength = None,
-    prior: options.Prior = None,
     pairs: options.Pairs = None,
     init: Annotated[
         str | None, Option(metavar="MODEL", help="Take this model's encoder and refiner.")
@@ -102,25 +84,15 @@ def tradeoff(
     dial_only: Annotated[
         bool, Option("--dial-only", help="Compare no starts: only give the --init model a dial.")
     ] = False,
-    layout: options.Layout = None,
-    encoder: options.Encoder = None,
-    components: options.Components = None,
-    refine: options.Refine = None,
-    network: options.Network = None,
-    size: options.Size = None,
-    crop: options.Crop = False,
-    photos: options.Photos = None,
-    plain: options.Plain = False,
-    skip_bad: options.SkipBad = False,
-    tolerance: options.Tolerance = None,
-    seed: options.Seed = None,
-    device: options.Device = None,
     config: options.Config = None,
+    verbose: options.Verbose = False,
+    **settings: Any,
 ) -> None:
     """Follow each start through its iterations, and plot quality against similarity."""
     flags, began = dict(locals()), monotonic()
     from ipmf.study.running import study
 
+    flags |= flags.pop("settings")
     flags.update(epsilon=None, start=None, features=None)  # These belong to the study, not to one run.
     del flags["dial_only"]
     request = options.request_from(**flags)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ipmf.data.problem import Problem
 from ipmf.data.samples import Samples
 from ipmf.errors import InputError
 from ipmf.evaluation.figures import text_table
@@ -14,16 +15,15 @@ from ipmf.evaluation.metrics import energy_distance
 from ipmf.evaluation.scores import Scores
 from ipmf.fields.space import FieldSpace
 from ipmf.hardware import rows_per_call
-from ipmf.model import DIRECTIONS
+from ipmf.model import DIRECTIONS, Model
 from ipmf.sampling.options import SamplingOptions
-from ipmf.training.display import Display
 from ipmf.training.validation import Validator
 
 _METRICS = ("spread", "differences", "correlation", "marginal_error")
 
 
 def score_with_copying(y: Tensor, x: Tensor, real: Tensor, scale: float) -> dict[str, dict[str, float]]:
-    """Score the outputs `y` of the states `x` against `real` ones. docs/fields.md defines the metrics."""
+    """Score the outputs `y` of the states `x` against `real` ones. docs/metrics.md defines the metrics."""
 
     def sizes(states: Tensor) -> tuple[float, float]:
         steps = [states.diff(dim=axis).square().mean() for axis in range(2, x.ndim) if x.shape[axis] > 1]
@@ -63,15 +63,14 @@ class FieldScores(Scores):
 
 
 class FieldValidator(Validator):
-    def report(self, display: Display) -> None:
-        if min(len(each.held_out) for each in self.marginals) < 2:
-            return
+    @classmethod
+    def comparison(cls, model: Model, problem: Problem) -> str:
         scores = {}
-        for origin, own in enumerate(self.marginals):
-            y = self.model.transport_all(own.held_out, origin, 0, own.held_out_conditions)
-            real = self.marginals[1 - origin].held_out
-            scores[DIRECTIONS[origin]] = score_with_copying(y, own.held_out, real, self.model.space.scale)
-        display.say(f"The outputs for held-out samples:\n{fields_as_text(scores)}")
+        for origin, own in enumerate(problem.marginals):
+            y = model.transport_all(own.held_out, origin, 0, own.held_out_conditions)
+            real = problem.marginals[1 - origin].held_out
+            scores[DIRECTIONS[origin]] = score_with_copying(y, own.held_out, real, model.space.scale)
+        return fields_as_text(scores)
 
 
 def fields_as_text(by_direction: Mapping[str, Mapping[str, Mapping[str, float]]]) -> str:

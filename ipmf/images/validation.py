@@ -10,6 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from ipmf.data.problem import Problem
 from ipmf.evaluation import metrics
+from ipmf.evaluation.figures import text_table
 from ipmf.evaluation.metrics import energy_distance
 from ipmf.hardware import rows_per_call
 from ipmf.images.features import edge_features
@@ -17,13 +18,14 @@ from ipmf.images.pixels import edge_strengths, structure
 from ipmf.model import DIRECTIONS, Model
 from ipmf.settings import Settings
 from ipmf.training.latents import encoded
-from ipmf.training.validation import FEWEST_MEASURED, Validator
+from ipmf.training.validation import FEWEST_COMPARED, FEWEST_MEASURED, Validator
 
 _SIDE, _MOST_PATCHES = 32, 2048
 _TRANSLATED_TWICE, _MOST_REMEMBERED = 16, 512
 _MEMORISING, _IGNORING = 0.25, 0.05
 # Sums of the two directions' balances this close are a tie, since few held-out images measure them roughly.
 _TIE = 0.3
+_COMPARED = {"untranslated": "distance to real, over copying's", "structure": "edges kept", "mse": "MSE"}
 
 
 class ImageValidator(Validator):
@@ -32,30 +34,36 @@ class ImageValidator(Validator):
     def __init__(self, model: Model, problem: Problem, count: int) -> None:
         super().__init__(model, problem, count)
         self.colour_maps = problem.baseline
-        self.training = {
+
+    @cached_property
+    def training(self) -> dict[int, "TrainingImages"]:
+        return {
             side: TrainingImages(marginal.each_up_to(_MOST_REMEMBERED, "view"), marginal.held_out)
-            for side, marginal in enumerate(problem.marginals)
+            for side, marginal in enumerate(self.marginals)
             if marginal.count
         }
 
     @classmethod
     def count(cls, model: Model, problem: Problem, settings: Settings) -> int:
-        if model.has_slow_encoder and model.device.type == "cpu":  # A picture may take a second.
+        if _is_slow(model):
             return settings.held_out or FEWEST_MEASURED // 2
         return super().count(model, problem, settings)
 
     def metrics(self, origin: int, y: Tensor, previous: Tensor | None) -> dict[str, float | None]:
         return super().metrics(origin, y, previous) | self._picture_metrics(origin, y)
 
-    def baselines(self) -> dict[str, dict[str, Any]]:
-        """Score copying the input, and the colour map."""
-        if not self.colour_maps:
-            return {}
-        mapped = [colour_map(x) for colour_map, x in zip(self.colour_maps, self.held_out, strict=True)]
-        return {
-            name: {way: self._comparison(origin, outputs[origin]) for origin, way in enumerate(DIRECTIONS)}
-            for name, outputs in (("copying", self.held_out), ("the colour map", mapped))
-        }
+    @classmethod
+    def comparison(cls, model: Model, problem: Problem) -> str:
+        self, rows = cls(model, problem, FEWEST_COMPARED * (1 if _is_slow(model) else 8)), []
+        for origin in (0,) if model.space.from_noise else (0, 1):
+            x = self.held_out[origin]
+            answers = {"bridge": model.transport_all(x, origin, 0, self.conditions[origin])}
+            answers |= {"copying": x, "colour map": self.colour_maps[origin](x)} if self.colour_maps else {}
+            for name, y in answers.items():
+                found = self._scores(origin, y)
+                rows.append([DIRECTIONS[origin], name, *(found[each] for each in _COMPARED)])
+        shown = [["" if cell is None else cell for cell in row] for row in rows]
+        return text_table(["direction", "answer", *_COMPARED.values()], shown)
 
     def warnings(self) -> list[str]:
         found = []
@@ -70,7 +78,7 @@ class ImageValidator(Validator):
     def _picture_metrics(self, origin: int, y: Tensor) -> dict[str, float | None]:
         x, training = self.held_out[origin], self.training.get(1 - origin)
         again = self.model.transport_all(x[:_TRANSLATED_TWICE], origin, 1, self.conditions[origin])
-        scores = self._comparison(origin, y, measured=True)
+        scores = self._scores(origin, y)
         if self.model.space.from_noise:  # Outputs need not be like noise, nor keep anything of it.
             scores |= {"untranslated": None, "balance": None}
         return scores | {
@@ -79,8 +87,8 @@ class ImageValidator(Validator):
             "memorised": training.repeated(x, y) if training else None,
         }
 
-    def _comparison(self, origin: int, y: Tensor, measured: bool = False) -> dict[str, float | None]:
-        """Compare the outputs `y` with their inputs and with real images. Baselines are not `measured`."""
+    def _scores(self, origin: int, y: Tensor) -> dict[str, float | None]:
+        """Compare the outputs `y` with their inputs and with real images."""
         x, real = self.held_out[origin], self.real[origin]
         of_x, of_y, of_real = map(edge_features, (x, y, real))
         scores: dict[str, float | None] = {
@@ -97,8 +105,9 @@ class ImageValidator(Validator):
         # Edge features tell shapes apart, but hardly one kind of photograph from another.
         encoder = self.model.codec.encoder if self.model.codec else None
         can_tell = not (encoder and (encoder.keeps_residual or self.model.external))
-        if in_patches := bool(encoder and encoder.is_local and measured):
-            can_tell, (of_x, of_real), of_y = True, self._real_patches[origin], self._patches(y)
+        if in_patches := bool(encoder and encoder.is_local):
+            can_tell, (of_x, of_real) = True, self._real_patches[origin]
+            of_y = of_x if y is x else self._patches(y)
         if count > 1 and can_tell and (whole := energy_distance(of_x, of_real)) > 0:
             untranslated = max(0.0, energy_distance(of_y, of_real) / whole)
             moved = metrics.mse(x, y) / (metrics.mse(x[:count], real[:count]) or 1.0)
@@ -109,12 +118,19 @@ class ImageValidator(Validator):
     @cached_property
     def _real_patches(self) -> list[tuple[Tensor, Tensor]]:
         """Each direction's inputs and real pictures. The encoder is not yet fitted when a run begins."""
-        return [(self._patches(x), self._patches(y)) for x, y in zip(self.held_out, self.real, strict=True)]
+        own = [*map(self._patches, self.held_out)]
+        real = [*map(self._patches, self.real)] if self.model.conditions else own[::-1]
+        return [*zip(own, real, strict=True)]
 
     def _patches(self, pictures: Tensor) -> Tensor:
         """Return the latents of evenly chosen patches. Even a few pictures have many."""
         rows = encoded(self.model, pictures.split(rows_per_call(pictures.shape[1:])), 0, len(pictures))
         return rows[:: 1 + len(rows) // _MOST_PATCHES]
+
+
+def _is_slow(model: Model) -> bool:
+    """Whether a picture may take a second."""
+    return model.has_slow_encoder and model.device.type == "cpu"
 
 
 def _fault_of(record: dict[str, Any]) -> str | None:

@@ -51,6 +51,7 @@ def tradeoff(
     pairs: tuple[Any, Any] | None = None,
     carry: str | Sequence[str] | None = None,
     progress: bool = True,
+    verbose: bool = False,
     **settings: Any,
 ) -> Study:
     """Follow each initial coupling and epsilon through its iterations, under one encoder and refiner.
@@ -67,6 +68,7 @@ def tradeoff(
         pairs: As in `fit`. They are one more initial coupling.
         carry: As in `fit`.
         progress: Whether to report on standard error.
+        verbose: As in `fit`.
         **settings: As in `fit`. `minutes` is for the whole study, and `iterations` for each run.
 
     Returns:
@@ -90,6 +92,7 @@ def tradeoff(
             init=parent_of(init),
             pairs=pairs,
             shown=progress,
+            verbose=verbose,
             carry=column_names(carry),
         )
         report = study(request, names, values, features, began)

@@ -29,7 +29,7 @@ from ipmf.training.dial import add_levels
 from ipmf.training.display import Display, stage_name
 from ipmf.training.distributed import Distributed
 from ipmf.training.inheritance import inherit
-from ipmf.training.launch import announce_data
+from ipmf.training.log import announce_data
 from ipmf.training.request import Request
 from ipmf.training.schedule import DIAL_SHARE
 from ipmf.training.setup import Setup
@@ -162,7 +162,10 @@ def study(
             "A study is of a model that translates, with no condition or weights. For a dial, repeat this "
             "model's training command with --dial."
         )
-    distributed, display = Distributed(given.get("device", "auto")), Display(request.shown)
+    distributed, display = (
+        Distributed(given.get("device", "auto")),
+        Display(request.shown, True, request.verbose),
+    )
     if distributed.world_size > 1:
         raise InputError(
             "tradeoff runs in one process. Use torchrun for train, and pass that model as --init."

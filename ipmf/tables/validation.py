@@ -1,5 +1,6 @@
 """The closing report on a table: its outputs beside the baselines, and any mass that changes cluster."""
 
+import math
 from typing import cast
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from ipmf.model import DIRECTIONS
+from ipmf.data.problem import Problem
+from ipmf.model import DIRECTIONS, Model
 from ipmf.tables.scores import baselines_as_text, score_with_baselines
 from ipmf.tables.space import VectorSpace
 from ipmf.training.display import Display
@@ -21,35 +23,42 @@ _MUCH = 0.05  # The share of mass that may change cluster without a warning.
 
 
 class TableValidator(Validator):
-    def report(self, display: Display) -> None:
-        model, space, scores = self.model, cast(VectorSpace, self.model.space), {}
-        rows = min(_MOST_ROWS, max(256, _MOST_VALUES // len(space.names)))
-        for origin in (0,) if space.from_noise else (0, 1):
-            own, other, side = self.marginals[origin], self.marginals[1 - origin], 1 - origin
-            x, codes = own.held_out, own.held_out_conditions
-            real = other.held_out if codes is None else other.draw_given(codes)
-            if min(len(x), len(real)) > 1 and not display.console.quiet:
-                states = model.transport_all(x, origin, 0, codes)
-                y = space.encode(model.postprocess(states.double(), side, codes), side)
-                training = [each.draw_up_to(rows) for each in (own, other)]
-                scores[DIRECTIONS[origin]] = score_with_baselines(y, x, real, training, space.scale)
-        if scores:
-            display.say(f"The outputs for held-out rows, beside the baselines:\n{baselines_as_text(scores)}")
-        if not model.conditions and (share := self._crossing(space, rows)) > _MUCH:
+    @classmethod
+    def report(cls, model: Model, problem: Problem, display: Display) -> None:
+        super().report(model, problem, display)
+        if not model.conditions and (share := _crossing(model, problem)) > _MUCH:
             display.warn(
                 f"{share:.0%} of the source moves from one well-separated cluster to another, since their "
                 "shares differ between the sides. If they only grew or shrank, give weights "
                 "(weights='unbalanced' estimates them), or their labels as the condition."
             )
 
-    def _crossing(self, space: VectorSpace, rows: int) -> float:
-        """Measure the mass that changes cluster. A category is meant to change, so only the numbers count."""
-        model, minutes = self.model, self.model.settings.get("minutes") or 1
-        rows = min(rows, round(_MOST_CLUSTERED * min(1, max(0.25, minutes))))
-        x, real = (each.draw_up_to(rows) for each in self.marginals)
-        ends = model.encode(x, 0), model.encode(model.transport_all(x, 0, 0), 1), model.encode(real, 1)
-        numbers = slice(None if model.codec else len(space.offset))
-        return crossing_share(*(each.cpu().flatten(1)[:, numbers] for each in ends))
+    @classmethod
+    def comparison(cls, model: Model, problem: Problem) -> str:
+        space, scores = model.space, {}
+        for origin in (0,) if space.from_noise else (0, 1):
+            own, other, side = problem.marginals[origin], problem.marginals[1 - origin], 1 - origin
+            x, codes = own.held_out, own.held_out_conditions
+            real = other.held_out if codes is None else other.draw_given(codes)
+            states = model.transport_all(x, origin, 0, codes)
+            y = cast(VectorSpace, space).encode(model.postprocess(states.double(), side, codes), side)
+            training = [each.draw_up_to(_most_rows(model)) for each in (own, other)]
+            scores[DIRECTIONS[origin]] = score_with_baselines(y, x, real, training, space.scale)
+        return baselines_as_text(scores)
+
+
+def _most_rows(model: Model) -> int:
+    return min(_MOST_ROWS, max(256, _MOST_VALUES // math.prod(model.space.shape)))
+
+
+def _crossing(model: Model, problem: Problem) -> float:
+    """Measure the mass that changes cluster. A category is meant to change, so only the numbers count."""
+    minutes = model.settings.get("minutes") or 1
+    rows = min(_most_rows(model), round(_MOST_CLUSTERED * min(1, max(0.25, minutes))))
+    x, real = (each.draw_up_to(rows) for each in problem.marginals)
+    ends = model.encode(x, 0), model.encode(model.transport_all(x, 0, 0), 1), model.encode(real, 1)
+    numbers = slice(None if model.codec else len(cast(VectorSpace, model.space).offset))
+    return crossing_share(*(each.cpu().flatten(1)[:, numbers] for each in ends))
 
 
 def crossing_share(x: Tensor, y: Tensor, real: Tensor) -> float:

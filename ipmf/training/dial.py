@@ -34,7 +34,7 @@ def add_levels(
     """Train the dial's epsilon levels on `problem`, which is in latents. Return False if interrupted."""
     distributed, levels = runtime.distributed, []
     epsilons = dial.level_epsilons(model.epsilon, distributed.on_rank_zero(lambda: _cost(model, problem)))
-    runtime.display.say("Training the dial's looser bridges, at epsilon {:g} and {:g}.".format(*epsilons))
+    runtime.display.say("Training the dial's two bridges, at epsilon {:g} and {:g}.".format(*epsilons))
     quiet = Runtime(distributed, Display(False, is_main=False), None)
     for epsilon in epsilons:
         began, own = time.monotonic(), _settings(model, settings, epsilon)

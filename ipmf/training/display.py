@@ -11,7 +11,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 from ipmf.errors import warn
 
 _CELL_SECONDS = 0.5
-_LINE_SECONDS = 30  # The time between lines of progress, where there is no terminal to redraw a bar in.
+# With no terminal to redraw a bar in, lines of progress are at least so far apart in time, and in share done.
+_LINE_SECONDS, _LINE_SHARE = 30, 0.1
 
 
 class Display:
@@ -20,8 +21,8 @@ class Display:
     With `shown=False` it is silent, except that warnings become Python warnings.
     """
 
-    def __init__(self, shown: bool, is_main: bool = True) -> None:
-        self.is_main, shown = is_main, shown and is_main
+    def __init__(self, shown: bool, is_main: bool = True, verbose: bool = False) -> None:
+        self.is_main, self.verbose, shown = is_main, verbose, shown and is_main
         plain: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False, "soft_wrap": True}
         # In a notebook rich would make a box of each line, and needs ipywidgets for its bar.
         self.cell = _Cell() if shown and Console().is_jupyter else None
@@ -35,7 +36,7 @@ class Display:
             *columns, console=self.console, transient=True, refresh_per_second=2, disable=not live
         )
         self.task = self.bar.add_task("", total=1, left="")
-        self.last_line = time.monotonic()
+        self.last_line, self.last_share = time.monotonic(), 0.0
 
     def __enter__(self) -> "Display":
         if not self.bar.disable:
@@ -52,18 +53,26 @@ class Display:
         self.console.print(text)
         self.last_line = time.monotonic()
 
+    def detail(self, text: str) -> None:
+        if self.verbose:
+            self.say(text)
+
     def warn(self, text: str, label: str = "Warning") -> None:
         if self.console.quiet and self.is_main:
             warn(text)
         self.say(f"{label}: {text}")
 
-    def advance(self, stage: str, share: float, seconds: float) -> None:
-        left = f"{share:.0%} done, {clock(seconds * (1 - share) / max(share, 1e-9))} left"
+    def advance(self, stage: str, share: float, seconds_left: float) -> None:
+        left = f"{share:.0%} done, {clock(seconds_left)} left"
         self.bar.update(self.task, description=stage, completed=share, left=left)
+        is_due = (
+            time.monotonic() - self.last_line > _LINE_SECONDS and abs(share - self.last_share) > _LINE_SHARE
+        )
         if self.cell:
             self.cell.advance(f"{stage}: {left}", share)
-        elif self.bar.disable and time.monotonic() - self.last_line > _LINE_SECONDS:
+        elif self.bar.disable and is_due:
             self.say(f"{stage}: {left}")
+            self.last_share = share
 
 
 class _Cell:

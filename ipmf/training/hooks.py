@@ -69,8 +69,6 @@ class Validation(Hook):
         saved = list(tensor_file.below("outputs", trainer.saved).values())
         # Formats 1 and 2 left out some rows, and so may have held out fewer.
         validator.outputs = saved if [*map(len, saved)] == [*map(len, validator.held_out)] else []
-        for name, record in () if trainer.resumed else validator.baselines().items():
-            trainer.runtime.display.say(f"Baseline, {name}: {validator.summary(record)}")
 
     def on_iteration_end(self) -> None:
         model, progress = self.trainer.model, self.trainer.progress
@@ -127,35 +125,23 @@ class Checkpoint(Hook):
 
 
 class Log(Hook):
-    """Reports how far a run has come, what each iteration measured, and how it ended."""
+    """Reports how far a run has come, and what each iteration measured."""
 
     def __init__(self, trainer: Trainer, validator: Validator) -> None:
         self.trainer, self.validator, self.display = trainer, validator, trainer.runtime.display
 
     def on_step(self) -> None:
-        progress, (iteration, origins) = self.trainer.progress, self.trainer.phase
-        phase = f"{stage_name(iteration)}, {' and '.join(DIRECTIONS[origin] for origin in origins)}"
-        stage = f"Training the {progress.stages[0]}" if progress.stages else phase
-        self.display.advance(stage, self.trainer.schedule.overall_share(), progress.seconds)
+        trainer, stages = self.trainer, self.trainer.progress.stages
+        stage = f"Training the bridge ({stage_name(trainer.phase[0]).lower()})"
+        if stages:
+            stage = f"Training the {stages[0]}" + ", before the bridge" * (trainer.settings.minutes is None)
+        self.display.advance(stage, *trainer.schedule.outlook())
 
     def on_iteration_end(self) -> None:
         progress, summary = self.trainer.progress, self.validator.summary(self.trainer.model.history[-1])
-        self.display.say(f"{stage_name(progress.iteration)} at {clock(progress.seconds)}: {summary}")
+        self.display.detail(f"{stage_name(progress.iteration)} at {clock(progress.seconds)}: {summary}")
         for warning in self.validator.warnings():
             self.display.warn(warning)
-
-    def on_finish(self) -> None:
-        trainer, folder = self.trainer, self.trainer.runtime.folder
-        try:
-            self.validator.report(self.display)
-        except Exception as error:  # Whatever failed, the trained model must reach its owner.
-            self.display.warn(f"The closing check of the outputs failed ({error!r}). The model is whole.")
-        count, best = len(trainer.model.history) - 1, trainer.progress.best_iteration
-        done = f"{count} {trainer.settings.schedule.upper()} iterations" if count else "the first fit"
-        saved = f" The model is in {folder.path}." if folder else ""
-        self.display.say(f"Finished {done} in {clock(trainer.progress.seconds)}.{saved}")
-        if best is not None and best < count:
-            self.display.say(f"{stage_name(best)} was clearly better than the last, and is the model.")
 
     def on_stop(self) -> None:
         folder = self.trainer.runtime.folder

@@ -1,15 +1,13 @@
-"""Announces a run, and takes it through its stages: the encoder, those of its kind, IPMF, and the dial."""
+"""Takes a run through its stages: the encoder, those of its kind, IPMF, and the dial."""
 
-import json
 import time
 from collections.abc import Sequence
 
-from ipmf.data.problem import SIDES, Problem
-from ipmf.encoders import codec
+from ipmf.data.problem import Problem
 from ipmf.errors import TrainingError
 from ipmf.noise import reseed
 from ipmf.training import dial, potentials, sdedit
-from ipmf.training.display import Display, clock
+from ipmf.training.display import clock
 from ipmf.training.hooks import watching
 from ipmf.training.latents import precondition
 from ipmf.training.pairs import PairSource, encoded_pairs
@@ -17,7 +15,7 @@ from ipmf.training.phases import fit_bridge
 from ipmf.training.setup import Setup
 from ipmf.training.smoothing import smoothed
 from ipmf.training.stages import train_encoder
-from ipmf.training.trainer import Hook, Runtime, Trainer
+from ipmf.training.trainer import Hook, Trainer
 
 _MOST_PREPARING = 0.6  # The most of a timed run that preparing may use. Past it, too little is left to train.
 
@@ -105,50 +103,3 @@ def _train_bridge(trainer: Trainer, setup: Setup, latents: Problem) -> None:
 
     with PairSource(trainer, latents, starts, stored) as pairs, trainer.stoppable():
         fit_bridge(trainer, pairs, add_dial)
-
-
-def announce_data(setup: Setup, display: Display) -> None:
-    problem = setup.problem
-    for name, marginal in zip(SIDES, problem.marginals, strict=True):
-        held = len(marginal.held_out)
-        count = "drawn from a callable" if marginal.count is None else f"{marginal.count + held:,} samples"
-        is_noise = problem.space.from_noise and name == "source"
-        summary = "Gaussian noise" if is_noise else f"{count}, {held:,} held out"
-        display.say(f"{name.capitalize()}: {summary}")
-    display.say(f"Data: {problem.space.describe()}")
-    for line in setup.kind.describe(problem):
-        display.say(line)
-    if problem.conditions:
-        display.say(f"Condition: {problem.conditions.describe()}")
-    for notice in problem.notices:
-        display.warn(notice, "Note")
-
-
-def announce_training(setup: Setup, runtime: Runtime) -> None:
-    model, settings, say = setup.model, setup.settings, runtime.display.say
-    network = model.network_config["name"] if model.network_config else "your own"
-    count = sum(weight.numel() for weight in model.directions.parameters())
-    weights = f"{count // 2:,} weights each way"
-    if model.shares_network:
-        weights = f"{count:,} weights for both ways"
-    if model.codec_config:
-        features = settings.critic_features if setup.stages else None
-        say(f"Encoder: {codec.describe(model.codec_config)}{f', judged in {features}' if features else ''}")
-    place = f"in {settings.precision} on {runtime.distributed.describe()}"
-    say(f"Network: {network}, {weights}{', from init' * setup.warm_start}, {place}")
-    minutes = settings.minutes
-    length = f"{settings.iterations} iterations" if minutes is None else f"{minutes:g} minutes"
-    chosen = " (scaled to the data)" if "epsilon" in setup.defaults and not setup.warm_start else ""
-    say(
-        f"Training: epsilon {settings.epsilon:g}{chosen}, {settings.solver} solver, "
-        f"{'one-directional IMF, ' if settings.schedule == 'imf' else ''}{settings.start} start, "
-        f"anchor {settings.anchor:g}, {'calibrated, ' if settings.calibrate else ''}{length}"
-    )
-    if setup.implied:
-        changes = ", ".join(f"{name} = {json.dumps(value)}" for name, value in setup.implied.items())
-        say(f"Your choices also set: {changes}")
-    if model.time_change:
-        say(f"Reference: {model.time_change.name}, whose coupling is the Brownian one at that epsilon.")
-    if noise := model.space.describe_noise(settings.epsilon):
-        say(f"Reference noise: {noise}.")
-    say("Metrics are on held-out samples, forward / backward.")

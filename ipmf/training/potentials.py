@@ -61,7 +61,7 @@ def fit(
     for origin, potential in enumerate(runtime.distributed.on_rank_zero(fitted)):
         model.put_potential(origin, potential, _gate(model, origin))
     mixtures = "mixture potentials of {} / {} components".format(*model.components)
-    runtime.display.say(f"Fitted {'spectral potentials' if model.latent_space.on_grid else mixtures}.")
+    runtime.display.detail(f"Fitted {'spectral potentials' if model.latent_space.on_grid else mixtures}.")
 
 
 def start(model: Model, origin: int, x_0: Tensor, x_1: Tensor, reference: Reference) -> Pairs:

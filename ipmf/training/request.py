@@ -49,6 +49,7 @@ class Request:
     weights: Any = None
     carry: Sequence[str] = ()
     shared: Shared = field(default_factory=Shared)
+    verbose: bool = False
     time_change: TimeChange | None = None
     """What turns Brownian motion, with the setting `epsilon`, into the user's reference."""
 

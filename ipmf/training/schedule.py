@@ -96,12 +96,13 @@ class Schedule:
         """Return the stage's progress. A timed run gives it the share `allowed` of the time left."""
         return self.progress.stage_step / self.settings.first_steps
 
-    def overall_share(self) -> float:
-        """Return the share of the whole run that is done, for the display."""
-        first, progress = self.settings.first_steps, self.progress
-        bridge = len(self.turns) * (first + self.length * self.settings.iteration_steps)
-        left = len(progress.stages) * first - progress.stage_step + (1 - self.run_share()) * bridge
-        return progress.total_steps / (progress.total_steps + left or 1)
+    def outlook(self) -> tuple[float, float]:
+        """Return the share that is done of the current stage, and the seconds left of it at its pace so far.
+
+        Stages differ too much in pace for one to predict the next.
+        """
+        share = self.stage_share(1) if self.progress.stages else self.run_share()
+        return share, (self.progress.seconds - self.progress.stage_began) * (1 - share) / max(share, 1e-9)
 
     def open_phase(self) -> None:
         """Called before a phase's first replay buffer."""
@@ -200,8 +201,10 @@ class TimedSchedule(Schedule):
     def stage_share(self, allowed: float) -> float:
         return self.run_share() / allowed if self.progress.stage_step else 0.0
 
-    def overall_share(self) -> float:
-        return min(1.0, self.progress.seconds / (60 * self.length))
+    def outlook(self) -> tuple[float, float]:
+        """Both are of the whole run."""
+        share = min(1.0, self.progress.seconds / (60 * self.length))
+        return share, 60 * self.length * (1 - share)
 
     @property
     def _seconds(self) -> float:

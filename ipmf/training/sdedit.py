@@ -96,7 +96,7 @@ def edited_starts(trainer: Trainer, problem: Problem, pretrained: Editor | None)
         pairs = runtime.distributed.on_rank_zero(
             lambda: _edit_some(trainer.model, problem, settings, edit, share)
         )
-        runtime.display.say(f"SDEdit made {len(pairs[0]):,} pairs at strength {settings.strength:g}.")
+        runtime.display.detail(f"SDEdit made {len(pairs[0]):,} pairs at strength {settings.strength:g}.")
         if path:
             tensor_file.write(path, _KIND, {}, dict(zip(("inputs", "outputs"), pairs, strict=True)))
     paired = Paired([*map(_loader, pairs)], len(pairs[0]), runs_user_code=False)

@@ -43,15 +43,14 @@ class Runtime:
 @contextmanager
 def open_runtime(
     distributed: Distributed,
-    shown: bool,
+    display: Display,
     out: Path | None,
     fingerprints: dict[str, str],
     defaults: dict[str, Any],
 ) -> Iterator[Runtime]:
-    """Open a run's console and lock its folder. Only rank 0 gets either."""
-    is_main = distributed.is_main
-    claim = run_folder.claim(out, fingerprints, defaults) if out and is_main else nullcontext()
-    with claim as folder, Display(shown, is_main) as display, torch.enable_grad():
+    """Open a run's console and, on rank 0, lock its folder."""
+    claim = run_folder.claim(out, fingerprints, defaults) if out and distributed.is_main else nullcontext()
+    with claim as folder, display, torch.enable_grad():
         yield Runtime(distributed, display, folder)
 
 

@@ -14,11 +14,12 @@ from ipmf.training.display import Display
 
 _MEASURED_VALUES_PER_MINUTE = 2**17  # Bounds the time that a short run spends on validation.
 FEWEST_MEASURED, _MOST_MEASURED_VALUES = 8, 2**23
+FEWEST_COMPARED = 16  # On fewer samples, chance would decide between a model and its baselines.
 _GROWING_FOR = 3  # The iterations in a row that an error must rise for, to count as growing.
 
 
 class Validator:
-    """Measures what suits any data. A kind of data may add metrics, baselines and a closing report."""
+    """Measures what suits any data. A kind of data may add metrics and a closing report."""
 
     reported: ClassVar[tuple[str, ...]] = ("marginal_error", "transport_cost", "coupling_change")
     """The metrics that the log shows."""
@@ -63,7 +64,7 @@ class Validator:
         }
 
     def metrics(self, origin: int, y: Tensor, previous: Tensor | None) -> dict[str, float | None]:
-        """Score one direction's outputs, in the units of epsilon. docs/convergence.md defines the metrics."""
+        """Score one direction's outputs, in the units of epsilon. docs/metrics.md defines the metrics."""
         model, scale, x, real = self.model, self.model.space.scale, self.held_out[origin], self.real[origin]
         spread, enough = float(y.var(0, correction=0).mean()) or 1.0, min(len(y), len(real)) > 1
         return {
@@ -72,10 +73,6 @@ class Validator:
             "coupling_change": None if previous is None else mse(y, previous) / spread,
             **({"potential": model.components[origin]} if origin in model.on_potentials else {}),
         }
-
-    def baselines(self) -> dict[str, dict[str, Any]]:
-        """Return a record like those of `measure` for each baseline, to show before training."""
-        return {}
 
     def summary(self, record: dict[str, Any]) -> str:
         return ", ".join(
@@ -106,9 +103,18 @@ class Validator:
         """Whether to record the last iteration as the best. A run with no best one returns its last."""
         return False
 
-    def report(self, display: Display) -> None:
-        """Score the finished model beside the baselines."""
-        return
+    @classmethod
+    def report(cls, model: Model, problem: Problem, display: Display) -> None:
+        """Show the finished model's scores beside the baselines, if enough samples are held out."""
+        if (count := min(len(each.held_out) for each in problem.marginals)) < FEWEST_COMPARED:
+            display.say(f"{count} held-out samples are too few to score. Give more to ipmf evaluate.")
+        elif not display.console.quiet and (table := cls.comparison(model, problem)):
+            display.say(f"The outputs for held-out samples, beside the baselines:\n{table}")
+
+    @classmethod
+    def comparison(cls, model: Model, problem: Problem) -> str | None:
+        """Return the table for `report`, if this kind of data has one."""
+        return None
 
 
 def _is_growing(errors: Sequence[float], noise: float) -> bool:

@@ -1,19 +1,32 @@
 import json
+import re
+import shlex
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import blobs, same_weights
+from support import blobs, same_weights, squares
 
 import ipmf
+from ipmf.settings import DESCRIPTIONS, read_toml
 
 
 def test_train_info_translate(cli, folders, tiny_config, tmp_path):
     run = tmp_path / "run"
     trained = cli(
-        "train", *folders, "--out", run, "--config", tiny_config, "--iterations", 2, "--start", "identity"
+        "train",
+        *folders,
+        "--out",
+        run,
+        "--config",
+        tiny_config,
+        "--iterations",
+        2,
+        "--start",
+        "identity",
+        "--verbose",
     )
     assert trained.status == 0
     for fact in (
@@ -54,6 +67,29 @@ def test_train_info_translate(cli, folders, tiny_config, tmp_path):
     names = sorted(path.relative_to(folders[1]) for path in folders[1].rglob("*.*"))
     for name, expected in zip(names, ipmf.load(run).sample(folders[1], "backward", 2, 3), strict=True):
         np.testing.assert_array_equal(Image.open(tmp_path / "out" / name), expected)
+
+
+def test_every_setting_is_a_flag(cli, folders, tmp_path):
+    flags = "--iterations 0 --first-steps 2 --batch-size 4 --width 8 --learning-rate 0.003 --no-calibrate"
+    assert cli("train", *folders, "--out", tmp_path / "run", *flags.split()).status == 0
+    used = read_toml(tmp_path / "run" / "settings.toml")
+    assert (used["batch_size"], used["learning_rate"], used["calibrate"]) == (4, 0.003, False)
+    for command in ("train", "tradeoff"):
+        listed = set(re.findall(r"--([\w-]+)", cli(command, "--help").out))
+        assert {name.replace("_", "-") for name in DESCRIPTIONS} <= listed
+
+
+@pytest.mark.parametrize("held_out", [8, 16])
+def test_the_log_ends_with_the_baselines_and_a_command_that_runs(cli, tiny_config, tmp_path, held_out):
+    np.savez(file := tmp_path / "pictures.npz", a=squares(0), b=squares(1))
+    sides, run = (f"{file}:a", f"{file}:b"), tmp_path / "my run"
+    said = cli("train", *sides, "--out", run, "--config", tiny_config, "--held-out", held_out).err
+    assert "Iteration 1" not in said and "weights each way" not in said
+    assert bool(re.search(r"\| forward +\| copying +\|[^|]*\| 1 +\| 0 ", said)) == (held_out == 16)
+    assert ("too few to score" in said) == (held_out == 8)
+    given = {"INPUT": sides[0], "OUTPUT": tmp_path / "out.npy"}
+    assert cli(*(given.get(word, word) for word in shlex.split(said.split("Next: ipmf ")[1]))).status == 0
+    assert np.load(given["OUTPUT"]).shape == squares(0).shape
 
 
 def test_a_root_folder_and_a_runs_own_settings_repeat_the_run(cli, folders, tiny_config, tmp_path):

@@ -8,8 +8,10 @@ from support import TINY, blobs, mostly_slow
 
 import ipmf
 from ipmf.model import Model
+from ipmf.settings import Settings
 from ipmf.training import validation
 from ipmf.training.phases import Learner
+from ipmf.training.schedule import Progress, Schedule
 
 
 @pytest.fixture
@@ -131,3 +133,11 @@ def test_calibration_and_postprocessing_keep_within_a_timed_run(slow_machine, mo
     monkeypatch.setattr(Model, "simulate", slow_simulate)
     ipmf.fit(*blobs(20_000), held_out=64, potential=False, **TINY | {"iterations": None, "minutes": 1})
     assert now[0] - 1 == pytest.approx(60, rel=0.07)
+
+
+def test_the_time_left_is_true_though_an_earlier_stage_was_slower():
+    settings = Settings(iterations=0, first_steps=100, iteration_steps=10)
+    progress = Progress(["refiner"], stage_step=25, stage_began=10, seconds=260)
+    assert Schedule(settings, progress, [(0,), (1,)]).outlook() == (0.25, 750)
+    progress = Progress(turn=1, step=50, total_steps=250, stage_began=1010, seconds=1013)
+    assert Schedule(settings, progress, [(0,), (1,)]).outlook() == (0.75, 1)
