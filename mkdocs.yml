@@ -1,13 +1,23 @@
 site_name: ipmf
 strict: true
-hooks: [tools/site_files.py]
+hooks: [tools/site_hooks.py]
 theme:
-  name: readthedocs
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy, search.highlight, toc.integrate]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+extra_css: [docs/site.css]
 validation:
   omitted_files: warn
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn
+markdown_extensions:
+  - toc: { permalink: true, toc_depth: 4 }
+  - pymdownx.superfences
+  - pymdownx.arithmatex: { generic: true }
 plugins:
   - search
   - mkdocstrings:
@@ -16,38 +26,37 @@ plugins:
           options:
             heading_level: 3
             show_root_heading: true
+            show_object_full_path: true
+            separate_signature: true
+            docstring_section_style: list
             show_source: false
             show_bases: false
             members_order: source
             merge_init_into_class: true
             filters: ["!^_"]
 nav:
-  - README.md
-  - docs/start.md
+  - Home: README.md
+  - examples/README.md
   - Guides:
       - docs/photos.md
-      - docs/tables.md
-      - docs/fields.md
-      - docs/cells.md
+      - docs/steering.md
       - docs/sampling.md
-      - docs/tradeoff.md
-      - docs/choosing.md
+      - docs/tables.md
+      - docs/cells.md
+      - docs/fields.md
       - docs/core.md
-      - examples/README.md
-  - Method:
-      - docs/method.md
-      - docs/solvers.md
-      - docs/claims.md
       - docs/convergence.md
+  - Background:
+      - docs/method.md
       - docs/benchmarks.md
-  - Reference:
-      - docs/api.md
+  - Look up:
       - docs/reference.md
-      - docs/cli.md
-      - docs/settings.md
-      - docs/data.md
       - docs/runs.md
+      - docs/settings.md
+      - docs/metrics.md
+      - docs/image-reference.md
+      - docs/table-reference.md
       - checkpoints/README.md
-  - CHANGELOG.md
-  - docs/development.md
+      - CHANGELOG.md
+      - docs/development.md
 not_in_nav: checkpoints/*.md

@@ -105,21 +105,21 @@ class CFM:
         return 2 * x - 1 if self.images else x
 
 
-def coordinates_of(bridge, sides):
+def latents_of(bridge, sides):
     """Each side as the states that the bridge moves."""
     return [*map(bridge._model.latent_space.encode, map(bridge.encode, sides, DIRECTIONS))]
 
 
 def with_map(bridge, maps):
-    """The model, with a map for each direction in the place of the bridge between its coordinates."""
+    """The model, with a map for each direction in the place of the bridge between its latents."""
     model = copy.copy(bridge._model)
     model.simulate = lambda z, origin, *_, **__: maps[origin](z)
     return ipmf.Bridge(model)
 
 
 def with_gaussian_map(bridge, sides):
-    """The optimal map between Gaussians that are fitted to the coordinates takes the bridge's place."""
-    ends = coordinates_of(bridge, sides)
+    """The optimal map between Gaussians that are fitted to the latents takes the bridge's place."""
+    ends = latents_of(bridge, sides)
     maps = (ot.gaussian.empirical_bures_wasserstein_mapping(*pair) for pair in (ends, ends[::-1]))
     return with_map(bridge, [lambda z, each=each: z @ each[0] + each[1] for each in maps])
 

@@ -33,8 +33,9 @@ def measured(folder, model, features):
 
     own, nearer = (bridge.sample(x, seed=0, similarity=at).clamp(0, 1) for at in (0.5, 0.75))
     faded = x.lerp(own, (mse(x, nearer) / mse(x, own)) ** 0.5)
-    errors = (4 * mse(few, bridge.sample(few, seed=0, similarity=at).clamp(0, 1)) for at in POSITIONS)
-    return {f"MSE at {at:g}": f"{error:.4f}" for at, error in zip(POSITIONS, errors, strict=True)} | {
+    errors = {at: 4 * mse(few, bridge.sample(few, seed=0, similarity=at).clamp(0, 1)) for at in POSITIONS}
+    return {f"MSE at {at:g}": f"{errors[at]:.4f}" for at in (0, 0.5, 1)} | {
+        "steps of 0.1 in which MSE falls": int((np.diff([*errors.values()]) < 0).sum()),
         "FID at 0": distance(bridge.sample(x, seed=0, similarity=0)),
         "FID at 0.5": distance(own),
         "FID at 0.75": distance(nearer),

@@ -1,4 +1,4 @@
-"""A photo model beside copying and a colour map, in DINOv2's features. Needs `pip install ".[features]"`."""
+"""A photo model beside copying and a colour map, in DINOv2's features."""
 
 import argparse
 import copy
@@ -52,14 +52,14 @@ def ablations(bridge, sides):
     if bridge._model.settings["encoder"] not in REFINED:
         return {
             "without the refiner": without_refiner(bridge),
-            "the Gaussian map for the bridge": with_gaussian_map(bridge, sides),
+            "Gaussian map": with_gaussian_map(bridge, sides),
         }
     few = [side[:MOST_ENCODED] for side in sides]
     short = {"iterations": 0, "first_steps": FIRST_STEPS, "held_out": 2, "progress": False}
     return {
         "no move": with_map(bridge, [lambda z: z] * 2),
-        "the Gaussian map for the bridge": with_gaussian_map(bridge, few),
-        "the first fit from identity": ipmf.tradeoff(*few, starts="identity", init=bridge, **short).bridge,
+        "Gaussian map": with_gaussian_map(bridge, few),
+        "first fit from identity": ipmf.tradeoff(*few, starts="identity", init=bridge, **short).bridge,
     }
 
 
@@ -111,13 +111,13 @@ def main():
         fid = [f"{frechet_distance(inception(y), for_fid[1 - origin]):.0f}"] if inception else []
         return [*realism(y, origin), f"{structure(x, y):.2f}", f"{mse(x, y):.3f}", *fid]
 
-    rows = [[name, *figures(method, 0), *figures(method, 1)] for name, method in methods.items()]
-    blank = [""] * (2 + args.fid)
-    rows.append(
-        ["real pictures", *realism(2 * tests[1] - 1, 0), *blank, *realism(2 * tests[0] - 1, 1), *blank]
-    )
-    columns = [[f"{way}: {FIGURES[0]}", *FIGURES[1:], *["FID"] * args.fid] for way in ("forward", "backward")]
-    publish(args, args.table, ["", *columns[0], *columns[1]], rows)
+    rows = []
+    for origin, way in enumerate(DIRECTIONS):
+        rows += [[way, name, *figures(method, origin)] for name, method in methods.items()]
+        rows.append(
+            [way, "real pictures", *realism(2 * tests[1 - origin] - 1, origin), *[""] * (2 + args.fid)]
+        )
+    publish(args, args.table, ["direction", "answer", *FIGURES, *["FID"] * args.fid], rows)
 
 
 if __name__ == "__main__":

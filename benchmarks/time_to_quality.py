@@ -4,15 +4,12 @@ ipmf has a run of each length. torchcfm has one run, which is scored at each len
 """
 
 import argparse
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import reporting
 import torch
-from contenders import by_torchcfm, coordinates_of, with_gaussian_map, with_map
+from contenders import by_torchcfm, latents_of, with_gaussian_map, with_map
 from digit_judge import DigitJudge
 from matplotlib.figure import Figure
 from mixtures import SAMPLES
@@ -63,27 +60,6 @@ def by_ipmf(*sides, **settings):
     return ipmf.fit(*sides, seed=0, device="cpu", **settings), (time.monotonic() - began) / 60
 
 
-def by_checkout(checkout, folder, minutes, count):
-    """Translate the first test pictures with the ipmf in another checkout."""
-    inputs = (folder / "testA").resolve()
-    with tempfile.TemporaryDirectory() as scratch:
-        for words in (
-            [
-                "train",
-                folder.resolve(),
-                "--minutes",
-                str(minutes),
-                "--device",
-                "cpu",
-                "--out",
-                f"{scratch}/run",
-            ],
-            ["translate", f"{scratch}/run", inputs, "--out", f"{scratch}/out"],
-        ):
-            subprocess.run([sys.executable, "-m", "ipmf", *words], cwd=checkout, check=True)
-        return read(sorted(Path(scratch, "out").iterdir())[:count])
-
-
 def of_pictures(args):
     """Return the figures' formats, and rows of (method, minutes, figures) that are made as they are taken."""
     folders = [args.folder / name for name in ("trainA", "trainB", "testA", "testB")]
@@ -104,26 +80,19 @@ def of_pictures(args):
                 bridge.save(args.out / f"{args.task}-{length:g}.safetensors")
             yield "ipmf", minutes, bridge.sample(x, seed=0)
             yield (
-                "closed form, ipmf's coordinates",
+                "Gaussian map in ipmf's latents",
                 minutes,
                 with_gaussian_map(bridge, sides).sample(x, seed=0),
             )
-            ends = coordinates_of(bridge, sides)
+            ends = latents_of(bridge, sides)
             for _, cfm in by_torchcfm(*ends, bridge._model.state_epsilon, [clock.minutes]):
                 yield (
-                    "torchcfm, ipmf's coordinates",
+                    "torchcfm in ipmf's latents",
                     minutes,
                     with_map(bridge, [cfm.sample]).sample(x, seed=0),
                 )
         for minutes, cfm in by_torchcfm(*sides, None, args.minutes + args.longer):
-            yield "torchcfm, pixels", minutes, cfm.sample(x)
-        if args.against:
-            minutes = max(args.minutes + args.longer)
-            yield (
-                f"ipmf in {args.against.name}",
-                minutes,
-                by_checkout(args.against, args.folder, minutes, len(x)),
-            )
+            yield "torchcfm in pixels", minutes, cfm.sample(x)
 
     def rows():
         for name, minutes, y in outputs():
@@ -182,7 +151,6 @@ def main():
     parser.add_argument("folder", type=Path, nargs="?", help="for pictures: trainA, trainB, testA and testB")
     parser.add_argument("--minutes", nargs="+", type=float, default=[1, 2, 5, 10], help="in rising order")
     parser.add_argument("--longer", nargs="+", type=float, default=[], help="further lengths for torchcfm")
-    parser.add_argument("--against", type=Path, help="another checkout of ipmf, to train for the last length")
     parser.add_argument("--features", default="facebook/dinov2-small@112", help="those that score faces")
     parser.add_argument(
         "--mnist", default="data", help="torchvision's root folder, for the digits' classifier"
@@ -200,7 +168,7 @@ def main():
     table.sort(key=lambda row: names.index(row[0]))
     reporting.publish(args, f"time-{args.task}", ["", "minutes", *forms], table)
     if args.write:
-        draw(rows, next(iter(forms)), reporting.PAGE.with_name(f"time-{args.task}.png"))
+        draw(rows, next(iter(forms)), reporting.PAGE.parent / "pictures" / f"time-{args.task}.png")
 
 
 if __name__ == "__main__":

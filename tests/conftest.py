@@ -1,4 +1,5 @@
 import os
+import shutil
 from types import SimpleNamespace
 
 import hypothesis
@@ -83,3 +84,28 @@ def shared_data():
 @pytest.fixture
 def random():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    webdriver = pytest.importorskip("selenium.webdriver")
+    program, driver = (
+        shutil.which("chromium") or shutil.which("chromium-browser"),
+        shutil.which("chromedriver"),
+    )
+    if not (program and driver):
+        pytest.skip("chromium and chromedriver are not on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    quiet = ("gpu", "quic", "background-networking", "component-update", "sync")
+    for flag in (
+        "headless",
+        "no-first-run",
+        f"user-data-dir={tmp_path_factory.mktemp('profile')}",
+        *(f"disable-{each}" for each in quiet),
+    ):
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome

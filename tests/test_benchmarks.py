@@ -31,10 +31,10 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "fields": ("--cases signals --samples 20", {"TESTED": 4}),
     "gaussians": ("--start ot", {"SAMPLES": 50, "HELD_OUT": 50}),
     "gpu": ("--kinds vectors shapes --steps 6 --no-tests", {}),
+    "interfaces": ("DATA/rows DATA/patches", {"ROWS": 400, "SCORED": 40, "PHOTOS": 8, "LARGE": (80, 60)}),
     "known_tone": ("DATA/trainA --count 2", {"TESTED": 2}),
     "million_cells": ("--cells 40 --config DATA/tiny.toml", {"GENES": 260}),
     "mixtures": ("--dimensions 2 --epsilons 1", {"SAMPLES": 50}),
-    "photo_speed": ("MODEL DATA/trainA/0.png --count 1", {"LARGE": (80, 60)}),
     "photos": ("DATA MODEL --features edges --ablate", {}),
     "photos patches": ("DATA DATA/patches --features edges --ablate --table zebras", {"FIRST_STEPS": 2}),
     "shapes": ("", {"DIMENSION": 2}),
@@ -88,6 +88,7 @@ def data(tmp_path_factory):
     (root / "tiny.toml").write_text("iterations = 0\nfirst_steps = 2\nbatch_size = 8\nsteps = 2")
     ipmf.fit(root / "trainA", root / "trainB", out=root / "run", **TINY)
     ipmf.fit(root / "trainA", root / "trainB", out=root / "patches", **PATCHES)
+    ipmf.fit(*blobs(), out=root / "rows", **TINY)
     return root
 
 
@@ -96,6 +97,7 @@ def page(monkeypatch, tmp_path):
     """A copy of docs/benchmarks.md with its tables emptied."""
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     reporting = importlib.import_module("reporting")
+    (tmp_path / "pictures").mkdir()
     (path := tmp_path / "page.md").write_text(
         re.sub(r"(?m)^\|.*\n", "", reporting.PAGE.read_text("utf-8")), "utf-8"
     )
@@ -108,7 +110,7 @@ def in_this_process(kind, what, *arguments):
     sys.argv = [what, *map(str, arguments)]
     with suppress(SystemExit):
         runpy.run_module(what, run_name="__main__") if kind == "-m" else exec(what)
-    assert kind == "-c" or Path(sys.argv[sys.argv.index("--out") + 1]).exists()
+    assert "--out" not in sys.argv or Path(sys.argv[sys.argv.index("--out") + 1]).exists()
     return len(sys.argv[3 % len(sys.argv)]), 1.0
 
 

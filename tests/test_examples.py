@@ -215,7 +215,7 @@ def test_the_notebook(tmp_path):
     )
     assert float(re.search(r"off by (\S+)", said)[1]) < 0.05
     assert float(re.search(r"radius of (\d\.\d+)", said)[1]) == pytest.approx(4, abs=0.1)
-    assert "First fit at" in said
+    assert "Finished the first fit in" in said
     assert "\x1b" not in said, "a terminal's bar"
     assert sum("image/png" in each for each in shown) == 3
     bar, summary = (each["text/html"] for each in shown if "text/html" in each)

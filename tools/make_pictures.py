@@ -1,37 +1,54 @@
-"""Draws the README's winter.jpg and shapes.png with the shipped models.
+"""Runs each guide's first block and the gallery's examples, and puts their pictures in docs/pictures.
 
-python tools/make_pictures.py data/colored-mnist/testA
+python tools/make_pictures.py [NAME ...]    a guide's or an example's; by default all
 """
 
+import re
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 from PIL import Image
 
-import ipmf
-from ipmf.demos.shoes import load_shoes
+ROOT = Path(__file__).parents[1]
+PICTURES = ROOT / "docs" / "pictures"
+GUIDES = ("photos", "steering", "sampling", "tables", "cells", "fields", "core", "convergence")
+EXAMPLES = {  # Each example's picture.
+    "translate": "dial.jpg",
+    "fields": "fields.png",
+    "reference_paths": "paths.png",
+    "torchsde_sampling": "paths.png",
+    "adversarial_loop": "adversarial.png",
+    "shoes_in_pixels": "shoes.png",
+}
 
-ROOT, SHOWN, POSITIONS = Path(__file__).parents[1], 8, (1, 0.75, 0.5, 0)
+
+def made_by(arguments, picture):
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("checkpoints", "examples"):
+            Path(folder, name).symlink_to(ROOT / name)
+        subprocess.run([sys.executable, *arguments], cwd=folder, check=True)
+        return Image.open(Path(folder, picture)).convert("RGB")
 
 
-def shipped(name):
-    return ipmf.load(ROOT / "checkpoints" / f"{name}.safetensors")
+def draw_guide(name):
+    text = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+    code, file = re.search(r"(?s)```python\n(.*?)```.*?\(pictures/(.*?)\)", text).groups()
+    picture = made_by(["-c", code], file)
+    if name == "photos":
+        picture = Image.fromarray(np.hstack([Image.open(ROOT / "examples" / "landscape.jpg"), picture]))
+    save(picture, file)
 
 
-photo = Image.open(ROOT / "examples" / "landscape.jpg")
-pair = Image.fromarray(np.hstack([photo, shipped("summer2winter").sample(photo, seed=0)]))
-pair.thumbnail((1800, 1800), Image.Resampling.LANCZOS)
-pair.save(ROOT / "docs" / "winter.jpg", quality=85)
+def save(picture, file):
+    picture.thumbnail((1600, 1600), Image.Resampling.LANCZOS)
+    picture.save(PICTURES / file, quality=85)
 
-threes = np.stack([Image.open(path) for path in sorted(Path(sys.argv[1]).iterdir())[:SHOWN]])
-inputs = {"shoes": load_shoes()["test_sneakers"][:SHOWN], "colored-mnist": threes}
-figure = Figure((10, 3.05), layout="constrained")
-for axes, (name, x) in zip(figure.subplots(1, 2), inputs.items(), strict=True):
-    bridge = shipped(name)
-    rows = [x, *(bridge.sample(x, seed=0, similarity=value) for value in POSITIONS)]
-    axes.imshow(np.vstack([np.hstack(row) for row in rows]), "gray", interpolation="nearest")
-    axes.set_yticks((np.arange(len(rows)) + 0.5) * x.shape[1], ["input", *map(str, POSITIONS)])
-    axes.set_xticks([])
-figure.savefig(ROOT / "docs" / "shapes.png", dpi=120)
+
+for name in sys.argv[1:] or [*GUIDES, *(f"{each}.py" for each in EXAMPLES)]:
+    if file := EXAMPLES.get(name.removesuffix(".py")) if name.endswith(".py") else None:
+        save(made_by([f"examples/{name}"], file), f"example-{Path(name).stem}{Path(file).suffix}")
+    else:
+        draw_guide(name)

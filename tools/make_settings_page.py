@@ -39,8 +39,8 @@ def declarations():
     def row(field):
         default = "[recipe](#recipes)" if field.name in (*IN_RECIPES, "network") else shown(field.default)
         default = "by data" if field.name in ("epsilon", "encoder") else default
-        more = field.metadata["more"]
-        return [f"`{field.name}`", default, field.metadata["description"] + f" [More]({more})." * bool(more)]
+        name, more = f"`{field.name}`", field.metadata["more"]
+        return [f"[{name}]({more})" if more else name, default, field.metadata["description"]]
 
     return "\n\n".join(
         f"### {group.__doc__}\n\n"
