@@ -153,7 +153,7 @@ class Tables(Kind):
         space, tables, notices = fit_vector_space(
             given[0], given[1], standardise, options.aside, [] if self.copies_text else categories
         )
-        encoder = options.encoder or ("pca" if is_wide(space) else "none")
+        encoder = options.encoder or ("pca" if is_wide(space) and not options.from_noise else "none")
         if not {"none": True, "pca": len(space.shape) == 1, "external": not space.choices}.get(encoder):
             raise InputError(f"The encoder {encoder} is not for {space.describe()}. Leave out encoder.")
         checksums = [fingerprint(table, _cells(table, space.choices.categories)) for table in given]

@@ -33,7 +33,7 @@ from ipmf.training.pairs import PairSource
 from ipmf.training.phases import fit_bridge
 from ipmf.training.trainer import Runtime, Trainer
 
-PAIRS_FILE, _KIND = "prior.safetensors", "ipmf pairs"
+PAIRS_FILE, _KIND = "sdedit.safetensors", "ipmf pairs"
 _PRIOR_SHARE, _EDITING_SHARE = 0.25, 0.15  # Shares of a timed run. A pretrained prior's editing takes both.
 _MOST_VALUES = 2**26  # The most values in one end of the pairs: 256 MiB.
 _MOMENT_ROWS = 1024

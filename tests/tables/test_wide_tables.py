@@ -38,6 +38,13 @@ def moved(run):
     return ipmf.load(run).sample(counts(400, 0), seed=0)
 
 
+def test_a_wide_table_is_generated_in_its_own_columns_and_its_run_resumes(tmp_path):
+    rows, settings = np.random.default_rng(0).normal(size=(40, GENES)), TINY | {"out": tmp_path}
+    ipmf.fit(None, rows, **settings | {"iterations": 0})
+    resumed = ipmf.fit(None, rows, **settings)
+    assert (resumed.encode(rows, "backward").shape, len(resumed.history)) == (rows.shape, 2)
+
+
 @pytest.mark.slow
 def test_counts_come_back_as_sparse_counts_of_the_same_cell_types(run, moved):
     y, real = moved.X.toarray(), counts(600, 1).X.toarray()

@@ -62,7 +62,7 @@ def test_sdedit_trains_a_prior_of_the_target_once(tmp_path, random, monkeypatch)
     x, y = random.normal(size=(2000, 1)), random.choice([-1.0, 1.0], (2000, 1))
     settings = TINY | {"start": "sdedit", "edits": 500, "first_steps": 300, "batch_size": 128, "width": 32}
     space = ipmf.fit(x, y, out=tmp_path, **settings)._model.space
-    inputs, edits = map(space.decode, sdedit.read_edits(tmp_path / sdedit.PAIRS_FILE))
+    inputs, edits = map(space.decode, sdedit.read_edits(tmp_path / "sdedit.safetensors"))
     assert np.abs(np.abs(edits) - 1).mean() < 0.15, "a Gaussian's is 0.54"
     assert np.corrcoef(inputs.T, edits.T)[0, 1] > 0.25
     monkeypatch.setattr(sdedit, "_trained_editor", None)
