@@ -115,7 +115,7 @@ def of_mixtures(args):
         yield "the true sampler", None, lambda x: truth.translate(x, 0)
         closed = GaussianBridge.between(ends, [torch.ones(SAMPLES, 1)] * 2, truth.epsilon)
         yield (
-            "closed form",
+            "Gaussian bridge",
             None,
             lambda x: closed.sample(torch.tensor(x).float(), torch.ones(1, 1), torch.randn(x.shape)),
         )

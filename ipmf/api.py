@@ -69,7 +69,7 @@ def fit(
             returns them as pairs.
         minutes: How long the whole call should take. By default 10 for images and otherwise 2.
         iterations: In place of `minutes`, the number of IPMF iterations after the first fit. Such a run
-            is reproducible from its seed.
+            is reproducible from its seed, on a CPU.
         out: A run folder to write, or to resume.
         seed: Seeds everything, the global generators that callables draw from included.
         network: "gradient", "mlp", "unet" or "photo"; or your own module, which is called as `network(x, t)`

@@ -50,7 +50,8 @@ class Bridge:
         """Wrap networks that you trained, as with `ipmf.core`, for saving, sampling and `ipmf.evaluate`.
 
         Generators, as `adversarial_losses` trains, give a Markov chain. They are known by a third argument,
-        a standard normal latent, or by drawing noise of their own.
+        a standard normal latent, or by drawing noise of their own. Seeded results of the second kind also
+        depend on the batch size.
 
         Args:
             forward: `forward(x_t, t)` predicts the target's end.

@@ -18,7 +18,7 @@ from ipmf.training.distributed import Distributed
 from ipmf.training.hooks import writer_class
 from ipmf.training.inheritance import Inherited, inherit
 from ipmf.training.launch import launch
-from ipmf.training.log import announce_data, announce_training, conclude, next_step
+from ipmf.training.log import announce_data, announce_training, conclude
 from ipmf.training.request import Request
 from ipmf.training.setup import Setup, dry_run, prepare
 from ipmf.training.trainer import Trainer, open_runtime
@@ -57,10 +57,8 @@ def train(request: Request, began: float | None = None, problem: Problem | None 
             else:
                 hooks = [as_hook(each, trainer) for each in callbacks]
                 launch(trainer, setup, began, hooks, request.tensorboard, request.shared.codec_only)
-                if problem is None and distributed.is_main and not trainer.stopping:
+                if problem is None and distributed.is_main and (trainer.is_finished or not trainer.stopping):
                     conclude(trainer, setup)
-            if out and problem is None and not (trainer.stopping or request.shared.kind):
-                display.say(next_step(out, setup.model.space.from_noise))
     model = trainer.best_model()
     model.directions.requires_grad_(False)
     return model

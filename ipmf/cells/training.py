@@ -33,7 +33,6 @@ from ipmf.tables.scales import ColumnScales
 from ipmf.tables.statistics import fit_snapshot_space, is_wide
 from ipmf.training.display import Display
 from ipmf.training.distributed import Distributed
-from ipmf.training.log import next_step
 from ipmf.training.request import Request, Shared, column_names, given_values
 
 _RECORD, _MOST_SNAPSHOTS = "series.json", 64
@@ -149,7 +148,7 @@ def train_series(request: Request, column: str | None) -> Chain:
         chain = Chain(times, models, column)
         if out:
             distributed.on_rank_zero(lambda: save_chain(chain, out / model_file.NAME_IN_RUN))
-            display.say(next_step(out))
+            display.say(f"The series is in {out}.")
     return chain
 
 

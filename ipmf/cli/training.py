@@ -1,5 +1,7 @@
 """The commands that train: `train` and `tradeoff`."""
 
+import os
+import shlex
 from time import monotonic
 from typing import Annotated, Any
 
@@ -55,6 +57,10 @@ def train(
         fitting.train(options.request_from(**flags), began)
     else:
         train_series(options.request_from(**flags), time)
+    words = ["generate", str(out), "--count", "64"] if from_noise else ["translate", str(out), "INPUT"]
+    words += ["--condition", "VALUE"] * bool(from_noise and condition)
+    if os.environ.get("RANK", "0") == "0":
+        echo(f"Next: ipmf {shlex.join(words)} --out OUTPUT", err=True)
 
 
 @options.with_settings

@@ -25,22 +25,19 @@ _TRANSLATED_TWICE, _MOST_REMEMBERED = 16, 512
 _MEMORISING, _IGNORING = 0.25, 0.05
 # Sums of the two directions' balances this close are a tie, since few held-out images measure them roughly.
 _TIE = 0.3
-_COMPARED = {"untranslated": "distance to real, over copying's", "structure": "edges kept", "mse": "MSE"}
 
 
 class ImageValidator(Validator):
     reported = "mse", "ssim", "structure", "untranslated", "coupling_change"
 
-    def __init__(self, model: Model, problem: Problem, count: int) -> None:
+    def __init__(self, model: Model, problem: Problem, count: int, remembers: bool = True) -> None:
+        """If it `remembers`, it loads some training images, to tell whether outputs repeat them."""
         super().__init__(model, problem, count)
         self.colour_maps = problem.baseline
-
-    @cached_property
-    def training(self) -> dict[int, "TrainingImages"]:
-        return {
+        self.training = {
             side: TrainingImages(marginal.each_up_to(_MOST_REMEMBERED, "view"), marginal.held_out)
-            for side, marginal in enumerate(self.marginals)
-            if marginal.count
+            for side, marginal in enumerate(problem.marginals)
+            if marginal.count and remembers
         }
 
     @classmethod
@@ -53,17 +50,21 @@ class ImageValidator(Validator):
         return super().metrics(origin, y, previous) | self._picture_metrics(origin, y)
 
     @classmethod
-    def comparison(cls, model: Model, problem: Problem) -> str:
-        self, rows = cls(model, problem, FEWEST_COMPARED * (1 if _is_slow(model) else 8)), []
-        for origin in (0,) if model.space.from_noise else (0, 1):
-            x = self.held_out[origin]
-            answers = {"bridge": model.transport_all(x, origin, 0, self.conditions[origin])}
-            answers |= {"copying": x, "colour map": self.colour_maps[origin](x)} if self.colour_maps else {}
-            for name, y in answers.items():
-                found = self._scores(origin, y)
-                rows.append([DIRECTIONS[origin], name, *(found[each] for each in _COMPARED)])
-        shown = [["" if cell is None else cell for cell in row] for row in rows]
-        return text_table(["direction", "answer", *_COMPARED.values()], shown)
+    def comparison(cls, model: Model, problem: Problem) -> str | None:
+        if not problem.baseline:  # Noise is no picture to compare an output with.
+            return None
+        closing, rows = cls(model, problem, FEWEST_COMPARED * (1 if _is_slow(model) else 8), False), []
+        for origin, x in enumerate(closing.held_out):
+            y = model.transport_all(x, origin, 0, closing.conditions[origin])
+            for name, outputs in {
+                "bridge": y,
+                "copying": x,
+                "colour map": problem.baseline[origin](x),
+            }.items():
+                found = closing._scores(origin, outputs)
+                distance = found["edges_frechet" if found["untranslated"] is None else "untranslated"]
+                rows.append([DIRECTIONS[origin], name, distance, found["structure"], found["mse"]])
+        return text_table(["direction", "answer", "distance to real", "structure", "mse"], rows)
 
     def warnings(self) -> list[str]:
         found = []

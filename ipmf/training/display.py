@@ -11,8 +11,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 from ipmf.errors import warn
 
 _CELL_SECONDS = 0.5
-# With no terminal to redraw a bar in, lines of progress are at least so far apart in time, and in share done.
-_LINE_SECONDS, _LINE_SHARE = 30, 0.1
+# With no terminal to redraw a bar in, a line marks each such share of progress, within these bounds of time.
+_LINE_SHARE, _LINE_SECONDS = 0.1, (30, 600)
 
 
 class Display:
@@ -65,9 +65,8 @@ class Display:
     def advance(self, stage: str, share: float, seconds_left: float) -> None:
         left = f"{share:.0%} done, {clock(seconds_left)} left"
         self.bar.update(self.task, description=stage, completed=share, left=left)
-        is_due = (
-            time.monotonic() - self.last_line > _LINE_SECONDS and abs(share - self.last_share) > _LINE_SHARE
-        )
+        is_news = abs(share - self.last_share) > _LINE_SHARE
+        is_due = time.monotonic() - self.last_line > _LINE_SECONDS[not is_news]
         if self.cell:
             self.cell.advance(f"{stage}: {left}", share)
         elif self.bar.disable and is_due:

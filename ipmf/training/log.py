@@ -1,8 +1,6 @@
 """What a run tells its user before and after training. `Display.detail` is shown only with `verbose`."""
 
 import json
-import shlex
-from pathlib import Path
 
 from ipmf.data.problem import SIDES
 from ipmf.encoders import codec
@@ -36,7 +34,9 @@ def announce_training(setup: Setup, runtime: Runtime) -> None:
         changes = ", ".join(f"{name} = {json.dumps(value)}" for name, value in setup.implied.items())
         display.say(f"Your choices also set: {changes}")
     minutes = settings.minutes
-    length = _iterations(settings.iterations or 0) if minutes is None else f"for {minutes:.3g} minutes"
+    length = (
+        _iterations(settings.iterations or 0) if minutes is None else f"for {round(minutes, 3):g} minutes"
+    )
     display.say(f"Training {length}, in {settings.precision} on {runtime.distributed.describe()}")
 
     network = model.network_config["name"] if model.network_config else "your own"
@@ -65,7 +65,8 @@ def conclude(trainer: Trainer, setup: Setup) -> None:
     display, model, problem = trainer.runtime.display, trainer.best_model(), setup.problem
     count, best = len(model.history) - 1, trainer.progress.best_iteration
     done = _iterations(count)
-    display.say(f"Finished {done} in {clock(trainer.progress.seconds)}.")
+    saved = f" The model is in {folder.path}." if (folder := trainer.runtime.folder) else ""
+    display.say(f"Finished {done} in {clock(trainer.progress.seconds)}.{saved}")
     if best is not None and best < count:
         display.say(f"{stage_name(best)} was clearly better than the last, and is the model.")
     try:
@@ -76,9 +77,3 @@ def conclude(trainer: Trainer, setup: Setup) -> None:
 
 def _iterations(count: int) -> str:
     return "the first fit" + f" and {count} iteration{'s' * (count > 1)}" * (count > 0)
-
-
-def next_step(out: Path, from_noise: bool = False) -> str:
-    run = shlex.quote(out.as_posix())
-    command = f"generate {run} --count 64" if from_noise else f"translate {run} INPUT"
-    return f"The model is in {out}. Next: ipmf {command} --out OUTPUT"

@@ -107,7 +107,7 @@ class Validator:
     def report(cls, model: Model, problem: Problem, display: Display) -> None:
         """Show the finished model's scores beside the baselines, if enough samples are held out."""
         if (count := min(len(each.held_out) for each in problem.marginals)) < FEWEST_COMPARED:
-            display.say(f"{count} held-out samples are too few to score. Give more to ipmf evaluate.")
+            display.say(f"Too few samples were held out to score the model ({count}). Use ipmf evaluate.")
         elif not display.console.quiet and (table := cls.comparison(model, problem)):
             display.say(f"The outputs for held-out samples, beside the baselines:\n{table}")
 

@@ -86,7 +86,7 @@ def test_the_log_ends_with_the_baselines_and_a_command_that_runs(cli, tiny_confi
     said = cli("train", *sides, "--out", run, "--config", tiny_config, "--held-out", held_out).err
     assert "Iteration 1" not in said and "weights each way" not in said
     assert bool(re.search(r"\| forward +\| copying +\|[^|]*\| 1 +\| 0 ", said)) == (held_out == 16)
-    assert ("too few to score" in said) == (held_out == 8)
+    assert ("Too few samples" in said) == (held_out == 8)
     given = {"INPUT": sides[0], "OUTPUT": tmp_path / "out.npy"}
     assert cli(*(given.get(word, word) for word in shlex.split(said.split("Next: ipmf ")[1]))).status == 0
     assert np.load(given["OUTPUT"]).shape == squares(0).shape
