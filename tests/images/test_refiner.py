@@ -156,7 +156,7 @@ def test_a_streak_costs_far_more_in_a_clear_sky_than_on_rock():
 
 @pytest.mark.slow
 def test_it_learns_a_blur_that_no_colour_map_can():
-    brief = {"first_steps": 160, "iterations": 0, "batch_size": 64, "learning_rate": 0.006}
+    brief = {"first_steps": 160, "iterations": 0, "batch_size": 64, "learning_rate": 0.005}
     settings, x = PHOTO | brief | {"held_out": 8}, scenes(8, 2)
     bridge, base = (ipmf.fit(SHARP, SOFT, refine=refine, **settings) for refine in (True, False))
     # Blurring can be learnt exactly, but the grain that it took cannot all be put back where it was.

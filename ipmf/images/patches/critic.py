@@ -16,7 +16,7 @@ from ipmf.hardware import full_precision, laid_out
 _WIDTH, _SLOPE = 64, 0.2
 # The ridge, as a share of each feature's variance. With less, invisible changes would satisfy the distance.
 _RIDGE = 0.4
-_FORGETTING = 0.1  # The share of the outputs' running moments that each step replaces.
+_FORGETTING = 0.2  # The share of the outputs' running moments that each step replaces.
 # The weight of the Fréchet distance relative to the heads, and of its means relative to its covariances.
 _FRECHET_WEIGHT, _MEAN_WEIGHT = 2.5, 2.0
 

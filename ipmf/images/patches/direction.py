@@ -31,7 +31,8 @@ from ipmf.training.optimiser import Optimiser, update_average
 _JUDGED_NOISE = 0.2  # On the latents that the critic sees, in units of their spread.
 _FRECHET_WEIGHT = 1.5
 _PAIRED_COST = 10.0  # The weight of the squared error that replaces the other costs if the user has pairs.
-_RATES, _MOMENTA, _ADAM_RATE = (0.75, 0.3), (0.8, 0.5), 0.3  # Each pair is (decoder, critic).
+# Each pair is (decoder, critic). Under a slower critic, textures spill over edges, or all run one way.
+_RATES, _MOMENTA, _ADAM_RATE = (0.9, 0.6), (0.8, 0.5), 0.3
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
