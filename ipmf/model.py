@@ -370,13 +370,16 @@ class Model:
         since: float = 0.0,
         position: Position = AS_TRAINED,
         in_tiles: bool = True,
+        latents: Tensor | None = None,
     ) -> list[Tensor]:
         """Encode, simulate and decode states `x` (n, ...), and return one path's states at each of `times`.
 
         Times are on the direction's own clock, and `x` is at time `since`. `position` is the
-        dial's. `deterministic` follows the probability-flow ODE, or zeroes a chain's noise.
+        dial's. `deterministic` follows the probability-flow ODE, or zeroes a chain's noise. `latents` are
+        those of `x`, if they are known.
         """
-        z, noise = self.encode(x, origin).to(self.device), torch.zeros_like if deterministic else noise
+        z = (self.encode(x, origin) if latents is None else latents).to(self.device)
+        noise = torch.zeros_like if deterministic else noise
         latent_noise, codes = self.for_latents(x, noise, condition)
         added = latent_noise if deterministic else self.for_latents(x, position.draw, None)[0]
         start = self.endpoint(origin).noised(z, position.noise, added) if position.noise else z

@@ -141,13 +141,14 @@ class SamplingOptions:
         """Return the first draw of `paths`."""
         return next(self.paths(times, x, keys))
 
+    @torch.no_grad()
     def paths(
         self, times: Sequence[float], x: Tensor, keys: Sequence[object], rows_per_key: int = 1
     ) -> Iterator[list[Tensor]]:
         """Yield, for each draw, the states that `x` reaches at each time. Time 0 is the source."""
         draws = range(self.draws or 1)
         rows = self.batch_size or rows_per_call(x.shape[1:]) * batch_multiplier(self.model.device)
-        together = max(1, rows // len(x))
+        together, z = max(1, rows // len(x)), self.model.encode(x, self.origin)
         for first in draws[::together]:
             # The first draw is what a request for no draws gives.
             labels = [f"{self.origin}.{k}" if k else self.origin for k in draws[first:][:together]]
@@ -155,11 +156,16 @@ class SamplingOptions:
             noise = side_by_side([keyed_noise(seed, keys, rows_per_key) for seed in seeds])
             added = [keyed_noise(~seed, keys, rows_per_key) for seed in seeds if self.position.noise]
             own = replace(self, position=self.position._replace(draw=side_by_side(added))) if added else self
-            path = own.path(times, torch.cat([x] * len(seeds)), noise)
+            path = own.path(times, torch.cat([x] * len(seeds)), noise, torch.cat([z] * len(seeds)))
             yield from map(list, zip(*(states.split(len(x)) for states in path), strict=True))
 
     def transport(
-        self, x: Tensor, noise: Noise, elapsed: Sequence[float] = (1.0,), in_tiles: bool = True
+        self,
+        x: Tensor,
+        noise: Noise,
+        elapsed: Sequence[float] = (1.0,),
+        in_tiles: bool = True,
+        latents: Tensor | None = None,
     ) -> list[Tensor]:
         """Call `Model.transport` with these options."""
         return self.model.transport(
@@ -174,12 +180,16 @@ class SamplingOptions:
             since=self.since,
             position=self.position,
             in_tiles=in_tiles,
+            latents=latents,
         )
 
     @torch.no_grad()
-    def path(self, times: Sequence[float], x: Tensor, noise: Noise) -> list[Tensor]:
+    def path(
+        self, times: Sequence[float], x: Tensor, noise: Noise, latents: Tensor | None = None
+    ) -> list[Tensor]:
         """Draw a path from each state of `x`, and return it on the CPU at each time. Time 0 is the source."""
-        return [states.cpu() for states in self.transport(x, noise, [abs(t - self.origin) for t in times])]
+        elapsed = [abs(t - self.origin) for t in times]
+        return [states.cpu() for states in self.transport(x, noise, elapsed, latents=latents)]
 
     def postprocessed(self, x: Tensor, states: Tensor, side: int) -> Tensor:
         """Turn the `states` that `x` reaches at `side` into valid samples, in the user's units."""

@@ -32,10 +32,12 @@ def announce_training(setup: Setup, runtime: Runtime) -> None:
         display.say(f"Encoder: {codec.describe(model.codec_config)}")
     if setup.implied:
         changes = ", ".join(f"{name} = {json.dumps(value)}" for name, value in setup.implied.items())
-        display.say(f"Your choices also set: {changes}")
+        display.detail(f"Your choices also set: {changes}")
     minutes = settings.minutes
     length = (
-        _iterations(settings.iterations or 0) if minutes is None else f"for {round(minutes, 3):g} minutes"
+        _iterations(settings.iterations or 0)
+        if minutes is None
+        else f"for {round(minutes, 3):g} minute{'s' * (minutes != 1)}"
     )
     display.say(f"Training {length}, in {settings.precision} on {runtime.distributed.describe()}")
 
