@@ -75,7 +75,7 @@ OF_RECIPE = {"anchor", "first_share", "iteration_rate", "learning_rate", "match_
 def test_a_choice_changes_no_other_setting_unless_the_run_says_so(choice, changed, capsys):
     def settings(**more):
         return ipmf.fit(
-            *blobs(1200), **TINY | {"iterations": 0, "first_steps": 1, "progress": True} | more
+            *blobs(1200), verbose=True, **TINY | {"iterations": 0, "first_steps": 1, "progress": True} | more
         )._model.settings
 
     usual, found = settings(), settings(**choice)

@@ -40,7 +40,7 @@ def of_people(tmp_path_factory):
 
 def test_unlike_units_give_the_exact_bridge_for_a_noise_scaled_to_each_column(random, capsys):
     x, y = (random.standard_normal((3, 20_000, 3))[0] * SPREADS + shift * SPREADS for shift in (0, 1))
-    trained = ipmf.fit(x, y, **BRIEF | {"progress": True})
+    trained = ipmf.fit(x, y, verbose=True, **BRIEF | {"progress": True})
     assert "of each column's own variance" in capsys.readouterr().err
     answer = bridge(Gaussian(np.zeros(3), np.eye(3)), Gaussian(np.ones(3), np.eye(3)), trained.epsilon)
     found = Coupling.estimate(x / SPREADS, trained.sample(x, seed=0) / SPREADS)

@@ -143,7 +143,7 @@ def test_evaluate_shows_the_baselines(run):
 
 @pytest.mark.filterwarnings("ignore:.*copied as text")
 def test_the_run_says_what_it_took_each_column_for_and_scores_held_out_rows(capsys):
-    ipmf.fit(patients(200, 0), patients(200, 1), carry="visits", **BRIEF | {"progress": True})
+    ipmf.fit(patients(200, 0), patients(200, 1), carry="visits", held_out=16, **BRIEF | {"progress": True})
     log = capsys.readouterr().err
     for line in (
         "Numbers (non-negative, some missing): 'age'",
