@@ -19,7 +19,8 @@ markdown_extensions:
   - pymdownx.superfences
   - pymdownx.arithmatex: { generic: true }
 plugins:
-  - search
+  - search:
+      separator: '[\s\-,:()]+|\bipmf\.' # So a name is found with or without the package's.
   - mkdocstrings:
       handlers:
         python:
