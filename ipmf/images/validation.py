@@ -56,11 +56,8 @@ class ImageValidator(Validator):
         closing, rows = cls(model, problem, FEWEST_COMPARED * (1 if _is_slow(model) else 8), False), []
         for origin, x in enumerate(closing.held_out):
             y = model.transport_all(x, origin, 0, closing.conditions[origin])
-            for name, outputs in {
-                "bridge": y,
-                "copying": x,
-                "colour map": problem.baseline[origin](x),
-            }.items():
+            answers = {"bridge": y, "copying": x, "colour map": problem.baseline[origin](x)}
+            for name, outputs in answers.items():
                 found = closing._scores(origin, outputs)
                 distance = found["edges_frechet" if found["untranslated"] is None else "untranslated"]
                 rows.append([DIRECTIONS[origin], name, distance, found["structure"], found["mse"]])

@@ -12,7 +12,7 @@ from ipmf.errors import warn
 
 _CELL_SECONDS = 0.5
 # With no terminal to redraw a bar in, a line marks each such share of progress, within these bounds of time.
-_LINE_SHARE, _LINE_SECONDS = 0.1, (30, 600)
+_LINE_SHARE, _LEAST_SECONDS, _MOST_SECONDS = 0.1, 30, 600
 
 
 class Display:
@@ -66,7 +66,7 @@ class Display:
         left = f"{share:.0%} done, {clock(seconds_left)} left"
         self.bar.update(self.task, description=stage, completed=share, left=left)
         is_news = abs(share - self.last_share) > _LINE_SHARE
-        is_due = time.monotonic() - self.last_line > _LINE_SECONDS[not is_news]
+        is_due = time.monotonic() - self.last_line > (_LEAST_SECONDS if is_news else _MOST_SECONDS)
         if self.cell:
             self.cell.advance(f"{stage}: {left}", share)
         elif self.bar.disable and is_due:
