@@ -110,7 +110,7 @@ def in_this_process(kind, what, *arguments):
     sys.argv = [what, *map(str, arguments)]
     with suppress(SystemExit):
         runpy.run_module(what, run_name="__main__") if kind == "-m" else exec(what)
-    assert "--out" not in sys.argv or Path(sys.argv[sys.argv.index("--out") + 1]).exists()
+    assert kind == "-c" or "--help" in sys.argv or Path(sys.argv[sys.argv.index("--out") + 1]).exists()
     return len(sys.argv[3 % len(sys.argv)]), 1.0
 
 

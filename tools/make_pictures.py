@@ -48,7 +48,8 @@ def save(picture, file):
 
 
 for name in sys.argv[1:] or [*GUIDES, *(f"{each}.py" for each in EXAMPLES)]:
-    if file := EXAMPLES.get(name.removesuffix(".py")) if name.endswith(".py") else None:
+    if name.endswith(".py"):
+        file = EXAMPLES[Path(name).stem]
         save(made_by([f"examples/{name}"], file), f"example-{Path(name).stem}{Path(file).suffix}")
     else:
         draw_guide(name)

@@ -21,14 +21,14 @@ def evaluate(
     features: options.Features = None,
     max_points: Annotated[int | None, Option(help="The most samples of a side to use.")] = None,
     condition: options.OneCondition = None,
-    device: options.Device = None,
+    device: options.SamplingDevice = "auto",
     as_json: Annotated[bool, Option("--json", help="Print the metrics as JSON.")] = False,
 ) -> None:
     """Score a bridge: images for similarity, quality and diversity, and vectors against POT's plan."""
     from ipmf.api import evaluate, load
     from ipmf.kinds import kind_of
 
-    bridge = load(model, device=device or "auto")
+    bridge = load(model, device=device)
     result = evaluate(
         bridge,
         source,

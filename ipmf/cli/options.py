@@ -50,7 +50,6 @@ Carry = Annotated[
 ]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings. Flags override it.")]
 Verbose = Annotated[bool, Option("--verbose", help="Also print the network and each iteration's metrics.")]
-Device = Annotated[str | None, Option(help=DESCRIPTIONS["device"])]
 Similarity = Annotated[
     float | None, Option(metavar="0..1", help="From freest to nearest the input. Default: 0.5.")
 ]

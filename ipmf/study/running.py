@@ -162,10 +162,8 @@ def study(
             "A study is of a model that translates, with no condition or weights. For a dial, repeat this "
             "model's training command with --dial."
         )
-    distributed, display = (
-        Distributed(given.get("device", "auto")),
-        Display(request.shown, True, request.verbose),
-    )
+    distributed = Distributed(given.get("device", "auto"))
+    display = Display(request.shown, verbose=request.verbose)
     if distributed.world_size > 1:
         raise InputError(
             "tradeoff runs in one process. Use torchrun for train, and pass that model as --init."

@@ -119,10 +119,7 @@ class Direction:
             clipped = y.detach().clamp(-1, 1)
             outputs = critic.standardised(self._seen(y + (clipped - y.detach()), inputs.end))
             scores = critic.scores(outputs, inputs.condition)
-            move = self.live.relative_move(inputs.start, inputs.end)
-            cost = (
-                self._paired_cost(self.pairs) if self.pairs else self.costs(self.live, inputs.base, y, move)
-            )
+            cost = self._paired_cost(self.pairs) if self.pairs else self._cost(inputs, y)
             cost = cost + ((y - clipped) / self.live.spread).square().mean()
             loss = logistic_loss(scores, 1) + _FRECHET_WEIGHT * critic.frechet_loss(outputs) + cost
             if trains_critic:
@@ -175,6 +172,9 @@ class Direction:
             pooled([self.average.toned(x) for x in held.split(self.count)]),
             pooled(held_real.split(self.count)),
         )
+
+    def _cost(self, inputs: Inputs, y: Tensor) -> Tensor:
+        return self.costs(self.live, inputs.base, y, self.live.relative_move(inputs.start, inputs.end))
 
     def _paired_cost(self, pairs: Crops) -> Tensor:
         both, start, end = pairs.cut(pairs.pictures(self.count))
