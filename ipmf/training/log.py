@@ -47,8 +47,6 @@ def announce_training(setup: Setup, runtime: Runtime) -> None:
         f"{count:,} weights for both ways" if model.shares_network else f"{count // 2:,} weights each way"
     )
     display.detail(f"Network: {network}, {weights}{', from init' * setup.warm_start}")
-    if setup.stages:
-        display.detail(f"The refiner's critic sees {settings.critic_features}.")
     chosen = " (scaled to the data)" if "epsilon" in setup.defaults and not setup.warm_start else ""
     display.detail(
         f"Bridge: epsilon {settings.epsilon:g}{chosen}, {settings.solver} solver, "
