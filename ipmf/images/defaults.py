@@ -107,7 +107,7 @@ class ImageDefaults(Defaults[ImageSpace]):
         view = self.space.view if isinstance(self.space, PhotoSpace) else min(self.space.shape[1:])
         pretrained = {"source": dinov2.SOURCE, "revision": dinov2.REVISION} if name == Patches.name else {}
         encoder = config["encoder"] | {"stride": 16 if view >= dinov2.LARGE_VIEW else 8} | pretrained
-        widths = [width * level for level in (1, 2, 3, 4)]
+        widths = [width * level for level in (1, 2, 3)]
         return {
             "encoder": encoder,
             "refiner": {"widths": widths, "latents": encoder["size"], "aligned": self.space.aligned},

@@ -123,10 +123,10 @@ def padded_channels_last(x: Tensor) -> Tensor:
     return pad(x.movedim(1, -1)[:, None], (0, 0, 1, 1, 1, 1), "replicate")[:, 0].movedim(-1, 1)
 
 
-def limited(x: Tensor) -> Tensor:
+def limited(x: Tensor, limit: float = _FEATURE_LIMIT) -> Tensor:
     """A soft form of pixel normalisation (Karras et al. 2018), which leaves small features as they are."""
     rows = x.movedim(1, -1)  # Otherwise the mean's gradient has channels first, which is five times slower.
-    return (rows * (1 + (rows * rows).mean(-1, keepdim=True) / _FEATURE_LIMIT**2).rsqrt()).movedim(-1, 1)
+    return (rows * (1 + (rows * rows).mean(-1, keepdim=True) / limit**2).rsqrt()).movedim(-1, 1)
 
 
 def fine_detail(x: Tensor) -> Tensor:

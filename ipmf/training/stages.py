@@ -41,7 +41,7 @@ class Pretraining(Stage, ExitStack):
     """
 
     name: ClassVar[str]
-    share: ClassVar[float]
+    share: float
     """The stage's share of the time that is left when it begins."""
     prefix, single_steps = "stage", True
     live: nn.Module

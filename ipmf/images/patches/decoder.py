@@ -178,7 +178,8 @@ class _Block(nn.Module):
         self.first, self.second = Conv(width, width), zeroed(Conv(width, width))
 
     def forward(self, x: Tensor, modulation: Tensor) -> Tensor:
-        scale, shift = modulation.chunk(2, 1)
+        # Unnormalised, the features grow tenfold in each block, and the skips drown the coarser levels.
+        x, (scale, shift) = limited(x, 1), modulation.chunk(2, 1)
         hidden = self.first(silu(x))
         return x + self.second(silu((hidden + shift).addcmul(hidden, scale)))
 

@@ -29,15 +29,17 @@ from ipmf.training.distributed import Distributed
 from ipmf.training.stages import Pretraining
 
 _Result = TypeVar("_Result")
+_BRIDGE_SHARE, _BRIDGE_MINUTES = 0.18, 2  # The most of a timed run that is left for the bridge.
 
 
 class DecoderStage(Pretraining):
     """On a CPU each direction gets half the cores, which is quicker than taking turns on all."""
 
-    name, share = "refiner", 0.82
+    name = "refiner"
 
     def __init__(self, settings: Settings, distributed: Distributed, warm_start: bool) -> None:
         super().__init__(settings, distributed, warm_start)
+        self.share = 1 - min(_BRIDGE_SHARE, _BRIDGE_MINUTES / (settings.minutes or 1))
         features = distributed.on_every_rank(lambda: load_features(str(settings.critic_features)))
         self.features = module_to_device(features, distributed.device).to(getattr(torch, settings.precision))
 
