@@ -68,6 +68,17 @@ def test_any_channels_train_and_translating_needs_no_features(resnet, tmp_path, 
     assert len(ipmf.fit(x, y, **settings | {"iterations": 2}).history) == 3, "nor do more iterations"
 
 
+def test_the_coarsest_level_keeps_its_say_when_the_weights_grow():
+    torch.manual_seed(0)
+    unet, x = PatchDecoder((3, 32, 32), [8] * 3, 1).unet, torch.randn(2, 3, 32, 32)
+    for weight in unet.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    inputs = x, x[:, :1], torch.randn(2, 2, 4, 4), None
+    whole = unet(*inputs)
+    torch.nn.init.zeros_(unet.up[-1].weight)
+    assert (unet(*inputs) - whole).std() > 0.02 * whole.std()
+
+
 def test_a_surge_in_the_features_neither_silences_a_refiner_nor_stops_its_learning():
     torch.manual_seed(0)
     refiner, x = PatchDecoder((3, 16, 16), [8, 8], 1), torch.randn(2, 3, 16, 16)
