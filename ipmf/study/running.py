@@ -203,7 +203,7 @@ def study(
             record.write(out)
             scorer, runtime = Scorer(problem, scores, record.scored, out), Runtime(distributed, display, None)
             record.seconds += 0 if resumed else time.monotonic() - began
-            wants_dial = dial_only or given.get("dial", not given.get("plain"))
+            wants_dial = dial_only or given.get("dial") or not given.get("plain")
             trains_dial = wants_dial and first.kind.defaults.dial_needs_training
             Stages(request, out, problem, first.settings, record, scorer, runtime, trains_dial).run_all(runs)
             rows = problem.marginals[0].held_out_rows[: min(scorer.shown, record.scored)]
