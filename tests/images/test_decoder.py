@@ -81,7 +81,7 @@ def test_grain_moves_with_its_picture_and_hardly_with_a_sensors_noise():
 
 def test_cycle_spinning_removes_a_grid_and_keeps_the_picture_in_place():
     x, grid = torch.rand(1, 1, 32, 32), torch.tensor([1.0, -1, 2, -2]).repeat(8)
-    torch.testing.assert_close(cycle_spun(lambda y: y + grid, x, 16)[..., 5:-5, 5:-5], x[..., 5:-5, 5:-5])
+    torch.testing.assert_close(cycle_spun(lambda y: y + grid, x)[..., 5:-5, 5:-5], x[..., 5:-5, 5:-5])
 
 
 @pytest.mark.parametrize(("settings", "features"), [(PATCHES, "dinov2"), (PHOTO, "edges")])

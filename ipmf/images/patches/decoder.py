@@ -82,7 +82,7 @@ class PatchDecoder(Refiner):
                 else self._in_tiles(both, stride, *given)
             )
 
-        change = cycle_spun(drawn, both, stride) if noise is None else drawn(both)
+        change = cycle_spun(drawn, both) if noise is None else drawn(both)
         move = self.relative_move(start, end)
         if weight >= 1 or self.aligned:
             change = weight * change

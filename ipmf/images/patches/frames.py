@@ -9,8 +9,7 @@ from torch.nn.functional import conv2d, pad
 from ipmf.images.pixels import local_mean
 
 _KERNEL, _BLUR, _FREQUENCY = 15, 5, 15.0
-# For each size of patch. They fall on different phases of the network's strides, and within half a patch.
-_SHIFTS = {8: (-3, -1, 0, 2), 16: (-5, -2, 1, 4)}
+_SHIFTS = (-2, -1, 0, 1)  # Longer shifts draw textures that disagree, and their mean is washed out.
 
 
 class Grain(nn.Module):
@@ -33,9 +32,9 @@ class Grain(nn.Module):
         return grain * (local_mean(grain.square(), _KERNEL) + 1e-2).rsqrt()
 
 
-def cycle_spun(function: Callable[[Tensor], Tensor], x: Tensor, stride: int) -> Tensor:
+def cycle_spun(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Average a strided network over shifts of `x`, which hides its grid (Coifman and Donoho 1995)."""
-    return torch.stack([_shifted(function(_shifted(x, shift)), -shift) for shift in _SHIFTS[stride]]).mean(0)
+    return torch.stack([_shifted(function(_shifted(x, shift)), -shift) for shift in _SHIFTS]).mean(0)
 
 
 def _shifted(x: Tensor, shift: int) -> Tensor:
