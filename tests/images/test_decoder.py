@@ -1,5 +1,7 @@
 """The decoder of patches: its crops and costs, its dial, and its deterministic frames."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from ipmf.images.patches.crops import Crops, drawn
 from ipmf.images.patches.decoder import PatchDecoder, thresholds_for
 from ipmf.images.patches.frames import Grain, cycle_spun
 from ipmf.images.patches.marginals import Views
+from ipmf.images.patches.network import GuidedNet
 from ipmf.images.patches.stage import DecoderStage
 from ipmf.training import hooks
 
@@ -81,7 +84,27 @@ def test_grain_moves_with_its_picture_and_hardly_with_a_sensors_noise():
 
 def test_cycle_spinning_removes_a_grid_and_keeps_the_picture_in_place():
     x, grid = torch.rand(1, 1, 32, 32), torch.tensor([1.0, -1, 2, -2]).repeat(8)
-    torch.testing.assert_close(cycle_spun(lambda y: y + grid, x)[..., 5:-5, 5:-5], x[..., 5:-5, 5:-5])
+    torch.testing.assert_close(cycle_spun(lambda y: y + grid, 4, x)[..., 5:-5, 5:-5], x[..., 5:-5, 5:-5])
+
+
+def test_a_spun_network_follows_its_picture_with_more_contrast_than_the_mean_of_its_outputs():
+    torch.manual_seed(0)
+    network, guide = GuidedNet(3, [16] * 3, 2).requires_grad_(False), torch.zeros(1, 2, 6, 6)
+    for name, weight in network.named_parameters():
+        weight.normal_(std=0.3 * ("bias" not in name))
+    network.leave.weight[:3] = 0  # The gains on the input, which follow it anyway.
+    network.up[1].weight *= 5  # The coarse levels decide on the texture.
+    x, noise = torch.zeros(1, 3, 96, 96), torch.randn(1, 1, 96, 96)
+
+    def plain(noise, spun=False):
+        return network(x, noise, guide, None, spun)
+
+    def flicker(draw):
+        return (draw(noise.roll(1, 3)).roll(-1, 3) - draw(noise))[..., 8:-8].std()
+
+    spun = partial(plain, spun=True)
+    assert flicker(spun) < 0.7 * flicker(plain)
+    assert spun(noise).std((2, 3)).sum() > 1.15 * cycle_spun(plain, 4, noise).std((2, 3)).sum()
 
 
 @pytest.mark.parametrize(("settings", "features"), [(PATCHES, "dinov2"), (PHOTO, "edges")])

@@ -5,8 +5,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from ipmf.images.patches.crops import Crops
-from ipmf.images.patches.decoder import PatchDecoder, spread_over
+from ipmf.images.patches.decoder import PatchDecoder
 from ipmf.images.patches.encoder import as_rows
+from ipmf.images.patches.network import spread_over
 from ipmf.images.pixels import new_texture, structure
 
 _OF_CHANCE = 10.0  # The cost of squared change if the sides' contents differ only by chance.

@@ -1,25 +1,22 @@
 """One direction's decoder, which redraws a picture wherever the bridge has moved its patches."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, leaky_relu, pad, pixel_shuffle, pixel_unshuffle, silu
+from torch import Tensor
+from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 
-from ipmf.hardware import full_precision, laid_out
 from ipmf.images.colours import flat_curves, recoloured
 from ipmf.images.patches.encoder import to_multiple
-from ipmf.images.patches.frames import Grain, cycle_spun
+from ipmf.images.patches.frames import Grain
+from ipmf.images.patches.network import GuidedNet, spread_over
 from ipmf.images.pixels import local_mean
-from ipmf.images.refiner import Refiner, with_blotches
+from ipmf.images.refiner import Refiner
 from ipmf.nn.grids import tiled
-from ipmf.nn.layers import zeroed
-from ipmf.nn.photo import Conv, enlarged, fine_detail, limited
 
 _TILE = 1024  # The longest side that the network takes in one call.
-_GUIDE_WIDTH = 128
 _KNOTS, _SHARPNESS = 21, 4
 _OPENING = 0.3  # The gate is 63% open at this share of the mean squared move.
 
@@ -75,14 +72,10 @@ class PatchDecoder(Refiner):
         both = to_multiple(torch.cat([base, self.grain(x / self.spread) if noise is None else noise], 1))
         given = [start, end, *([] if condition is None else [condition])]
 
-        def drawn(both: Tensor) -> Tensor:
-            return (
-                self.change(both[:, :-1], both[:, -1:], *given)
-                if whole
-                else self._in_tiles(both, stride, *given)
-            )
-
-        change = cycle_spun(drawn, both) if noise is None else drawn(both)
+        drawn = partial(self.change, spun=noise is None)
+        change = (
+            drawn(both[:, :-1], both[:, -1:], *given) if whole else _in_tiles(drawn, both, stride, *given)
+        )
         move = self.relative_move(start, end)
         if weight >= 1 or self.aligned:
             change = weight * change
@@ -96,16 +89,6 @@ class PatchDecoder(Refiner):
         # Where held-out pictures do not bear the network out, the colour map takes its place.
         return has_moved * (weight * (mapped.lerp(base, self.strength) - x) + self.strength * change)
 
-    def _in_tiles(self, both: Tensor, stride: int, *given: Tensor) -> Tensor:
-        """Compute `change` in tiles. Pixels and noise are folded onto the latents' grid, to be cut alike."""
-
-        def tile(folded: Tensor, *parts: Tensor) -> Tensor:
-            pixels = pixel_shuffle(folded, stride)
-            return pixel_unshuffle(self.change(pixels[:, :-1], pixels[:, -1:], *parts), stride)
-
-        folded = tiled(tile, (_TILE // stride,) * 2)(pixel_unshuffle(both, stride), *given)
-        return pixel_shuffle(folded, stride)
-
     def toned(self, x: Tensor) -> Tensor:
         return x.lerp(recoloured(x, self.gain, self.shift, self.curves), self.tone)
 
@@ -114,74 +97,31 @@ class PatchDecoder(Refiner):
         return (end - start).square().mean(1, keepdim=True) / self.mean_move
 
     def change(
-        self, base: Tensor, noise: Tensor, start: Tensor, end: Tensor, condition: Tensor | None = None
+        self,
+        base: Tensor,
+        noise: Tensor,
+        start: Tensor,
+        end: Tensor,
+        condition: Tensor | None = None,
+        spun: bool = False,
     ) -> Tensor:
         """Compute the change to the `toned` pictures at full strength."""
         guide = torch.cat([start, (end - start) / self.mean_move.sqrt()], 1)
-        drawn = self.unet((base - self.centre) / self.spread, noise, guide, condition).to(base.dtype)
+        drawn = self.unet((base - self.centre) / self.spread, noise, guide, condition, spun).to(base.dtype)
         move = self.relative_move(start, end)
         gate = 1 - (-(move.mean((2, 3), keepdim=True) if self.aligned else move) / _OPENING).exp()
         return 2 * self.spread * drawn * spread_over(gate, base)
 
 
-class GuidedNet(nn.Module):
-    """A local U-Net like `PhotoNet`, whose blocks are scaled and shifted by a coarse map, the guide."""
+def _in_tiles(change: Callable[..., Tensor], both: Tensor, stride: int, *given: Tensor) -> Tensor:
+    """Compute `change` in tiles. Pixels and noise are folded onto the latents' grid, to be cut alike."""
 
-    def __init__(self, channels: int, widths: Sequence[int], guide: int) -> None:
-        super().__init__()
-        fine = max(widths[0] // 2, 2 * channels)
-        self.guide = nn.ModuleList([Conv(guide, _GUIDE_WIDTH), nn.Conv2d(_GUIDE_WIDTH, _GUIDE_WIDTH, 1)])
-        self.modulations = nn.ModuleList(nn.Conv2d(_GUIDE_WIDTH, 2 * width, 1) for width in widths)
-        self.noise_gains = nn.ParameterList(torch.randn(width, 1, 1) / 5 for width in widths[1:])
-        self.enter, self.fine = Conv(4 * (channels + 1), widths[0]), Conv(channels, fine)
-        self.down = nn.ModuleList(nn.Conv2d(narrow, wide, 2, 2) for narrow, wide in pairwise(widths))
-        self.encoder, self.decoder = (
-            nn.ModuleList(map(_Block, widths[1:])),
-            nn.ModuleList(map(_Block, widths)),
-        )
-        self.up = nn.ModuleList(nn.Conv2d(wide, narrow, 1) for narrow, wide in pairwise([fine, *widths]))
-        self.leave = zeroed(nn.Conv2d(fine, channels + 3, 1))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def tile(folded: Tensor, *parts: Tensor) -> Tensor:
+        pixels = pixel_shuffle(folded, stride)
+        return pixel_unshuffle(change(pixels[:, :-1], pixels[:, -1:], *parts), stride)
 
-    def take_condition(self, size: int) -> None:
-        self.given = nn.Parameter(torch.randn(size, _GUIDE_WIDTH) / 2)
-
-    def forward(self, x: Tensor, noise: Tensor, guide: Tensor, condition: Tensor | None) -> Tensor:
-        x, guide = laid_out(x), self.guide[0](laid_out(guide))
-        guide = guide if condition is None else guide + (condition @ self.given)[..., None, None]
-        guide = silu(self.guide[1](silu(guide)))
-        hidden = self.enter(laid_out(pixel_unshuffle(torch.cat([x, with_blotches(noise)], 1), 2)))
-        skips, modulations = [self.fine(x)], [spread_over(self.modulations[0](guide), hidden)]
-        for level, (down, block, gain) in enumerate(
-            zip(self.down, self.encoder, self.noise_gains, strict=True), 1
-        ):
-            skips.append(hidden)
-            side, hidden = 2 ** (level + 1), down(hidden)
-            modulations.append(spread_over(self.modulations[level](guide), hidden))
-            hidden = block(hidden + (gain * side * avg_pool2d(noise, side)).to(hidden.dtype), modulations[-1])
-        for block, up in zip(reversed(self.decoder), reversed(self.up), strict=True):
-            hidden = enlarged(up(limited(block(hidden, modulations.pop()))), 2) + skips.pop()
-        out = self.leave(leaky_relu(hidden, 0.2))
-        # Gains on the input let it fade what is there, which adding alone is slow to learn.
-        of_detail, of_all, of_colour = out[:, :3].chunk(3, 1)
-        return (
-            out[:, 3:]
-            + of_detail * fine_detail(x)
-            + of_all * x
-            + 2 * of_colour * (x - x.mean(1, keepdim=True))
-        )
-
-
-class _Block(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.first, self.second = Conv(width, width), zeroed(Conv(width, width))
-
-    def forward(self, x: Tensor, modulation: Tensor) -> Tensor:
-        # Unnormalised, the features grow tenfold in each block, and the skips drown the coarser levels.
-        x, (scale, shift) = limited(x, 1), modulation.chunk(2, 1)
-        hidden = self.first(silu(x))
-        return x + self.second(silu((hidden + shift).addcmul(hidden, scale)))
+    folded = tiled(tile, (_TILE // stride,) * 2)(pixel_unshuffle(both, stride), *given)
+    return pixel_shuffle(folded, stride)
 
 
 def thresholds_for(move: Tensor) -> Tensor:
@@ -195,9 +135,3 @@ def _passing(move: Tensor, threshold: Tensor) -> Tensor:
     """Return about 1 where a patch and its neighbours move past `threshold`, and about 0 elsewhere."""
     around = local_mean(move, 3).lerp(move, 0.3)
     return 1 / (1 + (threshold / (around + 1e-9)) ** _SHARPNESS)
-
-
-def spread_over(coarse: Tensor, like: Tensor) -> Tensor:
-    """Interpolate a map (n, c, *grid) to the height and width of `like`."""
-    with full_precision(coarse.device):  # On CUDA, autocast would enlarge in float32.
-        return interpolate(coarse, like.shape[2:], mode="bilinear")

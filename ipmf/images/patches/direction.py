@@ -15,9 +15,10 @@ from ipmf.images.colours import ColourMap
 from ipmf.images.patches.costs import costs_for
 from ipmf.images.patches.critic import Critic, logistic_loss
 from ipmf.images.patches.crops import Crops, drawn
-from ipmf.images.patches.decoder import PatchDecoder, spread_over, thresholds_for
+from ipmf.images.patches.decoder import PatchDecoder, thresholds_for
 from ipmf.images.patches.encoder import Patches, smooth_noise
 from ipmf.images.patches.features import PATCH, FrozenFeatures
+from ipmf.images.patches.network import spread_over
 from ipmf.images.patches.strength import strength
 from ipmf.images.patches.tone import gap_left, weighted_colour_map
 from ipmf.images.space import ImageSpace

@@ -1,6 +1,7 @@
 """Makes a deterministic output move with its input, so that the frames of a video agree."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,6 @@ from torch.nn.functional import conv2d, pad
 from ipmf.images.pixels import local_mean
 
 _KERNEL, _BLUR, _FREQUENCY = 15, 5, 15.0
-_SHIFTS = (-2, -1, 0, 1)  # Longer shifts draw textures that disagree, and their mean is washed out.
 
 
 class Grain(nn.Module):
@@ -32,9 +32,11 @@ class Grain(nn.Module):
         return grain * (local_mean(grain.square(), _KERNEL) + 1e-2).rsqrt()
 
 
-def cycle_spun(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """Average a strided network over shifts of `x`, which hides its grid (Coifman and Donoho 1995)."""
-    return torch.stack([_shifted(function(_shifted(x, shift)), -shift) for shift in _SHIFTS]).mean(0)
+def cycle_spun(function: Callable[..., Tensor], count: int, *maps: Tensor) -> Tensor:
+    """Average a strided network over `count` shifts of `maps`, to hide its grid (Coifman and Donoho 1995)."""
+    shifts = range(-count // 2, count // 2)
+    outputs = (_shifted(function(*(_shifted(each, shift) for each in maps)), -shift) for shift in shifts)
+    return reduce(torch.add, outputs) / count
 
 
 def _shifted(x: Tensor, shift: int) -> Tensor:
