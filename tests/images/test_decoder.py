@@ -9,7 +9,7 @@ from support import PATCHES, PHOTO, scenes
 
 import ipmf
 from ipmf.gaussians import inverse_root, matrix_power
-from ipmf.images.patches.costs import AlignedCosts
+from ipmf.images.patches.costs import AlignedCosts, SceneCosts
 from ipmf.images.patches.crops import Crops, drawn
 from ipmf.images.patches.decoder import PatchDecoder, thresholds_for
 from ipmf.images.patches.frames import Grain, cycle_spun
@@ -59,6 +59,15 @@ def test_an_aligned_subjects_colours_cost_less_where_the_bridge_moves_them():
         return costs(decoder, x, x + 0.5, torch.full((4, 1, 2, 2), 9.0))
 
     assert cost(0.05) > 50 * cost(0.5)
+
+
+def test_a_scenes_edges_cost_to_move_only_where_its_latents_rest():
+    bars, decoder = 0.02 * (torch.arange(32) % 8 < 4).expand(1, 3, 32, 32), PatchDecoder((3, 32, 32), [4], 3)
+    costs = SceneCosts(crops_of(bars, lambda z: z))
+    at_rest, moving = (costs(decoder, bars, bars.mT, torch.full((1, 1, 4, 4), move)) for move in (0.0, 9.0))
+    assert at_rest == pytest.approx(2, abs=0.01), "uncorrelated edges"
+    assert moving == pytest.approx(0, abs=0.01)
+    assert costs(decoder, bars, 0.02 - bars, torch.zeros(1, 1, 4, 4)) == pytest.approx(0, abs=0.01)
 
 
 def test_towards_the_input_fewer_places_change_and_those_in_full():

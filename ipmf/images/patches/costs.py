@@ -31,12 +31,15 @@ class SceneCosts:
         at_rest = (-((1 - decoder.chance) * move).square()).exp()
         prices = self.change_at_rest * spread_over(at_rest, y) + self.change + _OF_CHANCE * decoder.chance**3
         of_change = (prices * ((y - base) / decoder.spread).square()).mean()
-        return of_change + self._of_form(base, y, at_rest, decoder.spread)
+        return of_change + self._of_form(decoder, base, y, at_rest)
 
-    def _of_form(self, base: Tensor, y: Tensor, at_rest: Tensor, spread: Tensor) -> Tensor:
-        """Streaks show most where the latents hardly move."""
-        streaks = new_texture(*(avg_pool2d(each / spread, 2) for each in (base, y))).square()
-        return 0.1 * (spread_over(at_rest.sqrt(), streaks) * streaks).mean()
+    def _of_form(self, decoder: PatchDecoder, base: Tensor, y: Tensor, at_rest: Tensor) -> Tensor:
+        """Where the latents move little, no streaks should appear, and edges should stay in place."""
+        kept = spread_over(at_rest.sqrt(), y)
+        streaks = new_texture(*(avg_pool2d(each / decoder.spread, 2) for each in (base, y))).square()
+        moved_edges = 1 - structure(base, base.lerp(y, kept))
+        # Sides that differ only by chance in their contents may well differ in sharpness.
+        return 0.1 * (spread_over(kept, streaks) * streaks).mean() + 2 * (1 - decoder.chance) * moved_edges
 
 
 class AlignedCosts(SceneCosts):
@@ -51,7 +54,7 @@ class AlignedCosts(SceneCosts):
         super().__init__(crops)
         self.colour_move = _colour_move(crops) + 1e-4
 
-    def _of_form(self, base: Tensor, y: Tensor, at_rest: Tensor, spread: Tensor) -> Tensor:
+    def _of_form(self, decoder: PatchDecoder, base: Tensor, y: Tensor, at_rest: Tensor) -> Tensor:
         """Colours cost less the further the bridge moves them, as between sides of inverted contrast."""
         of_colours = avg_pool2d(y - base, self.stride).square().mean() / self.colour_move
         return 0.2 * (1 - structure(base, y)) + 0.1 * of_colours
