@@ -139,6 +139,11 @@ class _Aids:
         False,
         more="table-reference.md#what-a-model-gives-away",
     )
+    reweight: bool | None = _setting(
+        "Weight the patches of pictures so that what both sides share stays as it is.",
+        more="method.md#a-bridge-between-patches",
+        only="images",
+    )
     anchor: ShareBelowOne = _setting(
         "The share of pairs kept from the start.", 0.0, more="method.md#anchoring"
     )

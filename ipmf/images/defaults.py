@@ -22,9 +22,10 @@ from ipmf.training.checks import check_fits
 from ipmf.training.defaults import GRIDS, VECTORS, Defaults, Recipe
 
 _LATENT = VECTORS.but(0.01, minutes=10.0, first_steps=2000, edits=4096, smooth=False)
+_PATCHES = _LATENT.but(0.02, components=32, potential=False, reweight=True, steps=8, simulation_steps=8)
 _RECIPES = {
     "pca": _LATENT.but(components=64),
-    **dict.fromkeys(REFINED, _LATENT.but(0.02, components=32, potential=False, steps=8, simulation_steps=8)),
+    **dict.fromkeys(REFINED, _PATCHES),
     "colours": _LATENT,
     "autoencoder": _LATENT.but(0.06, components=32),
     "pixels": replace(GRIDS, starts_from_potential=True).but(
@@ -80,6 +81,8 @@ class ImageDefaults(Defaults[ImageSpace]):
             raise InputError(
                 "The refiner and the colour start need pictures on both sides, not noise. Leave them out."
             )
+        if settings.reweight and settings.encoder not in REFINED:
+            raise InputError(f"reweight is for the encoders {' and '.join(REFINED)}. Leave it out.")
         is_kept = settings.refine and settings.encoder not in REFINED
         kept = "this model's refiner is of format 3, and stays as it is. Only its bridge is trained"
         return [*super().check(settings, given), *[kept] * bool(is_kept)]

@@ -13,7 +13,7 @@ import ipmf
 from ipmf import InputError
 from ipmf.exact.gaussian import Gaussian, bridge
 from ipmf.images.patches import decoder, dinov2, encoder
-from ipmf.images.patches.marginals import Views
+from ipmf.images.patches.marginals import Views, in_patches
 from ipmf.images.patches.plan import balancing_weights, entropic_maps
 from ipmf.images.patches.tone import weighted_colour_map
 from ipmf.training import hooks
@@ -112,6 +112,19 @@ def test_the_weights_give_what_both_sides_share_one_mass():
     x, y = side(100, -1), side(500, 1)
     shared = balancing_weights(y, x)[100:].sum() / 1000, balancing_weights(x, y)[500:].sum() / 1000
     np.testing.assert_allclose(shared, [0.7, 0.7], atol=0.05)  # Unweighted, they are 0.9 and 0.5.
+
+
+@pytest.mark.parametrize(("given", "is_even"), [({}, False), ({"reweight": False}, True)])
+def test_the_patches_are_weighted_unless_a_setting_says_no(given, is_even, trained):
+    setup = prepared(*SIDES, **PATCHES | given)
+    setup.model.codec.encoder = trained._model.codec.encoder
+    sides = in_patches(setup.problem, setup.model).marginals
+    assert [bool((side.views.weights == 1).all()) for side in sides] == [is_even] * 2
+
+
+def test_only_patches_can_be_reweighted():
+    with pytest.raises(InputError, match="reweight is for the encoders"):
+        prepared(*SIDES, **TINY | {"refine": False, "reweight": True})
 
 
 def test_smooth_noise_is_standard_normal_in_each_patch():

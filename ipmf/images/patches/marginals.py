@@ -57,7 +57,7 @@ def in_patches(problem: Problem, model: Model) -> Problem:
     """Restate a problem of pictures as one of their patches' latents."""
     encoded = [_encoded(side, model) for side in problem.marginals]
     sides = _grouped(encoded, bool(model.conditions and model.conditions.labels))
-    for own, other in (sides, sides[::-1]):
+    for own, other in (sides, sides[::-1]) if model.settings["reweight"] else ():
         for group in own.groups.unique():
             mine, theirs = (each.like(group[None])[0] for each in (own, other))
             weights = balancing_weights(as_rows(other.z[theirs]), as_rows(own.z[mine]))
