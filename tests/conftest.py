@@ -1,5 +1,6 @@
 import os
 import shutil
+from functools import cache
 from types import SimpleNamespace
 
 import hypothesis
@@ -7,13 +8,14 @@ import numpy as np
 import pytest
 import tomli_w
 from PIL import Image
-from support import PIXELS, ROOT, TINY, blobs, keep_runs_small, squares
+from support import PIXELS, ROOT, TINY, blobs, download_dinov2, keep_runs_small, squares
 
 import ipmf
 from ipmf import hardware
 from ipmf.cli import main
+from ipmf.images.patches import dinov2
 
-os.environ["HF_HUB_OFFLINE"] = "1"  # Every pretrained model in these tests is a tiny one, made on the spot.
+os.environ["HF_HUB_OFFLINE"] = "1"  # No test downloads a model.
 # "auto" means the CPU, since results are compared exactly. test_devices.py tries the others.
 hardware.best_device_type = lambda: "cpu"
 keep_runs_small()
@@ -79,6 +81,18 @@ def shared_data():
     if not path.exists():
         pytest.skip("the public format samples are not beside this checkout")
     return path
+
+
+@pytest.fixture
+def real_dinov2(monkeypatch):
+    """The shipped photo models were trained on the real weights."""
+    load_weights = cache(download_dinov2.__wrapped__)  # Other tests must not find these in a cache.
+    try:
+        load_weights(dinov2.SOURCE, dinov2.REVISION)
+    except ipmf.InputError:
+        pytest.skip("DINOv2 is not in Hugging Face's cache")
+    monkeypatch.setattr(dinov2, "load_weights", load_weights)
+    monkeypatch.setattr(dinov2, "_converted", cache(dinov2._converted.__wrapped__))
 
 
 @pytest.fixture

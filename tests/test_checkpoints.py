@@ -91,7 +91,7 @@ def test_the_dial_orders_the_outputs_by_similarity():
     assert errors[-1] < errors[1] / 2
 
 
-def test_a_green_wood_turns_wintry_along_the_dial_and_keeps_its_edges():
+def test_a_green_wood_turns_wintry_along_the_dial_and_keeps_its_edges(real_dinov2):
     with Image.open(FOLDER.parent / "examples" / "landscape.jpg") as photo:
         x = torch.from_numpy(np.array(photo.reduce(8))).permute(2, 0, 1)[None] / 255
     bridge = load("summer2winter")
@@ -104,7 +104,7 @@ def test_a_green_wood_turns_wintry_along_the_dial_and_keeps_its_edges():
     assert after < before / 5, "the share of green pixels"
 
 
-def test_bare_fields_turn_green_and_keep_their_layout(random):
+def test_bare_fields_turn_green_and_keep_their_layout(random, real_dinov2):
     shades = random.uniform(0.75, 1.25, (8, 4, 2, 1)).repeat(16, 1).repeat(32, 2)
     x = shades * (0.62, 0.52, 0.47) + random.normal(0, 0.01, (8, 64, 64, 1))
     y = load("eurosat").sample(x, seed=0)

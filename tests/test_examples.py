@@ -50,7 +50,7 @@ def assert_on_the_swiss_roll(points):
     np.testing.assert_allclose(np.histogram(nearest, 4)[0] / len(points), 0.25, atol=0.05)
 
 
-def test_translate(example):
+def test_translate(example, real_dinov2):
     with Image.open(EXAMPLES / "landscape.jpg") as whole:
         photo = whole.reduce(12)
     photo.save("small.png")
