@@ -23,8 +23,9 @@ class SceneCosts:
     change, change_at_rest = 0.001, 0.2
     """The costs of squared change: everywhere, and where the latents hardly move."""
 
-    def __init__(self, crops: Crops) -> None:
-        self.stride = crops.stride
+    def __init__(self, crops: Crops, of_textures: bool = False) -> None:
+        """Latents `of_textures` measure the edges themselves, so any move asks for those to change."""
+        self.stride, self.edges = crops.stride, 0 if of_textures else 2
 
     def __call__(self, decoder: PatchDecoder, base: Tensor, y: Tensor, move: Tensor) -> Tensor:
         """Return the cost of turning `base` into `y`, where the latents have the relative `move`."""
@@ -37,9 +38,9 @@ class SceneCosts:
         """Where the latents move little, no streaks should appear, and edges should stay in place."""
         kept = spread_over(at_rest.sqrt(), y)
         streaks = new_texture(*(avg_pool2d(each / decoder.spread, 2) for each in (base, y))).square()
-        moved_edges = 1 - structure(base, base.lerp(y, kept))
         # Sides that differ only by chance in their contents may well differ in sharpness.
-        return 0.1 * (spread_over(kept, streaks) * streaks).mean() + 2 * (1 - decoder.chance) * moved_edges
+        moved_edges = (1 - decoder.chance) * (1 - structure(base, base.lerp(y, kept)))
+        return 0.1 * (spread_over(kept, streaks) * streaks).mean() + self.edges * moved_edges
 
 
 class AlignedCosts(SceneCosts):
@@ -50,8 +51,8 @@ class AlignedCosts(SceneCosts):
 
     focus, judged, change, change_at_rest = 0, 0, 0.03, 0.1
 
-    def __init__(self, crops: Crops) -> None:
-        super().__init__(crops)
+    def __init__(self, crops: Crops, of_textures: bool = False) -> None:
+        super().__init__(crops, of_textures)
         self.colour_move = _colour_move(crops) + 1e-4
 
     def _of_form(self, decoder: PatchDecoder, base: Tensor, y: Tensor, at_rest: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from ipmf.images.patches.costs import costs_for
 from ipmf.images.patches.critic import Critic, logistic_loss
 from ipmf.images.patches.crops import Crops, drawn
 from ipmf.images.patches.decoder import PatchDecoder, thresholds_for
-from ipmf.images.patches.encoder import Patches, smooth_noise
+from ipmf.images.patches.encoder import Patches, Textures, smooth_noise
 from ipmf.images.patches.features import PATCH, FrozenFeatures
 from ipmf.images.patches.network import spread_over
 from ipmf.images.patches.strength import strength
@@ -66,7 +66,9 @@ class Direction:
         self.origin, self.own, self.other, self.pairs = origin, crops[origin], crops[1 - origin], pairs
         self.device, self.encoder = model.device, cast(Patches, model.codec.encoder)
         self.count = min(settings.batch_size, by_device(model.device, cpu=8, mps=8, cuda=16))
-        self.costs = costs_for(cast(ImageSpace, model.space).aligned)(self.own)
+        self.costs = costs_for(cast(ImageSpace, model.space).aligned)(
+            self.own, isinstance(self.encoder, Textures)
+        )
         self.judged_spread = self.other.views.z.std((0, 2, 3))[: self.costs.judged, None, None].to(
             self.device
         )
