@@ -18,7 +18,7 @@ class Refiner(nn.Module):
     """Adds a change to a decoded picture. It begins at zero."""
 
     strength: Tensor
-    """The share of the change that is applied, chosen on held-out pictures."""
+    """The share of the change that is applied."""
     centre: Tensor
     spread: Tensor
     """The destination's pixel mean and spread, so that the network works at one scale at any contrast."""

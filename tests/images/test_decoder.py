@@ -24,7 +24,7 @@ CPU = torch.device("cpu")
 def crops_of(x, move, size=(8, 16)):
     """The latents are the mean colours of patches of 8 px, and `move` gives their ends."""
     z = torch.nn.functional.avg_pool2d(x, 8)
-    views = Views(x.half(), z, None, torch.zeros(len(x)), torch.ones_like(z[:, :1]), len(x))
+    views = Views(x.half(), z, None, torch.zeros(len(x)), torch.ones_like(z[:, :1]), torch.arange(len(x)))
     return Crops(views, move(z), size, True, 1, CPU)
 
 

@@ -255,7 +255,7 @@ def test_the_weighted_colour_map_spares_what_one_side_has_less_of():
         is_glass = (torch.arange(40) % 10 < 10 * glass).view(-1, 1, 1, 1)
         x = torch.where(is_glass, 0.9, tissue) + 0.02 * torch.randn(40, 1, 16, 16)
         weights = torch.where(is_glass, 0.5 / glass, 0.5 / (1 - glass)).expand(-1, 1, 2, 2)
-        return Views(x, torch.zeros(40, 1, 2, 2), None, torch.zeros(40), weights, 40)
+        return Views(x, torch.zeros(40, 1, 2, 2), None, torch.zeros(40), weights, torch.arange(40))
 
     torch.manual_seed(0)
     mapped = weighted_colour_map(side(0.5, 0.3), side(0.1, -0.4))(torch.tensor([0.9, 0.3]).view(2, 1, 1, 1))
@@ -276,7 +276,7 @@ def test_one_small_picture_is_refused():
 
 
 @pytest.mark.slow
-def test_a_difference_beyond_tone_gets_the_whole_decoder_from_one_held_out_picture():
+def test_a_difference_beyond_tone_gets_the_whole_decoder_from_few_pictures():
     stripes = np.float32(np.arange(32) % 8 < 4)[:, None, None]
     source, target = ((scenes(24, seed, (32, 32)) + stripes) / 2 for seed in (0, 1))
     fitted = ipmf.fit(source, target.swapaxes(1, 2), **PATCHES | {"held_out": 1})

@@ -142,16 +142,21 @@ def test_the_frechet_term_has_the_gradient_of_the_distance(monkeypatch):
 @pytest.mark.parametrize(("gap", "move", "expected"), [(1, 1, 1), (1, 4, 0.5), (0, 1, 0), (-1, 1, 0)])
 def test_the_strength_is_the_most_that_ends_no_further_off(gap, move, expected):
     torch.manual_seed(0)
-    base, real, held_base, held_real = torch.randn(4, 4000, 5)
-    assert strength(
-        base, torch.full((1, 5), float(move)), real + gap, held_base, held_real + gap
-    ) == pytest.approx(expected, abs=0.03)
+    base, real = torch.randn(2, 8000, 5)
+    assert strength(base, torch.full((1, 5), float(move)), real + gap) == pytest.approx(expected, abs=0.03)
+
+
+def test_forty_pictures_a_side_confirm_a_gap_smaller_than_their_spread():
+    torch.manual_seed(0)
+    base, real = torch.randn(2, 40, 200)
+    assert strength(base, torch.full((1, 200), 0.3), real + 0.3) == 1
+    assert strength(base, torch.full((1, 200), 0.3), real[:1] + 0.3) == 0, "but one picture cannot"
 
 
 def test_a_difference_by_chance_seldom_gets_any_strength():
     def found():
         base, real = torch.randn(2, 40, 200)
-        return strength(base, real - base, real, *torch.randn(2, 3, 200))
+        return strength(base, real - base, real)
 
     torch.manual_seed(0)
     assert np.mean([found() > 0 for _ in range(400)]) < 0.06

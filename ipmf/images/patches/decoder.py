@@ -86,7 +86,7 @@ class PatchDecoder(Refiner):
         # Negative padding crops. A slice would fix the picture's size in an exported graph.
         change = pad(change, (0, x.shape[3] - both.shape[3], 0, x.shape[2] - both.shape[2]))
         has_moved = move.amax((2, 3), keepdim=True) > 0
-        # Where held-out pictures do not bear the network out, the colour map takes its place.
+        # Where cross-validation does not bear the network out, the colour map takes its place.
         return has_moved * (weight * (mapped.lerp(base, self.strength) - x) + self.strength * change)
 
     def toned(self, x: Tensor) -> Tensor:

@@ -148,7 +148,7 @@ class Direction:
 
     @torch.no_grad()
     def choose_strength(self) -> float:
-        """The user's pairs, or a gap that no colour map closes, need no evidence from held-out pictures."""
+        """The user's pairs, or a gap that no colour map closes, need no further evidence."""
         least = 1 if self.pairs else 1 - float(self.average.tone)
         return float(self.average.strength.fill_(least if least == 1 else max(least, self._strength())))
 
@@ -157,24 +157,15 @@ class Direction:
             padded = (_shifted(x, 0) for x in pictures)
             return torch.cat([self.critic.pooled(self._judged(self.features(x), None)).cpu() for x in padded])
 
-        shape = self._batch_count(_SCORED), self.count
-        own = torch.randint(len(self.own.end), shape, generator=generator()).to(self.device)
-        inputs = [self._inputs(*self.own.whole(each), each) for each in own]
-        others = drawn(self.other.on_device.like(self.own.on_device.groups[own.flatten()]).float()).view(
-            shape
-        )
-        held, held_real = (
-            self.problem.marginals[side].held_out.to(self.device) for side in (self.origin, 1 - self.origin)
-        )
+        own = self.own.views.one_of_each(torch.arange(len(self.own.end)))
+        own = own[: self._batch_count(_SCORED) * self.count]
+        alike = drawn(self.other.views.like(self.own.views.groups[own].repeat(2)).float())
+        others = self.other.views.one_of_each(alike)[: len(own)]
+        inputs = [self._inputs(*self.own.whole(each), each) for each in own.to(self.device).split(self.count)]
         base, some = pooled([each.base for each in inputs]), inputs[: math.ceil(len(inputs) / 4)]
         translated = pooled([_translated(self.average, each).clamp(-1, 1) for each in some])
-        return strength(
-            base,
-            translated - base[: len(translated)],
-            pooled([self.other.whole(each)[0] for each in others]),
-            pooled([self.average.toned(x) for x in held.split(self.count)]),
-            pooled(held_real.split(self.count)),
-        )
+        real = pooled([self.other.whole(each)[0] for each in others.to(self.device).split(self.count)])
+        return strength(base, translated - base[: len(translated)], real)
 
     def _cost(self, inputs: Inputs, y: Tensor) -> Tensor:
         return self.costs(self.live, inputs.base, y, self.live.relative_move(inputs.start, inputs.end))

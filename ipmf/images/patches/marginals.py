@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,8 +36,8 @@ class Views:
     """A number for each picture. Pictures of either side with about the same condition share it."""
     weights: Tensor
     """The mass of each patch, (n, 1, *grid)."""
-    distinct: int
-    """The number of pictures that the views are cut from."""
+    pictures: Tensor
+    """The index of the picture that each view is cut from."""
 
     def to(self, device: torch.device) -> "Views":
         tensors = {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
@@ -46,6 +47,10 @@ class Views:
         """For each of `groups` (k,), mask the pictures of the nearest group that this side has: (k, n)."""
         distances = (groups[:, None] - self.groups).abs()
         return distances == distances.amin(1, keepdim=True)
+
+    def one_of_each(self, views: Tensor) -> Tensor:
+        """Of these indices of views, keep the first of each picture, in order."""
+        return views[np.sort(np.unique(self.pictures[views], return_index=True)[1])]
 
 
 @dataclass(frozen=True)
@@ -73,9 +78,9 @@ def paired_views(problem: Problem, model: Model) -> list[tuple[Views, Tensor]]:
     pairs = StoredPairs(problem.pairs, 0, "view")
     count = _view_count(problem.marginals[0], problem.pairs.size, model)
     x, z = _with_latents((torch.stack(pairs.draw(1), 1)[0] for _ in range(count)), 2 * count, model)
-    x, z = x.unflatten(0, (count, 2)), z.unflatten(0, (count, 2))
+    x, z, indices = x.unflatten(0, (count, 2)), z.unflatten(0, (count, 2)), torch.arange(count)
     return [
-        (_views(torch.cat([x[:, own], x[:, 1 - own]], 1), z[:, own], None, count), z[:, 1 - own])
+        (_views(torch.cat([x[:, own], x[:, 1 - own]], 1), z[:, own], None, indices), z[:, 1 - own])
         for own in (0, 1)
     ]
 
@@ -86,7 +91,7 @@ def _encoded(side: Marginal, model: Model) -> Views:
     size = min(size, model.settings["batch_size"])
     parts = (load(indices[first : first + size], "view") for first in range(0, count, size))
     codes = None if side.conditions is None else side.conditions[indices]
-    return _views(*_with_latents(parts, count, model), codes, len(set(indices.tolist())))
+    return _views(*_with_latents(parts, count, model), codes, torch.from_numpy(indices))
 
 
 def _view_count(side: Marginal, pictures: int | None, model: Model) -> int:
@@ -117,8 +122,8 @@ def _with_latents(parts: Iterable[Tensor], count: int, model: Model) -> tuple[Te
     return x, z
 
 
-def _views(x: Tensor, z: Tensor, codes: Tensor | None, distinct: int) -> Views:
-    return Views(x, z, codes, torch.zeros(len(x)), torch.ones_like(z[:, :1]), distinct)
+def _views(x: Tensor, z: Tensor, codes: Tensor | None, pictures: Tensor) -> Views:
+    return Views(x, z, codes, torch.zeros(len(x)), torch.ones_like(z[:, :1]), pictures)
 
 
 def _encoder(model: Model) -> Patches:

@@ -1,13 +1,14 @@
 """Chooses how much of a decoder's change is applied.
 
-With few pictures, a decoder also learns chance differences between the two samples, which held-out pictures
-do not repeat.
+With few pictures, a decoder also learns chance differences between the two samples. Cross-validation tells
+those from a real gap.
 """
 
 import torch
 from torch import Tensor
 
-_DOUBT = 2.0  # The number of standard errors taken off the held-out gap.
+_FOLDS = 4
+_DOUBT = 3.0  # Standard errors taken off the gap. The folds share pictures, so the true error is larger.
 
 
 def discriminant(first: Tensor, second: Tensor) -> Tensor:
@@ -17,17 +18,25 @@ def discriminant(first: Tensor, second: Tensor) -> Tensor:
     return torch.linalg.solve(covariance + ridge, (second.mean(0) - first.mean(0)).double()).float()
 
 
-def strength(base: Tensor, move: Tensor, real: Tensor, held_base: Tensor, held_real: Tensor) -> float:
+def strength(base: Tensor, move: Tensor, real: Tensor) -> float:
     """Return the largest share of the change, up to 1, that surely takes outputs no further from real ones.
 
-    Each argument has a row of features for each picture. `base` holds recoloured training pictures, `move`
-    what the decoder adds to some of them, and `real` real ones; `held_base` and `held_real` are held out.
-    Distances are measured along the linear discriminant between `base` and `real`.
+    Each argument has a row of features for each picture, and no picture twice. `base` holds recoloured
+    pictures, `move` what the decoder adds to some of them, and `real` real ones. Each picture is measured
+    along the linear discriminant between `base` and `real` that the other folds give.
     """
-    direction = discriminant(base, real)
-    gap, moved = (held_real.mean(0) - held_base.mean(0)) @ direction, move.mean(0) @ direction
-    # Use the spread of both sides together, since fitting the discriminant narrows that of each alone.
-    scores = torch.cat([base, real, held_base, held_real]) @ direction
-    error = scores.std() * (1 / len(held_base) + 1 / len(held_real)) ** 0.5
+    if min(len(base), len(real)) < _FOLDS:
+        return 0.0
+    of_base, of_real, moved = [], [], 0.0
+    for fold in range(_FOLDS):
+        own, other = (torch.arange(len(each)) % _FOLDS == fold for each in (base, real))
+        direction = discriminant(base[~own], real[~other])
+        origin = base[~own].mean(0)
+        of_base.append((base[own] - origin) @ direction)
+        of_real.append((real[other] - origin) @ direction)
+        moved += float(move.mean(0) @ direction) / _FOLDS
+    first, second = torch.cat(of_base), torch.cat(of_real)
+    error = (first.var() / len(first) + second.var() / len(second)).sqrt()
     # A move of twice the gap ends as far past the real pictures as it began before them.
-    return float((2 * (gap - _DOUBT * error) / moved).clamp(0, 1)) if moved > 0 else 0.0
+    share = 2 * (second.mean() - first.mean() - _DOUBT * error) / moved
+    return float(share.clamp(0, 1)) if moved > 0 else 0.0

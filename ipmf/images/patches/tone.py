@@ -21,10 +21,12 @@ def gap_left(colour_map: ColourMap, own: Views, other: Views, encode: Callable[[
 
     It is at most 0 between sides that differ only in tone, about 1 between seasons, and 5 between animals.
     """
-    first, second = (each.z.mean((2, 3)) for each in (own, other))
+    first, second = (each.z.mean((0, 2, 3)) for each in (own, other))
     shift = (encode(colour_map(own.x[:_RECOLOURED].float())) - own.z[:_RECOLOURED]).mean((0, 2, 3))
-    by_chance = first.var(0, correction=0) / own.distinct + second.var(0, correction=0) / other.distinct
-    gap = (first.mean(0) + shift - second.mean(0)).square() - _DOUBT * by_chance
+    by_chance = sum(
+        each.z.mean((2, 3)).var(0, correction=0) / len(each.pictures.unique()) for each in (own, other)
+    )
+    gap = (first + shift - second).square() - _DOUBT * by_chance
     return float(gap.mean()) / _SMALL_GAP
 
 
