@@ -37,6 +37,7 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "mixtures": ("--dimensions 2 --epsilons 1", {"SAMPLES": 50}),
     "photos": ("DATA MODEL --features edges --ablate", {}),
     "photos patches": ("DATA DATA/patches --features edges --ablate --table zebras", {"FIRST_STEPS": 2}),
+    "scans": ("--count 8", {"TESTED": 2}),
     "shapes": ("", {"DIMENSION": 2}),
     "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
     "tables": ("DATA/table", {}),
