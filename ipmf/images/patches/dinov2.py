@@ -77,16 +77,27 @@ def _all_tokens(x: Tensor, grid: tuple[int, int], source: str, revision: str) ->
         block = f"encoder.layer.{index}"
         seen = normalised(hidden, f"{block}.norm1")
         query, key, value = (
-            linear(seen, *layer(f"{block}.attention.attention.{name}"))
+            _linear(seen, *layer(f"{block}.attention.attention.{name}"))
             .unflatten(2, (_HEADS, -1))
             .transpose(1, 2)
             for name in ("query", "key", "value")
         )
         attended = scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        change = linear(attended, *layer(f"{block}.attention.output.dense"))
+        change = _linear(attended, *layer(f"{block}.attention.output.dense"))
         hidden = hidden.addcmul(change, weights[f"{block}.layer_scale1.lambda1"])
-        wide = gelu(linear(normalised(hidden, f"{block}.norm2"), *layer(f"{block}.mlp.fc1")))
+        wide = gelu(_linear(normalised(hidden, f"{block}.norm2"), *layer(f"{block}.mlp.fc1")))
         hidden = hidden.addcmul(
-            linear(wide, *layer(f"{block}.mlp.fc2")), weights[f"{block}.layer_scale2.lambda1"]
+            _linear(wide, *layer(f"{block}.mlp.fc2")), weights[f"{block}.layer_scale2.lambda1"]
         )
     return normalised(hidden, "layernorm")
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Apply a linear layer to tokens (n, count, width).
+
+    On a CPU, torch gives products in float32 to MKL, and convolutions to oneDNN. On AMD's processors, oneDNN
+    is twice as quick.
+    """
+    if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
+        return linear(x, weight, bias)
+    return conv2d(x[:, None].movedim(3, 1), weight[..., None, None], bias).movedim(1, 3)[:, 0]
