@@ -156,6 +156,9 @@ class AutoencoderStage(Pretraining):
         self.optimisers, self.graphs = [Optimiser(self.live, _MOMENTUM, self.settings)], Graphs(device)
         batch_size = min(by_device(device, cpu=64, mps=64, cuda=256), self.settings.batch_size)
         self.count = max(1, batch_size // len(sides))
+        # A GPU trains on pictures several times faster than the host can load them.
+        self.reuse = by_device(device, cpu=1, mps=1, cuda=_LOADED_BATCHES)
+        self.buffer: Tensor | None = None
         seed, taken = derive_seed(self.settings.seed, self.distributed.rank), self.trainer.progress.taken
         threads = None if problem.runs_user_code else self.enter_context(loaders(device))
         self.streams = [
@@ -165,14 +168,23 @@ class AutoencoderStage(Pretraining):
 
     def step(self, number: int, rate: float) -> list[Metrics]:
         settings, (own,) = self.settings, self.optimisers
-        for stream in self.streams:
-            stream.expect(_LOADED_BATCHES * self.count)
-        x = torch.cat([stream.take(self.count)[0] for stream in self.streams])
-        losses = self.graphs.run(self._take_gradients, x)
+        losses = self.graphs.run(self._take_gradients, self._batch(number))
         self.distributed.average_gradients(own.weights)
         own.move(rate * settings.learning_rate)
         update_average([*self.encoder.parameters()], own.weights, number + 1, settings.average_length)
         return [losses] * 2
+
+    def _batch(self, number: int) -> Tensor:
+        """Draw from a buffer on the device, which holds `reuse` batches and lasts for `reuse` epochs."""
+        (filled, place), rows = divmod(number, self.reuse**2), self.reuse * self.count
+        if place == 0 or self.buffer is None:
+            # A resumed run loads its current buffer again.
+            self.trainer.progress.taken |= {stream.name: filled * rows for stream in self.streams}
+            self.buffer = torch.cat([stream.take(rows)[0] for stream in self.streams])
+            for stream in self.streams:
+                stream.expect(_LOADED_BATCHES * self.count)
+        order = torch.randperm(len(self.buffer), device=self.buffer.device)
+        return self.buffer[order[: len(order) // self.reuse]]
 
     def _take_gradients(self, x: Tensor) -> Metrics:
         with autocast(x.device, self.settings.precision):

@@ -27,6 +27,7 @@ from ipmf.exact import gaussian
 from ipmf.images.encoder import ColourStatistics
 from ipmf.images.framing import REFINED
 from ipmf.training import hooks
+from ipmf.training.streams import Stream
 
 QUICK = TINY | {"iterations": 0, "first_steps": 1, "refine": False, "potential": False}
 
@@ -273,6 +274,30 @@ def test_a_run_resumes_exactly_from_every_stage(run, tmp_path, monkeypatch):
     )
     assert [*dict.fromkeys(stages)] == [*before, "bridge"]
     assert same_weights(folder / "model.safetensors", tmp_path / "model.safetensors")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_on_cuda_an_autoencoder_reuses_its_pictures_and_resumes_exactly(tmp_path, monkeypatch):
+    monkeypatch.setattr("ipmf.training.stages.by_device", lambda device, **values: values["cuda"])
+    monkeypatch.setattr("ipmf.training.stages._LOADED_BATCHES", 2)  # A buffer lasts for four steps.
+    loads, take = [], Stream.take
+    monkeypatch.setattr(
+        Stream, "take", lambda stream, count: loads.append(stream.name) or take(stream, count)
+    )
+
+    class StopWithinABuffer(ipmf.Callback):
+        def on_step(self, state):
+            if (state.stage, state.step) == ("encoder", 6):
+                state.stop()
+
+    sides, settings = SIDES["autoencoder"], QUICK | {"first_steps": 12}
+    ipmf.fit(*sides, out=tmp_path / "whole", **settings)
+    assert loads.count("encoder.0") == 3
+    assert ipmf.fit(
+        *sides, out=tmp_path / "cut", callbacks=[StopWithinABuffer()], **settings
+    )._model.untrained
+    ipmf.fit(*sides, out=tmp_path / "cut", **settings)
+    assert same_weights(*(tmp_path / name / "model.safetensors" for name in ("whole", "cut")))
 
 
 def test_init_keeps_the_encoder(run):
