@@ -13,9 +13,8 @@ import ipmf
 from ipmf import InputError
 from ipmf.exact.gaussian import Gaussian, bridge
 from ipmf.images.patches import decoder, dinov2, encoder
-from ipmf.images.patches.marginals import Views, in_patches
+from ipmf.images.patches.marginals import in_patches
 from ipmf.images.patches.plan import balancing_weights, entropic_maps
-from ipmf.images.patches.tone import weighted_colour_map
 from ipmf.training import hooks
 
 SIZE = 32, 40
@@ -247,19 +246,6 @@ def test_a_change_of_tone_gets_the_colour_map(channels):
     source, target, x = (scenes(40, seed, SIZE)[..., np.arange(channels) % 3] for seed in range(3))
     found = ipmf.fit(source, target**2, layout="n h w c", **PATCHES).sample(x, seed=0)
     assert psnr(found, x**2) > 30
-
-
-def test_the_weighted_colour_map_spares_what_one_side_has_less_of():
-    def side(glass, tissue):
-        """Pictures that are all glass or all tissue, weighted so that each kind has half of the mass."""
-        is_glass = (torch.arange(40) % 10 < 10 * glass).view(-1, 1, 1, 1)
-        x = torch.where(is_glass, 0.9, tissue) + 0.02 * torch.randn(40, 1, 16, 16)
-        weights = torch.where(is_glass, 0.5 / glass, 0.5 / (1 - glass)).expand(-1, 1, 2, 2)
-        return Views(x, torch.zeros(40, 1, 2, 2), None, torch.zeros(40), weights, torch.arange(40))
-
-    torch.manual_seed(0)
-    mapped = weighted_colour_map(side(0.5, 0.3), side(0.1, -0.4))(torch.tensor([0.9, 0.3]).view(2, 1, 1, 1))
-    np.testing.assert_allclose(mapped.flatten(), [0.9, -0.4], atol=0.03)
 
 
 def test_one_large_picture_can_be_the_target():

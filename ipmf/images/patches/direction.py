@@ -20,7 +20,7 @@ from ipmf.images.patches.encoder import Patches, Textures, smooth_noise
 from ipmf.images.patches.features import PATCH, FrozenFeatures
 from ipmf.images.patches.network import spread_over
 from ipmf.images.patches.strength import strength
-from ipmf.images.patches.tone import gap_left, weighted_colour_map
+from ipmf.images.patches.tone import tone_buffers
 from ipmf.images.space import ImageSpace
 from ipmf.model import Model
 from ipmf.nn.layers import conditioned
@@ -37,6 +37,7 @@ _RATES, _MOMENTA, _ADAM_RATE = (0.9, 0.6), (0.8, 0.5), 0.3
 _JITTER = 2  # The largest shift, in pixels, of what the critic sees, so that no fixed pattern fools it.
 _REFRESH = 4  # Steps between two solutions of the Fréchet term's map.
 _FITTED, _SCORED = 900, 96  # The most pictures that the critic's moments, and the strength, are taken on.
+_COLOUR_STEPS = 256  # The most steps that fit a colour map.
 
 
 class Inputs(NamedTuple):
@@ -92,11 +93,8 @@ class Direction:
     def begin(self, warm_start: bool) -> None:
         """Fit what has a closed form: the colour map and its share, the scales, and the critic's moments."""
         plain = cast(ColourMap, self.problem.baseline[self.origin])
-        gap = torch.tensor(gap_left(plain, self.own.views, self.other.views, self._encoded))
-        # Past a small gap, the map would also change what the sides share, such as the sky.
-        colour_map = plain if gap < 2 else weighted_colour_map(self.own.views, self.other.views)
-        found = dict(zip(("gain", "shift", "curves"), colour_map.parts(self.live.gain), strict=True))
-        found["tone"], found["chance"] = (2 - gap).clamp(0, 1), (1 - gap).clamp(0, 1)
+        steps = self._affordable(_COLOUR_STEPS)
+        found = tone_buffers(plain, self.own.views, self.other.views, self._encoded, steps)
         found["mean_move"] = (self.own.moves.mean() + self.other.moves.mean()) / 2 + 1e-6
         found["thresholds"] = thresholds_for((self.own.moves + self.model.state_epsilon) / found["mean_move"])
         real = [self._real(self.own.pictures(self.count)) for _ in range(self._batch_count(_FITTED))]
@@ -149,8 +147,8 @@ class Direction:
     @torch.no_grad()
     def choose_strength(self) -> float:
         """The user's pairs, or a gap that no colour map closes, need no further evidence."""
-        least = 1 if self.pairs else 1 - float(self.average.tone)
-        return float(self.average.strength.fill_(least if least == 1 else max(least, self._strength())))
+        least, most = 1 if self.pairs else 1 - float(self.average.tone), float(self.average.strength)
+        return float(self.average.strength.fill_(least if least >= most else max(least, self._strength())))
 
     def _strength(self) -> float:
         def pooled(pictures: Sequence[Tensor]) -> Tensor:
@@ -207,8 +205,11 @@ class Direction:
 
     def _batch_count(self, most: int) -> int:
         """Count the batches that hold `most` pictures, or fewer in a short run."""
+        return math.ceil(self._affordable(most) / self.count)
+
+    def _affordable(self, most: int) -> int:
         affordable = 128 * self.settings.minutes if self.settings.minutes else 2 * self.settings.first_steps
-        return math.ceil(min(most, max(16, affordable)) / self.count)
+        return int(min(most, max(16, affordable)))
 
 
 def _translated(decoder: PatchDecoder, inputs: Inputs) -> Tensor:
