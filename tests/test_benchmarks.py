@@ -40,6 +40,7 @@ CASES = {  # Each script's arguments, and the constants that are lowered.
     "scans": ("--count 8", {"TESTED": 2}),
     "shapes": ("", {"DIMENSION": 2}),
     "single_cells": (f"DATA {BRIEF} --seeds 0", {}),
+    "stains": (BRIEF, {"TILE": 16}),
     "tables": ("DATA/table", {}),
     "unseen_type": ("--control DATA/0.h5ad --stimulated DATA/1.h5ad --types B", {"MAPPED": 2, "SCORED": 2}),
     "vector_step": ("--dimensions 2 --steps 6", {"SAMPLES": 50, "BATCH": 8}),

@@ -58,3 +58,11 @@ def test_glass_stays_bare_and_tiles_join_though_the_target_has_more_tissue():
         assert psnr(tiles, np.concatenate(wanted)) > 33
         whole = fitted.sample(np.concatenate(x)[None], direction, seed=1)[0]
         np.testing.assert_allclose(tiles, whole, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_without_reweighting_the_decoder_may_change_the_shares():
+    settings = PATCHES | {"encoder": "textures", "first_steps": 64, "reweight": False}
+    fitted = ipmf.fit(slides(100, 0, PALE, 0), slides(100, 1, DEEP, 1), **settings)
+    x = slides(8, 2, PALE, 0)
+    assert fitted.sample(x, seed=0).mean() < slides(8, 2, DEEP, 0).mean() - 0.02

@@ -93,7 +93,7 @@ class Direction:
     def begin(self, warm_start: bool) -> None:
         """Fit what has a closed form: the colour map and its share, the scales, and the critic's moments."""
         plain = cast(ColourMap, self.problem.baseline[self.origin])
-        steps = self._affordable(_COLOUR_STEPS)
+        steps = self._affordable(_COLOUR_STEPS) if self.settings.reweight else 0
         found = tone_buffers(plain, self.own.views, self.other.views, self._encoded, steps)
         found["mean_move"] = (self.own.moves.mean() + self.other.moves.mean()) / 2 + 1e-6
         found["thresholds"] = thresholds_for((self.own.moves + self.model.state_epsilon) / found["mean_move"])

@@ -39,12 +39,12 @@ def _best_colour_map(
     """Return a map's gain, shift and curves, the gap that it surely leaves, and if it is under label shift.
 
     The `plain` map is the more exact on photographs. So the map under label shift, which takes `steps` to
-    fit, must leave a clearly smaller gap.
+    fit, must leave a clearly smaller gap. With no steps it is not tried.
     """
     parts = plain.parts(own.z)
     gap, doubt = _gap_left(parts, own, other, [torch.ones(len(each.x)) for each in (own, other)], encode)
-    if gap <= doubt:
-        return parts, 0.0, False
+    if gap <= doubt or not steps:
+        return parts, gap - doubt, False
     x, y = (torch.stack([sampled_pixels(x, _PIXELS) for x in each.x]).float() for each in (own, other))
     origin, destination = (as_rows(each[:, :, : 1 + _FITTED_PIXELS // len(each)]) for each in (x, y))
     shifted = shifted_colour_map(origin, destination, steps)
