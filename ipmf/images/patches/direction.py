@@ -91,7 +91,7 @@ class Direction:
 
     @torch.no_grad()
     def begin(self, warm_start: bool) -> None:
-        """Fit what has a closed form: the colour map and its share, the scales, and the critic's moments."""
+        """Before the first step, fit the colour map, the scales, and the critic's moments."""
         plain = cast(ColourMap, self.problem.baseline[self.origin])
         steps = self._affordable(_COLOUR_STEPS) if self.settings.reweight else 0
         found = tone_buffers(plain, self.own.views, self.other.views, self._encoded, steps)
@@ -146,7 +146,7 @@ class Direction:
 
     @torch.no_grad()
     def choose_strength(self) -> float:
-        """The user's pairs, or a gap that no colour map closes, need no further evidence."""
+        """Cross-validate, unless the user's pairs or the gap left by the colour map settle the strength."""
         least, most = 1 if self.pairs else 1 - float(self.average.tone), float(self.average.strength)
         return float(self.average.strength.fill_(least if least >= most else max(least, self._strength())))
 
